@@ -1,0 +1,91 @@
+"""Recognise GPU arrays, matrices and streams of other libraries, without importing any of them."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+# DLPack's device types for CUDA memory and for CUDA managed memory.
+_DLPACK_CUDA = (2, 13)
+
+
+def is_cupy_array(value: object) -> bool:
+    # No CuPy array can exist unless something has already imported CuPy.
+    array_type = getattr(sys.modules.get("cupy"), "ndarray", None)
+    return array_type is not None and isinstance(value, array_type)
+
+
+def is_cupy_sparse(value: object) -> bool:
+    issparse = getattr(sys.modules.get("cupyx.scipy.sparse"), "issparse", None)
+    return issparse is not None and bool(issparse(value))
+
+
+def gpu_index(value: Any) -> int | None:
+    """Return the GPU that holds an array of any library, or None for anything else."""
+    if is_cupy_array(value):
+        return int(value.data.device_id)
+    if not hasattr(value, "__dlpack_device__"):
+        return None
+    kind, index = value.__dlpack_device__()
+    return int(index) if kind in _DLPACK_CUDA else None
+
+
+def address_range(array: Any) -> tuple[int, int]:
+    """Return the first address of a CuPy array's elements, and the one past the last."""
+    start = array.data.ptr
+    if array.size == 0:
+        return start, start
+    reach = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    low = start + sum(step for step in reach if step < 0)
+    return low, start + sum(step for step in reach if step > 0) + array.dtype.itemsize
+
+
+def may_overlap(first: Any, second: Any) -> bool:
+    """Tell whether two CuPy arrays' address ranges meet. All GPUs share one address space."""
+    (low, high), (other_low, other_high) = address_range(first), address_range(second)
+    return max(low, other_low) < min(high, other_high)
+
+
+class UnorderedExport:
+    """Exports a tensor by DLPack without ordering its library's stream before ours.
+
+    That ordering is an event wait, and waiting on a stream outside a capture invalidates it.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack_device__(self) -> Any:
+        return self._tensor.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._tensor.__dlpack__(**{**options, "stream": -1})
+
+
+class ForeignStream:
+    """A PyTorch or Warp stream, or a raw handle, behind the CUDA stream protocol.
+
+    `index` is the stream's GPU, or None if it does not say.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        if hasattr(stream, "__cuda_stream__"):
+            handle = stream.__cuda_stream__()[1]
+        else:
+            # Warp reports the default stream's handle as None.
+            handle = (stream.cuda_stream or 0) if hasattr(stream, "cuda_stream") else stream
+        if isinstance(handle, bool) or not isinstance(handle, (int, np.integer)):
+            raise TypeError(
+                "expected a CuPy, PyTorch or Warp stream, or an integer handle, "
+                f"got {type(stream).__name__}"
+            )
+        if handle < 0:
+            raise ValueError(f"a stream handle cannot be negative, got {handle}")
+        self._owner = stream  # The handle is valid only while its owner lives.
+        self._handle = int(handle)
+        device = getattr(stream, "device", None)
+        index = getattr(device, "ordinal", getattr(device, "index", None))  # Warp, then PyTorch.
+        self.index = index if isinstance(index, int) else None
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
