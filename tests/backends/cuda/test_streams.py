@@ -1,0 +1,177 @@
+"""Streams, graph capture, and arrays that come from other libraries."""
+
+import contextlib
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from blocksolve.backends.cuda.device import open_device, use_stream
+from blocksolve.backends.cuda.replay import Replay
+from tests.cuda_host import ForeignTensor, KernelError
+
+DISGUISES = {
+    "cupy": lambda stream: stream,
+    "handle": lambda stream: stream.ptr,
+    "protocol": lambda stream: SimpleNamespace(__cuda_stream__=lambda: (0, stream.ptr)),
+    "torch": lambda s: SimpleNamespace(
+        cuda_stream=s.ptr, device=SimpleNamespace(index=s.device_id)
+    ),
+    "warp": lambda s: SimpleNamespace(
+        cuda_stream=s.ptr, device=SimpleNamespace(ordinal=s.device_id)
+    ),
+}
+
+
+def new_stream(device):
+    import cupy
+
+    with device.activate():
+        return cupy.cuda.Stream(non_blocking=True)
+
+
+def doubling(device, samples, array):
+    axpy = device.kernel(samples / "correct.cu", "axpy<float>")
+    return lambda: axpy(1, 32, 1, array, array, array.size)
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_any_librarys_stream_becomes_current(device, disguise):
+    stream = new_stream(device)
+    with contextlib.suppress(KeyError), use_stream(DISGUISES[disguise](stream)):
+        assert device.current_stream().ptr == stream.ptr
+        raise KeyError
+    assert device.current_stream().ptr == 0
+
+
+@pytest.mark.parametrize("disguise", ["cupy", "torch", "warp"])
+def test_a_stream_of_another_gpu_is_current_only_there(host_device, disguise):
+    second = open_device(1)
+    stream = new_stream(second)
+    with use_stream(DISGUISES[disguise](stream)):
+        assert (second.current_stream().ptr, host_device.current_stream().ptr) == (stream.ptr, 0)
+        assert open_device() is host_device
+    assert second.current_stream().ptr == 0
+
+
+@pytest.mark.parametrize(
+    ("stream", "error"), [("0", TypeError), (None, TypeError), (-1, ValueError)]
+)
+def test_what_is_no_stream_is_refused(stream, error):
+    with pytest.raises(error, match="stream"), use_stream(stream):
+        pass
+
+
+def test_a_replay_repeats_its_steps(device, samples):
+    array = device.upload(np.ones(4, np.float32))
+    replay = Replay(device, doubling(device, samples, array))
+    for _ in range(3):
+        replay()
+    assert_array_equal(device.download(array), 8)
+
+
+def test_a_replay_is_one_graph_launch_after_its_first_call(machine, host_device, samples):
+    replay = Replay(host_device, doubling(host_device, samples, host_device.zeros(4, np.float32)))
+    for _ in range(3):
+        replay()
+    assert (len(machine.launches), machine.graph_launches) == (3, 2)
+
+
+def test_a_callers_capture_takes_replays_copies_and_fills(device, samples):
+    source, array = device.upload(np.arange(8.0)), device.empty(4, np.float32)
+    replay = Replay(device, doubling(device, samples, array))
+
+    def step():
+        device.copy(array, source[::2])
+        replay()
+        device.fill_bytes(array[3:])
+
+    step()
+    graph = device.capture(step)
+    device.copy(source, np.ones(8))
+    device.launch_graph(graph)
+    assert_array_equal(device.download(array), [2, 2, 2, 0])
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda device, array: device.empty(1, np.int32), "allocate an array"),
+        (lambda device, array: device.upload([1]), "upload host data"),
+        (lambda device, array: device.copy(array, np.ones(4)), "upload host data"),
+        (lambda device, array: device.download(array), "read an array back"),
+        (lambda device, array: device.synchronize(), "wait for the GPU"),
+        (lambda device, array: device.kernel("any.cu", "k<int>"), "compile k<int>"),
+    ],
+)
+def test_set_up_during_capture_is_refused(device, action, message):
+    array = device.zeros(4, np.float64)
+    with pytest.raises(RuntimeError, match=f"cannot {message}.* during CUDA graph capture"):
+        device.capture(lambda: action(device, array))
+    assert not device.is_capturing()
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda array: array.get(), "a host read"),
+        (lambda array: array.set(np.ones((2, 2))), "an upload"),
+        (lambda array: array.T.reshape(4), "allocating an array"),
+    ],
+)
+def test_the_stand_in_catches_what_goes_around_the_seam(host_device, action, message):
+    array = host_device.zeros((2, 2), np.float64)
+    with pytest.raises(RuntimeError, match=f"{message} is not permitted during stream capture"):
+        host_device.capture(lambda: action(array))
+
+
+def test_replaying_over_a_freed_array_fails(host_device, samples):
+    graph = host_device.capture(doubling(host_device, samples, host_device.zeros(4, np.float32)))
+    with pytest.raises(KernelError, match=r"axpy<float> is replayed on an array .* freed"):
+        host_device.launch_graph(graph)
+
+
+def test_missing_ordering_between_streams_shows(host_device, samples):
+    array, producer = host_device.upload(np.ones(4, np.float32)), new_stream(host_device)
+    with use_stream(producer):
+        doubling(host_device, samples, array)()
+    assert_array_equal(host_device.download(array), 1)
+    host_device.current_stream().wait_event(producer.record())
+    assert_array_equal(host_device.download(array), 2)
+
+
+def test_the_default_stream_waits_for_blocking_streams(device, cupy, samples):
+    array = device.upload(np.ones(4, np.float32))
+    with use_stream(cupy.cuda.Stream()):
+        doubling(device, samples, array)()
+    assert_array_equal(device.download(array), 2)
+
+
+def test_an_import_shares_memory_and_waits_for_its_producer(host_device, samples):
+    array, producer = host_device.upload(np.ones(4, np.float32)), new_stream(host_device)
+    with use_stream(producer):
+        doubling(host_device, samples, array)()
+    imported = host_device.import_array(ForeignTensor(array, producer))
+    assert imported.data.ptr == array.data.ptr
+    assert_array_equal(host_device.download(imported), 2)
+
+
+def test_an_import_during_capture_waits_for_nothing(device):
+    array = device.upload(np.ones(4, np.float32))
+
+    def export(**options):
+        with use_stream(0):  # The other library is on the default stream.
+            return array.__dlpack__(**options)
+
+    tensor = SimpleNamespace(__dlpack__=export, __dlpack_device__=array.__dlpack_device__)
+    device.launch_graph(device.capture(lambda: device.fill_bytes(device.import_array(tensor))))
+    assert_array_equal(device.download(array), 0)
+
+
+def test_an_ordered_import_breaks_a_capture(host_device):
+    import cupy
+
+    tensor = ForeignTensor(host_device.zeros(4, np.float32))
+    with pytest.raises(RuntimeError, match="boundary of a stream capture"):
+        host_device.capture(lambda: cupy.from_dlpack(tensor))

@@ -1,0 +1,72 @@
+"""Compile kernel instances for real GPUs, which needs NVRTC but no driver."""
+
+import re
+from typing import NamedTuple
+
+from blocksolve.backends.cuda.source import COMPILE_OPTIONS, instance_source
+from tests.cuda_host.build import CompileError
+from tests.cuda_host.tools import missing, require_module
+
+# The oldest that NVRTC 13 supports, the one that is tuned for, and the newest.
+ARCHITECTURES = (75, 90, 120)
+
+
+class Resources(NamedTuple):
+    """What one thread needs, but `shared_bytes`, which is a block's static shared memory."""
+
+    instance: str
+    architecture: int
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+
+
+def compile_instances(file, instances, architectures=ARCHITECTURES):
+    """Compile each instance just as `Device.kernel` would, and return a `Resources` for each."""
+    return [
+        _compile(file, instance, architecture)
+        for instance in instances
+        for architecture in architectures
+    ]
+
+
+def _compile(file, instance, architecture):
+    nvrtc = _load_nvrtc()
+    code, _ = instance_source(file, instance)
+    # CuPy adds -ftz=true to every compilation.
+    options = [*COMPILE_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    if nvrtc.nvrtcVersion()[1:] >= (12, 9):
+        options.append("--no-cache")  # With a driver, a cache hit would skip ptxas and its report.
+    _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])
+    try:
+        nvrtc.nvrtcAddNameExpression(program, instance.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise CompileError(f"{instance} for sm_{architecture}:\n{log.decode()}")
+        mangled = nvrtc.nvrtcGetLoweredName(program, instance.encode())[1].decode()
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    return Resources(instance, architecture, *_read_report(log.decode(), mangled))
+
+
+def _read_report(log, mangled):
+    """Take one kernel's figures from ptxas's report, which covers the file's other kernels too."""
+    report = log.split(f"Compiling entry function '{mangled}'")[1].split("Compiling entry")[0]
+    registers = int(re.search(r"Used (\d+) registers", report)[1])
+    spills, stack, shared = (
+        sum(map(int, re.findall(rf"(\d+) bytes {what}", report)))
+        for what in ("spill", "stack frame", "smem")
+    )
+    return registers, spills, stack, shared
+
+
+def _load_nvrtc():
+    nvrtc = require_module("cuda.bindings.nvrtc", "cuda-bindings")
+    try:
+        nvrtc.nvrtcVersion()
+    except RuntimeError:
+        missing("nvidia-cuda-nvrtc")
+    return nvrtc

@@ -1,0 +1,128 @@
+"""The imitated machine: what a test may set and observe, and CuPy's runtime calls about it."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MAX_DEVICES = 2
+MAX_SHARED_BYTES = 227 * 1024
+
+
+class Launch(NamedTuple):
+    instance: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    shared_bytes: int
+
+    @property
+    def kernel(self):
+        """The name without its template arguments."""
+        return self.instance.partition("<")[0]
+
+
+@dataclass
+class Machine:
+    """The settings, which may be changed at any time, and a log of what was asked of the GPUs."""
+
+    order: str | int = "forward"
+    checked: bool = True
+    devices: int = MAX_DEVICES
+    driver_version: int = 13000
+    free_bytes: int = 8 << 30
+    # Launches are logged when issued: directly, or by a graph. Capturing one logs nothing.
+    launches: list[Launch] = field(default_factory=list)
+    graph_launches: int = 0
+    allocations: int = 0
+    uploads: int = 0
+    downloads: int = 0
+
+
+# Every instance launched in this process, under any `stand_in()`.
+instances_run = set()
+installed = []
+
+
+def machine():
+    if not installed:
+        raise RuntimeError("the stand-in for CuPy was used after its `with` block ended")
+    return installed[-1]
+
+
+class _Current(threading.local):
+    device = 0
+
+
+_current = _Current()
+
+
+class CUDARuntimeError(RuntimeError):
+    NAMES = {  # noqa: RUF012
+        35: "cudaErrorInsufficientDriver",
+        100: "cudaErrorNoDevice",
+        101: "cudaErrorInvalidDevice",
+        400: "cudaErrorInvalidResourceHandle",
+        900: "cudaErrorStreamCaptureUnsupported",
+        901: "cudaErrorStreamCaptureInvalidated",
+    }
+
+    def __init__(self, status):
+        super().__init__(self.NAMES[status])
+        self.status = status
+
+
+def driverGetVersion():
+    return machine().driver_version
+
+
+def getDeviceCount():
+    if machine().driver_version < 13000:
+        raise CUDARuntimeError(35)
+    if machine().devices == 0:
+        raise CUDARuntimeError(100)
+    return machine().devices
+
+
+def getDevice():
+    return _current.device
+
+
+def getDeviceProperties(device):
+    return {"name": b"host executor"}
+
+
+def memGetInfo():
+    return machine().free_bytes, machine().free_bytes
+
+
+def is_available():
+    return machine().driver_version >= 13000 and machine().devices > 0
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = getDevice() if device is None else device
+        self._outer = []
+
+    def __enter__(self):
+        if not 0 <= self.id < getDeviceCount():
+            raise CUDARuntimeError(101)
+        self._outer.append(_current.device)
+        _current.device = self.id
+        return self
+
+    def __exit__(self, *exception):
+        _current.device = self._outer.pop()
+
+    @property
+    def attributes(self):
+        # Few multiprocessors, so that grid-stride loops wrap around on small input.
+        return {"MultiProcessorCount": 4, "MaxSharedMemoryPerBlockOptin": MAX_SHARED_BYTES}
+
+
+class MemoryPool:
+    def free_bytes(self):
+        return 0
+
+
+def get_default_memory_pool():
+    return MemoryPool()
