@@ -1,0 +1,24 @@
+"""Locks that a forked child can take."""
+
+import os
+import threading
+import weakref
+
+_LOCKS: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
+
+
+def new_lock() -> "threading.Lock":
+    """A lock that is released after a fork, where the thread that held it no longer exists."""
+    lock = threading.Lock()
+    _LOCKS.add(lock)
+    return lock
+
+
+def _release_all() -> None:
+    for lock in _LOCKS:
+        if lock.locked():
+            lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_all)

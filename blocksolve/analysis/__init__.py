@@ -1,0 +1,1 @@
+"""Pattern in, index tables out. Analysis runs on the host and never sees values."""

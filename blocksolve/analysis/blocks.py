@@ -1,0 +1,102 @@
+"""The blocks of a matrix, which of them share a pattern, and how each is to be factored."""
+
+import enum
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
+
+from blocksolve._jit import routine, step
+from blocksolve.analysis.graph import as_scipy
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.lower import Lower
+
+# So few rows leave a sparse schedule nothing to save.
+TINY_ROWS = 6
+# Up to this size, the sparse factor must halve the dense flops to pay for its index tables.
+SMALL_ROWS, SMALL_SHARE = 64, 0.5
+# A larger block is dense when its sparse factor would cost this share of the dense flops.
+LARGE_SHARE = 0.8
+# A packed float64 triangle of this size fits in a GPU's 48 KB of shared memory, and a vector of
+# them in a CPU's L2 cache. Larger dense blocks are factored in panels.
+PACKED_ROWS = 96
+# With fewer flops than this for each entry of the factor, supernodes are too thin to help.
+THIN_FLOPS_PER_ENTRY = 40
+
+
+class Kernel(enum.IntEnum):
+    """The family of kernels that factors a block."""
+
+    DIAGONAL = 0
+    DENSE = 1
+    TREE = 2
+    SUPERNODAL = 3
+
+
+def find_blocks(lower: Lower) -> tuple[int, Indices]:
+    """The number of connected components, and each row's, numbered by their first rows."""
+    count, labels = connected_components(as_scipy(lower.start, lower.columns), directed=False)
+    return count, labels.astype(np.int32, copy=False)
+
+
+def dense_cost(size: Indices) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The entries and flops of full triangles. A column of c entries costs c² flops."""
+    rows = size.astype(np.float64)
+    return rows * (rows + 1) / 2, rows * (rows + 1) * (2 * rows + 1) / 6
+
+
+def is_dense(size: Indices, sparse_flops: NDArray[np.float64], method: str) -> NDArray[np.bool_]:
+    """Which blocks to factor as full triangles."""
+    if method != "auto":
+        return np.full(len(size), method == "dense")
+    share = np.where(size <= SMALL_ROWS, SMALL_SHARE, LARGE_SHARE)
+    return (size <= TINY_ROWS) | (sparse_flops >= share * dense_cost(size)[1])
+
+
+def choose_kernels(
+    size: Indices, dense: NDArray[np.bool_], nnz: NDArray[np.float64], flops: NDArray[np.float64]
+) -> NDArray[np.int8]:
+    kernels = np.full(len(size), Kernel.SUPERNODAL, np.int8)
+    kernels[~dense & (flops < THIN_FLOPS_PER_ENTRY * nnz)] = Kernel.TREE
+    kernels[dense & (size <= PACKED_ROWS)] = Kernel.DENSE
+    kernels[size == 1] = Kernel.DIAGONAL
+    return kernels
+
+
+@routine
+def find_leaders(lower: Lower, block_start: Indices) -> Indices:
+    """For each block, the first one with the same pattern. Each block's rows are adjacent."""
+    count = len(block_start) - 1
+    leader = np.empty(count, np.int32)
+    table = np.full(2 * count + 1, -1, np.int32)  # open addressing, never over half full
+    for block in range(count):
+        cell = _digest(lower, block_start[block], block_start[block + 1]) % len(table)
+        while table[cell] >= 0 and not _same_pattern(lower, block_start, table[cell], block):
+            cell = (cell + 1) % len(table)
+        if table[cell] < 0:
+            table[cell] = block
+        leader[block] = table[cell]
+    return leader
+
+
+@step
+def _digest(lower: Lower, first: int, stop: int) -> int:
+    digest = 0
+    for e in range(lower.start[first], lower.start[stop]):
+        digest = (digest + lower.columns[e] - first + 1) * 0x2545F4914F6CDD1D
+        digest ^= digest >> 29
+    return digest
+
+
+@step
+def _same_pattern(lower: Lower, block_start: Indices, a: int, b: int) -> bool:
+    """Compare the columns alone: a row ends at its diagonal, so they also fix the row lengths."""
+    first_a, first_b = lower.start[block_start[a]], lower.start[block_start[b]]
+    count = lower.start[block_start[a + 1]] - first_a
+    if count != lower.start[block_start[b + 1]] - first_b:
+        return False
+    shift = block_start[b] - block_start[a]
+    e = 0
+    while e < count and lower.columns[first_a + e] + shift == lower.columns[first_b + e]:
+        e += 1
+    return e == count

@@ -1,0 +1,94 @@
+"""Maps from one storage of a matrix to another, and the tables of its products."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve.analysis.indexing import (
+    MAX_INDEX,
+    Gather,
+    Indices,
+    group_by,
+    offsets,
+    run_starts,
+    sort_entries,
+)
+from blocksolve.analysis.pattern import Format, Pattern, Uplo
+
+# A block size is detected among these, if its blocks are at least this full.
+BLOCK_SIZES, BLOCK_FILL = (8, 7, 6, 5, 4, 3, 2), 0.8
+
+Entries = tuple[Indices, Indices, Indices]  # rows, columns and slots
+
+
+class Product(NamedTuple):
+    """The rows of a matrix, as compressed rows of square blocks."""
+
+    start: Indices
+    columns: Indices
+    slots: Indices | None  # where each value is stored; None if they are in this order
+    blocksize: int
+    width: int  # the matrix's scalar columns
+
+
+def compress(
+    entries: Entries, shape: tuple[int, int], format: Format, blocksize: int = 1, uplo: Uplo = None
+) -> tuple[Pattern, Gather]:
+    """A sorted CSR or BSR pattern with no duplicates, and the map that fills its values."""
+    rows, columns, slots = entries
+    grid = (shape[0] // blocksize, shape[1] // blocksize)
+    order = sort_entries(rows // blocksize, columns // blocksize, grid)[1]
+    (block_row, row), (block_column, column) = (
+        np.divmod(index[order], blocksize) for index in (rows, columns)
+    )
+    first = run_starts(block_row, block_column)
+    count = int(np.count_nonzero(first)) * blocksize**2
+    if count > MAX_INDEX:
+        raise ValueError(f"blocks of {blocksize} would store {count:,} values; try a smaller size")
+    cells = ((np.cumsum(first, dtype=np.int32) - 1) * blocksize + row) * blocksize + column
+    cell_start, by_cell = group_by(cells, count)
+    pointers = offsets(np.bincount(block_row[first], minlength=grid[0]))
+    indices, block = block_column[first], (blocksize, blocksize)
+    pattern = Pattern(format, shape, pointers.tobytes(), indices.tobytes(), block, uplo)
+    return pattern, Gather(cell_start, slots[order][by_cell])
+
+
+def transposed(entries: Entries) -> Entries:
+    rows, columns, slots = entries
+    return columns, rows, slots
+
+
+def diagonal_map(pattern: Pattern) -> Gather:
+    rows, columns, slots = pattern.read_entries()
+    on_diagonal = rows == columns
+    start, order = group_by(rows[on_diagonal], min(pattern.shape))
+    return Gather(start, slots[on_diagonal][order])
+
+
+def detect_blocksize(entries: Entries, shape: tuple[int, int]) -> int:
+    """The largest size at which the matrix is made of nearly full blocks."""
+    rows, columns, _ = entries
+
+    def count_blocks(size: int) -> int:
+        block_rows, block_columns = rows // size, columns // size
+        order = sort_entries(block_rows, block_columns, shape)[1]
+        return int(np.count_nonzero(run_starts(block_rows[order], block_columns[order])))
+
+    distinct = count_blocks(1)
+    for size in BLOCK_SIZES:
+        divides = distinct and shape[0] % size == 0 and shape[1] % size == 0
+        if divides and distinct >= BLOCK_FILL * size**2 * count_blocks(size):
+            return size
+    return 1
+
+
+def product_tables(pattern: Pattern, transpose: bool) -> Product:
+    """The tables for the product with a CSR or BSR matrix, or with its transpose."""
+    if pattern.uplo is None and not transpose:
+        return Product(pattern.major, pattern.minor, None, pattern.block[0], pattern.shape[1])
+    entries, (height, width) = pattern.whole_entries(), pattern.shape
+    if transpose:
+        entries, height, width = transposed(entries), width, height
+    rows, columns, slots = entries
+    start, order = sort_entries(rows, columns, (height, width))
+    return Product(start, columns[order], slots[order], 1, width)

@@ -1,0 +1,99 @@
+"""The graph of a symmetric pattern: a vertex for each row, an edge for each coupling."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from blocksolve._jit import routine, step
+from blocksolve.analysis.indexing import Indices, inverse, offsets
+from blocksolve.analysis.lower import Lower
+
+
+class Graph(NamedTuple):
+    """Adjacency lists, with each edge in both directions and no loops."""
+
+    start: Indices
+    neighbours: Indices
+
+
+def adjacency(lower: Lower) -> Graph:
+    """The graph of a triangle. Its lists are sorted."""
+    n = len(lower.start) - 1
+    start = offsets(np.diff(lower.start) + np.bincount(lower.columns, minlength=n) - 2)
+    graph = Graph(start, np.empty(start[-1], np.int32))
+    _list_edges(lower, start.copy(), graph.neighbours)
+    return graph
+
+
+def subgraph(graph: Graph, vertices: Indices) -> Graph:
+    """The graph that `vertices` induce, numbered in their order."""
+    position = inverse(vertices, len(graph.start) - 1)
+    start = np.zeros(len(vertices) + 1, np.int32)
+    neighbours = np.empty(np.diff(graph.start)[vertices].sum(), np.int32)
+    _copy_edges(graph, vertices, position, start, neighbours)
+    return Graph(start, neighbours[: start[-1]])
+
+
+def as_scipy(start: Indices, neighbours: Indices) -> scipy.sparse.csr_array:
+    n = len(start) - 1
+    return scipy.sparse.csr_array((np.ones(len(neighbours)), neighbours, start), shape=(n, n))
+
+
+@routine
+def find_twins(graph: Graph) -> Indices:
+    """For each vertex, the first one whose row has the same pattern, such as a node's first dof."""
+    n = len(graph.start) - 1
+    twin, digest = np.empty(n, np.int32), np.empty(n, np.int64)
+    seen_by = np.full(n, -1, np.int32)
+    for v in range(n):
+        twin[v], digest[v] = v, _scramble(v)
+        for e in range(graph.start[v], graph.start[v + 1]):
+            digest[v] += _scramble(np.int64(graph.neighbours[e]))
+    for v in range(n):
+        if twin[v] != v:
+            continue
+        seen_by[v] = v
+        for e in range(graph.start[v], graph.start[v + 1]):
+            seen_by[graph.neighbours[e]] = v
+        for e in range(graph.start[v], graph.start[v + 1]):
+            u = graph.neighbours[e]
+            if u > v and digest[u] == digest[v] and _has_same_row(graph, u, v, seen_by):
+                twin[u] = v
+    return twin
+
+
+@step
+def _scramble(v: int | np.int64) -> int | np.int64:
+    mixed = (v + 1) * 0x2545F4914F6CDD1D
+    return mixed ^ (mixed >> 29)
+
+
+@step
+def _has_same_row(graph: Graph, u: int, v: int, seen_by: Indices) -> bool:
+    for e in range(graph.start[u], graph.start[u + 1]):
+        if seen_by[graph.neighbours[e]] != v:
+            return False
+    return graph.start[u + 1] - graph.start[u] == graph.start[v + 1] - graph.start[v]
+
+
+@routine
+def _list_edges(lower: Lower, cursor: Indices, neighbours: Indices) -> None:
+    for row in range(len(lower.start) - 1):
+        for e in range(lower.start[row], lower.start[row + 1] - 1):
+            column = lower.columns[e]
+            neighbours[cursor[row]], neighbours[cursor[column]] = column, row
+            cursor[row] += 1
+            cursor[column] += 1
+
+
+@routine
+def _copy_edges(
+    graph: Graph, vertices: Indices, position: Indices, start: Indices, neighbours: Indices
+) -> None:
+    count = 0
+    for i in range(len(vertices)):
+        for e in range(graph.start[vertices[i]], graph.start[vertices[i] + 1]):
+            neighbours[count] = position[graph.neighbours[e]]
+            count += neighbours[count] >= 0
+        start[i + 1] = count

@@ -1,0 +1,132 @@
+"""Tables for blocks that are factored whole: diagonal rows, packed triangles and trees.
+
+Blocks with one pattern form a *group*, and share every table but their rows and slots.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve.analysis.blocks import Kernel
+from blocksolve.analysis.indexing import Indices, arange, group_by, inverse, offsets, owners, ranges
+from blocksolve.analysis.lower import Lower, renumber
+from blocksolve.analysis.structure import find_structure, find_updates
+from blocksolve.analysis.symbolic import Symbolic
+
+
+class Diagonals(NamedTuple):
+    """The rows that are coupled to nothing."""
+
+    rows: Indices
+    slots: Indices
+
+
+class Groups(NamedTuple):
+    """How to gather the members of each group."""
+
+    # By group. Each `start` table ends with a total.
+    column_start: Indices  # its differences are the rows of one member
+    factor_start: Indices  # ... the entries of one member's factor
+    entry_start: Indices  # ... the entries of one member's matrix; it indexes `place`
+    member_start: Indices  # ... the members; it indexes the next two tables
+    # By member.
+    member_row: Indices  # where its rows start in `rows`
+    member_slot: Indices  # where its slots start in `slots`
+    rows: Indices  # the caller's row of each column
+    slots: Indices
+    place: Indices  # where in a member's factor each entry goes
+
+
+class Triangles(NamedTuple):
+    """Dense factors, packed row after row."""
+
+    groups: Groups
+
+
+class Trees(NamedTuple):
+    """Sparse factors by columns, the diagonal first. Columns and entries count within a group."""
+
+    groups: Groups
+    # By column, from `groups.column_start`.
+    diagonal: Indices  # its first entry
+    count: Indices  # its entries
+    updates: Indices  # the earlier columns that update it
+    # By entry, from `groups.factor_start`.
+    entry_row: Indices
+    # By update, column after column, from `factor_start - column_start`.
+    update_column: Indices
+    update_entry: Indices  # the entry of that earlier column in the updated column's row
+
+
+def build_diagonals(symbolic: Symbolic) -> Diagonals | None:
+    rows = symbolic.block_start[:-1][symbolic.kernel == Kernel.DIAGONAL]
+    if not len(rows):
+        return None
+    return Diagonals(symbolic.rows[rows], symbolic.lower.slots[symbolic.lower.start[rows]])
+
+
+def build_dense(symbolic: Symbolic) -> Triangles | None:
+    if not (symbolic.kernel == Kernel.DENSE).any():
+        return None
+    groups, _, lower, origin = _find_groups(symbolic, Kernel.DENSE)
+    row = owners(lower.start)
+    base = groups.column_start[owners(groups.column_start)][row]
+    row -= base
+    groups.place[origin] = row * (row + 1) // 2 + lower.columns - base
+    return Triangles(groups)
+
+
+def build_trees(symbolic: Symbolic) -> Trees | None:
+    if not (symbolic.kernel == Kernel.TREE).any():
+        return None
+    groups, columns, lower, origin = _find_groups(symbolic, Kernel.TREE)
+    each, counts = arange(len(columns) + 1), symbolic.counts[columns]
+    structure = find_structure(lower, each, symbolic.parent_step[columns], counts)
+    updates = find_updates(each, structure.start[:-1], counts, structure.rows)
+
+    group = owners(groups.column_start)
+    base = groups.column_start[group]
+    diagonal = structure.start[:-1] - groups.factor_start[group]
+    groups.place[origin] = diagonal[lower.columns] + structure.entry_position
+    return Trees(
+        groups=groups,
+        diagonal=diagonal,
+        count=counts,
+        updates=np.diff(updates.start),
+        entry_row=structure.rows - np.repeat(base, counts),
+        update_column=updates.source - base[updates.source],
+        update_entry=diagonal[updates.source] + updates.first,
+    )
+
+
+def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, Lower, Indices]:
+    """The groups, with `place` still to fill, and what it is filled from.
+
+    That is the leaders' columns, their triangle in that numbering, and where in `place` each of
+    its entries belongs.
+    """
+    block_start, blocks = symbolic.block_start, len(symbolic.kernel)
+    members = arange(blocks)[symbolic.kernel == kernel]
+    leaders = members[symbolic.leader[members] == members]
+    member_start, grouped = group_by(
+        inverse(leaders, blocks)[symbolic.leader[members]], len(leaders)
+    )
+    members = members[grouped]
+
+    size, slot_start = np.diff(block_start)[leaders], symbolic.lower.start[block_start]
+    columns, column_start = ranges(block_start[leaders], size), offsets(size)
+    lower, origin = renumber(symbolic.lower, symbolic.order[columns])
+    entry_start = lower.start[column_start]
+    origin += np.repeat(entry_start[:-1] - slot_start[leaders], np.diff(entry_start))
+    groups = Groups(
+        column_start=column_start,
+        factor_start=offsets(symbolic.counts[columns])[column_start],
+        entry_start=entry_start,
+        member_start=member_start,
+        member_row=block_start[members],
+        member_slot=slot_start[members],
+        rows=symbolic.rows[symbolic.order],
+        slots=symbolic.lower.slots,
+        place=np.empty(len(origin), np.int32),
+    )
+    return groups, columns, lower, origin

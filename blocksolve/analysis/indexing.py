@@ -1,0 +1,103 @@
+"""The index operations that the rest of the analysis is made of."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blocksolve._jit import routine
+
+Indices = NDArray[Any]  # int32, unless a table says otherwise
+MAX_INDEX = 2**31 - 1
+
+
+class Gather(NamedTuple):
+    """A map between values arrays: output `e` is the sum of `slots[start[e] : start[e + 1]]`."""
+
+    start: Indices
+    slots: Indices
+
+
+def arange(count: int) -> Indices:
+    return np.arange(count, dtype=np.int32)
+
+
+def offsets(lengths: Indices, dtype: type = np.int32) -> Indices:
+    """The exclusive scan of `lengths`, followed by their total."""
+    scan = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=scan[1:])
+    if dtype is np.int32 and scan[-1] > MAX_INDEX:
+        raise ValueError(f"an index table needs {scan[-1]:,} entries; the limit is {MAX_INDEX:,}")
+    return scan.astype(dtype, copy=False)
+
+
+def owners(start: Indices) -> Indices:
+    """For each position, the segment `start[s] : start[s + 1]` that holds it."""
+    return np.repeat(arange(len(start) - 1), np.diff(start))
+
+
+def ranges(first: Indices, lengths: Indices) -> Indices:
+    """The ranges `first[s] : first[s] + lengths[s]`, one after another."""
+    start = offsets(lengths)
+    positions = np.repeat((first - start[:-1]).astype(np.int32), lengths)
+    positions += arange(start[-1])
+    return positions
+
+
+def inverse(order: Indices, size: int | None = None) -> Indices:
+    """The position of each index in `order`, or -1 if it has none."""
+    position = np.full(len(order) if size is None else size, -1, np.int32)
+    position[order] = arange(len(order))
+    return position
+
+
+def segment_sums(terms: NDArray[Any], start: Indices) -> NDArray[np.float64]:
+    """The sum of `terms` over each segment. No segment is empty."""
+    return np.add.reduceat(terms, start[:-1], dtype=np.float64)
+
+
+def group_by(keys: Indices, count: int) -> tuple[Indices, Indices]:
+    """A stable sort of keys below `count`: where each key starts, and the sorted positions."""
+    return _counting_sort(keys, count, arange(len(keys)))
+
+
+def sort_entries(
+    rows: Indices, columns: Indices, shape: tuple[int, int]
+) -> tuple[Indices, Indices]:
+    """A stable sort by row and then column: where each row starts, and the sorted positions."""
+    return _counting_sort(rows, shape[0], group_by(columns, shape[1])[1])
+
+
+def run_starts(rows: Indices, columns: Indices) -> NDArray[np.bool_]:
+    """Which of these sorted entries differ from the one before."""
+    first = np.ones(len(rows), np.bool_)
+    first[1:] = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
+    return first
+
+
+def table_bytes(tables: object) -> int:
+    """The memory held by nested tuples of arrays. An array that recurs counts once."""
+    sizes: dict[int, int] = {}
+    pending = [tables]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple | list):
+            pending.extend(item)
+        else:
+            sizes[id(item)] = getattr(item, "nbytes", 0)
+    return sum(sizes.values())
+
+
+@routine
+def _counting_sort(keys: Indices, count: int, items: Indices) -> tuple[Indices, Indices]:
+    start = np.zeros(count + 1, np.int32)
+    for key in keys:
+        start[key] += 1
+    for key in range(count):
+        start[key + 1] += start[key]
+    ordered = np.empty(len(items), np.int32)
+    for position in range(len(items) - 1, -1, -1):
+        key = keys[items[position]]
+        start[key] -= 1
+        ordered[start[key]] = items[position]
+    return start, ordered

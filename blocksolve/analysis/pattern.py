@@ -1,0 +1,99 @@
+"""The pattern of a matrix: where each of its stored values belongs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from blocksolve.analysis.indexing import Indices, arange, owners
+
+Format = Literal["csr", "csc", "bsr", "coo", "dense"]
+Uplo = Literal["L", "U"] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Pattern:
+    """A checked pattern, in the caller's own order. A *slot* is a position in its values array.
+
+    The int32 index arrays are held as bytes. So nobody can change them, and comparing or hashing
+    two patterns reads the indices themselves.
+    """
+
+    format: Format
+    shape: tuple[int, int]
+    major_bytes: bytes = b""  # the index pointers, or a COO matrix's rows
+    minor_bytes: bytes = b""  # the indices, or a COO matrix's columns
+    block: tuple[int, int] = (1, 1)
+    uplo: Uplo = None
+    takes_values: bool = True  # false if the caller's format has no stored order to follow
+
+    @property
+    def major(self) -> Indices:
+        return np.frombuffer(self.major_bytes, np.int32)
+
+    @property
+    def minor(self) -> Indices:
+        return np.frombuffer(self.minor_bytes, np.int32)
+
+    @property
+    def values_shape(self) -> tuple[int, ...]:
+        """The shape of one world's values."""
+        if self.format == "dense":
+            return self.shape
+        count = len(self.minor_bytes) // 4
+        return (count, *self.block) if self.format == "bsr" else (count,)
+
+    @property
+    def nnz(self) -> int:
+        """The number of slots."""
+        if self.format == "dense":
+            return self.shape[0] * self.shape[1]
+        return len(self.minor_bytes) // 4 * self.block[0] * self.block[1]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.major_bytes) + len(self.minor_bytes)
+
+    def coordinates(self) -> tuple[Indices, Indices]:
+        """The row and the column of every slot, whether or not `uplo` reads it."""
+        match self.format:
+            case "csr":
+                return owners(self.major), self.minor.copy()
+            case "csc":
+                return self.minor.copy(), owners(self.major)
+            case "coo":
+                return self.major.copy(), self.minor.copy()
+            case "dense":
+                return _block_coordinates(arange(1), arange(1), self.shape)
+            case "bsr":
+                return _block_coordinates(owners(self.major), self.minor, self.block)
+
+    def read_entries(self) -> tuple[Indices, Indices, Indices]:
+        """The row, column and slot of every stored entry that `uplo` reads."""
+        rows, columns = self.coordinates()
+        slots = arange(len(rows))
+        if self.uplo is None:
+            return rows, columns, slots
+        read = rows >= columns if self.uplo == "L" else rows <= columns
+        return rows[read], columns[read], slots[read]
+
+    def whole_entries(self) -> tuple[Indices, Indices, Indices]:
+        """The same for the whole matrix: under `uplo`, a slot serves its mirror too."""
+        rows, columns, slots = self.read_entries()
+        if self.uplo is None:
+            return rows, columns, slots
+        off = rows != columns
+        return (
+            np.concatenate([rows, columns[off]]),
+            np.concatenate([columns, rows[off]]),
+            np.concatenate([slots, slots[off]]),
+        )
+
+
+def _block_coordinates(
+    block_rows: Indices, block_columns: Indices, block: tuple[int, int]
+) -> tuple[Indices, Indices]:
+    height, width = block
+    rows = block_rows[:, None] * np.int32(height) + np.repeat(arange(height), width)
+    columns = block_columns[:, None] * np.int32(width) + np.tile(arange(width), height)
+    return rows.ravel(), columns.ravel()

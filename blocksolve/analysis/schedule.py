@@ -1,0 +1,50 @@
+"""The tables that a numeric factorization follows. They are as large as the factor's pattern."""
+
+from typing import NamedTuple
+
+from blocksolve.analysis.groups import (
+    Diagonals,
+    Trees,
+    Triangles,
+    build_dense,
+    build_diagonals,
+    build_trees,
+)
+from blocksolve.analysis.indexing import Gather, Indices, inverse
+from blocksolve.analysis.lower import Lower
+from blocksolve.analysis.supernodes import Panels, build_panels
+from blocksolve.analysis.symbolic import Symbolic
+
+
+class Mirrors(NamedTuple):
+    """The pairs of slots that must agree if both triangles are stored."""
+
+    lower: Lower
+    rows: Indices  # the caller's row of each of the triangle's
+
+
+class Schedule(NamedTuple):
+    """One set of tables for each family of kernels, or None if no block uses it."""
+
+    perm: Indices
+    rank: Indices  # each row's place in `perm`
+    merge: Gather | None
+    mirrors: Mirrors | None
+    diagonal: Diagonals | None
+    dense: Triangles | None
+    tree: Trees | None
+    supernodal: Panels | None
+
+
+def build_schedule(symbolic: Symbolic) -> Schedule:
+    coupled = len(symbolic.lower.mirrors) > len(symbolic.rows)
+    return Schedule(
+        perm=symbolic.perm,
+        rank=inverse(symbolic.perm),
+        merge=symbolic.merge,
+        mirrors=Mirrors(symbolic.lower, symbolic.rows) if coupled else None,
+        diagonal=build_diagonals(symbolic),
+        dense=build_dense(symbolic),
+        tree=build_trees(symbolic),
+        supernodal=build_panels(symbolic),
+    )

@@ -1,0 +1,91 @@
+"""The rows of a factor's columns, and which columns update which.
+
+Both work on *runs* of adjacent columns that share their rows: supernodes, or single columns.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve._jit import routine
+from blocksolve.analysis.indexing import Indices, arange, offsets, owners
+from blocksolve.analysis.lower import Lower
+
+
+class Structure(NamedTuple):
+    """Run `s` has the rows `rows[start[s] : start[s + 1]]`: its own columns, then those below."""
+
+    start: Indices
+    rows: Indices
+    entry_position: Indices  # for each entry of the matrix, its row's place among its run's rows
+
+
+class Updates(NamedTuple):
+    """The updates of run `t` are `start[t] : start[t + 1]`, in the order they are applied."""
+
+    start: Indices
+    source: Indices  # the earlier run
+    first: Indices  # the source's rows `first : stop` are columns of `t`
+    stop: Indices
+
+
+def find_structure(
+    lower: Lower, first: Indices, parent_step: Indices, counts: Indices
+) -> Structure:
+    """The sorted rows of the runs of columns `first[s] : first[s + 1]`."""
+    last, run_of = first[1:] - 1, owners(first)
+    start = offsets(np.diff(first) + counts[last] - 1)
+    rows, position = np.empty(start[-1], np.int32), np.empty(len(lower.columns), np.int32)
+    structure = Structure(start, rows, position)
+    _walk_rows(lower, run_of, run_of[last + parent_step[last]], start.copy(), structure)
+    return structure
+
+
+def find_updates(first: Indices, row_start: Indices, height: Indices, rows: Indices) -> Updates:
+    """The updates between runs, of which `s` has `height[s]` rows from `rows[row_start[s]]`."""
+    run_of, cursor = owners(first), np.zeros(len(height), np.int32)
+    _list_updates(first, row_start, height, rows, run_of, cursor, Updates(*[arange(0)] * 4))
+    start = offsets(cursor)
+    updates = Updates(start, *(np.empty(start[-1], np.int32) for _ in range(3)))
+    _list_updates(first, row_start, height, rows, run_of, start[:-1].copy(), updates)
+    return updates
+
+
+@routine
+def _walk_rows(
+    lower: Lower, run_of: Indices, parent: Indices, cursor: Indices, structure: Structure
+) -> None:
+    """Row i of the factor lies on the tree's paths from row i's entries up to i."""
+    reached_by = np.full(len(parent), -1, np.int32)
+    for row in range(len(run_of)):
+        for e in range(lower.start[row + 1] - 1, lower.start[row] - 1, -1):
+            home = run = run_of[lower.columns[e]]
+            while reached_by[run] != row:
+                reached_by[run], structure.rows[cursor[run]] = row, row
+                cursor[run] += 1
+                if run != run_of[row]:
+                    run = parent[run]
+            structure.entry_position[e] = cursor[home] - 1 - structure.start[home]
+
+
+@routine
+def _list_updates(
+    first: Indices,
+    row_start: Indices,
+    height: Indices,
+    rows: Indices,
+    run_of: Indices,
+    cursor: Indices,
+    updates: Updates,
+) -> None:
+    """Emit each update at its target's cursor. With empty tables, only count them."""
+    for source in range(len(height)):
+        stop = first[source + 1] - first[source]
+        while stop < height[source]:
+            begin, target = stop, run_of[rows[row_start[source] + stop]]
+            while stop < height[source] and rows[row_start[source] + stop] < first[target + 1]:
+                stop += 1
+            if len(updates.start):
+                u = cursor[target]
+                updates.source[u], updates.first[u], updates.stop[u] = source, begin, stop
+            cursor[target] += 1
