@@ -1,0 +1,81 @@
+"""The CPU back end: Numba kernels on explicit vectors, under a thread pool of our own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from blocksolve.analysis.groups import Diagonals, Trees, Triangles
+from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.cpu import checks, condition, host, products
+from blocksolve.backends.cpu.dense import DENSE
+from blocksolve.backends.cpu.diagonal import DiagonalPart
+from blocksolve.backends.cpu.groups import GroupsPart
+from blocksolve.backends.cpu.supernodal import SupernodalPart
+from blocksolve.backends.cpu.tree import TREE
+from blocksolve.backends.protocol import Array, Backend, DType, Memo, Part, Profile, Sizes, Tables
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    """See `Backend`. A factor is laid out for registers of `vector_bytes`, but runs on any CPU."""
+
+    vector_bytes: int
+    name = "cpu"
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        return np.empty(shape, dtype)
+
+    def is_ready(self, array: Array, dtype: DType) -> bool:
+        if not isinstance(array, np.ndarray) or array.dtype != dtype:
+            return False
+        flags = array.flags
+        return flags.c_contiguous and flags.aligned
+
+    def copy(self, target: Array, source: Array) -> None:
+        with np.errstate(all="ignore"):  # what overflows a float32 is reported as an infinity
+            np.copyto(target, source, casting="unsafe")
+
+    def upload(self, tables: Tables) -> Tables:
+        return tables
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        return np.may_share_memory(a, b)
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def require_host_access(self, action: str, remedy: str) -> None:
+        """The CPU never records."""
+
+    free_bytes = staticmethod(host.free_bytes)
+    gather = staticmethod(products.gather)
+    product = staticmethod(products.product)
+    check_mirrors = staticmethod(checks.check_mirrors)
+    settle = staticmethod(checks.settle)
+
+    def scale(self, alpha: float, values: Array, out: Array) -> None:
+        np.multiply(values, alpha, out=out)
+
+    def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part:
+        return DiagonalPart(tables, sizes)
+
+    def dense(self, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
+        return GroupsPart(DENSE, tables, sizes, memo, self.vector_bytes // sizes.dtype.itemsize)
+
+    def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
+        return GroupsPart(TREE, tables, sizes, memo, self.vector_bytes // sizes.dtype.itemsize)
+
+    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part:
+        return SupernodalPart(tables, sizes, memo, self.vector_bytes // sizes.dtype.itemsize)
+
+    def summarize(self, profile: Profile, sizes: Sizes, logdet: Array, norm: Array) -> None:
+        condition.summarize(profile, logdet, norm)
+
+    def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:
+        condition.start_probe(diagonal, x)
+
+    def advance_probe(self, diagonal: Array, sizes: Sizes, x: Array, growth: Array) -> None:
+        condition.advance_probe(diagonal, x, growth)
+
+
+CPU: Backend = CpuBackend(host.vector_bytes())

@@ -1,0 +1,77 @@
+"""Integer atomics, by which the threads of one kernel share work and wait for each other."""
+
+import ctypes
+import sys
+from typing import Any
+
+import llvmlite.binding
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from blocksolve._jit import step
+from blocksolve.analysis.indexing import Indices
+
+# Some microseconds of spinning: most waits end sooner than a call to the scheduler would.
+SPINS_BEFORE_YIELD = 4000
+
+# Kernels call the scheduler by a name, not by an address, so that they can be kept on disk.
+_YIELD = "blocksolve_yield"
+if sys.platform == "win32":
+    _system_yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _system_yield = ctypes.CDLL(None).sched_yield
+llvmlite.binding.add_symbol(_YIELD, ctypes.cast(_system_yield, ctypes.c_void_p).value)
+
+
+def _cell(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    return builder.gep(array.data, [values[1]])
+
+
+def _update(operation: str, cells: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        cell = _cell(context, builder, signature, values)
+        return builder.atomic_rmw(operation, cell, values[2], "acq_rel")
+
+    return cells.dtype(cells, types.intp, cells.dtype), lower
+
+
+@intrinsic
+def atomic_add(typing: Any, cells: Any, index: Any, amount: Any) -> Any:
+    """Add to a cell and return what it held. Whoever sees the sum also sees our earlier writes."""
+    return _update("add", cells)
+
+
+@intrinsic
+def atomic_min(typing: Any, cells: Any, index: Any, value: Any) -> Any:
+    return _update("min", cells)
+
+
+@intrinsic
+def _atomic_load(typing: Any, cells: Any, index: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        cell = _cell(context, builder, signature, values)
+        return builder.load_atomic(cell, "acquire", cells.dtype.bitwidth // 8)
+
+    return cells.dtype(cells, types.intp), lower
+
+
+@intrinsic
+def _yield_core(typing: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, _YIELD), [])
+
+    return types.int32(), lower
+
+
+@step
+def wait_until(cells: Indices, index: int, target: int) -> None:
+    """Wait for a counter to reach `target`. The thread that raises it may need this core."""
+    spins = 0
+    while _atomic_load(cells, index) < target:
+        spins += 1
+        if spins > SPINS_BEFORE_YIELD:
+            _yield_core()

@@ -1,0 +1,65 @@
+"""Rows that are coupled to nothing. Their factor is `(worlds, rows)` reciprocals."""
+
+import numpy as np
+
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.groups import Diagonals
+from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.arrays import Work, as_work, report_failure
+from blocksolve.backends.cpu.spans import Span, numbers
+from blocksolve.backends.cpu.threads import share_of
+from blocksolve.backends.protocol import Array, Profile, Sizes, Step
+
+NANOSECONDS_PER_ROW = 1.5
+# Rows are gathered, inverted and applied this many at a time, so that they stay in L1.
+CHUNK_ROWS = 512
+
+
+class DiagonalPart:
+    def __init__(self, tables: Diagonals, sizes: Sizes) -> None:
+        self._tables, self._sizes = tables, sizes
+        self.storage = np.empty(sizes.worlds * len(tables.rows), sizes.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return self.storage.nbytes
+
+    def run(self, step: Step) -> None:
+        passes = step.columns + (step.values is not None)
+        count = self.storage.size
+        workers = threads.workers_for(NANOSECONDS_PER_ROW * count * passes, count)
+        threads.run(_run, workers, self._tables, self.storage, as_work(step, self._sizes))
+
+    def profile(self, out: Profile) -> None:
+        rows = self._tables.rows
+        with np.errstate(all="ignore"):
+            out.diagonal[:, rows] = out.pivots[:, rows] = 1 / self.storage.reshape(-1, len(rows))
+        out.weights[:, rows] = 1
+
+
+@kernel
+def _run(worker: int, workers: int, tables: Diagonals, storage: Array, work: Work) -> None:
+    position, stop = share_of(len(storage), worker, workers)
+    while position < stop:
+        world, first = divmod(position, len(tables.rows))
+        count = min(CHUNK_ROWS, stop - position, len(tables.rows) - first)
+        inverse, rows = numbers(storage, position), numbers(tables.rows, first)
+        if work.factors:
+            _factor(inverse, rows, numbers(tables.slots, first), count, work, world)
+        for column in range(work.columns):
+            offset = world * work.n * work.columns + column
+            b, x = numbers(work.b, offset), numbers(work.x, offset)
+            for i in range(count):
+                x[rows[i] * work.columns] = b[rows[i] * work.columns] * inverse[i]
+        position += count
+
+
+@step
+def _factor(inverse: Span, rows: Span, slots: Span, count: int, work: Work, world: int) -> None:
+    values = numbers(work.values, world * work.slots)
+    for i in range(count):
+        pivot = inverse[i] = values[slots[i]]
+        if not work.tiny < pivot < np.inf:
+            report_failure(work, world, rows[i])
+    for i in range(count):
+        inverse[i] = np.float32(1) / inverse[i]

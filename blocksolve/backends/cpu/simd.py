@@ -1,0 +1,162 @@
+"""Explicit vectors for Numba, on LLVM's portable vector types.
+
+LLVM does not vectorise our loops by itself. A `Vector` here behaves as a number, so a kernel over
+many worlds reads like the kernel for one. Its width comes from a *lanes* argument: a tuple, whose
+length Numba knows at compile time. LLVM splits a vector that is wider than a register.
+
+Multiply-adds are fused only where `fms` and `fma` ask for it, so every lane rounds alike.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+Lanes = tuple[int, ...]
+Vector = Any  # for annotations; Numba's type is `VectorType`
+_INT32 = ir.IntType(32)
+
+
+def lanes_of(count: int) -> Lanes:
+    return (0,) * count
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Vector({dtype} x {width})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
+
+
+def _broadcast(builder: Any, scalar: Any, width: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, width), None)
+    first = builder.insert_element(empty, scalar, _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, width), None))
+
+
+def _call(builder: Any, name: str, *operands: Any) -> Any:
+    vector = operands[0].type
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    signature = ir.FunctionType(vector, [vector] * len(operands))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, operands)
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
+    """Type and lower an operation on vectors, in which a number stands for itself in each lane."""
+    vector = next(operand for operand in operands if isinstance(operand, VectorType))
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def widen(value: Any, kind: Any) -> Any:
+            if kind == vector:
+                return value
+            return _broadcast(
+                builder, context.cast(builder, value, kind, vector.dtype), vector.width
+            )
+
+        return emit(builder, *map(widen, values, signature.args))
+
+    return vector(*operands), lower
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    def define(operands: Any) -> Any:
+        return _lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y), *operands)
+
+    @infer_global(symbol)
+    class Typing(AbstractTemplate):
+        def generic(self, operands: Any, keywords: Any) -> Any:
+            on_vectors = any(isinstance(operand, VectorType) for operand in operands)
+            return define(operands)[0] if on_vectors else None
+
+    @lower_builtin(symbol, VectorType, VectorType)
+    @lower_builtin(symbol, VectorType, types.Number)
+    @lower_builtin(symbol, types.Number, VectorType)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return define(signature.args)[1](context, builder, signature, values)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+@intrinsic
+def fma(typing: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a · b"""
+    return _lanewise(lambda builder, t, x, y: _call(builder, "fmuladd", x, y, t), total, a, b)
+
+
+@intrinsic
+def fms(typing: Any, total: Any, a: Any, b: Any) -> Any:
+    """total − a · b"""
+    return _lanewise(
+        lambda builder, t, x, y: _call(builder, "fmuladd", builder.fneg(x), y, t), total, a, b
+    )
+
+
+@intrinsic
+def sqrt(typing: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, x: _call(builder, "sqrt", x), a)
+
+
+@intrinsic
+def absolute(typing: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, x: _call(builder, "fabs", x), a)
+
+
+@intrinsic
+def zero_like(typing: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, x: ir.Constant(x.type, None), a)
+
+
+@intrinsic
+def not_positive(typing: Any, a: Any) -> Any:
+    """A bit for each lane that is zero, negative or NaN."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        failed = builder.fcmp_unordered("<=", values[0], ir.Constant(values[0].type, None))
+        return builder.zext(builder.bitcast(failed, ir.IntType(a.width)), ir.IntType(64))
+
+    return types.int64(a), lower
+
+
+@intrinsic
+def keep(typing: Any, a: Any, first: Any, stop: Any) -> Any:
+    """`a`, with zeros outside the lanes `first : stop`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # Indices as wide as the elements give a mask that needs no further widening.
+        integer = ir.IntType(a.dtype.bitwidth)
+        lane = ir.Constant(ir.VectorType(integer, a.width), list(range(a.width)))
+        low, high = (_broadcast(builder, builder.trunc(v, integer), a.width) for v in values[1:])
+        inside = builder.and_(
+            builder.icmp_signed(">=", lane, low), builder.icmp_signed("<", lane, high)
+        )
+        return builder.select(inside, values[0], ir.Constant(values[0].type, None))
+
+    return a(a, types.int64, types.int64), lower
+
+
+@intrinsic
+def horizontal_sum(typing: Any, a: Any) -> Any:
+    """The sum of the lanes, from first to last."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = [builder.extract_element(values[0], _INT32(k)) for k in range(a.width)]
+        return functools.reduce(builder.fadd, lanes)
+
+    return a.dtype(a), lower

@@ -1,0 +1,134 @@
+"""Spans: windows on a flat array, whose items are numbers or vectors.
+
+A span is indexed like an array, but costs only an address: there is no wrap-around for negative
+indices. With `NUMBA_BOUNDSCHECK=1` every access is checked against the array beneath it.
+"""
+
+import operator
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from blocksolve.backends.cpu.simd import VectorType
+
+Span = Any  # for annotations; Numba's type is `SpanType`
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+class SpanType(types.Type):
+    def __init__(self, item: Any) -> None:
+        self.item = item
+        self.dtype, self.width = getattr(item, "dtype", item), getattr(item, "width", 1)
+        super().__init__(f"Span({item})")
+
+
+@register_model(SpanType)
+class _SpanModel(models.StructModel):
+    def __init__(self, manager: Any, kind: SpanType) -> None:
+        fields = [("data", types.CPointer(kind.dtype)), ("low", types.intp), ("high", types.intp)]
+        super().__init__(manager, kind, fields)
+
+
+class _Window(NamedTuple):
+    """LLVM values: an address, and the offsets from it at which the array begins and ends."""
+
+    data: Any
+    low: Any
+    high: Any
+
+
+def _open(context: Any, builder: Any, kind: Any, value: Any) -> _Window:
+    if isinstance(kind, SpanType):
+        return _Window(*cgutils.unpack_tuple(builder, value, 3))
+    array = context.make_array(kind)(context, builder, value)
+    return _Window(array.data, _INT64(0), array.nitems)
+
+
+def _address(context: Any, builder: Any, window: _Window, offset: Any, item: Any) -> Any:
+    if context.enable_boundscheck:
+        stop = builder.add(offset, _INT64(getattr(item, "width", 1)))
+        before = builder.icmp_signed("<", offset, window.low)
+        with builder.if_then(builder.or_(before, builder.icmp_signed(">", stop, window.high))):
+            context.call_conv.return_user_exc(builder, IndexError, ("span is out of bounds",))
+    pointer = builder.gep(window.data, [offset], inbounds=True)
+    return builder.bitcast(pointer, context.get_value_type(item).as_pointer())
+
+
+def _new_span(source: Any, item: Any, *others: Any) -> Any:
+    result = SpanType(item)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (data, low, high), offset = _open(context, builder, source, values[0]), values[1]
+        fields = builder.gep(data, [offset]), builder.sub(low, offset), builder.sub(high, offset)
+        return cgutils.pack_struct(builder, fields)
+
+    return result(source, types.intp, *others), lower
+
+
+@intrinsic
+def numbers(typing: Any, source: Any, offset: Any) -> Any:
+    """The numbers of a contiguous array or a span, from its number `offset` on."""
+    return _new_span(source, source.dtype)
+
+
+@intrinsic
+def vectors(typing: Any, source: Any, offset: Any, lanes: Any) -> Any:
+    """The same numbers, taken `len(lanes)` at a time. They need no alignment."""
+    return _new_span(source, VectorType(source.dtype, len(lanes)), lanes)
+
+
+@intrinsic
+def prefetch(typing: Any, source: Any, offset: Any) -> Any:
+    """Start to load the cache line of number `offset`, which may lie outside the array."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = _open(context, builder, source, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])  # read, to L2, data
+        return context.get_dummy_value()
+
+    return types.void(source, types.intp), lower
+
+
+@infer_global(operator.getitem)
+class _GetItem(AbstractTemplate):
+    def generic(self, args: Any, keywords: Any) -> Any:
+        span = args[0]
+        if not isinstance(span, SpanType):
+            return None
+        # Indices come out as intp, so that arithmetic on them never changes type.
+        return (types.intp if isinstance(span.item, types.Integer) else span.item)(span, types.intp)
+
+
+@infer_global(operator.setitem)
+class _SetItem(AbstractTemplate):
+    def generic(self, args: Any, keywords: Any) -> Any:
+        span = args[0]
+        return types.void(span, types.intp, span.item) if isinstance(span, SpanType) else None
+
+
+def _item_address(context: Any, builder: Any, span: SpanType, values: Any) -> Any:
+    offset = builder.mul(values[1], _INT64(span.width), flags=["nsw"])
+    return _address(context, builder, _open(context, builder, span, values[0]), offset, span.item)
+
+
+@lower_builtin(operator.getitem, SpanType, types.Integer)
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    span = signature.args[0]
+    address = _item_address(context, builder, span, values)
+    item = builder.load(address, align=span.dtype.bitwidth // 8)
+    return context.cast(builder, item, span.item, signature.return_type)
+
+
+@lower_builtin(operator.setitem, SpanType, types.Integer, types.Any)
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    span = signature.args[0]
+    address = _item_address(context, builder, span, values)
+    builder.store(values[2], address, align=span.dtype.bitwidth // 8)
+    return context.get_dummy_value()

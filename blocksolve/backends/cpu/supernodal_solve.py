@@ -1,0 +1,122 @@
+"""Substitutions with a supernodal factor, and its profile.
+
+One thread solves one world for a vector of right-hand sides, reading the panels four rows at a
+time, which is the order they are stored in.
+"""
+
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.cpu.arrays import Work
+from blocksolve.backends.cpu.simd import Lanes, fms, zero_like
+from blocksolve.backends.cpu.spans import Span, numbers, vectors
+from blocksolve.backends.cpu.strips import Panel, open_panel, row_of
+from blocksolve.backends.cpu.threads import share_of
+from blocksolve.backends.protocol import Array, Profile
+
+ROWS = 4  # a divisor of every strip's height
+
+
+@kernel
+def solve_panels(
+    worker: int,
+    workers: int,
+    panels: Panels,
+    panel_start: Indices,
+    strip: Lanes,
+    lanes: Lanes,
+    storage: Array,
+    scratch: Array,
+    work: Work,
+) -> None:
+    x, count = vectors(scratch, worker * scratch.shape[1], lanes), len(panels.height)
+    passes = (work.columns + len(lanes) - 1) // len(lanes)
+    begin, end = share_of(work.worlds * passes, worker, workers)
+    for job in range(begin, end):
+        world, column = job // passes, job % passes * len(lanes)
+        factor = numbers(storage, world * panel_start[count])
+        offset, live = (
+            world * work.n * work.columns + column,
+            min(len(lanes), work.columns - column),
+        )
+        rows, flat = numbers(panels.caller_row, 0), numbers(x, 0)
+        b, out = numbers(work.b, offset), numbers(work.x, offset)
+        for j in range(len(panels.caller_row)):
+            for k in range(len(lanes)):
+                flat[j * len(lanes) + k] = b[rows[j] * work.columns + min(k, live - 1)]
+        for p in range(count):
+            _forward(open_panel(panels, panel_start, factor, p), factor, x, strip, lanes)
+        for p in range(count - 1, -1, -1):
+            _backward(open_panel(panels, panel_start, factor, p), factor, x, strip, lanes)
+        for j in range(len(panels.caller_row)):
+            for k in range(live):
+                out[rows[j] * work.columns + k] = flat[j * len(lanes) + k]
+
+
+@step
+def _forward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -> None:
+    own, step = vectors(x, panel.first * len(lanes), lanes), len(strip)
+    for top in range(0, panel.height, ROWS):
+        L, known = row_of(panel, top, strip), min(top, panel.width)
+        s0 = s1 = s2 = s3 = zero_like(x[0])
+        for k in range(known):
+            s0, s1 = fms(s0, own[k], L[k * step]), fms(s1, own[k], L[k * step + 1])
+            s2, s3 = fms(s2, own[k], L[k * step + 2]), fms(s3, own[k], L[k * step + 3])
+        sums = s0, s1, s2, s3
+        for i in range(ROWS):
+            if top + i < panel.height:
+                row = panel.rows[top + i]
+                total = x[row] + sums[i]
+                for k in range(known, min(top + i, panel.width)):
+                    total = fms(total, own[k], L[k * step + i])
+                x[row] = total * inverse[row] if top + i < panel.width else total
+
+
+@step
+def _backward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -> None:
+    own, step, zero = vectors(x, panel.first * len(lanes), lanes), len(strip), zero_like(x[0])
+    for top in range((panel.height - 1) & -ROWS, -1, -ROWS):
+        L, earlier = row_of(panel, top, strip), min(top, panel.width)
+        if top < panel.width:
+            for i in range(min(ROWS, panel.height - top) - 1, -1, -1):
+                row = panel.rows[top + i]
+                if top + i < panel.width:
+                    x[row] = x[row] * inverse[row]
+                for k in range(top, min(top + i, panel.width)):
+                    own[k] = fms(own[k], x[row], L[k * step + i])
+        x0 = x[panel.rows[top]]
+        x1 = x[panel.rows[top + 1]] if top + 1 < panel.height else zero
+        x2 = x[panel.rows[top + 2]] if top + 2 < panel.height else zero
+        x3 = x[panel.rows[top + 3]] if top + 3 < panel.height else zero
+        for k in range(earlier):
+            total = fms(fms(own[k], x0, L[k * step]), x1, L[k * step + 1])
+            own[k] = fms(fms(total, x2, L[k * step + 2]), x3, L[k * step + 3])
+
+
+@kernel
+def profile_panels(
+    panels: Panels, panel_start: Indices, strip: Lanes, storage: Array, out: Profile
+) -> None:
+    count, rows, (worlds, n) = len(panels.height), numbers(panels.caller_row, 0), out.diagonal.shape
+    for world in range(worlds):
+        factor = numbers(storage, world * panel_start[count])
+        diagonal, weights = numbers(out.diagonal, world * n), numbers(out.weights, world * n)
+        for j in range(len(panels.caller_row)):
+            diagonal[rows[j]] = out.pivots[world, rows[j]] = 1 / (factor[j] * factor[j])
+        for p in range(count):
+            panel = open_panel(panels, panel_start, factor, p)
+            for i in range(panel.height):
+                L, total = row_of(panel, i, strip), 0.0
+                for k in range(min(i, panel.width)):
+                    total += L[k * len(strip)] * L[k * len(strip)]
+                diagonal[rows[panel.rows[i]]] += total
+        for j in range(len(panels.caller_row)):
+            weights[rows[j]] = out.pivots[world, rows[j]] / diagonal[rows[j]]
+        for p in range(count):
+            panel = open_panel(panels, panel_start, factor, p)
+            for i in range(panel.height):
+                L, inverse = row_of(panel, i, strip), 1 / diagonal[rows[panel.rows[i]]]
+                for k in range(min(i, panel.width)):
+                    weights[rows[panel.first + k]] += (
+                        L[k * len(strip)] * inverse * L[k * len(strip)]
+                    )

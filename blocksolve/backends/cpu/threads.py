@@ -1,0 +1,120 @@
+"""The thread pool that runs kernels.
+
+Numba's own layers are not used: with OpenMP a forked child is killed, and its work queue aborts
+when two Python threads enter it. Our kernels release the GIL instead, and run on ordinary threads.
+"""
+
+import contextlib
+import operator
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from blocksolve._jit import step
+from blocksolve.backends.cpu.host import usable_cores
+
+# Waking a thread and waiting for it takes some 50 µs, so each must have several times that to do.
+NANOSECONDS_PER_WORKER = 150_000
+
+_count: int | None = None
+_pool: ThreadPoolExecutor | None = None
+
+
+def get_num_threads() -> int:
+    """The most threads that one call uses.
+
+    Unless `set_num_threads` was called, this is the environment variable `BLOCKSOLVE_NUM_THREADS`,
+    or else the number of cores that the process may use.
+    """
+    global _count
+    if _count is None:
+        _count = _default_count()
+    return _count
+
+
+def set_num_threads(n: int) -> None:
+    """Set the most threads that one call uses, for the whole process. No result depends on it.
+
+    Parameters
+    ----------
+    n : int
+        At least 1. The calling thread counts as one.
+    """
+    global _count, _pool
+    if isinstance(n, bool) or not hasattr(n, "__index__"):
+        raise TypeError(f"the number of threads must be an integer, not {type(n).__name__}")
+    if n < 1:
+        raise ValueError(f"the number of threads must be at least 1, not {n}")
+    if n != _count:
+        _count, _pool = operator.index(n), None
+
+
+def workers_for(nanoseconds: float, tasks: int) -> int:
+    """How many threads are worth using on work of about this length, in this many pieces."""
+    return max(1, min(get_num_threads(), tasks, int(nanoseconds // NANOSECONDS_PER_WORKER)))
+
+
+def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
+    """Call `kernel(worker, workers, *arguments)` for each worker, in parallel if threads are free.
+
+    The calling thread runs every share that the pool has not started, so a busy pool delays nobody.
+    """
+    if workers == 1:
+        return kernel(0, 1, *arguments)
+    futures: list[Future[None]] = []
+    try:
+        # At interpreter exit, or at the system's thread limit, the pool takes no work.
+        with contextlib.suppress(RuntimeError):
+            for worker in range(1, workers):
+                futures.append(_get_pool().submit(kernel, worker, workers, *arguments))
+        for worker in (0, *range(len(futures) + 1, workers)):
+            kernel(worker, workers, *arguments)
+        for worker, future in enumerate(futures, 1):
+            if future.cancel():
+                kernel(worker, workers, *arguments)
+            else:
+                future.result()
+    except BaseException:
+        _abandon(futures)
+        raise
+
+
+@step
+def share_of(count: int, worker: int, workers: int) -> tuple[int, int]:
+    """One worker's even share of `range(count)`."""
+    return count * worker // workers, count * (worker + 1) // workers
+
+
+def _abandon(futures: list[Future[None]]) -> None:
+    """Wait for the shares that have started, even through Ctrl-C: they write to shared arrays."""
+    for future in futures:
+        while not (future.cancel() or future.done()):
+            with contextlib.suppress(KeyboardInterrupt):
+                future.exception()
+
+
+def _get_pool() -> ThreadPoolExecutor:
+    global _pool
+    pool = _pool
+    if pool is None:
+        pool = _pool = ThreadPoolExecutor(max(1, get_num_threads() - 1), "blocksolve")
+    return pool
+
+
+def _forget_pool() -> None:
+    global _pool
+    _pool = None
+
+
+def _default_count() -> int:
+    setting = os.environ.get("BLOCKSOLVE_NUM_THREADS", "").strip()
+    if not setting:
+        return usable_cores()
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ValueError(f"BLOCKSOLVE_NUM_THREADS must be a positive integer, not {setting!r}")
+    return int(setting)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)
