@@ -1,0 +1,1 @@
+"""Direct solves: plans, the shape cache, and factors."""

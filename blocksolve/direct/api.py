@@ -1,0 +1,119 @@
+"""The functions that start a direct solve."""
+
+from typing import Any
+
+from blocksolve.analysis.pattern import Uplo
+from blocksolve.backends.protocol import Array
+from blocksolve.direct.factor import Factor
+from blocksolve.direct.options import check_options
+from blocksolve.direct.plan import Plan, find_plan
+from blocksolve.matrix.arrays import as_array, count_columns
+from blocksolve.matrix.reading import Stored, read_matrix
+
+
+def analyze(A: Any, *, uplo: Uplo = None, ordering: Any = "auto", method: str = "auto") -> Plan:
+    """Split a symmetric pattern into blocks, and plan their factorization.
+
+    No value is read. The plans of recent patterns are cached.
+
+    Parameters
+    ----------
+    A : matrix
+        A `CSR` or `BSR`, a SciPy or CuPy sparse matrix, or a dense `(n, n)` or `(batch, n, n)`.
+    uplo : {"L", "U"}, optional
+        Read only this triangle. By default both are stored, and must agree.
+    ordering : {"auto", "natural", "rcm", "amd", "metis"} or array of int
+        The order of elimination. "auto" finds a kinematic tree's fill-free order, and otherwise
+        takes AMD's, or METIS's where AMD's fill is high.
+    method : {"auto", "dense", "sparse"}
+        How to factor the blocks of more than one row. "auto" chooses for each.
+
+    Returns
+    -------
+    Plan
+    """
+    return find_plan(read_matrix(A, uplo).pattern, ordering, method)
+
+
+def factor(
+    A: Any,
+    *,
+    uplo: Uplo = None,
+    ordering: Any = "auto",
+    method: str = "auto",
+    assume_a: str = "pos",
+    device: str | None = None,
+    errors: str = "raise",
+) -> Factor:
+    """Factor a symmetric positive definite matrix, or a batch of them.
+
+    Parameters
+    ----------
+    A, uplo, ordering, method
+        As for `analyze`.
+    assume_a : {"pos"}
+        The matrix is positive definite: a pivot fails unless it exceeds `4ε·|A[r, r]|`.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to compute. By default, where the values live.
+    errors : {"raise", "status"}
+        With "status", bad values never raise or warn: see `Factor.status`.
+
+    Returns
+    -------
+    Factor
+
+    Raises
+    ------
+    NotPositiveDefiniteError, NotSymmetricError, NonFiniteError
+        For the first world that fails.
+    MemoryError
+        If the factor would not fit.
+
+    Warns
+    -----
+    scipy.linalg.LinAlgWarning
+        If the pivots pass, but the matrix is singular to working precision.
+
+    Examples
+    --------
+    >>> factor([[4.0, 2.0], [2.0, 5.0]]).solve([8.0, 12.0])
+    array([1., 2.])
+    """
+    return _factor(read_matrix(A, uplo), ordering, method, assume_a, device, errors)
+
+
+def solve(
+    A: Any,
+    b: Any,
+    *,
+    uplo: Uplo = None,
+    ordering: Any = "auto",
+    method: str = "auto",
+    assume_a: str = "pos",
+    device: str | None = None,
+    errors: str = "raise",
+) -> Array:
+    """Solve `A x = b` once: `factor(A, ...).solve(b)`.
+
+    Parameters
+    ----------
+    A, uplo, ordering, method, assume_a, device, errors
+        As for `factor`.
+    b : array
+        `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
+
+    Returns
+    -------
+    array
+        `x`, shaped as `b` and where it lives, in the matrix's type.
+    """
+    stored, b = read_matrix(A, uplo), as_array(b, "b")
+    count_columns(b, stored.batch, stored.pattern.shape[0], "b")
+    return _factor(stored, ordering, method, assume_a, device, errors).solve(b)
+
+
+def _factor(
+    stored: Stored, ordering: Any, method: str, assume_a: str, device: str | None, errors: str
+) -> Factor:
+    options = check_options(stored, assume_a, device, errors)
+    return Factor(find_plan(stored.pattern, ordering, method), stored, options)

@@ -1,0 +1,30 @@
+"""The options of a numeric factorization."""
+
+from typing import Any, NamedTuple
+
+from blocksolve.backends import backend_of, choose_backend
+from blocksolve.backends.protocol import Backend, DType
+from blocksolve.matrix.reading import Stored
+
+
+class Options(NamedTuple):
+    """What a factor keeps for life."""
+
+    backend: Backend
+    dtype: DType
+    batch: int | None
+    raises: bool
+
+
+def check_options(stored: Stored, assume_a: Any, device: Any, errors: Any) -> Options:
+    check_choice("assume_a", assume_a, ("pos",))
+    raises = check_choice("errors", errors, ("raise", "status")) == "raise"
+    return Options(
+        choose_backend(device, backend_of(stored.values)), stored.dtype, stored.batch, raises
+    )
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+    return value

@@ -1,0 +1,146 @@
+"""The plan: what is known of a factor from the pattern alone."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from blocksolve.analysis.indexing import Indices, table_bytes
+from blocksolve.analysis.ordering import ORDERINGS, has_metis
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.analysis.symbolic import Symbolic, analyze_pattern
+from blocksolve.backends.protocol import Memo
+from blocksolve.direct import cache
+from blocksolve.direct.blocks import Block, Blocks, summary_table
+from blocksolve.direct.options import check_choice, check_options
+from blocksolve.matrix.indices import pack_permutation
+from blocksolve.matrix.reading import Stored, is_matrix, read_matrix, read_values, with_uplo
+
+if TYPE_CHECKING:
+    from blocksolve.direct.factor import Factor
+
+METHODS = ("auto", "dense", "sparse")
+
+
+def find_plan(pattern: Pattern, ordering: Any, method: Any) -> "Plan":
+    """Check the options of an analysis, and take its plan from the cache or make it."""
+    if pattern.shape[0] != pattern.shape[1]:
+        raise ValueError(f"only a square matrix can be factored, not one of shape {pattern.shape}")
+    check_choice("method", method, METHODS)
+    if not isinstance(ordering, str):
+        ordering = pack_permutation(ordering, pattern.shape[0])
+    elif check_choice("ordering", ordering, ORDERINGS) == "metis" and not has_metis():
+        raise ImportError("ordering='metis' needs pymetis; install it, or use ordering='amd'")
+    return _cached_plan(pattern, ordering, method)
+
+
+def _cached_plan(pattern: Pattern, ordering: str | bytes, method: str) -> "Plan":
+    def analyze() -> Plan:
+        order = (
+            np.frombuffer(ordering, np.int32).copy() if isinstance(ordering, bytes) else ordering
+        )
+        return Plan(pattern, ordering, method, analyze_pattern(pattern, order, method))
+
+    return cache.lookup((pattern, ordering, method), analyze)
+
+
+class Plan:
+    """The blocks of a pattern, the order of their elimination and its cost. Made by `analyze`.
+
+    A plan never changes, holds no values, and may be shared by any number of factors and threads.
+    """
+
+    __slots__ = ("_bytes", "_memo", "_method", "_nnz", "_ordering", "_pattern", "_symbolic")
+
+    def __init__(
+        self, pattern: Pattern, ordering: str | bytes, method: str, symbolic: Symbolic
+    ) -> None:
+        self._pattern, self._ordering, self._method = pattern, ordering, method
+        self._symbolic = symbolic
+        self._nnz = int(symbolic.counts.sum(dtype=np.int64))
+        self._bytes = pattern.nbytes + table_bytes(symbolic)
+        self._memo = Memo()  # the tables of numeric factorizations, built when one is first made
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        """The connected components, by their first rows. Each has `kind`, `size` and `rows`."""
+        return Blocks(self._symbolic)
+
+    @property
+    def block_of_row(self) -> Indices:
+        """Each row's place in `blocks`."""
+        return _read_only(self._symbolic.block_of_row)
+
+    @property
+    def perm(self) -> Indices:
+        """The elimination order: `A[perm][:, perm]` is what is factored."""
+        return _read_only(self._symbolic.perm)
+
+    @property
+    def nnz(self) -> int:
+        """The lower factor's structural entries, with the diagonal and without padding."""
+        return self._nnz
+
+    @property
+    def flops(self) -> int:
+        """The cost of factoring one world: the sum of the squares of the column counts."""
+        return int(np.square(self._symbolic.counts, dtype=np.float64).sum())
+
+    def factor(
+        self, A: Any, *, assume_a: str = "pos", device: str | None = None, errors: str = "raise"
+    ) -> "Factor":
+        """Factor a matrix of this pattern.
+
+        Parameters
+        ----------
+        A : matrix or array
+            A bare array is values, in the stored order of the matrix that was analysed, with or
+            without a batch axis. A matrix of another pattern is analysed with this plan's options.
+        assume_a, device, errors
+            As for `blocksolve.factor`.
+
+        Returns
+        -------
+        Factor
+        """
+        from blocksolve.direct.factor import Factor  # it builds on this module
+
+        stored = self._read(A)
+        options = check_options(stored, assume_a, device, errors)
+        return Factor(self._for(stored.pattern), stored, options)
+
+    def __str__(self) -> str:
+        return f"{repr(self)[1:-1]}\n{summary_table(self._symbolic)}"
+
+    def __repr__(self) -> str:
+        ordering = self._ordering if isinstance(self._ordering, str) else "given"
+        size = f"{self._pattern.shape[0]:,} rows, {self.nnz:,} factor entries"
+        return f"<Plan for {size}, ordering {ordering}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self._pattern, self._ordering, self._method, self._symbolic)
+
+    @property
+    def _nbytes(self) -> int:
+        return self._bytes + self._memo.nbytes
+
+    def _read(self, A: Any) -> Stored:
+        """Values of this pattern, or a matrix of this size. One with no `uplo` takes this plan's."""
+        if type(A) is np.ndarray or not is_matrix(A):
+            return read_values(self._pattern, A)
+        stored = read_matrix(A)
+        if stored.pattern.shape != self._pattern.shape:
+            raise ValueError(
+                f"the matrix must have shape {self._pattern.shape}, not {stored.pattern.shape}; "
+                "make a new factor for a new size"
+            )
+        return with_uplo(stored, stored.pattern.uplo or self._pattern.uplo)
+
+    def _for(self, pattern: Pattern) -> "Plan":
+        if pattern is self._pattern or pattern == self._pattern:
+            return self
+        return _cached_plan(pattern, self._ordering, self._method)
+
+
+def _read_only(indices: Indices) -> Indices:
+    return np.frombuffer(indices.data.toreadonly(), indices.dtype)

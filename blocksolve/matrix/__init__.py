@@ -1,0 +1,1 @@
+"""Sparse matrices, and the checking of all input."""

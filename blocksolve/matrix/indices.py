@@ -1,0 +1,107 @@
+"""Checks on shapes and index arrays. No kernel ever sees an index that has not passed them."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from blocksolve.analysis.indexing import MAX_INDEX, Indices
+from blocksolve.analysis.pattern import Format, Pattern, Uplo
+from blocksolve.backends import to_host
+from blocksolve.matrix.arrays import as_array
+
+# With its mirrors and its diagonal, a pattern of this size still has 32-bit offsets.
+MAX_ENTRIES = MAX_INDEX // 2
+
+
+def check_shape(shape: Any) -> tuple[int, int]:
+    try:
+        sizes = [operator.index(size) for size in shape]
+    except TypeError:
+        raise TypeError(f"shape must be a pair of integers, not {shape!r}") from None
+    if len(sizes) != 2 or min(sizes) < 0:
+        raise ValueError(f"a matrix's shape must be two sizes of 0 or more, not {shape}")
+    check_size(max(sizes), 0)
+    return sizes[0], sizes[1]
+
+
+def check_size(rows: int, nnz: int) -> None:
+    if rows + nnz > MAX_ENTRIES:
+        raise ValueError(
+            f"the matrix has {rows + nnz:,} rows and entries in a world; the limit is {MAX_ENTRIES:,}"
+        )
+
+
+def check_uplo(uplo: Any) -> Uplo:
+    if uplo is not None and not (isinstance(uplo, str) and uplo in ("L", "U")):
+        raise ValueError(f"uplo must be 'L', 'U' or None, not {uplo!r}")
+    return uplo
+
+
+def as_indices(thing: Any, name: str) -> Indices:
+    """A flat array of integers on the host, in the caller's type."""
+    array = to_host(as_array(thing, name))
+    if array.dtype.kind not in "iu" and array.size:
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
+    return array
+
+
+def compressed_pattern(
+    format: Format, indices: Any, indptr: Any, shape: tuple[int, int], block: tuple[int, int]
+) -> Pattern:
+    if shape[0] % block[0] or shape[1] % block[1]:
+        raise ValueError(f"blocks of {block[0]}×{block[1]} do not tile a matrix of shape {shape}")
+    major, minor = shape[0] // block[0], shape[1] // block[1]
+    if format == "csc":
+        major, minor = minor, major
+    indices, indptr = as_indices(indices, "indices"), as_indices(indptr, "indptr")
+    check_size(max(shape), len(indices) * block[0] * block[1])
+    if len(indptr) != major + 1:
+        raise ValueError(
+            f"indptr must have {major + 1} entries for shape {shape}, not {len(indptr)}"
+        )
+    falls = indptr[1:] < indptr[:-1]
+    if falls.any():
+        i = int(falls.argmax())
+        raise ValueError(
+            f"indptr must not decrease, but indptr[{i}:{i + 2}] is {indptr[i : i + 2]}"
+        )
+    if indptr[0] != 0 or indptr[-1] != len(indices):
+        raise ValueError(
+            f"indptr must run from 0 to the number of indices, {len(indices)}, "
+            f"but it runs from {indptr[0]} to {indptr[-1]}"
+        )
+    return Pattern(format, shape, _pack(indptr), _pack_below(indices, minor, "indices"), block)
+
+
+def coo_pattern(rows: Any, columns: Any, shape: tuple[int, int]) -> Pattern:
+    rows, columns = as_indices(rows, "row"), as_indices(columns, "col")
+    if len(rows) != len(columns):
+        raise ValueError(f"there are {len(rows)} row indices, but {len(columns)} column indices")
+    check_size(max(shape), len(rows))
+    packed = _pack_below(rows, shape[0], "row"), _pack_below(columns, shape[1], "col")
+    return Pattern("coo", shape, *packed)
+
+
+def pack_permutation(ordering: Any, n: int) -> bytes:
+    order = as_indices(ordering, "ordering")
+    if len(order) != n:
+        raise ValueError(f"ordering must name each of the {n} rows, but has {len(order)} entries")
+    packed = _pack_below(order, n, "ordering")
+    counts = np.bincount(np.frombuffer(packed, np.int32), minlength=n)
+    if n and counts.max() > 1:
+        raise ValueError(f"ordering is not a permutation: it repeats row {counts.argmax()}")
+    return packed
+
+
+def _pack_below(indices: Indices, limit: int, name: str) -> bytes:
+    if len(indices) and (indices.min() < 0 or int(indices.max()) >= limit):
+        i = int(indices.argmin() if indices.min() < 0 else indices.argmax())
+        raise ValueError(f"{name}[{i}] is {indices[i]}, but must be at least 0 and below {limit}")
+    return _pack(indices)
+
+
+def _pack(indices: Indices) -> bytes:
+    return indices.astype(np.int32, copy=False).tobytes()

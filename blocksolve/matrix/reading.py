@@ -1,0 +1,135 @@
+"""Reads every form of matrix into a checked pattern and its values, which stay where they are."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from blocksolve.analysis.pattern import Format, Pattern, Uplo
+from blocksolve.backends.protocol import Array, DType
+from blocksolve.matrix.arrays import as_array, float_type, is_sparse
+from blocksolve.matrix.indices import (
+    as_indices,
+    check_shape,
+    check_size,
+    check_uplo,
+    compressed_pattern,
+    coo_pattern,
+)
+
+
+class Stored(NamedTuple):
+    """A matrix as its caller stores it."""
+
+    pattern: Pattern
+    values: Array  # of any real type and any strides
+    batch: int | None
+
+    @property
+    def dtype(self) -> DType:
+        """The type that it computes in."""
+        return float_type(self.values.dtype, "the matrix")
+
+    @property
+    def worlds(self) -> int:
+        return 1 if self.batch is None else self.batch
+
+
+class Checked:
+    """The base of our own matrices, which need no checking again."""
+
+    _stored: Stored
+
+
+def is_matrix(thing: Any) -> bool:
+    """Whether this carries a pattern. Where values are taken too, a bare array is values."""
+    return isinstance(thing, Checked) or is_sparse(thing)
+
+
+def read_matrix(matrix: Any, uplo: Any = None) -> Stored:
+    if isinstance(matrix, Checked):
+        stored = matrix._stored
+    elif is_sparse(matrix):
+        stored = _read_sparse(matrix)
+    else:
+        stored = _read_dense(matrix)
+    return with_uplo(stored, check_uplo(uplo))
+
+
+def with_uplo(stored: Stored, uplo: Uplo) -> Stored:
+    pattern = stored.pattern
+    if uplo is None or uplo == pattern.uplo:
+        return stored
+    if pattern.uplo is not None:
+        raise ValueError(f"uplo={uplo!r} was given for a matrix made with uplo={pattern.uplo!r}")
+    if pattern.shape[0] != pattern.shape[1]:
+        raise ValueError(f"uplo needs a square matrix, not one of shape {pattern.shape}")
+    return stored._replace(pattern=dataclasses.replace(pattern, uplo=uplo))
+
+
+def read_values(pattern: Pattern, thing: Any, name: str = "values") -> Stored:
+    """Values for `pattern`, shaped as its format stores them or flat, with or without a batch."""
+    if not pattern.takes_values:
+        raise TypeError(
+            "this pattern came from a format with no stored order of values; "
+            "pass the matrix itself, or start from a CSR, CSC, BSR, COO or dense matrix"
+        )
+    values = as_array(thing, name)
+    native, shape = pattern.values_shape, values.shape
+    for one_world in native, (pattern.nnz,):
+        if shape == one_world:
+            return Stored(pattern, values, None)
+        if shape[1:] == one_world:
+            return Stored(pattern, values, shape[0])
+    batched = f"(batch, {', '.join(map(str, native))})"
+    raise ValueError(f"{name} must have shape {native} or {batched} for this pattern, not {shape}")
+
+
+def read_triple(
+    triple: tuple[Any, ...], shape: Any, format: Format, blocksize: int | None
+) -> Stored:
+    """`(data, indices, indptr)`. With no shape, the matrix is square."""
+    if len(triple) != 3:
+        raise TypeError(f"expected (data, indices, indptr), not a tuple of {len(triple)} items")
+    data, indptr = as_array(triple[0], "data"), as_indices(triple[2], "indptr")
+    if blocksize is None:
+        if data.ndim not in (3, 4) or not 0 < data.shape[-1] == data.shape[-2]:
+            raise ValueError(
+                f"data must have shape (blocks, b, b) or (batch, blocks, b, b), not {data.shape}"
+            )
+        blocksize = data.shape[-1]
+    rows = max(len(indptr) - 1, 0) * blocksize
+    shape = check_shape((rows, rows) if shape is None else shape)
+    pattern = compressed_pattern(format, triple[1], indptr, shape, (blocksize, blocksize))
+    return read_values(pattern, data, "data")
+
+
+def _read_sparse(matrix: Any) -> Stored:
+    format, shape = matrix.format, check_shape(matrix.shape)
+    if format not in ("csr", "csc", "bsr", "coo"):
+        stored = _read_sparse(matrix.tocsr())
+        return stored._replace(pattern=dataclasses.replace(stored.pattern, takes_values=False))
+    data = as_array(matrix.data, "the matrix")
+    if format == "coo":
+        pattern = coo_pattern(matrix.row, matrix.col, shape)
+    else:
+        block = data.shape[1:] if format == "bsr" else (1, 1)
+        if len(block) != 2 or 0 in block:
+            raise ValueError(f"a BSR matrix's data cannot have shape {data.shape}")
+        pattern = compressed_pattern(format, matrix.indices, matrix.indptr, shape, block)
+    if data.shape != pattern.values_shape:
+        raise ValueError(
+            f"the matrix's data has shape {data.shape}, but its indices need {pattern.values_shape}"
+        )
+    return Stored(pattern, data, None)
+
+
+def _read_dense(matrix: Any) -> Stored:
+    if isinstance(matrix, tuple) and len(matrix) == 3 and hasattr(matrix[1], "dtype"):
+        raise TypeError("(data, indices, indptr) is not a matrix by itself; wrap it in bs.CSR")
+    values = as_array(matrix, "the matrix")
+    if values.ndim not in (2, 3):
+        raise ValueError(
+            f"a dense matrix must have shape (n, n) or (batch, n, n), not {values.shape}"
+        )
+    pattern = Pattern("dense", check_shape(values.shape[-2:]))
+    check_size(max(pattern.shape), pattern.nnz)
+    return Stored(pattern, values, values.shape[0] if values.ndim == 3 else None)
