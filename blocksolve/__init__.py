@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface. Every submodule is private.
 """
 
+from blocksolve.backends import stream
 from blocksolve.backends.cpu.threads import get_num_threads, set_num_threads
 from blocksolve.direct.api import analyze, factor, solve
 from blocksolve.direct.cache import cache_clear, cache_info
@@ -32,4 +33,5 @@ __all__ = [
     "get_num_threads",
     "set_num_threads",
     "solve",
+    "stream",
 ]

@@ -1,35 +1,78 @@
 """The back ends, and which one an array or a `device=` belongs to."""
 
+import contextlib
+import re
 from typing import Any
 
 import numpy as np
 
 from blocksolve.backends.cpu import CPU
+from blocksolve.backends.cuda import interop, open_backend
+from blocksolve.backends.cuda.device import open_device, use_stream
 from blocksolve.backends.protocol import Array, Backend
 from blocksolve.errors import DeviceError
 
 
 def choose_backend(device: str | None, default: Backend) -> Backend:
+    """The back end that `device=` names. `default` is where the values live."""
     if device is None:
         return default
     if not isinstance(device, str):
         raise TypeError(f"device must be a string such as 'cpu', not {type(device).__name__}")
-    if device in ("cpu", "auto"):
+    if device == "cpu":
         return CPU
-    if device.partition(":")[0] == "cuda":
-        raise DeviceError("this build of blocksolve has no CUDA back end; use device='cpu'")
+    if device in ("auto", "cuda") and default.name != "cpu":
+        return default
+    if device == "auto":
+        try:
+            return open_backend()
+        except DeviceError:
+            return CPU
+    if gpu := re.fullmatch(r"cuda(?::([0-9]+))?", device):
+        return open_backend(None if gpu[1] is None else int(gpu[1]))
     raise ValueError(f"unknown device {device!r}; use 'cpu', 'cuda', 'cuda:1' or 'auto'")
+
+
+def stream(stream: Any) -> contextlib.AbstractContextManager[None]:
+    """Put the GPU work of a `with` block on a stream, in this thread.
+
+    Outside such a block, work goes on CuPy's current stream. Nothing is synchronized on entering
+    or on leaving. Use a factor or a matrix from one stream at a time.
+
+    Parameters
+    ----------
+    stream : stream or int
+        A CuPy, PyTorch or Warp stream, or the raw handle of a stream on CuPy's current GPU.
+
+    Returns
+    -------
+    context manager
+
+    Raises
+    ------
+    DeviceError
+        On entering, if there is no CuPy, no driver or no GPU.
+
+    Examples
+    --------
+    >>> with bs.stream(torch.cuda.current_stream()):  # doctest: +SKIP
+    ...     F.factor_solve(values, force, out=acceleration)
+    """
+    return use_stream(stream)
 
 
 def import_array(array: Any) -> Array:
     """A view of another library's array, or None if `array` is not one."""
-    if hasattr(array, "__dlpack_device__"):
-        return np.from_dlpack(array)
-    return None
+    if interop.is_cupy_array(array):
+        return array
+    if not hasattr(array, "__dlpack_device__"):
+        return None
+    index = interop.gpu_index(array)
+    return np.from_dlpack(array) if index is None else open_device(index).import_array(array)
 
 
 def backend_of(array: Array) -> Backend:
-    return CPU
+    return CPU if isinstance(array, np.ndarray) else open_backend(array.data.device_id)
 
 
 def transfer(target: Array, source: Array) -> None:

@@ -1,1 +1,110 @@
 """The CUDA back end: kernels in CUDA C++, compiled and launched through CuPy."""
+
+from typing import Any
+
+import numpy as np
+
+from blocksolve.analysis.conversion import Product
+from blocksolve.analysis.groups import Diagonals, Trees, Triangles
+from blocksolve.analysis.indexing import Gather
+from blocksolve.analysis.schedule import Mirrors
+from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.cuda import checks, condition, interop, products, work
+from blocksolve.backends.cuda.device import Device, open_device
+from blocksolve.backends.cuda.diagonal import DiagonalPart
+from blocksolve.backends.protocol import Array, DType, Memo, Part, Profile, Sizes, Step, Tables
+
+
+class CudaBackend:
+    """See `Backend`. There is one for each GPU, which `open_backend` returns."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.name = device.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_backend, (self.device.index,)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        return self.device.empty(shape, dtype)
+
+    def is_ready(self, array: Array, dtype: DType) -> bool:
+        return self.device.holds(array) and array.dtype == dtype and array.flags.c_contiguous
+
+    def copy(self, target: Array, source: Array) -> None:
+        with np.errstate(all="ignore"):  # what overflows a float32 is reported as an infinity
+            if not isinstance(target, np.ndarray):
+                self.device.copy(target, source)
+            elif target.dtype == source.dtype and target.flags.aligned:
+                self.device.download(source, target)
+            else:
+                np.copyto(target, self.device.download(source), casting="unsafe")
+
+    def upload(self, tables: Tables) -> Tables:
+        return work.upload(self.device, tables)
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        return interop.may_overlap(a, b)
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
+    def free_bytes(self) -> int:
+        return self.device.free_bytes()
+
+    def require_host_access(self, action: str, remedy: str) -> None:
+        if self.device.is_capturing():
+            raise ValueError(f"cannot {action} during CUDA graph capture; {remedy}")
+
+    def gather(self, gather: Gather, values: Array, out: Array, worlds: int) -> None:
+        products.gather(self.device, gather, values, out, worlds)
+
+    def scale(self, alpha: float, values: Array, out: Array) -> None:
+        products.scale(self.device, alpha, values, out)
+
+    def product(
+        self, rows: Product, values: Array, x: Array, y: Array, worlds: int, columns: int
+    ) -> None:
+        products.product(self.device, rows, values, x, y, worlds, columns)
+
+    def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part:
+        return DiagonalPart(self.device, tables, sizes, memo)
+
+    def dense(self, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
+        from blocksolve.backends.cuda.dense import DensePart
+
+        return DensePart(self.device, tables, sizes, memo)
+
+    def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
+        from blocksolve.backends.cuda.tree import TreePart
+
+        return TreePart(self.device, tables, sizes, memo)
+
+    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part:
+        from blocksolve.backends.cuda.supernodal import SupernodalPart
+
+        return SupernodalPart(self.device, tables, sizes, memo)
+
+    def check_mirrors(self, mirrors: Mirrors, sizes: Sizes, step: Step) -> None:
+        checks.check_mirrors(self.device, mirrors, sizes, step)
+
+    def settle(self, perm: Array, status: Array, sizes: Sizes, step: Step) -> None:
+        checks.settle(self.device, perm, status, sizes, step)
+
+    def summarize(self, profile: Profile, sizes: Sizes, logdet: Array, norm: Array) -> None:
+        condition.summarize(self.device, profile, sizes, logdet, norm)
+
+    def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:
+        condition.start_probe(self.device, diagonal, sizes, x)
+
+    def advance_probe(self, diagonal: Array, sizes: Sizes, x: Array, growth: Array) -> None:
+        condition.advance_probe(self.device, diagonal, sizes, x, growth)
+
+
+_backends: dict[Device, CudaBackend] = {}
+
+
+def open_backend(index: int | None = None) -> CudaBackend:
+    """The back end of GPU `index`, by default CuPy's current one."""
+    device = open_device(index)
+    return _backends.get(device) or _backends.setdefault(device, CudaBackend(device))

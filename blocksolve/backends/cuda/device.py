@@ -122,6 +122,10 @@ class Device:
             return _ALREADY_CURRENT
         return cuda.Device(self.index)
 
+    def holds(self, array: Any) -> bool:
+        """Tell whether `array` is a CuPy array on this GPU."""
+        return isinstance(array, self._cupy.ndarray) and array.data.device_id == self.index
+
     def free_bytes(self) -> int:
         """Return the memory left for new arrays, counting what CuPy's pool holds unused."""
         with self.activate():

@@ -1,0 +1,34 @@
+// Rows that are coupled to nothing. Their factor is (worlds, count) reciprocals, a thread each.
+#include "common.cuh"
+
+struct Diagonals {
+  const int* rows;
+  const int* slots;
+};
+
+template <class T>
+__global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> work) {
+  long long position = grid_thread();
+  if (position >= (long long)work.worlds * count) return;
+  int world = position / count, i = position % count, row = tables.rows[i];
+  T inverse;
+  if (work.values) {
+    T pivot = work.values[(long long)world * work.slots + tables.slots[i]];
+    if (pivot_fails(pivot, pivot)) report_failure(work, world, row);
+    storage[position] = inverse = 1 / pivot;
+  } else {
+    inverse = storage[position];
+  }
+  long long first = vector_index(work, world, row, 0);
+  for (int c = 0; c < work.columns; c++) work.x[first + c] = work.b[first + c] * inverse;
+}
+
+template <class T>
+__global__ void profile_diagonal(Diagonals tables, int count, const T* storage, int worlds, int n,
+                                 Profile<T> out) {
+  long long position = grid_thread();
+  if (position >= (long long)worlds * count) return;
+  long long place = position / count * n + tables.rows[position % count];
+  out.diagonal[place] = out.pivots[place] = 1 / storage[position];
+  out.weights[place] = 1;
+}

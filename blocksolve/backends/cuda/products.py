@@ -1,0 +1,74 @@
+"""Products with CSR and BSR matrices, and maps between values arrays. See kernels/products.cu."""
+
+from typing import NamedTuple
+
+from blocksolve.analysis.conversion import Product
+from blocksolve.analysis.indexing import Gather
+from blocksolve.backends.cuda.device import Device
+from blocksolve.backends.cuda.work import WARP, cover, in_both_types, instance
+from blocksolve.backends.protocol import Array
+
+# The block sizes of mechanics and of flow have their loop unrolled. Others share one kernel.
+UNROLLED_SIZES, ANY_SIZE = (2, 3, 4, 5, 6), 0
+# A CSR row is shared by as many threads as leaves each about this many entries.
+ENTRIES_PER_LANE = 2
+
+FILE = "products.cu"
+INSTANCES: dict[str, tuple[str, ...]] = {
+    FILE: (
+        *in_both_types("csr_product"),
+        *(
+            name
+            for size in (*UNROLLED_SIZES, ANY_SIZE)
+            for name in in_both_types("bsr_product", size)
+        ),
+        *in_both_types("gather"),
+        *in_both_types("scale"),
+    )
+}
+
+
+class Operands(NamedTuple):
+    values: Array
+    x: Array
+    y: Array
+    worlds: int
+    slots: int
+    height: int
+    width: int
+    columns: int
+
+
+def gather(device: Device, table: Gather, values: Array, out: Array, worlds: int) -> None:
+    if out.size:
+        kernel = device.kernel(FILE, instance("gather", out.dtype))
+        count, stored = out.size // worlds, values.size // worlds
+        kernel(*cover(out.size), *table, count, values, stored, out, worlds)
+
+
+def scale(device: Device, alpha: float, values: Array, out: Array) -> None:
+    kernel = device.kernel(FILE, instance("scale", out.dtype))
+    kernel(*cover(out.size), alpha, values, out, out.size)
+
+
+def product(
+    device: Device, rows: Product, values: Array, x: Array, y: Array, worlds: int, columns: int
+) -> None:
+    if not y.size:
+        return
+    size = rows.blocksize
+    height = (rows.start.size - 1) * size
+    operands = Operands(values, x, y, worlds, values.size // worlds, height, rows.width, columns)
+    if size == 1:
+        # With several columns, adjacent threads already read one value and adjacent entries of x.
+        bits = _lane_bits(rows.columns.size // height) if columns == 1 else 0
+        kernel = device.kernel(FILE, instance("csr_product", y.dtype))
+        kernel(*cover(y.size << bits), rows.start, rows.columns, rows.slots, bits, operands)
+    else:
+        unrolled = size if size in UNROLLED_SIZES else ANY_SIZE
+        kernel = device.kernel(FILE, instance("bsr_product", y.dtype, unrolled))
+        kernel(*cover(y.size), rows.start, rows.columns, size, operands)
+
+
+def _lane_bits(mean_length: int) -> int:
+    return min(max(mean_length // ENTRIES_PER_LANE, 1), WARP).bit_length() - 1

@@ -1,0 +1,57 @@
+"""What the launchers share: names of instances, sizes of grids, and one call's work."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blocksolve.backends.cuda.device import Device
+from blocksolve.backends.protocol import Array, DType, Sizes, Step, Tables
+
+WARP = 32
+# For kernels with a thread for each output: small enough to spread 10,000 outputs over a large GPU.
+THREADS = 128
+C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+
+
+class Work(NamedTuple):
+    """A `Step` and its `Sizes`, as the struct in common.cuh."""
+
+    values: Array | None
+    b: Array | None
+    x: Array | None
+    lowest: Array
+    rank: Array
+    worlds: int
+    n: int
+    slots: int
+    columns: int
+
+
+def as_work(step: Step, sizes: Sizes) -> Work:
+    counts = sizes.worlds, sizes.n, sizes.slots, step.columns
+    return Work(step.values, step.b, step.x, step.failures.lowest, step.failures.rank, *counts)
+
+
+def instance(name: str, dtype: DType, *constants: int) -> str:
+    """A name expression, such as `bsr_product<float, 3>`."""
+    return f"{name}<{', '.join([C_TYPES[dtype], *map(str, constants)])}>"
+
+
+def in_both_types(name: str, *constants: int) -> tuple[str, ...]:
+    return tuple(instance(name, dtype, *constants) for dtype in C_TYPES)
+
+
+def cover(count: int) -> tuple[int, int]:
+    """The grid and the block that have a thread for each of `count` outputs."""
+    return -(-count // THREADS), THREADS
+
+
+def upload(device: Device, tables: Tables) -> Tables:
+    """Nested tuples, with each host array replaced by its copy on `device`."""
+    uploaded: Any = tables
+    if isinstance(tables, np.ndarray):
+        uploaded = device.upload(tables)
+    elif isinstance(tables, tuple):
+        items = [upload(device, item) for item in tables]
+        uploaded = getattr(tables, "_make", tuple)(items)
+    return uploaded
