@@ -12,9 +12,14 @@ from typing import Any, TypeVar, cast
 
 import llvmlite
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A cast to Numba's index type. Numba compiles a step once more for each constant and each other
+# integer type that it is called with.
+index = cast(Callable[[Any], int], np.intp)
 
 # No fast-math: it would let LLVM reorder sums and assume that no pivot is NaN.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._jit import kernel, step
+from blocksolve._jit import index, kernel, step
 from blocksolve.analysis.graph import Graph
 from blocksolve.analysis.indexing import Indices, arange
 
@@ -76,7 +76,7 @@ def _eliminate(q: _Quotient, n: int, remaining: int, order: Indices) -> None:
     for v in range(n):
         if s[WEIGHT, v] > 0:
             _enlist(s, v)
-    steps = placed = used = lowest = np.int64(0)
+    steps = placed = used = lowest = index(0)
     while remaining > 0:
         while s[FIRST_OF_DEGREE, lowest] < 0:
             lowest += 1
@@ -104,7 +104,7 @@ def _form_clique(q: _Quotient, pivot: int, start: int) -> None:
     s[WEIGHT, pivot] = s[DEGREE, pivot] = 0
     stop, first = start, s[START, pivot]
     for k in range(s[LENGTH, pivot]):
-        source, begin, count = q.lists, first + k, np.int64(1)
+        source, begin, count = q.lists, first + k, index(1)
         if k < s[ELEMENTS, pivot]:
             element = q.lists[begin]
             source, begin, count = q.cliques, s[START, element], s[LENGTH, element]
@@ -152,9 +152,9 @@ def _update_variables(q: _Quotient, pivot: int) -> int:
 
 @step
 def _prune(q: _Quotient, v: int, pivot: int) -> tuple[int, int]:
-    """Replace what the pivot covers in a list. Return a bound on the rest's weight, and its hash."""
+    """Replace what the pivot covers in a list. Return the rest's weight at most, and its hash."""
     s, lists = q.state, q.lists
-    first = np.int64(s[START, v])
+    first = index(s[START, v])
     stop, outside, digest = first, 0, 0
     for e in range(first, first + s[ELEMENTS, v]):
         element = lists[e]
@@ -217,13 +217,13 @@ def _absorb_equals(q: _Quotient, v: int) -> None:
 def _settle_degrees(q: _Quotient, pivot: int, remaining: int) -> int:
     """Add the clique to its variables' degrees and list them again. Return the lowest."""
     s = q.state
-    stop, lowest = np.int64(s[START, pivot]), remaining
+    stop, lowest = index(s[START, pivot]), remaining
     for c in range(stop, stop + s[LENGTH, pivot]):
         v = q.cliques[c]
         if s[WEIGHT, v] > 0:
             s[DEGREE, v] = min(s[DEGREE, v] + s[DEGREE, pivot], remaining) - s[WEIGHT, v]
             lowest = min(lowest, s[DEGREE, v])
-            _enlist(s, np.int64(v))
+            _enlist(s, index(v))
             q.cliques[stop] = v
             stop += 1
     s[LENGTH, pivot] = stop - s[START, pivot]

@@ -21,7 +21,9 @@ LARGE_SHARE = 0.8
 # them in a CPU's L2 cache. Larger dense blocks are factored in panels.
 PACKED_ROWS = 96
 # With fewer flops than this for each entry of the factor, supernodes are too thin to help.
-THIN_FLOPS_PER_ENTRY = 40
+THIN_FLOPS_PER_ENTRY = 16
+# Blocks up to this size tend to come in batches, where vector lanes keep the lead for longer.
+BATCHED_ROWS, BATCHED_FLOPS_PER_ENTRY = 256, 40
 
 
 class Kernel(enum.IntEnum):
@@ -57,7 +59,8 @@ def choose_kernels(
     size: Indices, dense: NDArray[np.bool_], nnz: NDArray[np.float64], flops: NDArray[np.float64]
 ) -> NDArray[np.int8]:
     kernels = np.full(len(size), Kernel.SUPERNODAL, np.int8)
-    kernels[~dense & (flops < THIN_FLOPS_PER_ENTRY * nnz)] = Kernel.TREE
+    thin = np.where(size <= BATCHED_ROWS, BATCHED_FLOPS_PER_ENTRY, THIN_FLOPS_PER_ENTRY)
+    kernels[~dense & (flops < thin * nnz)] = Kernel.TREE
     kernels[dense & (size <= PACKED_ROWS)] = Kernel.DENSE
     kernels[size == 1] = Kernel.DIAGONAL
     return kernels

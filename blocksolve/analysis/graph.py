@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from blocksolve._jit import routine, step
+from blocksolve._jit import index, routine, step
 from blocksolve.analysis.indexing import Indices, inverse, offsets
 from blocksolve.analysis.lower import Lower
 
@@ -49,7 +49,7 @@ def find_twins(graph: Graph) -> Indices:
     for v in range(n):
         twin[v], digest[v] = v, _scramble(v)
         for e in range(graph.start[v], graph.start[v + 1]):
-            digest[v] += _scramble(np.int64(graph.neighbours[e]))
+            digest[v] += _scramble(index(graph.neighbours[e]))
     for v in range(n):
         if twin[v] != v:
             continue
@@ -64,7 +64,7 @@ def find_twins(graph: Graph) -> Indices:
 
 
 @step
-def _scramble(v: int | np.int64) -> int | np.int64:
+def _scramble(v: int) -> int:
     mixed = (v + 1) * 0x2545F4914F6CDD1D
     return mixed ^ (mixed >> 29)
 

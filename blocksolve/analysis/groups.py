@@ -49,7 +49,7 @@ class Trees(NamedTuple):
     groups: Groups
     # By column, from `groups.column_start`.
     diagonal: Indices  # its first entry
-    count: Indices  # its entries
+    counts: Indices  # its entries
     updates: Indices  # the earlier columns that update it
     # By entry, from `groups.factor_start`.
     entry_row: Indices
@@ -91,7 +91,7 @@ def build_trees(symbolic: Symbolic) -> Trees | None:
     return Trees(
         groups=groups,
         diagonal=diagonal,
-        count=counts,
+        counts=counts,
         updates=np.diff(updates.start),
         entry_row=structure.rows - np.repeat(base, counts),
         update_column=updates.source - base[updates.source],

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import routine, step
+from blocksolve._jit import index, routine, step
 from blocksolve.analysis.blocks import Kernel
 from blocksolve.analysis.indexing import Indices, arange, group_by, offsets, owners
 from blocksolve.analysis.lower import renumber
@@ -95,7 +95,7 @@ def find_supernodes(parent_step: Indices, counts: Indices) -> Indices:
     found = stop = 0
     while stop < n:
         # Take the columns that share their rows exactly, then what children are worth their zeros.
-        begin, nnz = stop, np.int64(counts[stop])
+        begin, nnz = stop, index(counts[stop])
         stop += 1
         while parent_step[stop - 1] == 1 and counts[stop] == counts[stop - 1] - 1:
             nnz += counts[stop]
@@ -113,7 +113,7 @@ def find_supernodes(parent_step: Indices, counts: Indices) -> Indices:
 
 
 @step
-def _worth_merging(width: int, below: int, nnz: np.int64) -> bool:
+def _worth_merging(width: int, below: int, nnz: int) -> bool:
     zeros = 1 - nnz / (width * (width + 1) / 2 + width * below)
     worth = False
     for widest, share in RELAXATION:

@@ -1,4 +1,4 @@
-"""The symbolic factorization: all that is known of a factor in memory proportional to the matrix."""
+"""The symbolic factorization: what is known of a factor in memory proportional to the matrix."""
 
 from typing import NamedTuple
 

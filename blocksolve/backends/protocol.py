@@ -6,7 +6,7 @@ the host, and a part allocates only when it first meets a number of columns.
 """
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -73,7 +73,7 @@ class Step(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """What a factor L D Lᵀ tells of its matrix. Each array is `(worlds, n)`, by the caller's row."""
+    """What a factor L D Lᵀ tells of its matrix. Arrays are `(worlds, n)`, by the caller's row."""
 
     diagonal: Array  # of the matrix
     pivots: Array  # D
@@ -84,11 +84,11 @@ class Memo:
     """Tables that are derived once and then shared, such as a plan's on one device."""
 
     def __init__(self) -> None:
-        self._tables: dict[Hashable, Any] = {}
+        self._tables: dict[object, Any] = {}
         self._lock: threading.Lock = new_lock()
         self.nbytes = 0
 
-    def get(self, key: Hashable, build: Callable[[], Tables]) -> Tables:
+    def get(self, key: object, build: Callable[[], Tables]) -> Tables:
         if key not in self._tables:
             tables = build()
             with self._lock:

@@ -36,10 +36,11 @@ class Numeric:
         schedule = memo.get(Schedule, lambda: build_schedule(plan._symbolic))
         self._perm, rank, self._merge, self._mirrors = memo.get(
             (Schedule, backend),
-            lambda: tuple(
-                map(
-                    backend.upload, (schedule.perm, schedule.rank, schedule.merge, schedule.mirrors)
-                )
+            lambda: (
+                backend.upload(schedule.perm),
+                backend.upload(schedule.rank),
+                backend.upload(schedule.merge),
+                backend.upload(schedule.mirrors),
             ),
         )
         slots = plan._pattern.nnz if schedule.merge is None else len(schedule.merge.start) - 1

@@ -125,7 +125,7 @@ class Plan:
         return self._bytes + self._memo.nbytes
 
     def _read(self, A: Any) -> Stored:
-        """Values of this pattern, or a matrix of this size. One with no `uplo` takes this plan's."""
+        """Values of this pattern, or a matrix of this size, whose `uplo` defaults to ours."""
         if type(A) is np.ndarray or not is_matrix(A):
             return read_values(self._pattern, A)
         stored = read_matrix(A)

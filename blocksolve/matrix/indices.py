@@ -1,7 +1,7 @@
 """Checks on shapes and index arrays. No kernel ever sees an index that has not passed them."""
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,14 +28,14 @@ def check_shape(shape: Any) -> tuple[int, int]:
 def check_size(rows: int, nnz: int) -> None:
     if rows + nnz > MAX_ENTRIES:
         raise ValueError(
-            f"the matrix has {rows + nnz:,} rows and entries in a world; the limit is {MAX_ENTRIES:,}"
+            f"the matrix has {rows + nnz:,} rows and entries; the limit is {MAX_ENTRIES:,}"
         )
 
 
 def check_uplo(uplo: Any) -> Uplo:
     if uplo is not None and not (isinstance(uplo, str) and uplo in ("L", "U")):
         raise ValueError(f"uplo must be 'L', 'U' or None, not {uplo!r}")
-    return uplo
+    return cast(Uplo, uplo)
 
 
 def as_indices(thing: Any, name: str) -> Indices:

@@ -17,7 +17,7 @@ def _columns(tables: Trees, pack: Pack) -> tuple[Span, Span, Span]:
     """Each column's first entry and its number of entries, and each entry's row."""
     return (
         numbers(tables.diagonal, pack.column_start),
-        numbers(tables.count, pack.column_start),
+        numbers(tables.counts, pack.column_start),
         numbers(tables.entry_row, pack.factor_start),
     )
 
