@@ -7,7 +7,8 @@ in place, four columns at a time.
 from blocksolve._jit import step
 from blocksolve.analysis.groups import Triangles
 from blocksolve.backends.cpu.arrays import Work
-from blocksolve.backends.cpu.packs import Family, Pack, make_kernels
+from blocksolve.backends.cpu.family import make_family
+from blocksolve.backends.cpu.packs import Pack
 from blocksolve.backends.cpu.simd import Vector, absolute, fma, fms, sqrt, zero_like
 from blocksolve.backends.cpu.spans import Span
 
@@ -110,4 +111,4 @@ def profile(
 
 
 # One register a vector: the update tile needs all the registers there are.
-DENSE = Family(*make_kernels(factor, solve, profile), registers=1)
+DENSE = make_family(factor, solve, profile, registers=1)

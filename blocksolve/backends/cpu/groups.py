@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blocksolve._jit import routine, step
 from blocksolve.analysis.groups import Groups, Trees, Triangles
 from blocksolve.analysis.indexing import Indices, offsets
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import Scratch, aligned_zeros, as_work
-from blocksolve.backends.cpu.packs import LANE_CELLS, Family
+from blocksolve.backends.cpu.family import Family
+from blocksolve.backends.cpu.packs import LANE_CELLS
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.protocol import Memo, Profile, Sizes, Step
 
@@ -23,7 +25,7 @@ class _Launch(NamedTuple):
     """The groups that run at one width."""
 
     lanes: Lanes
-    chunks: Indices  # int64; see `make_kernels`
+    chunks: Indices  # int64; its columns are named beside `Family`
     stored: int
     largest: int  # the rows of its largest block
 
@@ -61,7 +63,7 @@ class GroupsPart:
             )
 
     def profile(self, out: Profile) -> None:
-        scratch = np.empty(len(out) * self._vector_numbers, self._sizes.dtype)
+        scratch = np.empty((len(out), self._vector_numbers), self._sizes.dtype)
         for lanes, chunks, _, _ in self._launches:
             self._family.profile(
                 self._tables, chunks, lanes, self.storage, scratch, self._cells.rows(1), out
@@ -94,6 +96,32 @@ def _plan_launch(
         np.minimum(begin + stride[g], packs[g]),
         storage_start[g] + begin * pack_numbers[g],
     )
-    chunks = np.column_stack([chosen[g], begin, stop, first + offset])
+    chunks = np.column_stack(
+        [chosen[g], _find_regular(groups)[chosen[g]], begin, stop, first + offset]
+    )
     largest = int(np.diff(groups.column_start)[chosen].max())
     return _Launch(lanes_of(width), chunks, int(storage_start[-1]), largest)
+
+
+@routine
+def _find_regular(groups: Groups) -> Indices:
+    """1 for each group whose members' slots and rows differ by constants."""
+    regular = np.empty(len(groups.member_start) - 1, np.int32)
+    for g in range(len(regular)):
+        first, stop = groups.member_start[g], groups.member_start[g + 1]
+        size = groups.column_start[g + 1] - groups.column_start[g]
+        entries = groups.entry_start[g + 1] - groups.entry_start[g]
+        regular[g] = _are_shifts(groups.rows, groups.member_row, first, stop, size) and _are_shifts(
+            groups.slots, groups.member_slot, first, stop, entries
+        )
+    return regular
+
+
+@step
+def _are_shifts(table: Indices, start: Indices, first: int, stop: int, length: int) -> bool:
+    for member in range(first + 1, stop):
+        shift = table[start[member]] - table[start[first]]
+        for i in range(length):
+            if table[start[member] + i] - table[start[first] + i] != shift:
+                return False
+    return True

@@ -82,6 +82,52 @@ def vectors(typing: Any, source: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def lane_starts(typing: Any, cells: Any, lanes: Any) -> Any:
+    """A span's first `len(lanes)` integers as a tuple, which stays in registers."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        load = context.get_function(operator.getitem, types.intp(cells, types.intp))
+        starts = [load(builder, (values[0], _INT64(k))) for k in range(len(lanes))]
+        return context.make_tuple(builder, signature.return_type, starts)
+
+    return types.UniTuple(types.intp, len(lanes))(cells, lanes), lower
+
+
+def _lane_addresses(context: Any, builder: Any, source: Any, values: Any) -> list[Any]:
+    data, low, high = _open(context, builder, source, values[0])
+    windows = [
+        _Window(builder.gep(data, [start]), builder.sub(low, start), builder.sub(high, start))
+        for start in cgutils.unpack_tuple(builder, values[1])
+    ]
+    return [_address(context, builder, window, values[2], source.dtype) for window in windows]
+
+
+@intrinsic
+def read_lanes(typing: Any, source: Any, starts: Any, offset: Any) -> Any:
+    """The vector whose lane k is `source[starts[k] + offset]`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.Constant(context.get_value_type(signature.return_type), None)
+        for k, address in enumerate(_lane_addresses(context, builder, source, values)):
+            vector = builder.insert_element(vector, builder.load(address), _INT32(k))
+        return vector
+
+    return VectorType(source.dtype, len(starts))(source, starts, types.intp), lower
+
+
+@intrinsic
+def write_lanes(typing: Any, target: Any, starts: Any, offset: Any, vector: Any) -> Any:
+    """Store lane k at `target[starts[k] + offset]`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        for k, address in enumerate(_lane_addresses(context, builder, target, values)):
+            builder.store(builder.extract_element(values[3], _INT32(k)), address)
+        return context.get_dummy_value()
+
+    return types.void(target, starts, types.intp, vector), lower
+
+
+@intrinsic
 def prefetch(typing: Any, source: Any, offset: Any) -> Any:
     """Start to load the cache line of number `offset`, which may lie outside the array."""
 

@@ -7,7 +7,8 @@ Each column gathers the updates of earlier ones, in the order of the tables.
 from blocksolve._jit import step
 from blocksolve.analysis.groups import Trees
 from blocksolve.backends.cpu.arrays import Work
-from blocksolve.backends.cpu.packs import Family, Pack, make_kernels
+from blocksolve.backends.cpu.family import make_family
+from blocksolve.backends.cpu.packs import Pack
 from blocksolve.backends.cpu.simd import absolute, fma, fms, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers
 
@@ -26,26 +27,57 @@ def _columns(tables: Trees, pack: Pack) -> tuple[Span, Span, Span]:
 def factor(tables: Trees, pack: Pack, L: Span, margin: Span, work: Work) -> None:
     diagonal, count, row = _columns(tables, pack)
     updates, u = numbers(tables.updates, pack.column_start), pack.factor_start - pack.column_start
-    source, entry = numbers(tables.update_column, 0), numbers(tables.update_entry, 0)
-    place = pack.spare  # where in the current column each row is
     for j in range(pack.size):
-        top, length, placed = diagonal[j], count[j], False
+        top, length = diagonal[j], count[j]
         threshold = fma(work.tiny, absolute(L[top]), work.epsilons)
-        for _ in range(updates[j]):
-            k, first = source[u], entry[u]
-            stop, multiple = diagonal[k] + count[k], L[first] * L[diagonal[k]]
-            if stop - first == length:  # the same rows, as is always so in a kinematic tree
-                for i in range(length):
-                    L[top + i] = fms(L[top + i], multiple, L[first + i])
-            else:
-                if not placed:
-                    for e in range(top, top + length):
-                        place[row[e]], placed = e, True
-                for e in range(first, stop):
-                    target = place[row[e]]
-                    L[target] = fms(L[target], multiple, L[e])
-            u += 1
+        source, entry = numbers(tables.update_column, u), numbers(tables.update_entry, u)
+        done = _subtract_nested(L, top, length, diagonal, count, source, entry, updates[j])
+        if done < updates[j]:
+            for e in range(top, top + length):
+                pack.spare[row[e]] = e
+        for k in range(done, updates[j]):
+            first, other = entry[k], diagonal[source[k]]
+            multiple = L[first] * L[other]
+            for e in range(first, other + count[source[k]]):
+                target = pack.spare[row[e]]
+                L[target] = fms(L[target], multiple, L[e])
         margin[j], L[top] = L[top] - threshold, 1 / L[top]
+        u += updates[j]
+
+
+@step
+def _subtract_nested(
+    L: Span,
+    top: int,
+    length: int,
+    diagonal: Span,
+    count: Span,
+    source: Span,
+    entry: Span,
+    updates: int,
+) -> int:
+    """Apply updates for as long as they have all of the column's rows, and return how many.
+
+    In a kinematic tree every update does. They need no index, and go three to one pass.
+    """
+    done = 0
+    while done + 2 < updates:
+        a, b, c = entry[done], entry[done + 1], entry[done + 2]
+        ka, kb, kc = source[done], source[done + 1], source[done + 2]
+        da, db, dc = diagonal[ka], diagonal[kb], diagonal[kc]
+        if da + db + dc + count[ka] + count[kb] + count[kc] - a - b - c != 3 * length:
+            return done
+        ma, mb, mc = L[a] * L[da], L[b] * L[db], L[c] * L[dc]
+        for i in range(length):
+            L[top + i] = fms(fms(fms(L[top + i], ma, L[a + i]), mb, L[b + i]), mc, L[c + i])
+        done += 3
+    while done < updates and diagonal[source[done]] + count[source[done]] - entry[done] == length:
+        a = entry[done]
+        multiple = L[a] * L[diagonal[source[done]]]
+        for i in range(length):
+            L[top + i] = fms(L[top + i], multiple, L[a + i])
+        done += 1
+    return done
 
 
 @step
@@ -81,4 +113,4 @@ def profile(
 
 
 # Two registers a vector, which halves the index work of these short loops.
-TREE = Family(*make_kernels(factor, solve, profile), registers=2)
+TREE = make_family(factor, solve, profile, registers=2)
