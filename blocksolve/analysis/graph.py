@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from blocksolve._jit import index, routine, step
-from blocksolve.analysis.indexing import Indices, inverse, offsets
+from blocksolve.analysis.indexing import Indices, arange, inverse
 from blocksolve.analysis.lower import Lower
 
 
@@ -18,16 +18,17 @@ class Graph(NamedTuple):
 
 
 def adjacency(lower: Lower) -> Graph:
-    """The graph of a triangle. Its lists are sorted."""
-    n = len(lower.start) - 1
-    start = offsets(np.diff(lower.start) + np.bincount(lower.columns, minlength=n) - 2)
-    graph = Graph(start, np.empty(start[-1], np.int32))
-    _list_edges(lower, start.copy(), graph.neighbours)
+    """The graph of a triangle."""
+    edges = len(lower.columns) - (len(lower.start) - 1)
+    graph = Graph(np.zeros_like(lower.start), np.empty(2 * edges, np.int32))
+    _list_edges(lower, graph.start, graph.neighbours)
     return graph
 
 
 def subgraph(graph: Graph, vertices: Indices) -> Graph:
     """The graph that `vertices` induce, numbered in their order."""
+    if np.array_equal(vertices, arange(len(graph.start) - 1)):
+        return graph
     position = inverse(vertices, len(graph.start) - 1)
     start = np.zeros(len(vertices) + 1, np.int32)
     neighbours = np.empty(np.diff(graph.start)[vertices].sum(), np.int32)
@@ -79,12 +80,20 @@ def _has_same_row(graph: Graph, u: int, v: int, seen_by: Indices) -> bool:
 
 @routine
 def _list_edges(lower: Lower, cursor: Indices, neighbours: Indices) -> None:
-    for row in range(len(lower.start) - 1):
+    """Count each list, scan the counts to find its end, and fill it from there."""
+    n = len(lower.start) - 1
+    for row in range(n):
         for e in range(lower.start[row], lower.start[row + 1] - 1):
-            column = lower.columns[e]
-            neighbours[cursor[row]], neighbours[cursor[column]] = column, row
             cursor[row] += 1
-            cursor[column] += 1
+            cursor[lower.columns[e]] += 1
+    for row in range(n):
+        cursor[row + 1] += cursor[row]
+    for row in range(n - 1, -1, -1):
+        for e in range(lower.start[row + 1] - 2, lower.start[row] - 1, -1):
+            column = lower.columns[e]
+            cursor[row] -= 1
+            cursor[column] -= 1
+            neighbours[cursor[row]], neighbours[cursor[column]] = column, row
 
 
 @routine

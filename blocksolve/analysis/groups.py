@@ -68,18 +68,18 @@ def build_diagonals(symbolic: Symbolic) -> Diagonals | None:
 def build_dense(symbolic: Symbolic) -> Triangles | None:
     if not (symbolic.kernel == Kernel.DENSE).any():
         return None
-    groups, _, lower, origin = _find_groups(symbolic, Kernel.DENSE)
+    groups, _, lower = _find_groups(symbolic, Kernel.DENSE)
     row = owners(lower.start)
     base = groups.column_start[owners(groups.column_start)][row]
     row -= base
-    groups.place[origin] = row * (row + 1) // 2 + lower.columns - base
+    groups.place[lower.slots] = row * (row + 1) // 2 + lower.columns - base
     return Triangles(groups)
 
 
 def build_trees(symbolic: Symbolic) -> Trees | None:
     if not (symbolic.kernel == Kernel.TREE).any():
         return None
-    groups, columns, lower, origin = _find_groups(symbolic, Kernel.TREE)
+    groups, columns, lower = _find_groups(symbolic, Kernel.TREE)
     each, counts = arange(len(columns) + 1), symbolic.counts[columns]
     structure = find_structure(lower, each, symbolic.parent_step[columns], counts)
     updates = find_updates(each, structure.start[:-1], counts, structure.rows)
@@ -87,7 +87,7 @@ def build_trees(symbolic: Symbolic) -> Trees | None:
     group = owners(groups.column_start)
     base = groups.column_start[group]
     diagonal = structure.start[:-1] - groups.factor_start[group]
-    groups.place[origin] = diagonal[lower.columns] + structure.entry_position
+    groups.place[lower.slots] = diagonal[lower.columns] + structure.entry_position
     return Trees(
         groups=groups,
         diagonal=diagonal,
@@ -99,11 +99,11 @@ def build_trees(symbolic: Symbolic) -> Trees | None:
     )
 
 
-def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, Lower, Indices]:
+def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, Lower]:
     """The groups, with `place` still to fill, and what it is filled from.
 
-    That is the leaders' columns, their triangle in that numbering, and where in `place` each of
-    its entries belongs.
+    That is the leaders' columns, and their triangle in that numbering, whose slots are positions in
+    `place`.
     """
     block_start, blocks = symbolic.block_start, len(symbolic.kernel)
     members = arange(blocks)[symbolic.kernel == kernel]
@@ -115,8 +115,9 @@ def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, L
 
     size, slot_start = np.diff(block_start)[leaders], symbolic.lower.start[block_start]
     columns, column_start = ranges(block_start[leaders], size), offsets(size)
-    lower, origin = renumber(symbolic.lower, symbolic.order[columns])
-    entry_start = lower.start[column_start]
+    numbered = symbolic.lower._replace(slots=arange(len(symbolic.lower.slots)), mirrors=arange(0))
+    lower = renumber(numbered, symbolic.order[columns])
+    entry_start, origin = lower.start[column_start], lower.slots
     origin += np.repeat(entry_start[:-1] - slot_start[leaders], np.diff(entry_start))
     groups = Groups(
         column_start=column_start,
@@ -129,4 +130,4 @@ def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, L
         slots=symbolic.lower.slots,
         place=np.empty(len(origin), np.int32),
     )
-    return groups, columns, lower, origin
+    return groups, columns, lower

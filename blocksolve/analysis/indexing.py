@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import routine
+from blocksolve._jit import kernel
 
 Indices = NDArray[Any]  # int32, unless a table says otherwise
 MAX_INDEX = 2**31 - 1
@@ -58,14 +58,14 @@ def segment_sums(terms: NDArray[Any], start: Indices) -> NDArray[np.float64]:
 
 def group_by(keys: Indices, count: int) -> tuple[Indices, Indices]:
     """A stable sort of keys below `count`: where each key starts, and the sorted positions."""
-    return _counting_sort(keys, count, arange(len(keys)))
+    return _sorted(keys, count, arange(0))
 
 
 def sort_entries(
     rows: Indices, columns: Indices, shape: tuple[int, int]
 ) -> tuple[Indices, Indices]:
     """A stable sort by row and then column: where each row starts, and the sorted positions."""
-    return _counting_sort(rows, shape[0], group_by(columns, shape[1])[1])
+    return _sorted(rows, shape[0], group_by(columns, shape[1])[1])
 
 
 def run_starts(rows: Indices, columns: Indices) -> NDArray[np.bool_]:
@@ -88,16 +88,20 @@ def table_bytes(tables: object) -> int:
     return sum(sizes.values())
 
 
-@routine
-def _counting_sort(keys: Indices, count: int, items: Indices) -> tuple[Indices, Indices]:
-    start = np.zeros(count + 1, np.int32)
+def _sorted(keys: Indices, count: int, items: Indices) -> tuple[Indices, Indices]:
+    start, ordered = np.zeros(count + 1, np.int32), np.empty(len(keys), np.int32)
+    _counting_sort(np.require(keys, np.int32, "CW"), items, start, ordered)
+    return start, ordered
+
+
+@kernel
+def _counting_sort(keys: Indices, items: Indices, start: Indices, ordered: Indices) -> None:
+    """Sort the positions `items`, or all positions if that is empty."""
     for key in keys:
         start[key] += 1
-    for key in range(count):
+    for key in range(len(start) - 1):
         start[key + 1] += start[key]
-    ordered = np.empty(len(items), np.int32)
-    for position in range(len(items) - 1, -1, -1):
-        key = keys[items[position]]
-        start[key] -= 1
-        ordered[start[key]] = items[position]
-    return start, ordered
+    for position in range(len(keys) - 1, -1, -1):
+        item = items[position] if len(items) else position
+        start[keys[item]] -= 1
+        ordered[start[keys[item]]] = item

@@ -3,23 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from blocksolve.analysis.indexing import (
-    Gather,
-    Indices,
-    arange,
-    group_by,
-    inverse,
-    offsets,
-    ranges,
-    run_starts,
-    sort_entries,
-)
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.indexing import Gather, Indices, arange, group_by, inverse, sort_entries
 from blocksolve.analysis.pattern import Pattern
 
 
 class Lower(NamedTuple):
-    """Compressed rows with sorted, distinct columns. Every row ends with its diagonal."""
+    """Compressed rows with distinct columns. Every row ends with its diagonal."""
 
     start: Indices
     columns: Indices
@@ -33,63 +25,106 @@ def read_lower(pattern: Pattern) -> tuple[Lower, Gather | None]:
     Kernels expect each entry, each mirror and each diagonal in exactly one slot. A pattern with
     duplicates or gaps is made so by the map, and the triangle's slots then refer to its output.
     """
-    n = pattern.shape[0]
-    rows, columns, slots = _with_diagonal(*pattern.read_entries(), n)
+    n, mirrored = pattern.shape[0], pattern.uplo is None
+    rows, columns = pattern.coordinates()
     above = rows < columns
-    rows, columns = np.maximum(rows, columns), np.minimum(rows, columns)
-    order = sort_entries(rows, columns, (n, n))[1]
-    rows, columns, slots, above = rows[order], columns[order], slots[order], above[order]
-
-    first = run_starts(rows, columns)
-    start, columns = offsets(np.bincount(rows[first], minlength=n)), columns[first]
-    count, diagonal = len(columns), start[1:] - 1
+    _fold(rows, columns, n, pattern.uplo != "U", pattern.uplo != "L")
+    start, order = sort_entries(rows, columns, (n + 1, n))
+    start, read, cells = start[:-1], int(start[n]), rows
+    _number_entries(start, order, columns, cells)
+    del order
 
     # Entry e is cell e, and its mirror is cell count + e.
-    mirrored = pattern.uplo is None
-    cells = np.cumsum(first, dtype=np.int32) - 1
-    if mirrored:
-        cells[above] += count
+    count, diagonal = int(start[n]), start[1:] - 1
+    entry_columns = np.empty(count, np.int32)
+    entry_columns[diagonal] = arange(n)
     slot_of_cell = np.full(count * (1 + mirrored), -1, np.int32)
-    slot_of_cell[cells] = slots
+    filled = _fill_cells(cells, columns, above, entry_columns, slot_of_cell)
 
     merge = None
-    needed = 2 * count - n if mirrored else count
-    if not len(slots) == needed == np.count_nonzero(slot_of_cell >= 0):
-        stored = slots >= 0
-        cell_start, order = group_by(cells[stored], len(slot_of_cell))
-        merge, slot_of_cell = Gather(cell_start, slots[stored][order]), arange(len(slot_of_cell))
+    if not read == filled == (2 * count - n if mirrored else count):
+        slots = arange(len(cells))[cells >= 0]
+        cell_start, order = group_by(cells[slots], len(slot_of_cell))
+        merge, slot_of_cell = Gather(cell_start, slots[order]), arange(len(slot_of_cell))
     if mirrored:
         slot_of_cell[count + diagonal] = slot_of_cell[diagonal]
-    return Lower(start, columns, slot_of_cell[:count], slot_of_cell[count:]), merge
+    return Lower(start, entry_columns, slot_of_cell[:count], slot_of_cell[count:]), merge
 
 
-def renumber(lower: Lower, order: Indices) -> tuple[Lower, Indices]:
-    """The triangle of `A[order][:, order]`, and the entry that each of its entries was.
-
-    `order` may leave out whole blocks.
-    """
-    position = inverse(order, len(lower.start) - 1)
-    lengths = np.diff(lower.start)[order]
-    origin = ranges(lower.start[order], lengths)
-    rows, columns = np.repeat(arange(len(order)), lengths), position[lower.columns[origin]]
-    rows, columns = np.maximum(rows, columns), np.minimum(rows, columns)
-    start, entries = sort_entries(rows, columns, (len(order), len(order)))
-    origin = origin[entries]
-    mirrors = lower.mirrors[origin] if len(lower.mirrors) else lower.mirrors
-    return Lower(start, columns[entries], lower.slots[origin], mirrors), origin
+def renumber(lower: Lower, order: Indices) -> Lower:
+    """The triangle of `A[order][:, order]`. `order` may leave out whole blocks."""
+    count = int(np.diff(lower.start)[order].sum())
+    lengths = count, count, count if len(lower.mirrors) else 0
+    result = Lower(np.zeros(len(order) + 1, np.int32), *(np.empty(n, np.int32) for n in lengths))
+    _move_entries(lower, order, inverse(order, len(lower.start) - 1), result)
+    return result
 
 
-def _with_diagonal(
-    rows: Indices, columns: Indices, slots: Indices, n: int
-) -> tuple[Indices, Indices, Indices]:
-    """Add the diagonal entries that are not stored, with a slot of -1."""
-    absent = np.ones(n, np.bool_)
-    absent[rows[rows == columns]] = False
-    missing = arange(n)[absent]
-    if not len(missing):
-        return rows, columns, slots
-    return (
-        np.concatenate([rows, missing]),
-        np.concatenate([columns, missing]),
-        np.concatenate([slots, np.full_like(missing, -1)]),
-    )
+@kernel
+def _fold(rows: Indices, columns: Indices, n: int, reads_below: bool, reads_above: bool) -> None:
+    """Mirror the slots above the diagonal. One that is not read goes to row n."""
+    for slot in range(len(rows)):
+        row, column = rows[slot], columns[slot]
+        read = row == column or (reads_below if row > column else reads_above)
+        rows[slot], columns[slot] = max(row, column) if read else n, min(row, column)
+
+
+@kernel
+def _number_entries(start: Indices, order: Indices, columns: Indices, entry: Indices) -> None:
+    """Give each sorted slot its entry, or -1. `start` then counts entries, not slots."""
+    position = count = 0
+    for row in range(len(start) - 1):
+        start[row], column = count, -1
+        while position < start[row + 1]:
+            count += columns[order[position]] != column
+            column, entry[order[position]] = columns[order[position]], count - 1
+            position += 1
+        count += column != row  # a diagonal that is not stored
+    start[-1] = count
+    for unread in range(position, len(order)):
+        entry[order[unread]] = -1
+
+
+@kernel
+def _fill_cells(
+    cells: Indices,
+    columns: Indices,
+    above: NDArray[np.bool_],
+    entry_columns: Indices,
+    slot_of_cell: Indices,
+) -> int:
+    """Turn each slot's entry into its cell. Return how many cells have a slot."""
+    filled, mirror_shift = 0, len(slot_of_cell) - len(entry_columns)
+    for slot in range(len(cells)):
+        if cells[slot] >= 0:
+            entry_columns[cells[slot]] = columns[slot]
+            cells[slot] += mirror_shift * above[slot]
+            filled += slot_of_cell[cells[slot]] < 0
+            slot_of_cell[cells[slot]] = slot
+    return filled
+
+
+@kernel
+def _move_entries(lower: Lower, order: Indices, position: Indices, result: Lower) -> None:
+    """A counting sort by new row. Rows fill from their ends, so the diagonals go in first."""
+    cursor = result.start
+    for i in range(len(order)):
+        for e in range(lower.start[order[i]], lower.start[order[i] + 1]):
+            cursor[max(i, position[lower.columns[e]])] += 1
+    for i in range(len(order)):
+        cursor[i + 1] += cursor[i]
+    for i in range(len(order)):
+        _move(lower, lower.start[order[i] + 1] - 1, i, i, result)
+    for i in range(len(order)):
+        for e in range(lower.start[order[i] + 1] - 2, lower.start[order[i]] - 1, -1):
+            j = position[lower.columns[e]]
+            _move(lower, e, max(i, j), min(i, j), result)
+
+
+@step
+def _move(lower: Lower, e: int, row: int, column: int, result: Lower) -> None:
+    result.start[row] -= 1
+    moved = result.start[row]
+    result.columns[moved], result.slots[moved] = column, lower.slots[e]
+    if len(lower.mirrors):
+        result.mirrors[moved] = lower.mirrors[e]

@@ -80,8 +80,7 @@ def _reorder(
     vertices = arange(len(order))[np.repeat(chosen, np.diff(block_start))]
     order = order.copy()
     if len(vertices):
-        part = graph if len(vertices) == len(order) else subgraph(graph, vertices)
-        order[vertices] = _by_block(vertices[method(part)], block_start)
+        order[vertices] = _by_block(vertices[method(subgraph(graph, vertices))], block_start)
     return order
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import index, routine, step
+from blocksolve._jit import index, kernel, routine, step
 from blocksolve.analysis.blocks import Kernel
-from blocksolve.analysis.indexing import Indices, arange, group_by, offsets, owners
-from blocksolve.analysis.lower import renumber
+from blocksolve.analysis.indexing import Indices, arange, offsets, owners
+from blocksolve.analysis.lower import Lower, renumber
 from blocksolve.analysis.structure import Updates, find_structure, find_updates
 from blocksolve.analysis.symbolic import Symbolic
 
@@ -47,7 +47,7 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
         return None
     order, parent_step = symbolic.order[chosen], symbolic.parent_step[chosen]
     counts = symbolic.counts[chosen]
-    lower = renumber(symbolic.lower._replace(mirrors=arange(0)), order)[0]
+    lower = renumber(symbolic.lower._replace(mirrors=arange(0)), order)
     supernode_first = find_supernodes(parent_step, counts)
     structure = find_structure(lower, supernode_first, parent_step, counts)
 
@@ -61,9 +61,8 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
     following = arange(len(height)) + 1
     parent = np.maximum(panel_of[supernode_first[supernode[above]]], following)
 
-    entry_panel = panel_of[lower.columns]
-    entry_start, entries = group_by(entry_panel, len(height))
-    return Panels(
+    count = len(lower.columns)
+    panels = Panels(
         caller_row=symbolic.rows[order],
         first=first,
         parent=np.where(height > width, parent, np.int32(-1)),
@@ -71,11 +70,31 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
         height=height,
         rows=structure.rows,
         updates=find_updates(first, row_start, height, structure.rows),
-        entry_start=entry_start,
-        entry_slot=lower.slots[entries],
-        entry_row=(structure.entry_position - skipped[entry_panel])[entries],
-        entry_column=(lower.columns - first[entry_panel]).astype(np.uint8)[entries],
+        entry_start=np.zeros(len(height) + 1, np.int32),
+        entry_slot=np.empty(count, np.int32),
+        entry_row=np.empty(count, np.int32),
+        entry_column=np.empty(count, np.uint8),
     )
+    _sort_entries(lower, structure.entry_position, panel_of, skipped, panels)
+    return panels
+
+
+@kernel
+def _sort_entries(
+    lower: Lower, position: Indices, panel_of: Indices, skipped: Indices, panels: Panels
+) -> None:
+    """Fill the panels' tables of entries, by a stable counting sort."""
+    cursor = panels.entry_start
+    for column in lower.columns:
+        cursor[panel_of[column]] += 1
+    for p in range(len(cursor) - 1):
+        cursor[p + 1] += cursor[p]
+    for e in range(len(lower.columns) - 1, -1, -1):
+        p = panel_of[lower.columns[e]]
+        cursor[p] -= 1
+        panels.entry_slot[cursor[p]] = lower.slots[e]
+        panels.entry_row[cursor[p]] = position[e] - skipped[p]
+        panels.entry_column[cursor[p]] = lower.columns[e] - panels.first[p]
 
 
 def _cut_panels(width: Indices) -> tuple[Indices, Indices]:

@@ -66,14 +66,12 @@ def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> S
     block_start, grouped = group_by(block_of_row[given], blocks)
     rows = given[grouped]
     if not np.array_equal(rows, natural):
-        lower = renumber(lower, rows)[0]
+        lower = renumber(lower, rows)
 
     size = np.diff(block_start)
     leader = find_leaders(lower, block_start)
     leaders = arange(blocks)[leader == arange(blocks)]
-    graph = adjacency(lower)
-    if len(leaders) < blocks:
-        graph = subgraph(graph, ranges(block_start[leaders], size[leaders]))
+    graph = subgraph(adjacency(lower), ranges(block_start[leaders], size[leaders]))
     leader_start = offsets(size[leaders])
     columns = _analyze_leaders(graph, leader_start, name, method)
 

@@ -13,7 +13,14 @@ from blocksolve._jit import index, step
 from blocksolve.analysis.groups import Groups
 from blocksolve.backends.cpu.arrays import Work, report_failure
 from blocksolve.backends.cpu.simd import Lanes, not_positive, zero_like
-from blocksolve.backends.cpu.spans import Span, lane_starts, numbers, read_lanes, write_lanes
+from blocksolve.backends.cpu.spans import (
+    Span,
+    lane_starts,
+    numbers,
+    prefetch,
+    read_lanes,
+    write_lanes,
+)
 
 LANE_CELLS = 4  # the integers that a `Pack` needs for each lane
 
@@ -71,8 +78,12 @@ def gather_values(
     while e < entries:
         starts = _locate(pack, slots, pack.slot_start, e, work.slots, index(1), lanes)
         stop = entries if pack.regular else e + 1
+        # The next pack's values most likely follow the last lane's, and its factor follows ours.
+        ahead = numbers(work.values, starts[-1] + own[entries - 1])
         for i in range(e, stop):
             L[place[i]] = read_lanes(work.values, starts, own[i])
+            prefetch(ahead, i * len(lanes))
+            prefetch(L, (pack.stored + i) * len(lanes))
         e = stop
 
 
