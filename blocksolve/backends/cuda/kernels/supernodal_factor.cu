@@ -1,0 +1,92 @@
+// Supernodal Cholesky by stages. See supernodal_tables.py for the stages and their order.
+#include "supernodal_finish.cuh"
+#include "supernodal_update.cuh"
+
+// With two blocks on a multiprocessor, one computes while the other is at a barrier.
+constexpr int RESIDENT_BLOCKS = 2;
+
+// The matrix's entries in tile t are `start[t] : start[t + 1]`.
+struct TileEntries {
+  const int* start;
+  const int* slot;
+  const unsigned short* place;  // the row within the tile, plus TILE_ROWS times the column
+};
+
+// A block owns one tile of one world. It clears the tile and fills in the matrix's entries. A
+// diagonal entry that is not stored counts as zero.
+template <class T>
+__global__ void __launch_bounds__(PANEL_THREADS)
+gather_entries(Layout layout, TileEntries entries, int tiles, T* storage, Work<T> work) {
+  int world = blockIdx.x / tiles, tile = blockIdx.x % tiles, top = layout.tile_top[tile];
+  Factor<T> factor = open_factor(layout, storage, world);
+  Panel<T> panel = open_panel(layout, factor, layout.tile_panel[tile]);
+  int row = top + threadIdx.x % TILE_ROWS, rank = threadIdx.x;
+  if (row < panel.height)
+    for (int column = rank / TILE_ROWS; column < panel.width; column += PANEL_THREADS / TILE_ROWS)
+      panel.at(row, column) = 0;
+  __syncthreads();
+  const T* values = work.values + (long long)world * work.slots;
+  for (long long e = (long long)entries.start[tile] + rank; e < entries.start[tile + 1];
+       e += PANEL_THREADS) {
+    int place = entries.place[e];
+    panel.at(top + place % TILE_ROWS, place / TILE_ROWS) = values[entries.slot[e]];
+  }
+  __syncthreads();
+  if (rank < TILE_ROWS && row < panel.width)
+    factor.diagonal(panel.first + row) = panel.at(row, row);
+}
+
+// A block owns one small subtree of one world. It has a job for each of its tiles, in postorder,
+// and finishes a panel after that panel's last tile.
+template <class T>
+__global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
+factor_subtrees(Layout layout, Jobs jobs, Stage stage, T* storage) {
+  __shared__ UpdateSpace<T> update_space;
+  __shared__ FinishSpace<T> finish_space;
+  Factor<T> factor = open_factor(layout, storage, blockIdx.x / stage.tasks);
+  int task = stage.first + blockIdx.x % stage.tasks;
+  for (int job = jobs.task_start[task]; job < jobs.task_start[task + 1]; job++) {
+    update_tile<SUBTREE_COLUMNS>(layout, factor, jobs, job, update_space);
+    int tile = jobs.owner[job];
+    Panel<T> panel = open_panel(layout, factor, layout.tile_panel[tile]);
+    if (layout.tile_top[tile] + TILE_ROWS < panel.height) continue;
+    for (int top = 0; top == 0 || panel.width + top < panel.height; top += TILE_ROWS) {
+      __syncthreads();
+      finish_tile<SUBTREE_COLUMNS>(factor, panel, top, finish_space);
+    }
+  }
+}
+
+// A block owns one tile of one world, and subtracts from it all that the last stage contributes.
+template <class T>
+__global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
+update_tiles(Layout layout, Jobs jobs, Stage stage, T* storage) {
+  __shared__ UpdateSpace<T> space;
+  Factor<T> factor = open_factor(layout, storage, blockIdx.x / stage.tasks);
+  int job = jobs.task_start[stage.first + blockIdx.x % stage.tasks];
+  update_tile<PANEL_COLUMNS>(layout, factor, jobs, job, space);
+}
+
+// A block owns TILE_ROWS of the rows under the square, in one of this stage's panels in one world.
+template <class T>
+__global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
+finish_tiles(Layout layout, const int* tiles, Stage stage, T* storage) {
+  __shared__ FinishSpace<T> space;
+  Factor<T> factor = open_factor(layout, storage, blockIdx.x / stage.tasks);
+  int tile = tiles[stage.first + blockIdx.x % stage.tasks];
+  Panel<T> panel = open_panel(layout, factor, layout.tile_panel[tile]);
+  finish_tile<PANEL_COLUMNS>(factor, panel, layout.tile_top[tile], space);
+}
+
+// A thread owns one pivot of one world. It tests it, and replaces it by its root's reciprocal.
+template <class T>
+__global__ void invert_pivots(Layout layout, T* storage, Work<T> work) {
+  long long world = grid_thread() / layout.unknowns;
+  int column = grid_thread() % layout.unknowns;
+  if (world >= work.worlds) return;
+  Factor<T> factor = open_factor(layout, storage, world);
+  T pivot = factor.reciprocal(column);
+  if (pivot_fails(pivot, factor.diagonal(column)))
+    report_failure(work, world, layout.caller_row[column]);
+  factor.reciprocal(column) = reciprocal_root(pivot);
+}
