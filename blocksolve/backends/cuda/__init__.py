@@ -10,8 +10,11 @@ from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cuda import checks, condition, interop, products, work
+from blocksolve.backends.cuda.dense import dense_part
 from blocksolve.backends.cuda.device import Device, open_device
 from blocksolve.backends.cuda.diagonal import DiagonalPart
+from blocksolve.backends.cuda.supernodal import SupernodalPart
+from blocksolve.backends.cuda.tree import tree_part
 from blocksolve.backends.protocol import Array, DType, Memo, Part, Profile, Sizes, Step, Tables
 
 
@@ -71,18 +74,12 @@ class CudaBackend:
         return DiagonalPart(self.device, tables, sizes, memo)
 
     def dense(self, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
-        from blocksolve.backends.cuda.dense import DensePart
-
-        return DensePart(self.device, tables, sizes, memo)
+        return dense_part(self.device, tables, sizes, memo)
 
     def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
-        from blocksolve.backends.cuda.tree import TreePart
-
-        return TreePart(self.device, tables, sizes, memo)
+        return tree_part(self.device, tables, sizes, memo)
 
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part:
-        from blocksolve.backends.cuda.supernodal import SupernodalPart
-
         return SupernodalPart(self.device, tables, sizes, memo)
 
     def check_mirrors(self, mirrors: Mirrors, sizes: Sizes, step: Step) -> None:

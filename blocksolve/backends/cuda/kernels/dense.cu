@@ -1,0 +1,220 @@
+// Packed Cholesky factors without square roots, one for each *team* of SIDE × SIDE threads: a
+// thread, half a warp or the thread block.
+//
+// The triangle is stored row after row. A column holds the reciprocal of its pivot, and below it
+// its entries of L D. Triangular numbers permute the banks, so in shared memory both a row and a
+// column are read without conflicts.
+#include "packs.cuh"
+
+constexpr int DENSE_THREADS = 64;  // as in dense.py
+// Eight adjacent floats fill a sector of global memory.
+constexpr int FEWEST_MOVERS = 8;
+
+__device__ __forceinline__ constexpr int row_start(int i) { return i * (i + 1) / 2; }
+
+// The sizes for blocks of up to SIDE · TILES rows.
+template <class T, int SIDE, int TILES>
+struct Shape {
+  static constexpr int ROWS = SIDE * TILES, TEAM = SIDE * SIDE, TEAMS = DENSE_THREADS / TEAM;
+  static constexpr int MOVERS = TEAM > FEWEST_MOVERS ? TEAM : FEWEST_MOVERS;
+  static constexpr int LANES = TEAM < WARP ? TEAM : WARP;  // that solve for one column
+  // From one team's triangle to the next: an odd multiple of LANES, so they start in other banks.
+  static constexpr int PITCH = ((ROWS * (ROWS + 1) / 2 + LANES - 1) / LANES | 1) * LANES;
+};
+
+// Every SIDE-th entry of a column. It is an odd number of 16-byte loads, again for the banks.
+template <class T, int TILES>
+struct __align__(16) Strip {
+  T at[((TILES * sizeof(T) + 15) / 16 | 1) * 16 / sizeof(T)];
+};
+
+// Thread (r, c) of a team owns entry (r, c) of each SIDE × SIDE tile, and keeps it in a register.
+// Dealing entries so keeps every thread busy as the trailing triangle shrinks.
+template <class T, int SIDE, int TILES>
+struct Tiles {
+  T at[TILES][TILES];
+  int r, c;
+
+  // Call visit(entry, i, j) for those of this thread's entries that are in the lower tiles.
+  template <class Visit>
+  __device__ __forceinline__ void for_each(Visit visit) {
+#pragma unroll
+    for (int a = 0; a < TILES; a++) {
+#pragma unroll
+      for (int b = 0; b <= a; b++) visit(at[a][b], a * SIDE + r, b * SIDE + c);
+    }
+  }
+};
+
+template <int SIDE>
+__device__ __forceinline__ void sync_team() {
+  if constexpr (SIDE * SIDE > WARP) __syncthreads();
+  else if constexpr (SIDE > 1) __syncwarp();
+}
+
+// Publish column j of the tiles `panel`, and subtract its outer product from all later columns.
+template <class T, int SIDE, int TILES>
+__device__ __forceinline__ void eliminate(Tiles<T, SIDE, TILES>& tiles, int panel, int j,
+                                          Strip<T, TILES>* column) {
+  if (tiles.c == j) {
+#pragma unroll
+    for (int a = panel; a < TILES; a++) column[tiles.r].at[a] = tiles.at[a][panel];
+  }
+  sync_team<SIDE>();
+  T inverse = 1 / column[j].at[panel];
+#pragma unroll
+  for (int b = panel; b < TILES; b++) {
+    T multiple = -column[tiles.c].at[b] * inverse;
+#pragma unroll
+    for (int a = b; a < TILES; a++) {
+      T updated = fma(multiple, column[tiles.r].at[a], tiles.at[a][b]);
+      if (b > panel || tiles.c > j) tiles.at[a][b] = updated;
+    }
+  }
+}
+
+// Factor the triangle L in place. Columns are published in two buffers by turns, so that each
+// costs one barrier. The owner of a diagonal entry tests its pivot.
+template <class T, int SIDE, int TILES>
+__device__ __forceinline__ void factor(T* L, int n, const Block& block, const Work<T>& work) {
+  using S = Shape<T, SIDE, TILES>;
+  __shared__ Strip<T, TILES> published[SIDE > 1 ? S::TEAMS * 2 * SIDE : 1];
+  Strip<T, TILES> own;  // a lone thread publishes to its registers
+  int team = threadIdx.x / S::TEAM, member = threadIdx.x % S::TEAM;
+
+  Tiles<T, SIDE, TILES> tiles;
+  tiles.r = member % SIDE, tiles.c = member / SIDE;
+  tiles.for_each([&](T& entry, int i, int j) {
+    entry = j <= i && i < n ? L[row_start(i) + j] : 0;
+  });
+#pragma unroll
+  for (int panel = 0; panel < TILES; panel++) {
+#pragma unroll 1
+    for (int j = 0; j < SIDE && panel * SIDE + j < n; j++)
+      eliminate(tiles, panel, j, SIDE > 1 ? published + (j % 2 * S::TEAMS + team) * SIDE : &own);
+  }
+  tiles.for_each([&](T& entry, int i, int j) {
+    if (j < i && i < n) L[row_start(i) + j] = entry;
+  });
+#pragma unroll
+  for (int a = 0; a < TILES; a++) {
+    int i = a * SIDE + tiles.r;
+    if (tiles.r != tiles.c || i >= n) continue;
+    T& diagonal = L[row_start(i) + i];
+    if (pivot_fails(tiles.at[a][a], diagonal)) report_failure(work, block.world, block.rows[i]);
+    diagonal = 1 / tiles.at[a][a];
+  }
+}
+
+template <int LANES, class T>
+__device__ __forceinline__ T from_lane(T value, int lane) {
+  if constexpr (LANES == 1) return value;
+  else return __shfl_sync(ALL_LANES, value, lane, LANES);
+}
+
+// Both substitutions, by LANES threads of one warp. Row i stays in x[i / LANES] of lane i % LANES.
+template <int LANES, int HELD, class T>
+__device__ __forceinline__ void solve(const T* L, int n, int lane, T (&x)[HELD]) {
+#pragma unroll
+  for (int s = 0; s < HELD; s++) {
+    for (int owner = 0; owner < min(LANES, n - s * LANES); owner++) {
+      int j = s * LANES + owner;
+      T scaled = from_lane<LANES>(x[s], owner) * L[row_start(j) + j];
+#pragma unroll
+      for (int t = s; t < HELD; t++) {
+        int i = t * LANES + lane;
+        if (j < i && i < n) x[t] = fma(-L[row_start(i) + j], scaled, x[t]);
+      }
+    }
+  }
+#pragma unroll
+  for (int s = HELD - 1; s >= 0; s--) {
+    for (int owner = min(LANES, n - s * LANES) - 1; owner >= 0; owner--) {
+      int i = s * LANES + owner;
+      T known = from_lane<LANES>(x[s], owner) * L[row_start(i) + i];
+      if (lane == owner) x[s] = known;
+#pragma unroll
+      for (int t = 0; t <= s; t++) {
+        int j = t * LANES + lane;
+        if (j < i) x[t] = fma(-L[row_start(i) + j], known, x[t]);
+      }
+    }
+  }
+}
+
+// The columns of b are shared out over a team's warps, and over the grid's second axis.
+template <class S, class T>
+__device__ __forceinline__ void solve_columns(const T* L, int n, const Block& block, bool live,
+                                              const Work<T>& work) {
+  constexpr int HELD = (S::ROWS + S::LANES - 1) / S::LANES, SOLVERS = S::TEAM / S::LANES;
+  int lane = threadIdx.x % S::LANES;
+  int first = blockIdx.y * SOLVERS + threadIdx.x % S::TEAM / S::LANES;
+  for (int column = first; column < work.columns; column += gridDim.y * SOLVERS) {
+    auto b = column_of(work.b, work, block, column);
+    auto out = column_of(work.x, work, block, column);
+    T x[HELD];
+#pragma unroll
+    for (int s = 0; s < HELD; s++)
+      x[s] = live && s * S::LANES + lane < n ? b[s * S::LANES + lane] : 0;
+    solve<S::LANES>(L, n, lane, x);
+#pragma unroll
+    for (int s = 0; s < HELD; s++)
+      if (live && s * S::LANES + lane < n) out[s * S::LANES + lane] = x[s];
+  }
+}
+
+// A pack has a block for each team. Its triangles stay in shared memory from gather to solve.
+template <class T, int SIDE, int TILES>
+__global__ void __launch_bounds__(DENSE_THREADS)
+run_dense(Groups groups, Packs packs, T* storage, Work<T> work) {
+  using S = Shape<T, SIDE, TILES>;
+  __shared__ T triangles[S::TEAMS * S::PITCH];
+  constexpr int MOVED_AT_ONCE = DENSE_THREADS / S::MOVERS;
+  Pack pack = find_pack(groups, packs, work.worlds);
+  Mover mover{int(threadIdx.x % S::MOVERS), S::MOVERS};
+  int team = threadIdx.x / S::TEAM, first_moved = threadIdx.x / S::MOVERS;
+
+  if (work.values) clear_fill(pack, triangles, S::TEAMS * S::PITCH);
+  for (int moved = first_moved; moved < S::TEAMS; moved += MOVED_AT_ONCE) {
+    Block block = find_block(groups, pack, moved);
+    if (work.values) gather_values(mover, pack, block, work, triangles + moved * S::PITCH);
+    else copy<T>(mover, pack.stored, triangles + moved * S::PITCH, storage + block.storage_start);
+  }
+  __syncthreads();
+
+  Block block = find_block(groups, pack, team);
+  T* L = triangles + team * S::PITCH;
+  if (work.values) {
+    factor<T, SIDE, TILES>(L, pack.size, block, work);
+    __syncthreads();
+    for (int moved = first_moved; moved < pack.live; moved += MOVED_AT_ONCE) {
+      T* stored = storage + pack.storage_start + moved * pack.stored;
+      copy<T>(mover, pack.stored, stored, triangles + moved * S::PITCH);
+    }
+  }
+  solve_columns<S>(L, pack.size, block, team < pack.live, work);
+}
+
+// A thread owns a row: first its diagonal and pivot, and then the weight of its column.
+template <class T>
+__global__ void profile_dense(Groups groups, Packs packs, const T* storage, int worlds, int n,
+                              Profile<T> out) {
+  Pack pack = find_pack(groups, packs, worlds);
+  for_each_row(groups, pack, [&](const Block& block, int i) {
+    const T* L = storage + block.storage_start;
+    BlockProfile<T> own = profile_of(out, block, n);
+    T total = own.pivots[i] = 1 / L[row_start(i) + i];
+    for (int j = 0; j < i; j++)
+      total = fma(L[row_start(i) + j] * L[row_start(j) + j], L[row_start(i) + j], total);
+    own.diagonal[i] = total;
+  });
+  __syncthreads();
+  for_each_row(groups, pack, [&](const Block& block, int j) {
+    const T* L = storage + block.storage_start;
+    BlockProfile<T> own = profile_of(out, block, n);
+    T total = own.pivots[j] / own.diagonal[j], inverse = L[row_start(j) + j];
+    for (int i = j + 1; i < pack.size; i++)
+      total = fma(L[row_start(i) + j] * inverse, L[row_start(i) + j] / own.diagonal[i], total);
+    own.weights[j] = total;
+  });
+}

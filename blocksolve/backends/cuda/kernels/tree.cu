@@ -1,0 +1,201 @@
+// Sparse LDLᵀ for trees and thin factors: every level in one launch, with a barrier after each.
+//
+// A column holds the reciprocal of its pivot, and then its entries of L D. Each entry, and each row
+// of x, is one task, which gathers the updates of lower levels in the order of the tables.
+#include "levels.cuh"
+
+constexpr int TREE_THREADS = 512;  // at most, as in tree.py
+// Thread blocks on a multiprocessor. Two leave 64 registers a thread, which float64 would exceed.
+template <class T>
+constexpr int STAGED_AT_ONCE = sizeof(T) == 4 ? 2 : 1;
+
+extern __shared__ __align__(16) unsigned char dynamic_shared[];
+
+// What one lane works on.
+template <class T, class Vector>
+struct Tree {
+  Program program;
+  Strided<T> L;
+  Vector x;
+};
+
+// A share of Σₖ L[j, k] · operand(k), over the columns k that update column j.
+template <int BATCH, class T, class Vector, class Operand>
+__device__ __forceinline__ T sum_updates(const Tree<T, Vector>& tree, const Column& column,
+                                         Share share, Operand operand) {
+  return sum_terms<T, BATCH>(share, column.updates, [&](int u, T total) {
+    Update update = tree.program.updates[column.first_update + u];
+    return fma(tree.L[update.first] * tree.L[update.pivot], operand(update), total);
+  });
+}
+
+template <class T, class Vector>
+__device__ __forceinline__ T sum_task(const Tree<T, Vector>& tree, Task task, bool is_entry,
+                                      Share share) {
+  Column column = tree.program.columns[task.column];
+  if (!is_entry) {
+    auto known = [&](const Update& update) { return tree.x[update.source]; };
+    return sum_updates<TERMS_IN_FLIGHT>(tree, column, share, known);
+  }
+  if (task.offset >= 0) {  // the same rows, as is always so in a kinematic tree
+    auto alike = [&](const Update& update) { return tree.L[update.first + task.offset]; };
+    return sum_updates<TERMS_IN_FLIGHT>(tree, column, share, alike);
+  }
+  return sum_updates<1>(tree, column, share, [&](const Update& update) {
+    int entry = find_entry(tree.program, update, column, -task.offset);
+    return entry < 0 ? T(0) : tree.L[entry];
+  });
+}
+
+// From the leaves up: factor, substitute forward, or both at once. The sums are the same each way.
+template <class T, class Vector>
+__device__ __forceinline__ void ascend(const Tree<T, Vector>& tree, const Worker& worker,
+                                       const Block& block, const Work<T>& work, bool factors,
+                                       bool solves) {
+  const Program& program = tree.program;
+  for (int height = 0; height < program.height; height++) {
+    Level level = program.levels[height];
+    auto sum = [&](int t, Share share) {
+      return sum_task(tree, program.tasks[t], t >= level.first_entry, share);
+    };
+    auto finish = [&](int t, T total) {
+      Task task = program.tasks[t];
+      if (t < level.first_entry) {
+        tree.x[task.column] -= total;
+        return;
+      }
+      T& entry = tree.L[program.columns[task.column].top + abs(task.offset)];
+      T value = entry - total;
+      if (task.offset == 0) {
+        if (pivot_fails(value, entry)) report_failure(work, block.world, block.rows[task.column]);
+        value = 1 / value;
+      }
+      entry = value;
+    };
+    int bits = sharing_bits(worker, level.stop - level.start, level.most_updates);
+    run_level<T>(worker, solves ? level.start : level.first_entry,
+                 factors ? level.stop : level.first_entry, bits, sum, finish);
+  }
+}
+
+// From the root down: substitute backward.
+template <class T, class Vector>
+__device__ __forceinline__ void descend(const Tree<T, Vector>& tree, const Worker& worker) {
+  const Program& program = tree.program;
+  auto sum = [&](int t, Share share) {
+    Column column = program.columns[program.tasks[t].column];
+    return sum_terms<T, TERMS_IN_FLIGHT>(share, column.count - 1, [&](int below, T total) {
+      int entry = column.top + 1 + below;
+      return fma(tree.L[entry], tree.x[program.entry_row[entry]], total);
+    });
+  };
+  auto finish = [&](int t, T total) {
+    int j = program.tasks[t].column;
+    tree.x[j] = (tree.x[j] - total) * tree.L[program.columns[j].top];
+  };
+  for (int height = program.height - 1; height >= 0; height--) {
+    Level level = program.levels[height];
+    int columns = level.first_entry - level.start;
+    int bits = sharing_bits(worker, columns, level.stop - level.first_entry - columns);
+    run_level<T>(worker, level.start, level.first_entry, bits, sum, finish);
+  }
+}
+
+// For a pack that fits in shared memory, which holds its program and then, as [entry][lane], its
+// factors and one column of x. A row is padded to an odd length, so that both the lanes of one
+// entry and the entries of one lane lie in different banks. Blocks come and go by adjacent threads.
+template <class T>
+__global__ void __launch_bounds__(TREE_THREADS, STAGED_AT_ONCE<T>)
+run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work<T> work) {
+  Pack pack = find_pack(groups, packs, work.worlds);
+  int thread = threadIdx.x, lane_bits = __ffs(pack.width) - 1, pitch = pack.width | 1;
+  int lane = thread & (pack.width - 1), workers = blockDim.x >> lane_bits;
+  Worker worker{lane_bits, thread >> lane_bits, workers, lane < pack.live};
+  Mover mover{thread % workers, workers};
+  int moved = thread / workers;
+  bool moves = moved < pack.live, factors = work.values;
+  Block own = find_block(groups, pack, lane), block = find_block(groups, pack, moved);
+
+  int first_word = programs.start[pack.group], length = programs.start[pack.group + 1] - first_word;
+  int* words = reinterpret_cast<int*>(dynamic_shared);
+  T *L = reinterpret_cast<T*>(words + length), *x = L + pack.stored * pitch;
+  Strided<T> moved_L{L + moved, pitch}, moved_x{x + moved, pitch};
+  Program program = read_program(words, pack, programs.height[pack.group]);
+  Tree<T, Strided<T>> tree{program, {L + lane, pitch}, {x + lane, pitch}};
+
+  copy<int>({thread, int(blockDim.x)}, length, words, programs.words + first_word);
+  if (factors) clear_fill(pack, L, pack.stored * pitch);
+  if (moves && factors) gather_values(mover, pack, block, work, moved_L);
+  if (moves && !factors) copy<T>(mover, pack.stored, moved_L, storage + block.storage_start);
+
+  for (int column = blockIdx.y; factors || column < work.columns; column += gridDim.y) {
+    bool solves = column < work.columns;
+    if (moves && solves) copy<T>(mover, pack.size, moved_x, column_of(work.b, work, block, column));
+    __syncthreads();
+    ascend(tree, worker, own, work, factors, solves);
+    if (moves && factors) copy<T>(mover, pack.stored, storage + block.storage_start, moved_L);
+    factors = false;
+    if (!solves) break;
+    descend(tree, worker);
+    if (moves) copy<T>(mover, pack.size, column_of(work.x, work, block, column), moved_x);
+  }
+}
+
+// For a larger block, which has a thread block to itself and works in place in `storage` and x.
+template <class T>
+__global__ void __launch_bounds__(TREE_THREADS, 1)
+run_large_trees(Groups groups, Programs programs, Packs packs, T* storage, Work<T> work) {
+  Pack pack = find_pack(groups, packs, work.worlds);
+  Block block = find_block(groups, pack, 0);
+  Mover mover{int(threadIdx.x), int(blockDim.x)};
+  Worker worker{0, mover.index, mover.count, true};
+  const int* words = programs.words + programs.start[pack.group];
+  Program program = read_program(words, pack, programs.height[pack.group]);
+  T* L = storage + block.storage_start;
+
+  bool factors = work.values;
+  if (factors) {
+    clear_fill(pack, L, pack.stored);
+    gather_values(mover, pack, block, work, L);
+  }
+  for (int column = blockIdx.y; factors || column < work.columns; column += gridDim.y) {
+    bool solves = column < work.columns;
+    Tree<T, Scattered<T>> tree{program, {L, 1}, column_of(work.x, work, block, column)};
+    if (solves) copy<T>(mover, pack.size, tree.x, column_of(work.b, work, block, column));
+    __syncthreads();
+    ascend(tree, worker, block, work, factors, solves);
+    factors = false;
+    if (solves) descend(tree, worker);
+  }
+}
+
+// A thread owns a row: first its diagonal and pivot, and then the weight of its column.
+template <class T>
+__global__ void __launch_bounds__(TREE_THREADS, 1)
+profile_trees(Groups groups, Programs programs, Packs packs, const T* storage, int worlds, int n,
+              Profile<T> out) {
+  Pack pack = find_pack(groups, packs, worlds);
+  const int* words = programs.words + programs.start[pack.group];
+  Program program = read_program(words, pack, programs.height[pack.group]);
+  for_each_row(groups, pack, [&](const Block& block, int j) {
+    const T* L = storage + block.storage_start;
+    BlockProfile<T> own = profile_of(out, block, n);
+    Column column = program.columns[j];
+    T total = own.pivots[j] = 1 / L[column.top];
+    for (int u = 0; u < column.updates; u++) {
+      Update update = program.updates[column.first_update + u];
+      total = fma(L[update.first] * L[update.pivot], L[update.first], total);
+    }
+    own.diagonal[j] = total;
+  });
+  __syncthreads();
+  for_each_row(groups, pack, [&](const Block& block, int j) {
+    const T* L = storage + block.storage_start;
+    BlockProfile<T> own = profile_of(out, block, n);
+    Column column = program.columns[j];
+    T total = own.pivots[j] / own.diagonal[j];
+    for (int e = column.top + 1; e < column.top + column.count; e++)
+      total = fma(L[e] * L[column.top], L[e] / own.diagonal[program.entry_row[e]], total);
+    own.weights[j] = total;
+  });
+}
