@@ -1,0 +1,66 @@
+"""The checks on timed answers, computed in float64 with NumPy and SciPy alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from bench.robots import Inertia
+
+# In units of the answer's ε. A stable solver stays near 1, and a wrong answer is far above.
+TOLERANCE = 100
+
+Check = Callable[[np.ndarray], float]
+
+
+class WrongAnswerError(AssertionError):
+    """A timed call gave a wrong answer, so its time means nothing."""
+
+
+def solution_check(A: Any, b: np.ndarray) -> Check:
+    """A function that returns the backward error of `x`, and raises if that is not small.
+
+    The error is `‖b − A x‖∞ / (‖A‖∞ ‖x‖∞)`, for the worst world or right-hand side. `A` is a whole
+    sparse matrix, a dense stack or an `Inertia`.
+    """
+    if isinstance(A, np.ndarray):
+        stack = A.astype(np.float64, copy=False)
+        return _check(lambda x: (stack @ x[..., None])[..., 0], abs(stack).sum(2).max(1), b, 1)
+    if isinstance(A, Inertia):
+        whole = _block_diagonal(A)
+        norms = abs(whole).sum(axis=1).reshape(b.shape).max(axis=1)
+        return _check(lambda x: (whole @ x.ravel()).reshape(b.shape), norms, b, 1)
+    return _check(lambda x: A @ x, abs(A).sum(axis=1).max(), b, 0)
+
+
+def product_check(A: sp.sparray, x: np.ndarray) -> Check:
+    """The same for `y = A x`, whose error is `‖y − A x‖∞ / (‖A‖∞ ‖x‖∞)`."""
+    exact, scale = A.astype(np.float64) @ x, abs(A).sum(axis=1).max() * abs(x).max()
+    return lambda y: _require_small(abs(y.reshape(x.shape) - exact).max() / scale, x.dtype)
+
+
+def _check(
+    multiply: Callable[[np.ndarray], np.ndarray], norm: Any, b: np.ndarray, axis: int
+) -> Check:
+    def check(x: np.ndarray) -> float:
+        x = np.asarray(x, np.float64).reshape(b.shape)
+        with np.errstate(all="ignore"):
+            errors = abs(b - multiply(x)).max(axis) / (norm * abs(x).max(axis))
+        return _require_small(errors.max(), b.dtype)
+
+    return check
+
+
+def _require_small(error: float, dtype: np.dtype) -> float:
+    limit = TOLERANCE * np.finfo(dtype).eps
+    if not error <= limit:
+        raise WrongAnswerError(f"the error is {error:.1e}, and the limit {limit:.1e}")
+    return float(error)
+
+
+def _block_diagonal(M: Inertia) -> sp.csr_array:
+    first = M.n * np.arange(len(M.values))[:, None]
+    places = (first + M.rows).ravel(), (first + M.indices).ravel()
+    lower = sp.csr_array((M.values.ravel().astype(np.float64), places))
+    return lower + sp.tril(lower, -1).T
