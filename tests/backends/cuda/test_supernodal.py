@@ -10,6 +10,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 import blocksolve as bs
+from blocksolve.analysis.supernodes import PANEL_COLUMNS
 from tests.cuda_host import ORDERS, stand_in
 
 RATIO_LIMIT = 30  # LAPACK's bound on its scale-free test ratios
@@ -36,12 +37,13 @@ def mesh(*shape, dofs=3):
 
 
 def leaves_on_a_root(leaves, root):
-    """Cliques, given as (columns, rows below), that each touch scattered rows of a last clique."""
+    """Cliques of (columns, rows below). Each touches a last clique's first row, and others."""
     rng, first = np.random.default_rng(1), 0
     n = sum(width for width, _ in leaves) + root
     pattern = sp.lil_array((n, n))
     for width, below in leaves:
-        rows = np.r_[first : first + width, n - root + rng.choice(root, below, replace=False)]
+        touched = np.r_[0, 1 + rng.choice(root - 1, below - 1, replace=False)]
+        rows = np.r_[first : first + width, n - root + touched]
         pattern[np.ix_(rows, rows[:width])] = 1
         first += width
     pattern[first:, first:] = 1
@@ -70,17 +72,14 @@ def factor(A, device, **options):
     return bs.factor(A, device=device.name, **{"errors": "status", **options})
 
 
-def launched(machine):
-    return [launch.kernel for launch in machine.launches]
-
-
 @pytest.mark.parametrize(
     ("width", "dtype"), [(width, ("float64", "float32")[i % 2]) for i, width in enumerate(WIDTHS)]
 )
 def test_panels_of_every_shape_around_a_boundary(device, width, dtype):
     below = {1, 17, 63, 64, 65, -width % 64 or 64, -width % 64 + 1}
-    pattern = leaves_on_a_root([(width, rows) for rows in sorted(below)], root=140)
-    A = definite(pattern, dtype=dtype)
+    leaves = [(width, rows) for rows in sorted(below)]
+    leaves.append((30, 70))  # too sparse to join the root, so narrow leaves behind it cannot either
+    A = definite(leaves_on_a_root(leaves, root=140), dtype=dtype)
     b = right_hand_sides(A.shape[0], dtype)
     assert_solves(A, factor(A, device, ordering="natural").solve(b), b)
 
@@ -120,9 +119,9 @@ def test_several_blocks_with_their_rows_interleaved(device):
 
 @pytest.mark.parametrize("columns", [1, 2, 15])
 def test_batches_with_several_right_hand_sides_in_place(device, cupy, columns):
-    matrices = [definite(mesh(4, 4, 5), seed, np.float32) for seed in range(3)]
+    matrices = [definite(mesh(5, 5, 6), seed, np.float32) for seed in range(2)]
     F = factor(batch_of(matrices[::-1]), device)
-    b = right_hand_sides((3, F.shape[0], columns), np.float32)
+    b = right_hand_sides((2, F.shape[0], columns), np.float32)
     x = cupy.asarray(b)
     assert F.factor_solve(cupy.asarray(batch_of(matrices).data), x, out=x) is x
     for A, solution, given in zip(matrices, x.get(), b, strict=True):
@@ -169,12 +168,10 @@ def test_a_pivot_that_cancels_to_rounding_is_raised_with_its_row_and_world(devic
 
 
 def test_a_failure_does_not_reach_a_sibling_that_shares_its_panel(device):
-    # The two leaves are merged into the root, the heavier one last, against the caller's order.
-    A = definite(leaves_on_a_root([(1, 120), (1, 119)], root=120)).tolil()
-    A[1, 2:] = A[2:, 1] = 0.01
-    A[1, 50] = A[50, 1] = 0
+    # Both leaves join the root's panel, and the fuller one, row 0, comes after row 1 there.
+    A = definite(leaves_on_a_root([(1, 120), (1, 119)], root=120))
     A[1, 1] = -1
-    assert factor(sp.csr_array(A), device, ordering="natural").status.get() == 2
+    assert factor(A, device, ordering="natural", method="sparse").status.get() == 2
 
 
 @TYPES
@@ -224,25 +221,21 @@ def test_launches_follow_the_height_of_the_tree_and_not_its_panels(machine, host
     few, many = (count(leaves_on_a_root([(50, 20)] * leaves, root=192)) for leaves in (4, 40))
     assert few == many
     # One more panel in a chain is one more level: two launches to factor, and two to solve.
-    low, high = (count(np.ones((n, n))) for n in (192, 288))
+    low, high = (count(np.ones((n, n))) for n in (2 * PANEL_COLUMNS, 3 * PANEL_COLUMNS))
     assert high - low == 4
 
 
-def test_small_subtrees_take_one_launch_and_a_step_is_two_graphs(machine, host_device, cupy_arrays):
-    values, b, x = cupy_arrays
-    F = factor(definite(mesh(4, 4, 5)), host_device)
-    assert launched(machine).count("factor_subtrees") == 1
-    F.factor_solve(values, b, out=x)
-    before = machine.allocations, machine.uploads, machine.downloads, machine.graph_launches + 2
-    F.factor_solve(values, b, out=x)
-    after = machine.allocations, machine.uploads, machine.downloads, machine.graph_launches
-    assert after == before
-
-
-@pytest.fixture
-def cupy_arrays(host_device):
-    values, b = definite(mesh(4, 4, 5), seed=1).data, right_hand_sides(240)
-    return host_device.upload(values), host_device.upload(b), host_device.upload(b)
+def test_a_step_replays_two_graphs_and_sets_nothing_up(machine, host_device):
+    A, b = definite(mesh(4, 4, 5)), host_device.upload(right_hand_sides(240))
+    F, values = factor(A, host_device), host_device.upload(A.data)
+    F.solve(b, out=b)
+    before = machine.allocations, machine.uploads, machine.downloads
+    machine.launches.clear()
+    machine.graph_launches = 0
+    F.factor_solve(values, b, out=b)
+    assert (machine.allocations, machine.uploads, machine.downloads) == before
+    assert machine.graph_launches == 2
+    assert [launch.kernel for launch in machine.launches].count("factor_subtrees") == 1
 
 
 def test_a_second_factor_of_a_plan_uploads_no_tables(machine, host_device):
