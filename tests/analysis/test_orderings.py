@@ -1,0 +1,168 @@
+"""Orders of elimination, and the counts that follow from them."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import blocksolve as bs
+from tests import patterns
+from tests.environment import ORDERINGS, require_ordering
+from tests.oracles import column_counts
+from tests.problems import make_problem
+
+
+def stored_entries(pattern):
+    """The lower triangle's: a factor with no more has no fill."""
+    return (pattern.nnz + pattern.shape[0]) // 2
+
+
+def assert_counts(plan, pattern):
+    assert sorted(plan.perm) == list(range(pattern.shape[0]))
+    counts = column_counts(pattern, plan.perm)
+    assert (plan.nnz, plan.flops) == (counts.sum(), (counts**2).sum())
+
+
+@pytest.fixture
+def without_pymetis(monkeypatch, empty_cache):
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+
+
+@pytest.mark.parametrize("ordering", [*ORDERINGS, "given"])
+def test_counts_are_those_of_dense_elimination(ordering, rng):
+    require_ordering(ordering)
+    for _ in range(60):
+        block = patterns.scattered(rng.integers(1, 60), rng.choice([1, 2, 4, 12]), rng)
+        pattern = patterns.side_by_side(block, patterns.mesh(3, 4, dofs=rng.integers(1, 4)), block)
+        pattern = patterns.shuffled(pattern) if rng.random() < 0.5 else pattern
+        order = rng.permutation(pattern.shape[0]) if ordering == "given" else ordering
+        assert_counts(bs.analyze(pattern, ordering=order, method="sparse"), pattern)
+
+
+AWKWARD = {
+    "single row": lambda: patterns.diagonal(1),
+    "no edges": lambda: patterns.diagonal(7),
+    "clique": lambda: patterns.full(40),
+    "pairs": lambda: patterns.side_by_side(*[patterns.full(2)] * 30),
+    "star": lambda: patterns.arrow(400),
+    "many hubs": lambda: patterns.shuffled(patterns.cliques(200, 2, 30)),
+    "all rows dense": lambda: patterns.scattered(200, 300, np.random.default_rng(0)),
+    "expander": lambda: patterns.scattered(500, 5, np.random.default_rng(0)),
+}
+
+
+@pytest.mark.parametrize("ordering", ORDERINGS)
+@pytest.mark.parametrize("graph", AWKWARD)
+def test_awkward_graphs_are_ordered(ordering, graph):
+    require_ordering(ordering)
+    pattern = AWKWARD[graph]()
+    assert_counts(bs.analyze(pattern, ordering=ordering, method="sparse"), pattern)
+
+
+@pytest.mark.parametrize("method", ["auto", "dense", "sparse"])
+def test_a_given_order_is_kept_even_across_blocks(method, rng):
+    pattern = patterns.shuffled(patterns.side_by_side(patterns.mesh(5, 5), patterns.full(4)))
+    order = rng.permutation(29)
+    assert bs.analyze(pattern, ordering="natural", method=method).perm.tolist() == list(range(29))
+    for given in order, order.tolist(), order.astype(np.uint8):
+        assert bs.analyze(pattern, ordering=given, method=method).perm.tolist() == order.tolist()
+
+
+def test_a_given_order_is_copied():
+    order = np.arange(9, dtype=np.int32)
+    plan = bs.analyze(patterns.chain(9), ordering=order)
+    order[:] = 0
+    assert plan.perm.tolist() == list(range(9))
+
+
+@pytest.mark.parametrize(
+    ("ordering", "error", "message"),
+    [
+        ([0, 1], ValueError, "each of the 3 rows"),
+        ([0, 1, 1], ValueError, "repeats row 1"),
+        ([0, 1, 3], ValueError, r"ordering\[2\] is 3"),
+        ([0, 1, -1], ValueError, r"ordering\[2\] is -1"),
+        ([[0, 1, 2]], ValueError, "one-dimensional"),
+        ([0.0, 1.0, 2.0], TypeError, "integers"),
+        (None, TypeError, "ordering"),
+    ],
+)
+def test_what_is_not_a_permutation_is_refused(ordering, error, message):
+    with pytest.raises(error, match=message):
+        bs.analyze(patterns.chain(3), ordering=ordering)
+
+
+def test_a_humanoid_has_243_entries():
+    pattern = patterns.kinematic_tree(patterns.HUMANOID)
+    assert bs.analyze(pattern).nnz == stored_entries(pattern) == 243
+    assert bs.analyze(pattern, method="dense").nnz == 378
+
+
+@pytest.mark.parametrize("numbering", ["from the root", "from the leaves", "at random"])
+def test_kinematic_trees_have_no_fill_however_they_are_numbered(numbering, rng):
+    for _ in range(40):
+        sizes = rng.integers(1, 120, rng.integers(1, 4))
+        trees = [patterns.kinematic_tree(patterns.random_parents(size, rng)) for size in sizes]
+        order = {
+            "from the root": np.arange(sizes.sum()),
+            "from the leaves": np.arange(sizes.sum())[::-1],
+            "at random": rng.permutation(sizes.sum()),
+        }[numbering]
+        pattern = patterns.renumbered(patterns.side_by_side(*trees), order)
+        assert bs.analyze(pattern, method="sparse").nnz == stored_entries(pattern)
+
+
+def test_a_tree_has_no_fill_beside_a_mesh_that_does():
+    tree, mesh = patterns.kinematic_tree(patterns.HUMANOID), patterns.mesh(8, 8)
+    together = bs.analyze(patterns.side_by_side(mesh, patterns.shuffled(tree)))
+    assert together.nnz == bs.analyze(mesh).nnz + 243
+
+
+@pytest.mark.parametrize("ordering", ["auto", "rcm", "amd"])
+@pytest.mark.parametrize("make", [patterns.chain, patterns.arrow])
+def test_a_shuffled_chain_or_star_has_no_fill(ordering, make):
+    assert bs.analyze(patterns.shuffled(make(500)), ordering=ordering).nnz == 999
+
+
+def test_rcm_recovers_a_band():
+    pattern = patterns.shuffled(patterns.band(300, 4))
+    perm = bs.analyze(pattern, ordering="rcm").perm
+    rows, columns = patterns.renumbered(pattern, perm).nonzero()
+    assert abs(rows - columns).max() <= 2 * 4
+
+
+@pytest.mark.parametrize("ordering", ["auto", "amd", "metis"])
+def test_a_sheet_costs_far_less_than_its_band(ordering):
+    require_ordering(ordering)
+    pattern = patterns.mesh(100, 100)
+    band = bs.analyze(pattern, ordering="natural")
+    assert bs.analyze(patterns.shuffled(pattern), ordering=ordering).flops < band.flops / 2
+
+
+def test_auto_dissects_a_solid():
+    require_ordering("metis")
+    pattern = patterns.mesh(16, 16, 16, dofs=3)
+    auto, amd, metis = (bs.analyze(pattern, ordering=name) for name in ("auto", "amd", "metis"))
+    assert auto.flops == metis.flops < amd.flops
+
+
+def test_without_pymetis_auto_settles_for_amd(without_pymetis):
+    problem = make_problem(patterns.mesh(16, 16, 16, dofs=3))
+    F, b = bs.factor(problem.matrix), problem.rhs()
+    assert F.plan.flops == bs.analyze(problem.pattern, ordering="amd").flops
+    problem.assert_solved(F.solve(b), b)
+
+
+def test_without_pymetis_metis_says_what_to_install(without_pymetis):
+    with pytest.raises(ImportError, match=r"pymetis.*amd"):
+        bs.analyze(patterns.chain(9), ordering="metis")
+
+
+@pytest.mark.parametrize("ordering", ORDERINGS)
+def test_an_order_does_not_depend_on_earlier_analyses(ordering, empty_cache):
+    require_ordering(ordering)
+    pattern = patterns.mesh(30, 30)
+    first = bs.analyze(pattern, ordering=ordering).perm
+    bs.analyze(patterns.mesh(25, 35), ordering=ordering)
+    bs.cache_clear()
+    assert bs.analyze(pattern, ordering=ordering).perm.tolist() == first.tolist()

@@ -1,0 +1,68 @@
+"""Fixtures that run one test on every back end, in both types, and on several threads."""
+
+import numpy as np
+import pytest
+
+import blocksolve as bs
+from blocksolve.backends.cpu import threads
+from tests.problems import FAMILIES
+from tests.targets import open_target
+
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a real GPU, and is skipped without one")
+
+
+@pytest.fixture(params=["cpu", "executor", GPU])
+def target(request):
+    """Every place that computes. Keep problems small: the executor is slow."""
+    with open_target(request.param) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["cpu", GPU])
+def fast_target(request):
+    """The targets that can take a large problem."""
+    with open_target(request.param) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["executor", GPU])
+def cuda_target(request):
+    """The targets whose memory is not the host's."""
+    with open_target(request.param) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    return np.dtype(request.param)
+
+
+@pytest.fixture(params=list(FAMILIES))
+def family(request):
+    """The name of a problem for each family of kernels, and of one that needs them all."""
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2718)
+
+
+@pytest.fixture
+def set_threads(monkeypatch):
+    """`bs.set_num_threads` for one test, during which even the smallest job is shared out."""
+    monkeypatch.setattr(threads, "NANOSECONDS_PER_WORKER", 1)
+    before = bs.get_num_threads()
+    yield bs.set_num_threads
+    bs.set_num_threads(before)
+
+
+@pytest.fixture
+def empty_cache():
+    bs.cache_clear()
+    yield
+    bs.cache_clear()

@@ -1,0 +1,83 @@
+"""The package as a whole: its layers, what importing it costs, and its docstrings."""
+
+import ast
+import doctest
+import importlib
+from pathlib import Path
+
+import pytest
+
+import blocksolve as bs
+from tests.environment import run_python
+
+PACKAGE = Path(bs.__file__).parent
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
+
+# From the bottom up. A module imports from its own layer, and from those before it.
+LAYERS = [
+    {"_jit", "_locks", "errors"},
+    {"analysis"},
+    {"backends"},
+    {"matrix"},
+    {"direct"},
+    {"iterative"},
+    {"", "__main__", "cli", "io", "mujoco", "petsc"},
+]
+
+
+def layer_of(module):
+    part = f"{module}.".split(".")[1]
+    return next(level for level, names in enumerate(LAYERS) if part in names)
+
+
+def imports_of(module):
+    """Every module that this one imports, at its top or inside a function."""
+    for node in ast.walk(ast.parse(SOURCES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{module} has a relative import"
+            for alias in node.names:
+                inner = f"{node.module}.{alias.name}"
+                yield inner if inner in SOURCES else node.module
+
+
+def test_imports_point_down_the_layers():
+    upward = [
+        (module, imported)
+        for module in SOURCES
+        for imported in imports_of(module)
+        if imported in SOURCES and layer_of(imported) > layer_of(module)
+    ]
+    assert not upward
+
+
+def test_only_the_cuda_back_end_imports_cupy():
+    users = {module for module in SOURCES if any(i.startswith("cupy") for i in imports_of(module))}
+    assert all(module.startswith("blocksolve.backends.cuda.") for module in users), users
+
+
+def test_a_solve_on_the_cpu_imports_nothing_optional():
+    script = """
+        import sys
+        import blocksolve as bs
+
+        bs.solve([[4.0, 1.0], [1.0, 3.0]], [1.0, 2.0])
+        print(sorted({"cupy", "mujoco", "pymetis"} & set(sys.modules)))
+    """
+    assert run_python(script) == "[]"
+
+
+@pytest.mark.parametrize("name", bs.__all__)
+def test_every_public_name_is_documented(name):
+    assert getattr(bs, name).__doc__
+
+
+@pytest.mark.parametrize(
+    "module", [module for module, path in SOURCES.items() if b">>> " in path.read_bytes()]
+)
+def test_the_examples_in_docstrings_are_true(module):
+    assert not doctest.testmod(importlib.import_module(module)).failed
