@@ -20,7 +20,7 @@ def host_device(machine):
     return open_device(0)
 
 
-@pytest.fixture(params=["executor", "gpu"])
+@pytest.fixture(params=["executor", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     if request.param == "executor":
         return request.getfixturevalue("host_device")

@@ -49,6 +49,9 @@ class _Stored(spmatrix):
         parts = (self.data.get(), *([tuple(indices)] if self.format == "coo" else indices))
         return getattr(scipy.sparse, f"{self.format}_matrix")(parts, shape=self.shape)
 
+    def tocsr(self):
+        return csr_matrix(self.get())
+
 
 class _Listed(_Stored):
     """A format that stores one value for each entry."""
@@ -80,6 +83,10 @@ class coo_matrix(_Listed):
 class dia_matrix(_Stored):
     format = "dia"
     _index_names = ("offsets",)
+
+
+for _format in csr_matrix, csc_matrix, coo_matrix, dia_matrix:
+    _format.__module__ = "cupyx.scipy.sparse"
 
 
 def issparse(x):
