@@ -90,7 +90,7 @@ def table_bytes(tables: object) -> int:
 
 def _sorted(keys: Indices, count: int, items: Indices) -> tuple[Indices, Indices]:
     start, ordered = np.zeros(count + 1, np.int32), np.empty(len(keys), np.int32)
-    _counting_sort(np.require(keys, np.int32, "CW"), items, start, ordered)
+    _counting_sort(np.require(keys, np.int32, ["C", "W"]), items, start, ordered)
     return start, ordered
 
 

@@ -1,7 +1,8 @@
 """A plan's blocks, as its user sees them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, overload
+from dataclasses import dataclass
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from blocksolve.analysis.symbolic import Symbolic
 KINDS = ("diagonal", "dense", "sparse")
 
 
-class Block(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Block:
     """A connected component of the pattern.
 
     Attributes
@@ -27,6 +29,13 @@ class Block(NamedTuple):
     kind: str
     size: int
     rows: Indices
+
+    def __eq__(self, other: object) -> bool:
+        same_kind = isinstance(other, Block) and self.kind == other.kind
+        return same_kind and np.array_equal(self.rows, cast(Block, other).rows)
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.rows.tobytes()))
 
 
 class Blocks(Sequence[Block]):

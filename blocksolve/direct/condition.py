@@ -1,4 +1,4 @@
-"""The determinant and the condition estimate, both from the factor alone."""
+"""The determinant and the condition estimate."""
 
 import inspect
 import os
@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgWarning
 
+from blocksolve.analysis.indexing import Indices
 from blocksolve.backends import to_host
-from blocksolve.backends.protocol import Profile
+from blocksolve.backends.protocol import Array, DType, Profile
 from blocksolve.direct.numeric import Numeric
 from blocksolve.matrix.arrays import FLOAT64
+from blocksolve.matrix.reading import Stored
 
 # The first step turns the probe towards the weakest direction, and the second measures it. A
 # singular direction outgrows the others so fast that more steps would tell nothing new.
 INVERSE_ITERATIONS = 2
+BULK = 2**20  # the entries, over several worlds, that are held in extended precision at once
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -26,11 +29,11 @@ def log_determinants(numeric: Numeric) -> Floats:
     return _nan_where_failed(numeric, _summarize(numeric, numeric.profile())[0])
 
 
-def reciprocal_conditions(numeric: Numeric) -> Floats:
+def reciprocal_conditions(numeric: Numeric, stored: Stored | None = None) -> Floats:
     """Estimate 1 / (‖Â‖₂ ‖Â⁻¹‖₂) for each world, where Â is A scaled to a unit diagonal.
 
     Both norms are estimated from below: the first by the largest column of Â's factor, the second
-    by inverse iteration.
+    by inverse iteration. The matrix itself, if it is at hand, settles the doubtful worlds.
     """
     backend, sizes = numeric.backend, numeric.sizes
     if not sizes.n or not sizes.worlds:
@@ -44,11 +47,33 @@ def reciprocal_conditions(numeric: Numeric) -> Floats:
         backend.advance_probe(profile.diagonal, sizes, x, growth)
     with np.errstate(all="ignore"):
         rcond = np.minimum(1 / (norm * to_host(growth)), 1)
-    return _nan_where_failed(numeric, np.fmax(rcond, 0))  # an overflow is a zero
+    rcond = _nan_where_failed(numeric, np.fmax(rcond, 0))  # an overflow is a zero
+
+    # A pivot gathers one rounding error for each entry of its row. In a long row of equal entries
+    # they add up, and make the factor of a singular matrix look as if it were not.
+    epsilon, longest = np.finfo(sizes.dtype).eps, np.diff(numeric.plan._symbolic.block_start).max()
+    doubtful = np.flatnonzero((rcond >= epsilon) & (rcond < epsilon * longest))
+    if stored is not None and len(doubtful):
+        quotients = _rayleigh_quotients(stored, doubtful, to_host(x), to_host(profile.diagonal))
+        rcond[doubtful] = np.minimum(rcond[doubtful], np.maximum(quotients, 0) / norm[doubtful])
+    return rcond
 
 
-def warn_if_singular(numeric: Numeric, batched: bool) -> None:
-    rcond, dtype = reciprocal_conditions(numeric), numeric.sizes.dtype
+def _rayleigh_quotients(stored: Stored, worlds: Indices, probe: Array, diagonal: Array) -> Floats:
+    """Bounds on Â's least eigenvalue, from its values, on the host in extended precision."""
+    rows, columns, slots = stored.pattern.read_entries()
+    mirrored = (rows != columns) & (stored.pattern.uplo is not None)
+    values = to_host(stored.values).reshape(stored.worlds, -1)
+    quotients = []
+    for chosen in np.array_split(worlds, min(len(worlds), 1 + len(worlds) * len(slots) // BULK)):
+        x = probe[chosen].astype(np.longdouble) / diagonal[chosen]
+        terms = x[:, rows] * x[:, columns] * values[chosen][:, slots]
+        energy = np.ascontiguousarray(terms * (1 + mirrored)).sum(axis=1)  # summed pairwise
+        quotients.append(energy / (x * probe[chosen]).sum(axis=1))
+    return np.concatenate(quotients).astype(np.float64)
+
+
+def warn_if_singular(rcond: Floats, dtype: DType, batched: bool) -> None:
     singular = np.flatnonzero(rcond < np.finfo(dtype).eps)
     if not len(singular):
         return

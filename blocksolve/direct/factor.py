@@ -32,7 +32,8 @@ class Factor(LinearOperator):
         self._start(plan, options)
         self._factor(stored, made_ready(options.backend, stored.values, options.dtype))
         if options.raises:
-            warn_if_singular(self._numeric, options.batch is not None)
+            self._rcond = reciprocal_conditions(self._numeric, stored)
+            warn_if_singular(self._rcond, options.dtype, options.batch is not None)
 
     def _start(self, plan: Plan, options: Options) -> None:
         super().__init__(options.dtype, plan._pattern.shape)
@@ -40,6 +41,7 @@ class Factor(LinearOperator):
         self._numeric = Numeric(plan, options)
         self._staging = Staging(options.backend, options.dtype)
         self._failure: Exception | None = None  # why there is nothing to solve with
+        self._rcond: np.ndarray | None = None  # kept only while the first values stand
         self._lock = new_lock()
 
     @property
@@ -140,7 +142,10 @@ class Factor(LinearOperator):
         """
         with self._lock:
             self._require_factor()
-            return self._by_world(reciprocal_conditions(self._numeric))
+            known = self._rcond
+            return self._by_world(
+                reciprocal_conditions(self._numeric) if known is None else known.copy()
+            )
 
     # SciPy's own versions of these would copy device arrays to the host, and know of no batch.
     def matvec(self, x: Any) -> Array:
@@ -167,13 +172,13 @@ class Factor(LinearOperator):
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
-            return self.plan, self._options, self._numeric.dump(), self._failure
+            return self.plan, self._options, self._numeric.dump(), self._failure, self._rcond
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        plan, options, contents, failure = state
+        plan, options, contents, failure, rcond = state
         self._start(plan, options)
         self._numeric.load(contents)
-        self._failure = failure
+        self._failure, self._rcond = failure, rcond
 
     def _check_vectors(self, b: Any, out: Any) -> Vectors:
         return check_vectors(b, out, "b", self.shape, self._options.batch, self._options.dtype)
@@ -203,7 +208,7 @@ class Factor(LinearOperator):
             self._numeric = Numeric(plan, self._options)
         elif self._failure is _INTERRUPTED:
             self._numeric.forget_failures()
-        self._failure = _INTERRUPTED
+        self._failure, self._rcond = _INTERRUPTED, None
         self._numeric.run(values, b, x, columns)
         if raises and np.count_nonzero(status := to_host(self._numeric.status)):
             self._failure = diagnose(stored, dtype, status)

@@ -50,7 +50,7 @@ def open_pack(groups: Groups, group: int, regular: bool, cells: Span, lanes: Lan
 
 @step
 def deal(groups: Groups, group: int, number: int, worlds: int, pack: Pack, lanes: Lanes) -> None:
-    """Fill the lanes with the blocks of a group's pack `number`. Blocks are dealt world by world."""
+    """Fill the lanes with the blocks of a group's pack `number`, world after world."""
     member_start = numbers(groups.member_start, group)
     first, members = member_start[0], member_start[1] - member_start[0]
     world, member = divmod(number * len(lanes), members)

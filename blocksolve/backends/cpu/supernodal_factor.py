@@ -218,5 +218,6 @@ def _invert_pivot(row: Span, first: int, j: int, inverse: Span, lanes: Lanes) ->
     pivot, threshold = row[j * len(lanes)], inverse[j]
     for k in range(first, j):
         pivot -= row[k * len(lanes)] * row[k * len(lanes)]
-    inverse[j] = 1 / math.sqrt(pivot)
+    # A NaN would cross the panel's stored zeros, and fail rows that do not depend on this one.
+    inverse[j] = 1 / math.sqrt(pivot) if pivot > threshold else 0.0
     return pivot > threshold
