@@ -55,7 +55,7 @@ def runtime_library():
         sources = (NATIVE / "scheduler.cpp", NATIVE / "checker.cpp")
         _compile(*COMMON_FLAGS, "-O2", "-fno-semantic-interposition", *sources, "-o", scratch)
 
-    return _cached("runtime", "", build)
+    return cached("runtime", _toolchain(), build)
 
 
 def kernel_library(code, instance, checked):
@@ -77,7 +77,7 @@ def kernel_library(code, instance, checked):
         libraries = (runtime, "-nodefaultlibs", "-lm", "-lc", "-lgcc")
         _compile(*COMMON_FLAGS, *only_entry, placement, compiled, *libraries, "-o", scratch)
 
-    return _cached("kernel", f"{runtime}{flags}{text}", build)
+    return cached("kernel", f"{_toolchain()}{runtime}{flags}{text}", build)
 
 
 def _max_threads(code, instance):
@@ -99,10 +99,10 @@ def source_line(library, offset):
     return ", from ".join(line.split()[0] for line in lines if not line.startswith("shim.h"))
 
 
-def _cached(kind, recipe, build):
+def cached(kind, recipe, build, suffix=".so"):
     """Build aside and rename, so that nobody ever loads half a file."""
-    key = hashlib.sha256(_toolchain() + recipe.encode()).hexdigest()[:24]
-    path = CACHE.resolve() / f"{kind}-{key}.so"
+    key = hashlib.sha256(recipe.encode()).hexdigest()[:24]
+    path = CACHE.resolve() / f"{kind}-{key}{suffix}"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as directory:
@@ -116,7 +116,7 @@ def _cached(kind, recipe, build):
 def _toolchain():
     """Everything besides a kernel's own text that decides what is built."""
     files = [Path(__file__), *sorted(NATIVE.iterdir())]
-    return _compile("--version").encode() + b"".join(file.read_bytes() for file in files)
+    return _compile("--version") + "".join(file.read_text(encoding="utf-8") for file in files)
 
 
 def _compile(*arguments, text=""):

@@ -1,10 +1,12 @@
 """Compile kernel instances for real GPUs, which needs NVRTC but no driver."""
 
+import json
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from blocksolve.backends.cuda.source import COMPILE_OPTIONS, instance_source
-from tests.cuda_host.build import CompileError
+from tests.cuda_host.build import CompileError, cached
 from tests.cuda_host.tools import missing, require_module
 
 # The oldest that NVRTC 13 supports, the one that is tuned for, and the newest.
@@ -32,8 +34,20 @@ def compile_instances(file, instances, architectures=ARCHITECTURES):
 
 
 def _compile(file, instance, architecture):
+    """Reports are kept on disk, so only a kernel whose text has changed is compiled again."""
     nvrtc = _load_nvrtc()
     code, _ = instance_source(file, instance)
+
+    def build(scratch):
+        scratch.write_text(json.dumps(_run_nvrtc(nvrtc, code, instance, architecture)))
+
+    this_file = Path(__file__).read_text(encoding="utf-8")
+    recipe = repr((code, instance, architecture, COMPILE_OPTIONS, nvrtc.nvrtcVersion(), this_file))
+    report = cached("nvrtc", recipe, build, ".json")
+    return Resources(instance, architecture, *json.loads(report.read_text()))
+
+
+def _run_nvrtc(nvrtc, code, instance, architecture):
     # CuPy adds -ftz=true to every compilation.
     options = [*COMPILE_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
     if nvrtc.nvrtcVersion()[1:] >= (12, 9):
@@ -49,7 +63,7 @@ def _compile(file, instance, architecture):
         mangled = nvrtc.nvrtcGetLoweredName(program, instance.encode())[1].decode()
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    return Resources(instance, architecture, *_read_report(log.decode(), mangled))
+    return _read_report(log.decode(), mangled)
 
 
 def _read_report(log, mangled):

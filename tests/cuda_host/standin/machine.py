@@ -37,8 +37,6 @@ class Machine:
     downloads: int = 0
 
 
-# Every instance launched in this process, under any `stand_in()`.
-instances_run = set()
 installed = []
 
 

@@ -13,7 +13,6 @@ from tests.cuda_host.standin.machine import (
     CUDARuntimeError,
     Launch,
     getDevice,
-    instances_run,
     machine,
 )
 
@@ -48,7 +47,6 @@ class Queue:
             return
         if work.launch:
             machine().launches.append(work.launch)
-            instances_run.add(work.launch.instance)
         with _lock:
             for other in list(_busy):
                 if self._follows_implicitly(other):
