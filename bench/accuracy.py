@@ -34,7 +34,7 @@ def solution_check(A: Any, b: np.ndarray) -> Check:
     return _check(lambda x: A @ x, abs(A).sum(axis=1).max(), b, 0)
 
 
-def product_check(A: sp.sparray, x: np.ndarray) -> Check:
+def product_check(A: Any, x: np.ndarray) -> Check:
     """The same for `y = A x`, whose error is `‖y − A x‖∞ / (‖A‖∞ ‖x‖∞)`."""
     exact, scale = A.astype(np.float64) @ x, abs(A).sum(axis=1).max() * abs(x).max()
     return lambda y: _require_small(abs(y.reshape(x.shape) - exact).max() / scale, x.dtype)

@@ -14,7 +14,7 @@ FEWEST_CORPUS_ROWS = 1001
 
 # The steps along which a node is tied to its neighbours. A cloth has stretch, shear and bending
 # springs; a solid has the edges of each cube's six tetrahedra.
-_CLOTH_STEPS = [(1, 0), (0, 1), (1, 1), (2, 0), (0, 2)]
+_CLOTH_STEPS: list[tuple[int, ...]] = [(1, 0), (0, 1), (1, 1), (2, 0), (0, 2)]
 _SOLID_STEPS = [step for step in product((0, 1), repeat=3) if any(step)]
 
 
@@ -53,10 +53,10 @@ def springs(*shape: int, stiffness: float = 100.0) -> sp.csr_array:
 
 def dense_batch(worlds: int, n: int, dtype: type = np.float64) -> np.ndarray:
     """A stack of different, well-conditioned positive definite matrices."""
-    roots = np.random.default_rng(n).standard_normal((worlds, n, n), dtype)
-    stack = roots @ roots.mT
-    stack += stack.mT.copy()
-    stack += 2 * n * np.eye(n, dtype=dtype)
+    noise = np.random.default_rng(n).standard_normal((worlds, n, n), dtype)
+    stack = np.add(noise, noise.mT, order="C")
+    # The norm of the noise is near 2√(2n). The shift is many standard deviations beyond that.
+    stack += (3 * (2 * n) ** 0.5 + 10) * np.eye(n, dtype=dtype)
     return stack
 
 

@@ -41,13 +41,12 @@ def record(request: pytest.FixtureRequest) -> Callable[..., None]:
     def append(workload: str, figures: dict[str, Any], **sizes: int) -> None:
         params = request.node.callspec.params
         problem = params.get("A") or params["problem"]
+        # The system counts in ticks, which would swamp a shorter span.
+        load = (machine.foreign_seconds() - foreign) / max(time.monotonic() - start, 0.5)
         row = {"workload": workload, "problem": str(problem), "sizes": sizes, "figures": figures}
-        row["foreign_load"] = (machine.foreign_seconds() - foreign) / max(
-            time.monotonic() - start, 0.5
-        )
         if request.config.option.rows:
             with open(request.config.option.rows, "a") as rows:
-                print(json.dumps(row), file=rows)
+                print(json.dumps(row | {"foreign_load": load}), file=rows)
 
     return append
 

@@ -25,10 +25,11 @@ Ready = dict[Solver, float]
 @pytest.fixture(scope="module")
 def ready(A: sp.csr_array, pytestconfig: pytest.Config) -> Iterator[Ready]:
     """Each solver, ours first, with a factor of `A`; and how long that took it."""
-    kinds = [kind for kind in PEERS if kind.counted or pytestconfig.option.all_peers]
+    kinds: list[type[Solver]] = [Blocksolve]
+    kinds += [kind for kind in PEERS if kind.counted or pytestconfig.option.all_peers]
     kinds = [kind for kind in kinds if bs.get_num_threads() > 1 or not kind.only_threaded]
     lower, solvers = sp.tril(A, format="csc"), {}
-    for solver in [kind(lower) for kind in (Blocksolve, *kinds) if kind.installed()]:
+    for solver in [kind(lower) for kind in kinds if kind.installed()]:
         start = time.perf_counter()
         _first_answer(solver, problems.vectors(A.shape[0]))
         solvers[solver] = time.perf_counter() - start

@@ -1,0 +1,85 @@
+"""Our times beside their floors, peers and targets."""
+
+from collections.abc import Iterator
+from typing import Any
+
+# Set for an H100: the most seconds for a step, and the least speed-up over each peer.
+TARGET_SECONDS = {"humanoids": 20e-6, "dense81": 300e-6}
+TARGET_SPEEDUPS = {
+    "humanoids": {"cusolver": 5},
+    "dense81": {"cusolver": 2},
+    "solid": {"csrlsvchol": 10, "cudss": 1},
+    "cloth": {"csrlsvchol": 10, "cudss": 1},
+}
+FAILURE_LINES = 12
+
+
+def compare(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A row for each of our results. What was not measured is None."""
+    rates = {result["solver"]: result["rate"] for result in results if result["work"] == "ceiling"}
+    rows = []
+    for ours in filter(_is_ours, results):
+        work, seconds = ours["work"], ours["seconds"]
+        speedups = {
+            peer["solver"]: peer["seconds"] / seconds
+            for peer in results
+            if peer["work"] == work and not _is_ours(peer)
+        }
+        targets = {
+            f"{least}x {peer}": speedups[peer] >= least if peer in speedups else None
+            for peer, least in TARGET_SPEEDUPS.get(work, {}).items()
+        }
+        if work in TARGET_SECONDS:
+            targets[f"{TARGET_SECONDS[work] * 1e6:g} us"] = seconds <= TARGET_SECONDS[work]
+        floor = None
+        if {"bytes", ours["dtype"]} <= rates.keys():
+            floor = max(ours["bytes"] / rates["bytes"], ours["flops"] / rates[ours["dtype"]])
+        row = {"work": work, "solver": ours["solver"], "seconds": seconds}
+        rows.append(row | {"floor_seconds": floor, "speedups": speedups, "targets_met": targets})
+    return rows
+
+
+def stage_line(name: str, stage: dict[str, Any]) -> str:
+    """How a stage ended, with the end of its output if that was badly."""
+    line = f"{name:<12} {stage['status']}"
+    if "wall_seconds" in stage:
+        line += f" ({stage['wall_seconds']:.0f} s)"
+    if stage["status"] != "ok":
+        line = "\n    ".join([line, *stage["output"].splitlines()[-FAILURE_LINES:]])
+    return line
+
+
+def lines(report: dict[str, Any]) -> Iterator[str]:
+    yield ""
+    if report["rehearsal"]:
+        yield report["rehearsal"]
+        yield f"{len(report['results'])} results passed their checks."
+    else:
+        yield report["card"]["name"] if report["card"] else "The card could not be identified."
+        for result in report["results"]:
+            if result["work"] == "ceiling":
+                unit = "TB/s" if result["solver"] == "bytes" else f"TFLOP/s in {result['solver']}"
+                yield f"  measured ceiling: {result['rate'] / 1e12:.2f} {unit}"
+    for row in report["comparisons"]:
+        yield from _row_lines(row)
+    by_status: dict[str, list[str]] = {}
+    for name, stage in report["stages"].items():
+        by_status.setdefault(stage["status"], []).append(name)
+    for status, names in by_status.items():
+        yield f"{status}: {', '.join(names)}"
+
+
+def _row_lines(row: dict[str, Any]) -> Iterator[str]:
+    microseconds, floor = row["seconds"] * 1e6, row["floor_seconds"]
+    yield f"{row['work']:<16} {row['solver']:<15} {microseconds:>12.1f} us" + (
+        "" if floor is None else f"   floor {floor * 1e6:.1f} us"
+    )
+    for peer, speedup in row["speedups"].items():
+        yield f"{'':<16} {peer:<15} {microseconds * speedup:>12.1f} us   speed-up {speedup:.2f}x"
+    words = {True: "met", False: "MISSED", None: "not measured"}
+    for target, met in row["targets_met"].items():
+        yield f"{'':<16} target {target}: {words[met]}"
+
+
+def _is_ours(result: dict[str, Any]) -> bool:
+    return result["solver"].startswith("blocksolve")

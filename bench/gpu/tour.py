@@ -1,0 +1,62 @@
+"""Small problems that reach every family of kernels, for compute-sanitizer to watch."""
+
+from functools import partial
+
+import cupy
+import numpy as np
+import scipy.sparse as sp
+
+import blocksolve as bs
+from bench import problems, robots
+from bench.accuracy import product_check, solution_check
+from bench.gpu.workloads import Jobs, Sizes
+
+
+def jobs(sizes: Sizes) -> Jobs:
+    # An overrun into another array of the same pool would look legal to memcheck.
+    cupy.cuda.set_allocator(None)
+    for dtype in (np.float64,) if sizes.tiny else (np.float32, np.float64):
+        yield from jobs_in(dtype, sizes.tiny)
+
+
+def jobs_in(dtype: type, tiny: bool) -> Jobs:
+    for name, A, worlds in _matrices(tiny):
+        yield partial(solve, name, sp.csr_array(A, dtype=dtype), worlds)
+    yield partial(multiply, dtype)
+
+
+def solve(name: str, A: sp.csr_array, worlds: int) -> None:
+    """Factor with the checks and the condition estimate, solve for columns, and take a step."""
+    print(name, A.dtype)
+    n, values = A.shape[0], np.tile(A.data, (worlds, 1))
+    b = problems.vectors(worlds, n, 3, dtype=A.dtype)
+    F = bs.factor(bs.CSR((values, A.indices, A.indptr)), device="cuda")
+    x = F.solve(cupy.asarray(b)).get()
+    solution_check(A, np.hstack(list(b)))(np.hstack(list(x)))
+    b = np.ascontiguousarray(b[..., 0])
+    x = F.factor_solve(cupy.asarray(2 * values), cupy.asarray(b)).get()
+    solution_check(A, b.T)(2 * x.T)
+
+
+def multiply(dtype: type) -> None:
+    A = problems.springs(3, 3, 3).astype(dtype)
+    print("products", A.dtype)
+    for matrix in (bs.CSR(A), bs.BSR(A.tobsr((3, 3))), bs.BSR(A.tobsr((9, 9)))):
+        for shape in [(A.shape[0],), (A.shape[0], 3)]:
+            x = problems.vectors(*shape, dtype=dtype)
+            doubled = 2 * matrix.to("cuda").T
+            product_check(A, x)((doubled @ cupy.asarray(x)).get() / 2)
+
+
+def _matrices(tiny: bool) -> list[tuple[str, sp.sparray | np.ndarray, int]]:
+    """Each with a name and a number of worlds, which fills no whole number of warps."""
+    few, many = (1, 2) if tiny else (2, 37)
+    humanoid = robots.random_inertia(robots.humanoid_parents(), 1).dense()[0]
+    rows = (6,) if tiny else (3, 6, 13, 27, 48, 65, 81)
+    dense = [problems.dense_batch(1, n)[0] for n in rows]
+    return [
+        ("small blocks", sp.block_diag([sp.eye_array(5), sp.coo_array(humanoid), *dense]), many),
+        ("chain", problems.poisson(40 if tiny else 6000), few),
+        ("large dense", problems.dense_batch(1, 100 if tiny else 150)[0], few),
+        *([] if tiny else [("solid", problems.springs(7, 7, 7), few)]),
+    ]
