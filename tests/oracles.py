@@ -46,6 +46,14 @@ def assert_product(y, dense, x):
     assert np.all(abs(y - exact) <= tolerance(y.dtype) * (abs(dense) @ abs(x)))
 
 
+def assert_logdet(logdet, dense, dtype):
+    """Each of the n pivots is rounded in `dtype`, and the sum of their logarithms in float64."""
+    expected = np.linalg.slogdet(dense).logabsdet
+    assert np.shape(logdet) == expected.shape
+    allowed = dense.shape[-1] * tolerance(dtype) + abs(expected) * tolerance(np.float64)
+    assert np.all(abs(logdet - expected) <= allowed)
+
+
 def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
     assert actual.tobytes() == expected.tobytes()

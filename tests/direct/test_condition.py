@@ -7,7 +7,7 @@ from scipy.linalg import LinAlgWarning
 
 import blocksolve as bs
 from tests import patterns
-from tests.oracles import assert_not_silent, scaled_rcond, tolerance
+from tests.oracles import assert_logdet, assert_not_silent, scaled_rcond, tolerance
 from tests.problems import S, family_pattern, laplacian, make_problem, truss
 
 
@@ -21,10 +21,7 @@ def hidden_singularity(dtype):
 @pytest.mark.parametrize("batch", [None, 3])
 def test_logdet_is_lapacks(target, family, dtype, batch):
     problem = make_problem(family, dtype, batch)
-    logdet = target.factor(problem.matrix).logdet()
-    assert np.shape(logdet) == problem.values.shape[:-1]
-    expected = np.linalg.slogdet(problem.dense).logabsdet
-    np.testing.assert_allclose(logdet, expected, rtol=0, atol=problem.n * tolerance(dtype))
+    assert_logdet(target.factor(problem.matrix).logdet(), problem.dense, dtype)
 
 
 def test_logdet_reaches_beyond_the_range_of_the_type(target):
@@ -35,8 +32,7 @@ def test_logdet_reaches_beyond_the_range_of_the_type(target):
 def test_the_figures_follow_a_refactor_in_every_lane(target):
     old, new = (make_problem("tree", batch=19, seed=seed) for seed in (1, 2))
     F, fresh = target.factor(old.matrix).refactor(new.values), target.factor(new.matrix)
-    expected = np.linalg.slogdet(new.dense).logabsdet
-    np.testing.assert_allclose(F.logdet(), expected, rtol=0, atol=new.n * tolerance("f8"))
+    assert_logdet(F.logdet(), new.dense, F.dtype)
     np.testing.assert_array_equal(F.rcond(), fresh.rcond())
 
 
@@ -105,6 +101,7 @@ GRAPHS = {
     "large clique": lambda: patterns.full(150),
     "chain": lambda: patterns.chain(200),
     "star": lambda: patterns.arrow(500),
+    "large star": lambda: patterns.arrow(20_000),
     "tree": lambda: family_pattern("tree"),
     "sheet": lambda: patterns.mesh(20, 20),
     "solid": lambda: patterns.mesh(8, 8, 8),
@@ -118,6 +115,13 @@ def test_no_laplacian_passes_in_silence(fast_target, dtype, rng, graph, decades)
     for _ in range(20):
         A = rng.uniform(1, 2) * laplacian(pattern, rng, decades)
         assert_not_silent(fast_target.factor, A.astype(dtype))
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_no_laplacian_that_is_held_is_taken_for_singular(fast_target, dtype, rng, graph):
+    L = laplacian(GRAPHS[graph](), rng, decades=1)
+    A = L + sp.diags_array(0.01 * L.diagonal())
+    assert fast_target.factor(A.astype(dtype)).rcond() > 0.004
 
 
 @pytest.mark.parametrize("sides", [(2, 2, 2), (10, 2, 2), (30, 2, 3), (5, 5, 5)], ids=str)

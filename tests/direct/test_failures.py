@@ -57,6 +57,20 @@ def test_any_row_can_be_the_one_that_fails(fast_target, family, dtype, set_threa
     assert_same_bits(fetch(F.status), status_of(rows))
 
 
+@pytest.mark.parametrize("value", [-1, 0, np.nan, np.inf])
+@pytest.mark.parametrize("ordering", ["auto", "natural", "rcm"])
+def test_a_bad_row_is_not_blamed_on_one_that_shares_its_supernode(target, rng, value, ordering):
+    """Merged supernodes store zeros between unrelated rows, and zero times NaN is NaN."""
+    pattern = patterns.cliques(20, 1, 48) + patterns.scattered(68, 0.5, rng)
+    rows = range(0, 68, 9) if target.machine else range(68)
+    order = np.r_[rng.permutation(20), 20:68]
+    problem = make_problem(patterns.renumbered(pattern, order), batch=len(rows))
+    for world, row in enumerate(rows):
+        problem.values[world, problem.slot(row, row)] = value
+    F = target.factor(problem.matrix, ordering=ordering, method="sparse", errors="status")
+    assert_same_bits(fetch(F.status), status_of(rows))
+
+
 @pytest.mark.parametrize("name", SMALL_FAMILIES)
 def test_a_failure_stays_in_its_lane(target, name, dtype):
     good = make_problem(name, dtype, 35)

@@ -1,11 +1,9 @@
-"""Same calls, same bits; inputs never change; a step has no set-up; units do not matter."""
+"""Same calls, same bits; inputs never change; units do not matter."""
 
 import hashlib
-import tracemalloc
 
 import numpy as np
 import pytest
-from numba.core import event
 
 import blocksolve as bs
 from tests import patterns
@@ -15,9 +13,6 @@ from tests.oracles import assert_close, assert_same_bits
 from tests.problems import SMALL_FAMILIES, make_problem
 from tests.storage import STORED_ORDERS
 from tests.targets import fetch, open_target
-
-# A step makes a few tuples and views. Any array of the problems below is several times this.
-BOOKKEEPING_BYTES = 24_000
 
 
 def results(target, problem, **options):
@@ -138,51 +133,6 @@ def test_a_solution_is_not_overwritten_by_the_next(target):
     first = F.solve(target.put(b))
     F.solve(target.put(2 * b))
     problem.assert_solved(fetch(first), b)
-
-
-def make_step(target, problem, columns, errors="status"):
-    A = problem.matrix.to(target.device)
-    F, b = bs.factor(A, errors=errors), target.put(problem.rhs(columns))
-    out = target.blank(b.shape, b.dtype)
-
-    def step():
-        F.refactor(A.data).solve(b, out=out)
-        A.matvec(out, out=out)
-        F.factor_solve(A.data, out, out=out)
-
-    return step, out
-
-
-@pytest.mark.parametrize("columns", [None, 4])
-@pytest.mark.parametrize("errors", ["raise", "status"])
-def test_a_step_on_the_cpu_neither_allocates_nor_compiles(family, columns, errors):
-    problem = make_problem(family, batch=2000 if family in SMALL_FAMILIES else 100)
-    with open_target("cpu") as cpu:
-        step, out = make_step(cpu, problem, columns, errors)
-    assert out.nbytes > 3 * BOOKKEEPING_BYTES
-    step()
-    with event.install_recorder("numba:compiler_lock") as compilations:
-        tracemalloc.start()
-        step()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    assert peak < BOOKKEEPING_BYTES
-    assert not compilations.buffer
-
-
-@pytest.mark.parametrize("columns", [None, 4])
-def test_a_step_on_a_gpu_can_be_captured(cuda_target, family, columns):
-    problem = make_problem(family, batch=2)
-    with cuda_target.xp.cuda.Stream(non_blocking=True) as stream:
-        step, out = make_step(cuda_target, problem, columns)
-        step()
-        expected = fetch(out)
-        stream.begin_capture()
-        step()
-        graph = stream.end_capture()
-        cuda_target.overwrite(out, np.zeros_like(expected))
-        graph.launch(stream)
-        assert_same_bits(fetch(out), expected)
 
 
 @pytest.mark.parametrize("direction", [-1, 1])

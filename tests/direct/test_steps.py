@@ -175,6 +175,16 @@ def test_new_entries_replace_the_plan_but_keep_its_options(target):
     assert F.plan.blocks[0].kind == "sparse"
 
 
+def test_a_matrix_with_its_own_uplo_does_not_change_the_factors(target):
+    F = target.factor(sp.tril(S), uplo="L")
+    assert_close(F.factor_solve(bs.CSR(sp.triu(S), uplo="U"), B), X)
+    assert_close(F.factor_solve(sp.tril(S), B), X)
+
+    F = target.factor(sp.csr_array(S)).refactor(bs.CSR(sp.tril(S), uplo="L"))
+    with pytest.raises(bs.NotSymmetricError):
+        F.refactor(sp.triu(S))
+
+
 def test_factors_of_one_plan_are_independent(target, family):
     problems = [
         make_problem(family, dtype, batch, seed)

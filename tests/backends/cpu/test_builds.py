@@ -9,7 +9,7 @@ import blocksolve as bs
 from blocksolve import backends
 from blocksolve.backends.cpu import CpuBackend
 from tests.environment import run_python
-from tests.oracles import assert_same_bits, tolerance
+from tests.oracles import assert_logdet, assert_same_bits
 from tests.problems import make_problem
 
 
@@ -28,8 +28,7 @@ def test_other_vector_widths(monkeypatch, vector_bytes, dtype):
     b = problem.rhs(35)
     healthy.assert_solved(F.solve(b)[:33], b[:33])
     assert_same_bits(pickle.loads(pickle.dumps(F)).solve(b), F.solve(b))
-    expected = np.linalg.slogdet(healthy.dense).logabsdet
-    np.testing.assert_allclose(F.logdet()[:33], expected, rtol=0, atol=problem.n * tolerance(dtype))
+    assert_logdet(F.logdet()[:33], healthy.dense, dtype)
 
 
 def test_no_index_is_out_of_bounds():
