@@ -138,3 +138,11 @@ def test_one_loose_body_is_noticed_among_many_held_ones(fast_target, dtype, rng)
     for _ in range(20):
         A = sp.block_diag([held, truss((4, 2, 2), rng, pinned=[0, 1])])
         assert_not_silent(fast_target.factor, A.astype(dtype))
+
+
+def test_a_weak_block_does_not_hide_a_singular_one(fast_target, dtype, rng):
+    L = laplacian(patterns.chain(30), rng, decades=0)
+    weak = L + sp.diags_array(10 * np.finfo(dtype).eps * L.diagonal())
+    for _ in range(20):
+        loose = rng.uniform(1, 2) * laplacian(patterns.arrow(2000), rng, decades=0)
+        assert_not_silent(fast_target.factor, sp.block_diag([weak, loose]).astype(dtype))

@@ -58,16 +58,16 @@ def test_any_row_can_be_the_one_that_fails(fast_target, family, dtype, set_threa
 
 
 @pytest.mark.parametrize("value", [-1, 0, np.nan, np.inf])
-@pytest.mark.parametrize("ordering", ["auto", "natural", "rcm"])
-def test_a_bad_row_is_not_blamed_on_one_that_shares_its_supernode(target, rng, value, ordering):
+def test_a_bad_row_is_not_blamed_on_one_that_shares_its_supernode(target, value):
     """Merged supernodes store zeros between unrelated rows, and zero times NaN is NaN."""
-    pattern = patterns.cliques(20, 1, 48) + patterns.scattered(68, 0.5, rng)
-    rows = range(0, 68, 9) if target.machine else range(68)
-    order = np.r_[rng.permutation(20), 20:68]
-    problem = make_problem(patterns.renumbered(pattern, order), batch=len(rows))
-    for world, row in enumerate(rows):
-        problem.values[world, problem.slot(row, row)] = value
-    F = target.factor(problem.matrix, ordering=ordering, method="sparse", errors="status")
+    coupled = patterns.cliques(6, 1, 70).toarray()
+    for leaf, missing in enumerate([2, 0, 4, 1, 5, 3]):  # so that a postorder reorders the leaves
+        coupled[leaf, 76 - missing :] = coupled[76 - missing :, leaf] = 0
+    rows = range(7)
+    problem = make_problem(patterns.pattern_of(coupled), batch=len(rows))
+    for row in rows:
+        problem.values[row, problem.slot(row, row)] = value
+    F = target.factor(problem.matrix, ordering="natural", method="sparse", errors="status")
     assert_same_bits(fetch(F.status), status_of(rows))
 
 
