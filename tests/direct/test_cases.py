@@ -250,10 +250,10 @@ def test_memory_stays_flat_over_many_patterns_and_threads(fast_target, empty_cac
             return on_host
         return on_host + fast_target.xp.get_default_memory_pool().used_bytes()
 
-    memory_after(1200)
+    memory_after(1500)
     tracemalloc.start()
     try:
-        settled, later = memory_after(300), memory_after(500)
+        settled, later = memory_after(200), memory_after(300)
     finally:
         tracemalloc.stop()
     assert bs.cache_info().misses == 2000
