@@ -14,7 +14,12 @@ from blocksolve.errors import (
     NotSymmetricError,
     SingularMatrixError,
 )
+from blocksolve.iterative.api import bicgstab, cg, gmres, minres
+from blocksolve.iterative.preconditioners import identity, ilu0, jacobi, sgs
+from blocksolve.iterative.result import Reason
+from blocksolve.iterative.solver import KrylovSolver
 from blocksolve.matrix.formats import BSR, CSR
+from blocksolve.matrix.quantized import quantize
 
 __version__ = "0.1.0"
 
@@ -22,16 +27,27 @@ __all__ = [
     "BSR",
     "CSR",
     "DeviceError",
+    "KrylovSolver",
     "NonFiniteError",
     "NotPositiveDefiniteError",
     "NotSymmetricError",
+    "Reason",
     "SingularMatrixError",
     "analyze",
+    "bicgstab",
     "cache_clear",
     "cache_info",
+    "cg",
     "factor",
     "get_num_threads",
+    "gmres",
+    "identity",
+    "ilu0",
+    "jacobi",
+    "minres",
+    "quantize",
     "set_num_threads",
+    "sgs",
     "solve",
     "stream",
 ]

@@ -8,6 +8,7 @@ from blocksolve.analysis.indexing import (
     MAX_INDEX,
     Gather,
     Indices,
+    arange,
     group_by,
     offsets,
     run_starts,
@@ -32,25 +33,35 @@ class Product(NamedTuple):
 
 
 def compress(
-    entries: Entries, shape: tuple[int, int], format: Format, blocksize: int = 1, uplo: Uplo = None
+    entries: Entries,
+    shape: tuple[int, int],
+    format: Format,
+    blocksize: int = 1,
+    uplo: Uplo = None,
+    diagonal: bool = False,
 ) -> tuple[Pattern, Gather]:
-    """A sorted CSR or BSR pattern with no duplicates, and the map that fills its values."""
+    """A sorted CSR or BSR pattern with no duplicates, and the map that fills its values.
+
+    With `diagonal`, every diagonal block is in the pattern, stored or not.
+    """
     rows, columns, slots = entries
     grid = (shape[0] // blocksize, shape[1] // blocksize)
-    order = sort_entries(rows // blocksize, columns // blocksize, grid)[1]
-    (block_row, row), (block_column, column) = (
-        np.divmod(index[order], blocksize) for index in (rows, columns)
-    )
+    extra = arange(grid[0] if diagonal else 0)
+    block_row, block_column = (np.append(index // blocksize, extra) for index in (rows, columns))
+    order = sort_entries(block_row, block_column, grid)[1]
+    block_row, block_column = block_row[order], block_column[order]
     first = run_starts(block_row, block_column)
     count = int(np.count_nonzero(first)) * blocksize**2
     if count > MAX_INDEX:
         raise ValueError(f"blocks of {blocksize} would store {count:,} values; try a smaller size")
-    cells = ((np.cumsum(first, dtype=np.int32) - 1) * blocksize + row) * blocksize + column
+    block = np.empty(len(order), np.int32)
+    block[order] = np.cumsum(first, dtype=np.int32) - 1
+    cells = (block[: len(rows)] * blocksize + rows % blocksize) * blocksize + columns % blocksize
     cell_start, by_cell = group_by(cells, count)
     pointers = offsets(np.bincount(block_row[first], minlength=grid[0]))
-    indices, block = block_column[first], (blocksize, blocksize)
-    pattern = Pattern(format, shape, pointers.tobytes(), indices.tobytes(), block, uplo)
-    return pattern, Gather(cell_start, slots[order][by_cell])
+    indices = block_column[first]
+    pattern = Pattern(format, shape, pointers.tobytes(), indices.tobytes(), (blocksize,) * 2, uplo)
+    return pattern, Gather(cell_start, slots[by_cell])
 
 
 def transposed(entries: Entries) -> Entries:
@@ -83,8 +94,9 @@ def detect_blocksize(entries: Entries, shape: tuple[int, int]) -> int:
 
 
 def product_tables(pattern: Pattern, transpose: bool) -> Product:
-    """The tables for the product with a CSR or BSR matrix, or with its transpose."""
-    if pattern.uplo is None and not transpose:
+    """The tables for the product with a matrix, or with its transpose."""
+    in_order = pattern.format in ("csr", "bsr") and pattern.block[0] == pattern.block[1]
+    if in_order and pattern.uplo is None and not transpose:
         return Product(pattern.major, pattern.minor, None, pattern.block[0], pattern.shape[1])
     entries, (height, width) = pattern.whole_entries(), pattern.shape
     if transpose:

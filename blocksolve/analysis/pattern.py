@@ -64,9 +64,9 @@ class Pattern:
             case "coo":
                 return self.major.copy(), self.minor.copy()
             case "dense":
-                return _block_coordinates(arange(1), arange(1), self.shape)
+                return block_coordinates(arange(1), arange(1), self.shape)
             case "bsr":
-                return _block_coordinates(owners(self.major), self.minor, self.block)
+                return block_coordinates(owners(self.major), self.minor, self.block)
 
     def read_entries(self) -> tuple[Indices, Indices, Indices]:
         """The row, column and slot of every stored entry that `uplo` reads."""
@@ -90,7 +90,7 @@ class Pattern:
         )
 
 
-def _block_coordinates(
+def block_coordinates(
     block_rows: Indices, block_columns: Indices, block: tuple[int, int]
 ) -> tuple[Indices, Indices]:
     height, width = block

@@ -7,7 +7,7 @@ the host, and a part allocates only when it first meets a number of columns.
 
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.indexing import MAX_INDEX, Gather, table_bytes
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
+
+if TYPE_CHECKING:
+    from blocksolve.backends.iterative_protocol import Iterative
 
 Array = Any  # a NumPy or a CuPy array
 DType = np.dtype[Any]
@@ -33,12 +36,17 @@ NO_FAILURE = MAX_INDEX
 UNCHECKED_BYTES = 32 * 2**20
 
 
-def require_memory(free_bytes: Callable[[], int], needed: int) -> None:
+def require_memory(
+    free_bytes: Callable[[], int],
+    needed: int,
+    what: str = "the factor",
+    remedy: str = "ordering='auto', float32 or a smaller batch",
+) -> None:
     """Refuse now what the system would grant on paper, and kill the process for later."""
     if needed > UNCHECKED_BYTES and needed > (free := free_bytes()):
         raise MemoryError(
-            f"the factor needs at least {needed / 1e9:,.2f} GB, but {free / 1e9:,.2f} GB are free; "
-            "try ordering='auto', float32 or a smaller batch"
+            f"{what} needs at least {needed / 1e9:,.2f} GB, but {free / 1e9:,.2f} GB are free; "
+            f"try {remedy}"
         )
 
 
@@ -121,6 +129,9 @@ class Backend(Protocol):
     def name(self) -> str:
         """`"cpu"`, or `"cuda:0"` and so on."""
 
+    @property
+    def iterative(self) -> "Iterative": ...
+
     # Memory.
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
 
@@ -139,6 +150,9 @@ class Backend(Protocol):
     def address(self, array: Array) -> int: ...
 
     def free_bytes(self) -> int: ...
+
+    def is_recording(self) -> bool:
+        """Whether work is being captured in a graph, rather than done."""
 
     def require_host_access(self, action: str, remedy: str) -> None:
         """Raise ValueError if work is being recorded, so that `action` cannot happen now."""

@@ -3,64 +3,20 @@
 import numpy as np
 import scipy.sparse
 
-from blocksolve.backends import to_host
-from blocksolve.backends.protocol import MIRROR_EPSILONS, DType
-from blocksolve.errors import NonFiniteError, NotPositiveDefiniteError, NotSymmetricError
+from blocksolve.backends.protocol import DType
+from blocksolve.errors import NotPositiveDefiniteError
+from blocksolve.matrix.faults import find_non_finite, find_not_symmetric, name_world, read_world
 from blocksolve.matrix.reading import Stored
 
 
 def diagnose(stored: Stored, dtype: DType, status: np.ndarray) -> Exception:
     """The error for the first world whose `status` is not 0."""
-    first = int(np.flatnonzero(status)[0])
-    world, row = None if stored.batch is None else first, int(status[first]) - 1
-    where = "" if world is None else f" in world {world}"
-    rows, columns, slots = stored.pattern.read_entries()
-    with np.errstate(all="ignore"):
-        values = to_host(stored.values if world is None else stored.values[world])
-        values = values.reshape(-1)[slots].astype(dtype).astype(np.float64)
-        A = scipy.sparse.csr_array((values, (rows, columns)), stored.pattern.shape).astype(dtype)
-        error = _non_finite(A.tocoo(), where)
-        if error is None and stored.pattern.uplo is None:
-            error = _not_symmetric(A, where)
-    return error or NotPositiveDefiniteError(_pivot_message(A, row, where), row, world)
-
-
-def _non_finite(A: scipy.sparse.coo_array, where: str) -> Exception | None:
-    bad = np.flatnonzero(~np.isfinite(A.data))
-    if not len(bad):
-        return None
-    entry = f"A[{A.row[bad[0]]}, {A.col[bad[0]]}] is {A.data[bad[0]]}{where}"
-    return NonFiniteError(f"{entry}; check the code that fills the matrix")
-
-
-def _not_symmetric(A: scipy.sparse.csr_array, where: str) -> Exception | None:
-    # A little under the kernels' tolerance, so that whatever they rejected is found again.
-    tolerance = 0.99 * MIRROR_EPSILONS * float(np.finfo(A.dtype).eps)
-    gaps = scipy.sparse.tril(A - A.T, format="coo")
-    if not gaps.nnz:
-        return None
-    diagonal = A.diagonal().astype(np.float64)
-    scale = np.sqrt(abs(diagonal[gaps.row])) * np.sqrt(abs(diagonal[gaps.col]))
-    # Beside a zero diagonal, the fault is the pivot unless the entries themselves disagree.
-    scale = np.where(scale > 0, scale, abs(A[gaps.row, gaps.col]))
-    bad = np.flatnonzero(abs(gaps.data) > tolerance * scale)
-    if not len(bad):
-        return None
-    i, j = int(gaps.row[bad[0]]), int(gaps.col[bad[0]])
-    entries = f"A[{i}, {j}] is {A[i, j]!s} but A[{j}, {i}] is {A[j, i]!s}{where}"
-    for uplo, name, other in (
-        ("L", "lower", scipy.sparse.triu(A, 1)),
-        ("U", "upper", scipy.sparse.tril(A, -1)),
-    ):
-        if not other.count_nonzero():
-            return NotSymmetricError(
-                f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; "
-                f"if that stands for a symmetric matrix, pass uplo={uplo!r}"
-            )
-    return NotSymmetricError(
-        f"the matrix is not symmetric: {entries}. There is no direct solver for nonsymmetric "
-        "matrices; use gmres with an ilu0 preconditioner"
-    )
+    world = int(np.flatnonzero(status)[0])
+    if error := find_non_finite(stored, dtype, world) or find_not_symmetric(stored, dtype, world):
+        return error
+    row, where = int(status[world]) - 1, name_world(stored.batch, world)
+    message = _pivot_message(read_world(stored, dtype, world), row, where)
+    return NotPositiveDefiniteError(message, row, None if stored.batch is None else world)
 
 
 def _pivot_message(A: scipy.sparse.csr_array, row: int, where: str) -> str:

@@ -1,27 +1,24 @@
 """The factor of a matrix, and the solves with it."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
 
-from blocksolve._locks import new_lock
 from blocksolve.backends import to_host
+from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
 from blocksolve.direct.condition import log_determinants, reciprocal_conditions, warn_if_singular
 from blocksolve.direct.diagnosis import diagnose
+from blocksolve.direct.inverse import INTERRUPTED, Inverse
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import Plan
-from blocksolve.matrix.arrays import check_same_type, made_ready
-from blocksolve.matrix.reading import Stored
-from blocksolve.matrix.staging import Staging, Vectors, check_vectors, overwrites_input
-
-_INTERRUPTED = RuntimeError("the last factorization was interrupted; call refactor again")
+from blocksolve.matrix.arrays import made_ready
+from blocksolve.matrix.reading import Stored, read_update
+from blocksolve.matrix.staging import overwrites_input
 
 
-class Factor(LinearOperator):
+class Factor(Inverse):
     """A snapshot of a matrix, factored. Made by `blocksolve.factor` or `Plan.factor`.
 
     `F @ b` and `F(b)` mean `F.solve(b)`. Unbatched, it is SciPy's `LinearOperator` for the inverse,
@@ -36,13 +33,9 @@ class Factor(LinearOperator):
             warn_if_singular(self._rcond, options.dtype, options.batch is not None)
 
     def _start(self, plan: Plan, options: Options) -> None:
-        super().__init__(options.dtype, plan._pattern.shape)
-        self._options = options
+        super().__init__(plan._pattern.shape, options)
         self._numeric = Numeric(plan, options)
-        self._staging = Staging(options.backend, options.dtype)
-        self._failure: Exception | None = None  # why there is nothing to solve with
         self._rcond: np.ndarray | None = None  # kept only while the first values stand
-        self._lock = new_lock()
 
     @property
     def plan(self) -> Plan:
@@ -50,40 +43,9 @@ class Factor(LinearOperator):
         return self._numeric.plan
 
     @property
-    def status(self) -> Array:
-        """An int32 for each world, 0-d if unbatched: 0 for success, or `r + 1` if row `r` failed.
-
-        It lives on the factor's device, and each factorization of this plan writes it in place.
-        """
-        status = self._numeric.status.reshape(() if self._options.batch is None else (-1,))
-        if isinstance(status, np.ndarray):
-            status.setflags(write=False)
-        return status
-
-    @property
     def nbytes(self) -> int:
         """The memory of the factor and its workspaces, without the tables that its plan shares."""
         return self._numeric.nbytes + self._staging.nbytes
-
-    def solve(self, b: Any, *, out: Any = None) -> Array:
-        """Solve `A x = b`.
-
-        Parameters
-        ----------
-        b : array
-            `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
-        out : array, optional
-            Where to put `x`: C-contiguous, of its exact shape and type. It may be `b`.
-
-        Returns
-        -------
-        array
-            `x`, in the matrix's type, where `b` lives. A world that failed is all NaN.
-        """
-        vectors = self._check_vectors(b, out)
-        with self._lock:
-            self._require_factor()
-            return self._solve(vectors)
 
     def refactor(self, A: Any) -> Self:
         """Factor new values in place of the old, with no condition estimate.
@@ -147,28 +109,12 @@ class Factor(LinearOperator):
                 reciprocal_conditions(self._numeric) if known is None else known.copy()
             )
 
-    # SciPy's own versions of these would copy device arrays to the host, and know of no batch.
-    def matvec(self, x: Any) -> Array:
-        """`solve`, for an unbatched factor."""
-        if self._options.batch is not None:
-            raise ValueError("a batched factor is not one linear operator; use solve")
-        return self.solve(x)
-
-    rmatvec = matmat = rmatmat = _matvec = _rmatvec = _matmat = _rmatmat = matvec
-
-    def dot(self, x: Any) -> Any:
-        """`solve` for an array, and SciPy's product for a number or another operator."""
-        return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self.solve(x)
+    rmatvec = rmatmat = _rmatvec = _rmatmat = Inverse.matvec
 
     def _transpose(self) -> Self:
         return self
 
     _adjoint = _transpose
-
-    def __repr__(self) -> str:
-        backend, dtype, batch, _ = self._options
-        worlds = "" if batch is None else f", {batch} worlds"
-        return f"<Factor {self.shape[0]}×{self.shape[1]}, {dtype}{worlds}, on {backend.name}>"
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
@@ -180,21 +126,8 @@ class Factor(LinearOperator):
         self._numeric.load(contents)
         self._failure, self._rcond = failure, rcond
 
-    def _check_vectors(self, b: Any, out: Any) -> Vectors:
-        return check_vectors(b, out, "b", self.shape, self._options.batch, self._options.dtype)
-
     def _read(self, A: Any) -> Stored:
-        stored, batch = self.plan._read(A), self._options.batch
-        check_same_type(stored.values, self._options.dtype, "the new values")
-        if stored.batch != batch:
-            had, got = (
-                "no batch" if n is None else f"a batch of {n}" for n in (batch, stored.batch)
-            )
-            raise ValueError(
-                f"the factor has {had}, but values of shape {stored.values.shape} have {got}. "
-                "A bare array is always values; wrap a dense matrix in bs.CSR to change the pattern"
-            )
-        return stored
+        return read_update(A, self.plan._pattern, self._options.batch, self._options.dtype)
 
     def _factor(
         self, stored: Stored, values: Array, b: Array = None, x: Array = None, columns: int = 0
@@ -206,23 +139,20 @@ class Factor(LinearOperator):
         if plan is not self.plan:
             backend.require_host_access("change the pattern", "refactor before the capture")
             self._numeric = Numeric(plan, self._options)
-        elif self._failure is _INTERRUPTED:
+        elif self._failure is INTERRUPTED:
             self._numeric.forget_failures()
-        self._failure, self._rcond = _INTERRUPTED, None
+        self._failure, self._rcond = INTERRUPTED, None
         self._numeric.run(values, b, x, columns)
         if raises and np.count_nonzero(status := to_host(self._numeric.status)):
             self._failure = diagnose(stored, dtype, status)
             self._require_factor()
         self._failure = None
 
-    def _solve(self, vectors: Vectors) -> Array:
-        source, target = self._staging.vectors(vectors, in_place=True)
-        self._numeric.run(None, source, target, vectors.columns)
-        return self._staging.deliver(vectors, target)
+    def _status(self) -> Array:
+        return self._numeric.status
 
-    def _require_factor(self) -> None:
-        if self._failure is not None:
-            raise copy.copy(self._failure)  # the kept one must not gather tracebacks
+    def _run(self, flow: Flow) -> None:
+        self._numeric.run(None, flow.x, flow.y, flow.columns)
 
     def _by_world(self, figures: np.ndarray) -> Any:
         return float(figures[0]) if self._options.batch is None else figures

@@ -18,8 +18,7 @@ from blocksolve.backends.protocol import (
 from blocksolve.direct import cache
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import Plan
-
-INT32 = np.dtype(np.int32)
+from blocksolve.matrix.arrays import INT32
 
 
 class Numeric:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from blocksolve.backends import backend_of, choose_backend
 from blocksolve.backends.protocol import Backend, DType
+from blocksolve.matrix.indices import check_choice
 from blocksolve.matrix.reading import Stored
 
 
@@ -22,9 +23,3 @@ def check_options(stored: Stored, assume_a: Any, device: Any, errors: Any) -> Op
     return Options(
         choose_backend(device, backend_of(stored.values)), stored.dtype, stored.batch, raises
     )
-
-
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
-    return value

@@ -12,9 +12,9 @@ from blocksolve.analysis.symbolic import Symbolic, analyze_pattern
 from blocksolve.backends.protocol import Memo
 from blocksolve.direct import cache
 from blocksolve.direct.blocks import Block, Blocks, summary_table
-from blocksolve.direct.options import check_choice, check_options
-from blocksolve.matrix.indices import pack_permutation
-from blocksolve.matrix.reading import Stored, is_matrix, read_matrix, read_values, with_uplo
+from blocksolve.direct.options import check_options
+from blocksolve.matrix.indices import check_choice, pack_permutation
+from blocksolve.matrix.reading import read_like
 
 if TYPE_CHECKING:
     from blocksolve.direct.factor import Factor
@@ -105,7 +105,7 @@ class Plan:
         """
         from blocksolve.direct.factor import Factor  # it builds on this module
 
-        stored = self._read(A)
+        stored = read_like(A, self._pattern)
         options = check_options(stored, assume_a, device, errors)
         return Factor(self._for(stored.pattern), stored, options)
 
@@ -123,18 +123,6 @@ class Plan:
     @property
     def _nbytes(self) -> int:
         return self._bytes + self._memo.nbytes
-
-    def _read(self, A: Any) -> Stored:
-        """Values of this pattern, or a matrix of this size, whose `uplo` defaults to ours."""
-        if type(A) is np.ndarray or not is_matrix(A):
-            return read_values(self._pattern, A)
-        stored = read_matrix(A)
-        if stored.pattern.shape != self._pattern.shape:
-            raise ValueError(
-                f"the matrix must have shape {self._pattern.shape}, not {stored.pattern.shape}; "
-                "make a new factor for a new size"
-            )
-        return with_uplo(stored, stored.pattern.uplo or self._pattern.uplo)
 
     def _for(self, pattern: Pattern) -> "Plan":
         if pattern is self._pattern or pattern == self._pattern:

@@ -8,7 +8,7 @@ import scipy.sparse
 from blocksolve.backends import backend_of, import_array, transfer
 from blocksolve.backends.protocol import Array, Backend, DType
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
 
 
 def is_sparse(thing: Any) -> bool:

@@ -1,13 +1,12 @@
 """The public matrix classes: how each is made from every form of input."""
 
-import operator
 from typing import Any
 
 from blocksolve.analysis.conversion import compress, detect_blocksize
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.matrix.arrays import check_dtype
 from blocksolve.matrix.compressed import Compressed, converted
-from blocksolve.matrix.indices import check_shape, check_uplo
+from blocksolve.matrix.indices import check_blocksize, check_shape, check_uplo
 from blocksolve.matrix.reading import Stored, read_matrix, read_triple, with_uplo
 
 
@@ -71,7 +70,7 @@ class BSR(Compressed):
     def __init__(
         self, matrix: Any, shape: Any = None, *, blocksize: int | None = None, dtype: Any = None
     ) -> None:
-        blocksize = None if blocksize is None else _check_blocksize(blocksize)
+        blocksize = None if blocksize is None else check_blocksize(blocksize)
         if isinstance(matrix, tuple):
             stored = read_triple(matrix, shape, "bsr", blocksize)
         else:
@@ -95,11 +94,3 @@ def _of_shape(stored: Stored, shape: Any) -> Stored:
     if shape is not None and check_shape(shape) != stored.pattern.shape:
         raise ValueError(f"shape is {shape}, but the matrix has shape {stored.pattern.shape}")
     return stored
-
-
-def _check_blocksize(blocksize: Any) -> int:
-    if isinstance(blocksize, bool) or not hasattr(blocksize, "__index__"):
-        raise TypeError(f"blocks are square, so blocksize must be one integer, not {blocksize!r}")
-    if blocksize < 1:
-        raise ValueError(f"blocksize must be at least 1, not {blocksize}")
-    return operator.index(blocksize)

@@ -38,6 +38,24 @@ def check_uplo(uplo: Any) -> Uplo:
     return cast(Uplo, uplo)
 
 
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def check_count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be one integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+def check_blocksize(blocksize: Any) -> int:
+    return check_count("blocksize", blocksize, 1)
+
+
 def as_indices(thing: Any, name: str) -> Indices:
     """A flat array of integers on the host, in the caller's type."""
     array = to_host(as_array(thing, name))

@@ -3,9 +3,11 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from blocksolve.analysis.pattern import Format, Pattern, Uplo
 from blocksolve.backends.protocol import Array, DType
-from blocksolve.matrix.arrays import as_array, float_type, is_sparse
+from blocksolve.matrix.arrays import as_array, check_same_type, float_type, is_sparse
 from blocksolve.matrix.indices import (
     as_indices,
     check_shape,
@@ -81,6 +83,41 @@ def read_values(pattern: Pattern, thing: Any, name: str = "values") -> Stored:
             return Stored(pattern, values, shape[0])
     batched = f"(batch, {', '.join(map(str, native))})"
     raise ValueError(f"{name} must have shape {native} or {batched} for this pattern, not {shape}")
+
+
+def read_like(A: Any, pattern: Pattern) -> Stored:
+    """Values of `pattern`, or a matrix of its size, whose `uplo` defaults to the pattern's."""
+    if type(A) is np.ndarray or not is_matrix(A):
+        return read_values(pattern, A)
+    stored = read_matrix(A)
+    _check_same_shape(stored, pattern.shape)
+    return with_uplo(stored, stored.pattern.uplo or pattern.uplo)
+
+
+def read_update(A: Any, pattern: Pattern, batch: int | None, dtype: DType) -> Stored:
+    """The same, for an object whose batch and type are fixed."""
+    stored = read_like(A, pattern)
+    check_update(stored, pattern.shape, batch, dtype)
+    return stored
+
+
+def check_update(stored: Stored, shape: tuple[int, int], batch: int | None, dtype: DType) -> None:
+    _check_same_shape(stored, shape)
+    check_same_type(stored.values, dtype, "the new values")
+    if stored.batch != batch:
+        had, got = ("no batch" if n is None else f"a batch of {n}" for n in (batch, stored.batch))
+        raise ValueError(
+            f"the matrix had {had}, but values of shape {stored.values.shape} have {got}. "
+            "A bare array is always values; wrap a dense matrix in bs.CSR to change the pattern"
+        )
+
+
+def _check_same_shape(stored: Stored, shape: tuple[int, int]) -> None:
+    if stored.pattern.shape != shape:
+        raise ValueError(
+            f"the matrix must have shape {shape}, not {stored.pattern.shape}; "
+            "start anew for a new size"
+        )
 
 
 def read_triple(

@@ -50,8 +50,8 @@ class Staging:
 
     def values(self, array: Array, vectors: Vectors | None = None) -> Array:
         """A matrix's values, which the call's result must not overwrite."""
-        if vectors is not None and _overlap(array, vectors.target):
-            raise ValueError("out shares memory with the matrix's values; pass another array")
+        if vectors is not None:
+            check_apart(array, vectors.target)
         return array if self._backend.is_ready(array, self._dtype) else self._copy("values", array)
 
     def vectors(self, vectors: Vectors, in_place: bool) -> tuple[Array, Array]:
@@ -85,6 +85,11 @@ class Staging:
             room = max(size, 2 * held[-1].size) if held else size
             held.append(self._backend.empty((room,), self._dtype))
         return held[-1][:size].reshape(shape)
+
+
+def check_apart(values: Array, target: Array) -> None:
+    if _overlap(values, target):
+        raise ValueError("out shares memory with the matrix's values; pass another array")
 
 
 def overwrites_input(vectors: Vectors) -> bool:

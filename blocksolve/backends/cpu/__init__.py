@@ -4,14 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from blocksolve.analysis.conversion import Product
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu import checks, condition, host, products
 from blocksolve.backends.cpu.dense import DENSE
 from blocksolve.backends.cpu.diagonal import DiagonalPart
 from blocksolve.backends.cpu.groups import GroupsPart
+from blocksolve.backends.cpu.iterative import CpuIterative
 from blocksolve.backends.cpu.supernodal import SupernodalPart
 from blocksolve.backends.cpu.tree import TREE
+from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array, Backend, DType, Memo, Part, Profile, Sizes, Tables
 
 
@@ -21,6 +24,7 @@ class CpuBackend:
 
     vector_bytes: int
     name = "cpu"
+    iterative = CpuIterative()
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return np.empty(shape, dtype)
@@ -44,14 +48,21 @@ class CpuBackend:
     def address(self, array: Array) -> int:
         return array.ctypes.data
 
+    def is_recording(self) -> bool:
+        return False
+
     def require_host_access(self, action: str, remedy: str) -> None:
         """The CPU never records."""
 
     free_bytes = staticmethod(host.free_bytes)
     gather = staticmethod(products.gather)
-    product = staticmethod(products.product)
     check_mirrors = staticmethod(checks.check_mirrors)
     settle = staticmethod(checks.settle)
+
+    def product(
+        self, rows: Product, values: Array, x: Array, y: Array, worlds: int, columns: int
+    ) -> None:
+        products.product(rows, values, Flow(x, y, worlds, columns))
 
     def scale(self, alpha: float, values: Array, out: Array) -> None:
         np.multiply(values, alpha, out=out)

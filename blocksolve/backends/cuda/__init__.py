@@ -55,6 +55,9 @@ class CudaBackend:
     def free_bytes(self) -> int:
         return self.device.free_bytes()
 
+    def is_recording(self) -> bool:
+        return self.device.is_capturing()
+
     def require_host_access(self, action: str, remedy: str) -> None:
         if self.device.is_capturing():
             raise ValueError(f"cannot {action} during CUDA graph capture; {remedy}")

@@ -1,0 +1,130 @@
+"""A square matrix as rows of square blocks: the form that preconditioners and quantizing read."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve._jit import kernel
+from blocksolve.analysis.conversion import compress
+from blocksolve.analysis.indexing import Gather, Indices, arange, group_by, offsets, owners
+from blocksolve.analysis.pattern import Pattern, block_coordinates
+
+
+class BlockRows(NamedTuple):
+    """The whole matrix, with sorted, distinct columns and every diagonal block."""
+
+    start: Indices
+    columns: Indices
+    diagonal: Indices  # by block row: where its diagonal block is
+    size: int  # the rows of a block, whose values lie row after row
+
+
+class Levels(NamedTuple):
+    """Block rows in an order in which those of one level, `start[l] : start[l + 1]`, are independent."""
+
+    start: Indices
+    rows: Indices
+
+
+class BlockDiagonal(NamedTuple):
+    """Square blocks of any sizes along the diagonal, each stored row after row."""
+
+    first: Indices  # block k has the rows first[k] : first[k + 1]
+    start: Indices  # and the values start[k] : start[k + 1]
+
+
+def read_block_rows(pattern: Pattern, size: int) -> tuple[BlockRows, Gather | None]:
+    """The rows, and the map that fills their values, unless the pattern is in this form already."""
+    if pattern.format in ("csr", "bsr") and pattern.block == (size, size) and pattern.uplo is None:
+        rows = _with_diagonals(pattern)
+        if rows is not None:
+            return rows, None
+    whole, gather = compress(pattern.whole_entries(), pattern.shape, "bsr", size, diagonal=True)
+    rows = _with_diagonals(whole)
+    assert rows is not None
+    return rows, gather
+
+
+def find_mirrors(rows: BlockRows) -> Indices:
+    """For each block, the one in the transposed place, or -1."""
+    mirror = np.full(len(rows.columns), -1, np.int32)
+    _match_mirrors(rows, rows.diagonal.copy(), mirror)
+    return mirror
+
+
+def find_levels(rows: BlockRows, forward: bool) -> Levels:
+    """The levels of a sweep over the blocks left of the diagonal, or else over those right of it."""
+    level = np.zeros(len(rows.diagonal), np.int32)
+    _set_levels(rows, forward, level)
+    return Levels(*group_by(level, int(level.max(initial=-1)) + 1))
+
+
+def read_block_diagonal(pattern: Pattern, first: Indices) -> tuple[BlockDiagonal, Gather]:
+    """The blocks that start at the rows `first`, and the map that fills their values."""
+    size, block_of = np.diff(first), owners(first)
+    start = offsets(size.astype(np.int64) ** 2)
+    rows, columns, slots = _entries_near_diagonal(pattern, block_of)
+    block = block_of[rows]
+    inside = block == block_of[columns]
+    rows, columns, slots, block = rows[inside], columns[inside], slots[inside], block[inside]
+    cells = start[block] + (rows - first[block]) * size[block] + columns - first[block]
+    cell_start, order = group_by(cells, int(start[-1]))
+    return BlockDiagonal(first, start), Gather(cell_start, slots[order])
+
+
+def uniform_diagonal(n: int, size: int) -> BlockDiagonal:
+    first = arange(n // size + 1) * np.int32(size)
+    return BlockDiagonal(first, first * np.int32(size))
+
+
+def _entries_near_diagonal(pattern: Pattern, block_of: Indices) -> tuple[Indices, Indices, Indices]:
+    """The whole matrix's entries, less those BSR blocks that are sure to lie outside."""
+    if pattern.format != "bsr" or pattern.uplo is not None:
+        return pattern.whole_entries()
+    (height, width), i, j = pattern.block, owners(pattern.major), pattern.minor
+    near = (block_of[::height][i] <= block_of[width - 1 :: width][j]) & (
+        block_of[::width][j] <= block_of[height - 1 :: height][i]
+    )
+    slots = arange(len(j))[near, None] * np.int32(height * width) + arange(height * width)
+    return *block_coordinates(i[near], j[near], pattern.block), slots.ravel()
+
+
+def _with_diagonals(pattern: Pattern) -> BlockRows | None:
+    diagonal = np.full(len(pattern.major) - 1, -1, np.int32)
+    rows = BlockRows(pattern.major, pattern.minor, diagonal, pattern.block[0])
+    return rows if _find_diagonals(rows) else None
+
+
+@kernel
+def _find_diagonals(rows: BlockRows) -> bool:
+    """Fill `rows.diagonal`. Return whether every row is sorted, distinct and has one."""
+    for i in range(len(rows.diagonal)):
+        for e in range(rows.start[i], rows.start[i + 1]):
+            if e > rows.start[i] and rows.columns[e] <= rows.columns[e - 1]:
+                return False
+            if rows.columns[e] == i:
+                rows.diagonal[i] = e
+        if rows.diagonal[i] < 0:
+            return False
+    return True
+
+
+@kernel
+def _match_mirrors(rows: BlockRows, cursor: Indices, mirror: Indices) -> None:
+    """Rising rows ask each earlier row for rising columns, so one cursor a row finds them all."""
+    for i in range(len(cursor)):
+        for e in range(rows.start[i], rows.diagonal[i] + 1):
+            j = rows.columns[e]
+            while cursor[j] < rows.start[j + 1] and rows.columns[cursor[j]] < i:
+                cursor[j] += 1
+            if cursor[j] < rows.start[j + 1] and rows.columns[cursor[j]] == i:
+                mirror[e], mirror[cursor[j]] = cursor[j], e
+
+
+@kernel
+def _set_levels(rows: BlockRows, forward: bool, level: Indices) -> None:
+    for turn in range(len(level)):
+        i = turn if forward else len(level) - 1 - turn
+        for e in range(rows.start[i], rows.start[i + 1]):
+            if rows.columns[e] < i if forward else rows.columns[e] > i:
+                level[i] = max(level[i], level[rows.columns[e]] + 1)

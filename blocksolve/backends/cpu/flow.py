@@ -1,0 +1,72 @@
+"""A `Flow` as the CPU kernels take it."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve._jit import step
+from blocksolve.backends.cpu.arrays import as_input
+from blocksolve.backends.cpu.spans import Span, numbers
+from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.protocol import Array, DType
+
+
+class Vectors(NamedTuple):
+    """One Numba type for each float type: what is absent is empty."""
+
+    x: Array
+    y: Array
+    b: Array
+    gate: Array
+    worlds: int
+    columns: int
+
+
+class System(NamedTuple):
+    """One system's vectors. Row i is at `i * stride`."""
+
+    x: Span
+    y: Span
+    b: Span
+    stride: int
+    gate: float
+    subtracts: bool
+
+
+def as_vectors(flow: Flow) -> Vectors:
+    x, y, worlds, columns, gate, b = flow
+    b = _nothing(y.dtype) if b is None else as_input(b)
+    gate = _nothing(np.dtype(np.float64)) if gate is None else as_input(gate)
+    return Vectors(as_input(x), y.ravel(), b, gate, worlds, columns)
+
+
+def zero_for(flow: Flow) -> np.floating:
+    """A zero of the type that sums are kept in."""
+    return flow.y.dtype.type(0) if flow.b is None else np.float64(0)
+
+
+@step
+def open_system(v: Vectors, world: int, column: int) -> System:
+    source, target = len(v.x) // v.worlds * world + column, len(v.y) // v.worlds * world + column
+    gate = v.gate[world * v.columns + column] if len(v.gate) else 1.0
+    x, y, b = numbers(v.x, source), numbers(v.y, target), numbers(v.b, target)
+    return System(x, y, b, v.columns, gate, len(v.b) > 0)
+
+
+@step
+def store(system: System, row: int, total: float) -> None:
+    at = row * system.stride
+    system.y[at] = system.gate * (system.b[at] - total) if system.subtracts else total
+
+
+@step
+def rows_from(position: int, end: int, rows: int) -> tuple[int, int, int]:
+    """The world at `position` in all worlds' rows, and its range of rows before `end`."""
+    world, first = divmod(position, rows)
+    return world, first, min(rows, first + end - position)
+
+
+@functools.cache
+def _nothing(dtype: DType) -> Array:
+    return as_input(np.empty(0, dtype))

@@ -1,0 +1,131 @@
+"""Inverses of diagonal blocks, and products with them. A block has one owner."""
+
+import math
+
+import numpy as np
+
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.block_rows import BlockDiagonal
+from blocksolve.analysis.indexing import Indices
+from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.arrays import as_input
+from blocksolve.backends.cpu.atomics import atomic_min
+from blocksolve.backends.cpu.flow import Vectors, as_vectors, open_system, rows_from
+from blocksolve.backends.cpu.spans import Span, numbers
+from blocksolve.backends.cpu.threads import share_of
+from blocksolve.backends.iterative_protocol import SINGULAR_EPSILONS, Flow
+from blocksolve.backends.protocol import Array, DType, Failures
+
+NANOSECONDS_TO_INVERT, NANOSECONDS_TO_MULTIPLY = 15, 1  # for each entry
+
+
+def singular_limit(dtype: DType) -> float:
+    return 1 / (SINGULAR_EPSILONS * float(np.finfo(dtype).eps))
+
+
+def invert_blocks(
+    tables: BlockDiagonal, blocks: Array, inverse: Array, pivots: Array, failures: Failures
+) -> None:
+    workers = threads.workers_for(NANOSECONDS_TO_INVERT * blocks.size, pivots.size)
+    arrays = as_input(blocks), inverse.ravel(), pivots, failures.lowest
+    threads.run(_invert_blocks, workers, tables, *arrays, singular_limit(blocks.dtype))
+
+
+def multiply_blocks(tables: BlockDiagonal, blocks: Array, flow: Flow) -> None:
+    workers = threads.workers_for(NANOSECONDS_TO_MULTIPLY * blocks.size * flow.columns, flow.y.size)
+    threads.run(_multiply_blocks, workers, tables, as_input(blocks), as_vectors(flow))
+
+
+@kernel
+def _invert_blocks(
+    worker: int,
+    workers: int,
+    tables: BlockDiagonal,
+    blocks: Array,
+    inverse: Array,
+    pivots: Indices,
+    lowest: Indices,
+    limit: float,
+) -> None:
+    first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
+    begin, end = share_of(len(lowest) * count, worker, workers)
+    for job in range(begin, end):
+        world, k = divmod(job, count)
+        at, swaps = (
+            world * start[count] + start[k],
+            numbers(pivots, world * first[count] + first[k]),
+        )
+        failed = invert(
+            numbers(blocks, at), numbers(inverse, at), first[k + 1] - first[k], swaps, limit
+        )
+        if failed >= 0:
+            atomic_min(lowest, world, first[k] + failed)
+
+
+@step
+def invert(block: Span, inverse: Span, size: int, swaps: Span, limit: float) -> int:
+    """Gauss-Jordan elimination with scaled partial pivoting. Return the row that failed, or -1."""
+    for e in range(size * size):
+        inverse[e] = block[e]
+    for k in range(size):
+        swaps[k] = _choose_pivot(inverse, size, k)
+        top, other = numbers(inverse, k * size), numbers(inverse, swaps[k] * size)
+        pivot = other[k]
+        if not 0 < abs(pivot) < math.inf:
+            return k
+        other[k] = 1
+        for j in range(size):
+            entry = other[j]
+            other[j] = top[j]
+            top[j] = entry / pivot
+        for i in range(size):
+            if i != k:
+                row = numbers(inverse, i * size)
+                multiple, row[k] = row[k], 0
+                for j in range(size):
+                    row[j] = row[j] - multiple * top[j]
+    for k in range(size - 1, -1, -1):
+        for i in range(size):
+            row = numbers(inverse, i * size)
+            row[k], row[swaps[k]] = row[swaps[k]], row[k]
+    for i in range(size - 1, -1, -1):
+        cancellation = 0.0
+        for j in range(size):
+            cancellation += abs(inverse[i * size + j] * block[j * size + i])
+        if not cancellation < limit:
+            return i
+    return -1
+
+
+@step
+def _choose_pivot(matrix: Span, size: int, k: int) -> int:
+    """The row whose entry in column k is largest beside the rest of it that is not eliminated."""
+    chosen, best = k, 0.0
+    for i in range(k, size):
+        largest = 0.0
+        for j in range(k, size):
+            largest = max(largest, abs(matrix[i * size + j]))
+        if abs(matrix[i * size + k]) > best * largest:
+            chosen, best = i, abs(matrix[i * size + k]) / largest
+    return chosen
+
+
+@kernel
+def _multiply_blocks(
+    worker: int, workers: int, tables: BlockDiagonal, blocks: Array, v: Vectors
+) -> None:
+    first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
+    position, end = share_of(v.worlds * count, worker, workers)
+    while position < end:
+        world, begin, stop = rows_from(position, end, count)
+        for column in range(v.columns):
+            system, entry = open_system(v, world, column), numbers(blocks, world * start[count])
+            for k in range(begin, stop if system.gate else begin):
+                e = start[k]
+                for i in range(first[k], first[k + 1]):
+                    total, j = blocks.dtype.type(0), first[k]
+                    while j < first[k + 1]:
+                        total += entry[e] * system.x[j * system.stride]
+                        e, j = e + 1, j + 1
+                    system.y[i * system.stride] = total
+        position += stop - begin

@@ -1,0 +1,237 @@
+"""Incomplete factors with no fill, and the two triangular sweeps that apply them.
+
+A block row has one owner, which reads only rows that are finished, so any order that respects the
+levels gives the bits of the sequential one. A thread with a world to itself takes its rows in their
+natural order. Threads that share a world take pieces of each level by ticket, and start a piece
+when the count of finished rows shows that all earlier levels are done.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.block_rows import BlockRows, Levels
+from blocksolve.analysis.indexing import Indices, arange, offsets, owners
+from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.arrays import Scratch, as_input
+from blocksolve.backends.cpu.atomics import atomic_add, atomic_min, wait_until
+from blocksolve.backends.cpu.flow import Vectors, as_vectors, open_system
+from blocksolve.backends.cpu.jacobi import invert, singular_limit
+from blocksolve.backends.cpu.quantized import Reach, Records, as_records, sum_records
+from blocksolve.backends.cpu.simd import Lanes, lane, lanes_of
+from blocksolve.backends.cpu.spans import Span, numbers
+from blocksolve.backends.iterative_protocol import Flow, Packed, Sweeps
+from blocksolve.backends.protocol import Array, Failures
+
+# A piece of a level has about this many values: some microseconds, beside a wait of a tenth of one.
+PIECE_VALUES = 8192
+NANOSECONDS_TO_SWEEP, NANOSECONDS_TO_FACTOR = 1, 4  # for each value
+
+
+class _Order(NamedTuple):
+    """The rows of a sweep, in pieces."""
+
+    rows: Indices
+    start: Indices  # by piece
+    needs: Indices  # by piece: how many rows must be finished first
+
+
+class CpuSweeper:
+    def __init__(self, tables: Sweeps, worlds: int) -> None:
+        self._rows, self._worlds = tables.rows, worlds
+        count, size = len(tables.rows.diagonal), tables.rows.size
+        self._values = len(tables.rows.columns) * size**2
+        stride = max(1, PIECE_VALUES * count // max(self._values, 1))
+        self._shared = _cut(tables.forward, stride), _cut(tables.backward, stride)
+        whole = np.array([0, count], np.int32), np.zeros(1, np.int32)
+        self._natural = _Order(arange(count), *whole), _Order(arange(count)[::-1].copy(), *whole)
+        # A level with one piece keeps all but one thread waiting.
+        self._width = worlds * max(
+            1, len(self._shared[0].needs) // max(len(tables.forward.start) - 1, 1)
+        )
+        self._counters = np.zeros(worlds + 1, np.int64)  # finished rows by world, then the ticket
+        self._swaps = Scratch(size, np.int32)
+        self._scratch = Scratch(size**2, np.float64)
+
+    def factor(self, values: Array, inverse: Array, failures: Failures, eliminate: bool) -> None:
+        workers, (order, _) = self._share(NANOSECONDS_TO_FACTOR)
+        arrays = (
+            values.ravel(),
+            inverse.ravel(),
+            self._scratch.rows(workers),
+            self._swaps.rows(workers),
+        )
+        checks = failures.lowest, singular_limit(values.dtype)
+        self._run(_factor, workers, order, *arrays, *checks, eliminate)
+
+    def apply(self, blocks: Array | Packed, inverse: Array, flow: Flow) -> None:
+        workers, orders = self._share(NANOSECONDS_TO_SWEEP * flow.columns)
+        size = self._rows.size
+        quantized = isinstance(blocks, Packed)
+        source = (None, as_records(blocks, flow, size)) if quantized else (as_input(blocks), None)
+        arrays = *source, as_input(inverse), as_vectors(flow), self._scratch.rows(workers)
+        for order, forward in zip(orders, (True, False), strict=True):
+            self._run(_sweep, workers, order, *arrays, lanes_of(size), forward)
+
+    def _share(self, nanoseconds: float) -> tuple[int, tuple[_Order, _Order]]:
+        workers = threads.workers_for(nanoseconds * self._values * self._worlds, self._width)
+        return workers, self._natural if self._worlds >= workers else self._shared
+
+    def _run(self, kernel: Any, workers: int, order: _Order, *arguments: Any) -> None:
+        self._counters.fill(0)
+        threads.run(kernel, workers, self._rows, order, self._counters, *arguments)
+
+
+def _cut(levels: Levels, stride: int) -> _Order:
+    pieces = offsets(-(-np.diff(levels.start) // stride))
+    level = owners(pieces)
+    start = levels.start[level] + (arange(len(level)) - pieces[level]) * np.int32(stride)
+    return _Order(levels.rows, np.append(start, levels.start[-1:]), levels.start[level])
+
+
+@step
+def _take_piece(order: _Order, counters: Indices) -> tuple[int, int, int]:
+    """The next piece's world, or -1, and its range of `order.rows`, once it can start."""
+    worlds = len(counters) - 1
+    world, piece = divmod(atomic_add(counters, worlds, 1), len(order.needs))
+    if world >= worlds:
+        return -1, 0, 0
+    wait_until(counters, world, order.needs[piece])
+    return world, numbers(order.start, piece)[0], numbers(order.start, piece)[1]
+
+
+@kernel
+def _factor(
+    worker: int,
+    workers: int,
+    rows: BlockRows,
+    order: _Order,
+    counters: Indices,
+    values: Array,
+    inverses: Array,
+    scratch: Array,
+    swaps: Indices,
+    lowest: Indices,
+    limit: float,
+    eliminate: bool,
+) -> None:
+    area, start, diagonal = rows.size**2, numbers(rows.start, 0), numbers(rows.diagonal, 0)
+    multiple = numbers(scratch, worker * scratch.shape[1])
+    while True:
+        world, first, stop = _take_piece(order, counters)
+        if world < 0:
+            return
+        A = numbers(values, world * len(rows.columns) * area)
+        inverse = numbers(inverses, world * len(rows.diagonal) * area)
+        for turn in range(first, stop):
+            i = numbers(order.rows, turn)[0]
+            for e in range(start[i], diagonal[i] if eliminate else start[i]):
+                _eliminate(rows, i, e, A, inverse, multiple)
+            own_swaps = numbers(swaps, worker * swaps.shape[1])
+            block, inverted = numbers(A, diagonal[i] * area), numbers(inverse, i * area)
+            failed = invert(block, inverted, rows.size, own_swaps, limit)
+            for k in range(start[i] * area, start[i + 1] * area):
+                if failed < 0 and not abs(A[k]) < math.inf:
+                    failed = k % area // rows.size
+            if failed >= 0:
+                atomic_min(lowest, world, i * rows.size + failed)
+        atomic_add(counters, world, stop - first)
+
+
+@step
+def _eliminate(rows: BlockRows, i: int, e: int, A: Span, inverse: Span, multiple: Span) -> None:
+    """Subtract A[i, k] D[k]⁻¹ times row k's upper blocks from those that row i has."""
+    size, area, start, column = (
+        rows.size,
+        rows.size**2,
+        numbers(rows.start, 0),
+        numbers(rows.columns, 0),
+    )
+    k = column[e]
+    for r in range(size):
+        for c in range(size):
+            total = 0.0
+            for m in range(size):
+                total += A[e * area + r * size + m] * inverse[k * area + m * size + c]
+            multiple[r * size + c] = total
+    own, other = e + 1, numbers(rows.diagonal, k)[0] + 1
+    while own < start[i + 1] and other < start[k + 1]:
+        if column[own] == column[other]:
+            for r in range(size):
+                for c in range(size):
+                    total = 0.0
+                    for m in range(size):
+                        total += multiple[r * size + m] * A[other * area + m * size + c]
+                    A[own * area + r * size + c] = A[own * area + r * size + c] - total
+        own, other = own + (column[own] <= column[other]), other + (column[other] <= column[own])
+
+
+@kernel
+def _sweep(
+    worker: int,
+    workers: int,
+    rows: BlockRows,
+    order: _Order,
+    counters: Indices,
+    values: Array | None,
+    records: Records | None,
+    inverses: Array,
+    v: Vectors,
+    scratch: Array,
+    lanes: Lanes,
+    forward: bool,
+) -> None:
+    """Forward, yᵢ = D⁻¹ (xᵢ − Σ L y); backward, yᵢ −= D⁻¹ Σ U y."""
+    size, start, diagonal = len(lanes), numbers(rows.start, 0), numbers(rows.diagonal, 0)
+    sums = numbers(scratch, worker * scratch.shape[1])
+    while True:
+        world, first, stop = _take_piece(order, counters)
+        if world < 0:
+            return
+        for column in range(v.columns):
+            system = open_system(v, world, column)
+            y, stride = system.y, system.stride
+            for turn in range(first, stop if system.gate else first):
+                i = numbers(order.rows, turn)[0]
+                begin, end = (start[i], diagonal[i]) if forward else (diagonal[i] + 1, start[i + 1])
+                reach = Reach(begin, end, i + (not forward))
+                if values is not None:
+                    _sum_values(values, rows, world, reach, y, stride, sums, lanes)
+                if records is not None:
+                    packed = sum_records(records, rows, world, reach, y, stride)
+                    for r in range(size):
+                        sums[r] = lane(packed, r) * records.units[world, size]
+                inverse = numbers(inverses, (world * len(rows.diagonal) + i) * size * size)
+                for r in range(size if forward else 0):
+                    sums[r] = sums[r] - system.x[(i * size + r) * stride]
+                for r in range(size):
+                    total = 0.0 if forward else y[(i * size + r) * stride]
+                    for c in range(size):
+                        total -= inverse[r * size + c] * sums[c]
+                    y[(i * size + r) * stride] = total
+        atomic_add(counters, world, stop - first)
+
+
+@step
+def _sum_values(
+    values: Array,
+    rows: BlockRows,
+    world: int,
+    reach: Reach,
+    y: Span,
+    stride: int,
+    sums: Span,
+    lanes: Lanes,
+) -> None:
+    size, column = len(lanes), numbers(rows.columns, 0)
+    A = numbers(values, world * len(rows.columns) * size * size)
+    for r in range(size):
+        total = 0.0
+        for e in range(reach.begin, reach.end):
+            part = A[(e * size + r) * size] * y[column[e] * size * stride]
+            for c in range(1, size):
+                part += A[(e * size + r) * size + c] * y[(column[e] * size + c) * stride]
+            total += part
+        sums[r] = total

@@ -1,0 +1,107 @@
+"""What factors and preconditioners have in common: each stands for the inverse of a matrix."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from blocksolve._locks import new_lock
+from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.protocol import Array
+from blocksolve.direct.options import Options
+from blocksolve.matrix.staging import Staging, Vectors, check_vectors
+
+INTERRUPTED = RuntimeError("the last factorization was interrupted; call refactor again")
+
+
+class Inverse(LinearOperator):
+    """`F @ b` and `F(b)` mean `F.solve(b)`. Calls from several threads take turns."""
+
+    _in_place = True  # whether `_run` can write over what it reads
+
+    def __init__(self, shape: tuple[int, int], options: Options) -> None:
+        super().__init__(options.dtype, shape)
+        self._options = options
+        self._staging = Staging(options.backend, options.dtype)
+        self._failure: Exception | None = None  # why there is nothing to solve with
+        self._lock = new_lock()
+
+    @property
+    def status(self) -> Array:
+        """An int32 for each world, 0-d if unbatched: 0 for success, or `r + 1` if row `r` failed.
+
+        It lives on this object's device, and `refactor` writes it in place for as long as the
+        pattern stays the same.
+        """
+        status = self._status().reshape(() if self._options.batch is None else (-1,))
+        if isinstance(status, np.ndarray):
+            status.setflags(write=False)
+        return status
+
+    def solve(self, b: Any, *, out: Any = None) -> Array:
+        """Solve `A x = b`, or for a preconditioner, the system that stands in for it.
+
+        Parameters
+        ----------
+        b : array
+            `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
+        out : array, optional
+            Where to put `x`: C-contiguous, of its exact shape and type. It may be `b`.
+
+        Returns
+        -------
+        array
+            `x`, in the matrix's type, where `b` lives. A world that failed is all NaN.
+        """
+        vectors = self._check_vectors(b, out)
+        with self._lock:
+            self._require_factor()
+            return self._solve(vectors)
+
+    # SciPy's own versions of these would copy device arrays to the host, and know of no batch.
+    def matvec(self, x: Any) -> Array:
+        """`solve`, if there is no batch."""
+        if self._options.batch is not None:
+            raise ValueError("a batch is not one linear operator; use solve")
+        return self.solve(x)
+
+    matmat = _matvec = _matmat = matvec
+
+    def dot(self, x: Any) -> Any:
+        """`solve` for an array, and SciPy's product for a number or another operator."""
+        return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self.solve(x)
+
+    def __repr__(self) -> str:
+        backend, dtype, batch, _ = self._options
+        size, worlds = (
+            f"{self.shape[0]}×{self.shape[1]}",
+            "" if batch is None else f", {batch} worlds",
+        )
+        return f"<{type(self).__name__} {size}, {dtype}{worlds}, on {backend.name}>"
+
+    def _status(self) -> Array:
+        raise NotImplementedError
+
+    def _run(self, flow: Flow) -> None:
+        """Solve, on arrays that are ready for the back end. Gates may be ignored."""
+        raise NotImplementedError
+
+    def _apply(self, flow: Flow) -> None:
+        """The way in for Krylov solvers."""
+        with self._lock:
+            self._require_factor()
+            self._run(flow)
+
+    def _check_vectors(self, b: Any, out: Any) -> Vectors:
+        return check_vectors(b, out, "b", self.shape, self._options.batch, self._options.dtype)
+
+    def _solve(self, vectors: Vectors) -> Array:
+        source, target = self._staging.vectors(vectors, self._in_place)
+        batch = self._options.batch
+        self._run(Flow(source, target, 1 if batch is None else batch, vectors.columns))
+        return self._staging.deliver(vectors, target)
+
+    def _require_factor(self) -> None:
+        if self._failure is not None:
+            raise copy.copy(self._failure)  # the kept one must not gather tracebacks

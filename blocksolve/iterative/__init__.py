@@ -1,0 +1,1 @@
+"""Krylov solvers and their preconditioners."""

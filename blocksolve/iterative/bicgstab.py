@@ -1,0 +1,42 @@
+"""BiCGSTAB (van der Vorst, 1992), preconditioned on the right. A checkpoint restarts it."""
+
+from blocksolve.iterative.control import Control, Pace
+from blocksolve.iterative.script import Steps, is_finite, sqrt, where
+
+PACE = Pace(drop=0.01, patience=25)
+
+
+def record(c: Control) -> list[Steps]:
+    script, r, active = c.script, c.r, c.active
+    shadow, p, v, t = (script.vector() for _ in range(4))
+    rho, last_rho, alpha, omega = (script.scalar() for _ in range(4))
+
+    restarts = active & c.fresh
+    with script.when(restarts):
+        script.assign(shadow, r, restarts)
+    rho.set(c.true * c.true, only=restarts)
+    beta = where(restarts, 0, rho / last_rho * alpha)
+    script.assign(p, r + where(restarts, 0, beta / omega) * p - beta * v, active)
+
+    # The step of biconjugate gradients.
+    y = c.precondition(p, active)
+    c.multiply(y, v, active)
+    alpha.set(rho / script.dot(active, (shadow, v))[0])
+    steps = active & is_finite(alpha) & (abs(alpha) > 0)
+    script.assign(r, r - alpha * v, steps)
+    halfway = sqrt(script.dot(steps, (r, r))[0])
+
+    # The step that minimises the residual, unless the first was enough.
+    goes_on = steps & (halfway > c.goal)
+    z = c.precondition(r, goes_on)
+    c.multiply(z, t, goes_on)
+    tr, tt = script.dot(goes_on, (t, r), (t, t))
+    omega.set(where(goes_on & is_finite(tr / tt), tr / tt, 0))
+    c.move(alpha * y + omega * z, steps)
+    last_rho.set(rho)
+    script.assign(r, r - omega * t, steps)
+    rr, next_rho = script.dot(steps, (r, r), (shadow, r))
+    rho.set(next_rho)
+    c.count(active, steps, sqrt(rr))
+    c.checkpoint()
+    return [script.finish()]

@@ -1,0 +1,32 @@
+"""Conjugate gradients, in the flexible form of Notay (2000).
+
+Each direction is made conjugate to the last one explicitly, and each step is the best along its
+direction. So the direction can be kept when a checkpoint replaces the residual.
+"""
+
+from blocksolve.iterative.control import Control, Pace
+from blocksolve.iterative.script import Steps, is_finite, sqrt, where
+
+PACE = Pace(drop=0.1, patience=40)
+
+
+def record(c: Control) -> list[Steps]:
+    script, r, active = c.script, c.r, c.active
+    p, q, curvature = script.vector(), script.vector(), script.scalar()
+
+    z = c.precondition(r, active)
+    (coupling,) = script.dot(active, (z, q))
+    # Start again on the exact matrix, where a replaced residual is mostly rounding error.
+    restarts = c.fresh & (c.exact | (c.iterations <= 0))
+    script.assign(p, z + where(restarts, 0, -coupling / curvature) * p, active)
+    c.multiply(p, q, active)
+    pq, pr = script.dot(active, (p, q), (p, r))
+    curvature.set(pq)
+    alpha = pr / pq
+    # Quantizing can make a definite matrix indefinite.
+    steps = active & is_finite(alpha) & (where(c.exact, abs(alpha), alpha) > 0)
+    c.move(alpha * p, steps)
+    script.assign(r, r - alpha * q, steps)
+    c.count(active, steps, sqrt(script.dot(steps, (r, r))[0]))
+    c.checkpoint()
+    return [script.finish()]

@@ -1,0 +1,187 @@
+"""What all Krylov methods share: when to compute the true residual, and what to conclude from it.
+
+A method iterates until its own estimate of the residual reaches a *goal*. A *checkpoint* then
+computes the true residual with the exact matrix, which alone can end a solve. If the solve goes on,
+the method continues from that residual. So one mechanism verifies the answer, repairs the drift of
+the recurrences, and corrects the error of a quantized matrix.
+
+Residuals are kept multiplied by a power of two that makes `b` about 1, so that their squares neither
+overflow nor underflow. `x` is not scaled: the vector that is judged is the one that is returned.
+"""
+
+import math
+from typing import NamedTuple
+
+from blocksolve.backends.iterative_protocol import Op
+from blocksolve.iterative.result import Reason
+from blocksolve.iterative.script import (
+    ZERO,
+    Scalar,
+    Script,
+    Vector,
+    is_finite,
+    maximum,
+    sqrt,
+    where,
+)
+
+# After a checkpoint has failed, the next goal is under the target by this factor, so that the same
+# small drift does not fail it again.
+MARGIN = 0.5
+# Near the limit of the precision, the true residual is checked at each drop by this factor. The
+# system has stagnated when STALLS checks in a row have not halved its best residual.
+DROP_NEAR_LIMIT, STALLS = 0.03, 3
+# A quantized matrix is abandoned when, between two checkpoints, the estimate has drifted from the
+# truth by this share of the residual that it started from ...
+DRIFT_AT_GOAL = 0.2
+# ... or, if the goal was not reached in time, by this share of the present one.
+DRIFT_WHEN_SLOW = 0.05
+# A quantized system whose estimate grows by this factor is checked at once.
+GROWTH = 100
+
+
+class Setting(NamedTuple):
+    """What a recording depends on."""
+
+    epsilon: float
+    preconditioned: bool
+    quantized: bool
+    foreign: bool  # whether `A` is the caller's operator, which can only multiply
+    restart: int
+
+
+class Pace(NamedTuple):
+    """How often a method stops to correct a quantized matrix."""
+
+    drop: float  # the fall of the residual that it aims for
+    patience: float  # the iterations after which it is checked all the same
+
+
+class Control:
+    """Records the shared steps, and names the state that they keep for each system."""
+
+    def __init__(self, script: Script, setting: Setting, pace: Pace) -> None:
+        self.script, self.setting, self._pace = script, setting, pace
+        self.b, self.x, self.r = (script.vector() for _ in range(3))
+        self._product = script.vector() if setting.foreign else None
+        self.rtol, self.atol, self.scale, self.target, self.goal = self._scalars(5)
+        # Flags: unfinished; just past a checkpoint; on the exact matrix; in need of a checkpoint.
+        self.active, self.fresh, self.exact, self.due = self._scalars(4)
+        self.broke, self.fatal = self._scalars(2)  # the recurrence failed; and at its first step
+        self.norm, self.estimate, self.true, self.best = self._scalars(4)
+        self.stalls, self.since = self._scalars(2)  # since: iterations from the last checkpoint
+        self.iterations, self.exact_iterations, self.reason = self._scalars(3)
+        self.info, self.converged, self.residual = self._scalars(3)
+
+    def multiply(self, source: Vector, target: Vector, gate: Scalar) -> None:
+        """The product with the matrix that each system is iterating on."""
+        if not self.setting.quantized:
+            return self.script.apply("exact", source, target, gate)
+        for operator, chosen in ("quantized", gate & ~self.exact), ("exact", gate & self.exact):
+            with self.script.when(chosen):
+                self.script.apply(operator, source, target, chosen)
+
+    def precondition(self, source: Vector, gate: Scalar, target: Vector | None = None) -> Vector:
+        if not self.setting.preconditioned:
+            return source
+        target = self.script.vector() if target is None else target
+        self.script.apply("preconditioner", source, target, gate)
+        return target
+
+    def move(self, direction: Vector, gate: Scalar) -> None:
+        """Add a combination of vectors, which are in the residual's scale, to `x`."""
+        self.script.assign(self.x, self.x + (1 / self.scale) * direction, gate)
+
+    def start(self, guessed: bool) -> None:
+        script, everyone = self.script, self.active
+        everyone.set(1)
+        (size,) = script.dot(everyone, (self.b, None))
+        self.scale.set(script.emit(Op.NORMALIZER, size))
+        script.assign(self.r, self.scale * self.b, everyone)
+        self.norm.set(sqrt(script.dot(everyone, (self.r, self.r))[0]))
+        self.true.set(self.norm)
+        script.assign(self.x, ZERO, size <= 0 if guessed else everyone)
+        if guessed:
+            self.true.set(self._true_residual(size > 0), only=size > 0)
+        lost = ~is_finite(size)
+        with script.when(lost):
+            script.assign(self.x, (size - size) * self.b, lost)  # all NaN
+        self.target.set(maximum(self.rtol * self.norm, self.atol * self.scale))
+        for state in self.broke, self.fatal, self.stalls, self.iterations, self.exact_iterations:
+            state.set(0)
+        self.exact.set(not self.setting.quantized)
+        self.best.set(self.true)
+        self.due.set(1)
+        self._conclude(~everyone, self.target, self.setting.epsilon)
+
+    def count(self, gate: Scalar, stepped: Scalar, estimate: Scalar) -> None:
+        """End an iteration of the systems `gate`. Those that have not `stepped` broke down."""
+        stepped = gate & stepped
+        self.iterations.set(self.iterations + stepped)
+        self.exact_iterations.set(self.exact_iterations + (stepped & self.exact))
+        self.estimate.set(estimate, only=stepped)
+        broke = gate & ~stepped
+        self.broke.set(broke, only=gate)
+        self.fatal.set(broke & self.fresh & self.exact, only=gate)
+        self.fresh.set(0, only=gate)
+        due = broke | ~(self.estimate > self.goal) | ~is_finite(self.estimate)
+        if self.setting.quantized:
+            self.since.set(self.since + stepped)
+            slow = ~(self.since < self._pace.patience) | (self.estimate > GROWTH * self.true)
+            due = due | (slow & ~self.exact)
+        self.due.set(due, only=gate)
+
+    def checkpoint(self, monotone: bool = False) -> None:
+        """Judge the systems that are due. A `monotone` method must improve at every checkpoint."""
+        with self.script.when(self.due):
+            before = self.true + 0
+            self.true.set(self._true_residual(self.due), only=self.due)
+            reached = self.estimate <= self.goal
+            needed = where(
+                reached, 0.5, 1 - math.sqrt(self.setting.epsilon) if monotone else math.inf
+            )
+            drop = where(reached & self.exact, DROP_NEAR_LIMIT, self.setting.epsilon)
+            stalled = self.exact & ~(self.true < needed * self.best)
+            self.stalls.set(where(stalled, self.stalls + 1, 0), only=self.due)
+            self.best.set(self.true, only=self.due & ((self.true < self.best) | ~self.exact))
+            if self.setting.quantized:
+                drift = sqrt(abs(self.true * self.true - self.estimate * self.estimate))
+                allowed = where(reached, DRIFT_AT_GOAL * before, DRIFT_WHEN_SLOW * self.true)
+                self.exact.set(1, only=self.due & (self.broke | ~(drift <= allowed)))
+            self._conclude(~(self.stalls < STALLS), MARGIN * self.target, drop)
+
+    def finish(self) -> None:
+        """Judge the systems that ran out of iterations, and fill in the report."""
+        self.due.set(self.active & ~self.fresh)
+        self.checkpoint()
+        self.converged.set(self.reason <= Reason.CONVERGED)
+        short = where(self.reason < Reason.BREAKDOWN, maximum(self.iterations, 1), -self.reason)
+        self.info.set(where(self.converged, 0, short))
+        self.residual.set(where(self.norm <= 0, 0, self.true / self.norm))
+
+    def _true_residual(self, gate: Scalar) -> Scalar:
+        scaled = where(gate, self.scale, 0)
+        if self._product is None:
+            self.script.apply("exact", self.x, self.r, scaled, rhs=self.b)
+        else:
+            self.script.apply("exact", self.x, self._product, scaled)
+            self.script.assign(self.r, scaled * (self.b - self._product), scaled)
+        return sqrt(self.script.dot(scaled, (self.r, self.r))[0])
+
+    def _conclude(self, stagnated: Scalar, target: Scalar, drop: Scalar | float) -> None:
+        """Give each due system its reason, and its next goal."""
+        due, true = self.due, self.true
+        reason = where(stagnated, Reason.STAGNATED, Reason.MAXITER)
+        reason = where(self.fatal, Reason.BREAKDOWN, reason)
+        # The residual was rounded to the vectors' type, so it must pass by more than that.
+        reason = where(true * (1 + self.setting.epsilon) <= self.target, Reason.CONVERGED, reason)
+        self.reason.set(where(is_finite(true), reason, Reason.NONFINITE), only=due)
+        self.active.set(abs(self.reason - Reason.MAXITER) <= 0, only=due)
+        self.goal.set(maximum(target, true * where(self.exact, drop, self._pace.drop)), only=due)
+        self.estimate.set(true, only=due)
+        self.fresh.set(1, only=due)
+        self.since.set(0, only=due)
+        due.set(0)
+
+    def _scalars(self, count: int) -> list[Scalar]:
+        return [self.script.scalar() for _ in range(count)]

@@ -1,0 +1,72 @@
+"""Flexible restarted GMRES (Saad, 1993), preconditioned on the right.
+
+All systems go through a cycle together, and one that reaches its goal rests until the cycle ends.
+Classical Gram-Schmidt is done twice, which is as accurate as the modified form and takes three
+passes over the basis whatever its size.
+"""
+
+import math
+
+from blocksolve.backends.iterative_protocol import Op
+from blocksolve.iterative.control import Control, Pace
+from blocksolve.iterative.script import ZERO, Scalar, Script, Steps, Vector, is_finite, sqrt, where
+
+PACE = Pace(drop=0.003, patience=math.inf)  # every cycle ends in a checkpoint
+# A GPU is asked this often whether any system still runs.
+STEPS_PER_WAIT = 4
+
+
+def record(c: Control) -> list[Steps]:
+    script, length = c.script, c.setting.restart
+    basis = [script.vector() for _ in range(length + 1)]
+    columns = [script.scalar(j + 2) for j in range(length)]  # of the Hessenberg matrix, then of R
+    cosines, sines, g = script.scalar(length), script.scalar(length), script.scalar(length + 1)
+    correction, running, taken = script.scalar(length + 1), script.scalar(), script.scalar()
+
+    running.set(c.active)
+    taken.set(0)
+    g.set(c.true)
+    script.assign(basis[0], (1 / c.true) * c.r, running)
+    searched = []
+    for j, column in enumerate(columns):
+        with script.when(running, worth_a_wait=j % STEPS_PER_WAIT == STEPS_PER_WAIT - 1):
+            searched.append(c.precondition(basis[j], running))
+            c.multiply(searched[j], basis[j + 1], running)
+            below = _orthogonalize(script, basis[: j + 2], column, correction, running)
+            script.emit_over(Op.ROTATE, column, cosines, sines, j)
+            diagonal = sqrt(column.at(j) * column.at(j) + below * below)
+            steps = running & is_finite(diagonal) & (diagonal > 0)
+            cosines.at(j).set(column.at(j) / diagonal)
+            sines.at(j).set(below / diagonal)
+            column.at(j).set(diagonal)
+            g.at(j + 1).set(-sines.at(j) * g.at(j))
+            g.at(j).set(cosines.at(j) * g.at(j))
+            taken.set(taken + steps)
+            c.count(running, steps, abs(g.at(j + 1)))
+            running.set(running & ~c.due)
+            script.assign(basis[j + 1], (1 / below) * basis[j + 1], running)
+
+    update = ZERO
+    for j in reversed(range(length)):
+        weight = where(taken > j, g.at(j) / columns[j].at(j), 0)
+        script.emit_over(Op.AXPY, g, columns[j], -weight, j)
+        update = weight * searched[j] + update
+    c.move(update, c.active)
+    c.due.set(c.active)
+    c.checkpoint(monotone=True)
+    return [script.finish()]
+
+
+def _orthogonalize(
+    script: Script, basis: list[Vector], column: Scalar, correction: Scalar, gate: Scalar
+) -> Scalar:
+    """Take the earlier vectors out of the last, with the weights in `column`. Return its norm."""
+    *earlier, w = basis
+    for weights in column, correction:
+        found = script.dot(gate, *((v, w) for v in earlier), into=weights)
+        script.assign(
+            w, w - Vector([(h, v.index) for h, v in zip(found, earlier, strict=True)]), gate
+        )
+    (square,) = script.dot(gate, (w, w))
+    script.emit_over(Op.AXPY, column, correction, 1, len(earlier))
+    return sqrt(square)

@@ -1,0 +1,60 @@
+"""The preconditioners that couple no two blocks: the identity, and the inverse block diagonal."""
+
+from typing import Self
+
+from blocksolve.analysis.block_rows import read_block_diagonal
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.protocol import Array, Memo
+from blocksolve.direct.options import Options
+from blocksolve.iterative.preconditioner import Preconditioner
+from blocksolve.matrix.arrays import INT32
+
+
+class Identity(Preconditioner):
+    """No preconditioning. Made by `identity`."""
+
+    def _multiply(self, flow: Flow) -> None:
+        backend = self._options.backend
+        if backend.address(flow.x) != backend.address(flow.y):
+            backend.copy(flow.y, flow.x)
+
+    def _transpose(self) -> Self:
+        return self
+
+    _adjoint = _transpose
+
+
+class Jacobi(Preconditioner):
+    """The inverses of the diagonal blocks. Made by `jacobi`."""
+
+    _in_place = False
+    _remedy = "try a larger blocksize, or ilu0"
+
+    def __init__(self, shape: tuple[int, int], options: Options, first: Indices) -> None:
+        super().__init__(shape, options)
+        self._first = first
+
+    def _settings(self) -> tuple[Indices]:
+        return (self._first,)
+
+    def _lay_out(self, layout: Pattern, memo: Memo) -> None:
+        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes
+        tables, gather = read_block_diagonal(layout, self._first)
+        self._tables, self._gather = backend.upload((tables, gather))
+        shape = (worlds, int(tables.start[-1]))
+        self._blocks, self._inverse = backend.empty(shape, dtype), backend.empty(shape, dtype)
+        self._pivots = backend.empty((worlds, n), INT32)
+
+    def _contents(self) -> list[Array]:
+        return [self._inverse]
+
+    def _fill(self, values: Array) -> None:
+        backend = self._options.backend
+        backend.gather(self._gather, values, self._blocks, self._sizes.worlds)
+        arrays = self._blocks, self._inverse, self._pivots
+        backend.iterative.invert_blocks(self._tables, *arrays, self._failures)
+
+    def _multiply(self, flow: Flow) -> None:
+        self._options.backend.iterative.multiply_blocks(self._tables, self._inverse, flow)

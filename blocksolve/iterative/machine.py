@@ -1,0 +1,118 @@
+"""Runs a recorded method on a back end, for one shape of right-hand side."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blocksolve.backends import to_host, transfer
+from blocksolve.backends.iterative_protocol import Flow, Program, Space, Sweep
+from blocksolve.backends.protocol import Array, Backend, DType, Memo, require_memory
+from blocksolve.iterative import bicgstab, cg, gmres, minres
+from blocksolve.iterative.control import Control, Setting
+from blocksolve.iterative.script import Apply, Scalar, Script, Steps, Vector, When
+from blocksolve.matrix.arrays import FLOAT64
+
+METHODS = {"cg": cg, "bicgstab": bicgstab, "gmres": gmres, "minres": minres}
+
+Operators = Mapping[str, Callable[[Flow], None]]
+
+
+class Recording(NamedTuple):
+    control: Control
+    prologue: Program
+    starts: tuple[Steps, Steps]  # from zero, and from a guess
+    iterations: tuple[Steps, ...]  # taken in turn
+    finish: Steps
+    uploads: Memo
+
+
+@functools.lru_cache(maxsize=32)
+def record(method: str, setting: Setting) -> Recording:
+    script = Script()
+    control = Control(script, setting, METHODS[method].PACE)
+    control.start(guessed=False)
+    from_zero = script.finish()
+    control.start(guessed=True)
+    starts = from_zero, script.finish()
+    iterations = tuple(METHODS[method].record(control))
+    control.finish()
+    finish = script.finish()
+    return Recording(control, script.prologue(), starts, iterations, finish, Memo())
+
+
+class Machine:
+    """The workspace of a recording, and the steps that act on it."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        backend: Backend,
+        dtype: DType,
+        shape: tuple[int, int, int],
+        shown: bool,
+    ) -> None:
+        """If vectors are `shown` to the caller's functions, those of idle systems start as zeros."""
+        worlds, n, columns = shape
+        script, systems = recording.control.script, worlds * columns
+        chunks = -(-n // backend.iterative.chunk_rows)
+        needed = systems * (
+            script.vectors * n * dtype.itemsize + script.registers * FLOAT64.itemsize
+        )
+        require_memory(backend.free_bytes, needed, "the solver", "a smaller batch or restart")
+        self.control, self._backend, self._shape = recording.control, backend, shape
+        self._space = Space(
+            backend.empty((script.vectors, *shape), dtype),
+            backend.empty((script.registers, systems), FLOAT64),
+            backend.empty((script.dots, systems, chunks), FLOAT64),
+        )
+        prologue, self.starts, self.iterations, self.finish = recording.uploads.get(
+            backend, lambda: backend.upload(tuple(recording[1:5]))
+        )
+        backend.iterative.compute(prologue, self._space)
+        self._flags = np.empty(systems)
+        if shown:
+            transfer(self._space.vectors, np.zeros(self._space.vectors.shape, dtype))
+
+    def vector(self, vector: Vector) -> Array:
+        return self._space.vectors[vector.index]
+
+    def register(self, scalar: Scalar) -> Array:
+        return self._space.registers[scalar.register]
+
+    def fill(self, scalar: Scalar, value: float) -> None:
+        transfer(self.register(scalar), np.full_like(self._flags, value))
+
+    def read(self, scalar: Scalar) -> np.ndarray:
+        return np.array(to_host(self.register(scalar)))
+
+    def any(self, flag: int) -> bool:
+        """Whether a register is not 0 in some system. This waits for the device."""
+        flags = self._space.registers[flag]
+        if not isinstance(flags, np.ndarray):
+            transfer(self._flags, flags)
+            flags = self._flags
+        return bool(np.count_nonzero(flags))
+
+    def run(self, steps: Steps, operators: Operators, waits: str, observe: Any = None) -> None:
+        """`waits` is "always", "seldom" or "never": how often to look at flags and skip work."""
+        kernels, space, (worlds, _, columns) = self._backend.iterative, self._space, self._shape
+        for step in steps:
+            kind = type(step)
+            if kind is Program:
+                kernels.compute(step, space)
+            elif kind is Sweep:
+                kernels.sweep(step, space)
+            elif kind is Apply:
+                x, y = space.vectors[step.source], space.vectors[step.target]
+                b = None if step.rhs is None else space.vectors[step.rhs]
+                operators[step.operator](Flow(x, y, worlds, columns, space.registers[step.gate], b))
+            elif kind is When:
+                looks = waits == "always" or (waits == "seldom" and step.worth_a_wait)
+                if not looks or self.any(step.flag):
+                    self.run(step.steps, operators, waits, observe)
+                elif waits == "seldom":
+                    waits = "always"  # the steps that follow are likely to be idle as well
+        if observe is not None:
+            observe()

@@ -1,0 +1,66 @@
+"""MINRES (Paige and Saunders, 1975), with a definite preconditioner. A checkpoint restarts it.
+
+The method's own measure of the residual is in the preconditioner's norm. The residual itself is
+therefore carried along, by the recurrence of Choi (2006), and its 2-norm is the estimate.
+"""
+
+from blocksolve.iterative.control import Control, Pace
+from blocksolve.iterative.script import Scalar, Steps, Vector, is_finite, sqrt, where
+
+PACE = Pace(drop=0.01, patience=60)
+
+
+def record(c: Control) -> list[Steps]:
+    """Two iterations, in which the older and the newer of each pair of vectors change places."""
+    script = c.script
+    lanczos, directions = [script.vector(), script.vector()], [script.vector(), script.vector()]
+    work, state = [script.vector() for _ in range(3)], [script.scalar() for _ in range(7)]
+    return [_iterate(c, lanczos[::turn], directions[::turn], work, state) for turn in (1, -1)]
+
+
+def _iterate(
+    c: Control,
+    lanczos: list[Vector],
+    directions: list[Vector],
+    work: list[Vector],
+    state: list[Scalar],
+) -> Steps:
+    script, active, (older, newer), (v, product, spare) = c.script, c.active, lanczos, work
+    beta, last_beta, cosine, sine, delta_bar, epsilon, phi_bar = state
+
+    restarts = active & c.fresh
+    with script.when(restarts):
+        script.assign(newer, c.r, restarts)
+        z = c.precondition(newer, restarts, spare)
+        beta.set(sqrt(script.dot(restarts, (newer, z))[0]), only=restarts)
+        for scalar, value in (cosine, -1), (sine, 0), (delta_bar, 0), (epsilon, 0), (phi_bar, beta):
+            scalar.set(value, only=restarts)
+
+    # The Lanczos step. Its vectors are kept unpreconditioned, with norms of beta.
+    script.assign(v, (1 / beta) * z, active)
+    c.multiply(v, product, active)
+    script.assign(older, product - where(restarts, 0, beta / last_beta) * older, active)
+    (alpha,) = script.dot(active, (v, older))
+    last_beta.set(beta)
+    script.assign(older, older - (alpha / beta) * newer, active)
+    beta.set(sqrt(script.dot(active, (older, c.precondition(older, active, spare)))[0]))
+
+    # The last rotation, and then the new one.
+    delta, gamma_bar = cosine * delta_bar + sine * alpha, sine * delta_bar - cosine * alpha
+    gamma = sqrt(gamma_bar * gamma_bar + beta * beta)
+    noise = c.setting.epsilon * (abs(alpha) + abs(delta) + abs(epsilon))
+    steps = active & is_finite(gamma) & (gamma > noise)
+    earlier = epsilon * directions[0] + where(restarts, 0, delta) * directions[1]
+    script.assign(directions[0], (1 / gamma) * (v - earlier), steps)
+    epsilon.set(sine * beta)
+    delta_bar.set(-cosine * beta)
+    cosine.set(gamma_bar / gamma)
+    sine.set(beta / gamma)
+    phi = cosine * phi_bar
+    phi_bar.set(sine * phi_bar)
+
+    c.move(phi * directions[0], steps)
+    script.assign(c.r, (sine * sine) * c.r - (phi / gamma) * older, steps)
+    c.count(active, steps, sqrt(script.dot(steps, (c.r, c.r))[0]))
+    c.checkpoint()
+    return script.finish()

@@ -1,0 +1,139 @@
+"""What all preconditioners share: their values, their status and their errors."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from blocksolve.analysis.indexing import arange
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.backends import to_host, transfer
+from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.protocol import NO_FAILURE, Array, Failures, Memo, Sizes, Step
+from blocksolve.direct.inverse import INTERRUPTED, Inverse
+from blocksolve.direct.options import Options
+from blocksolve.errors import SingularMatrixError
+from blocksolve.matrix.arrays import INT32
+from blocksolve.matrix.faults import find_non_finite, name_world
+from blocksolve.matrix.operators import memo_of
+from blocksolve.matrix.quantized import Quantized
+from blocksolve.matrix.reading import Stored, check_update, read_update
+
+
+class Preconditioner(Inverse):
+    """A snapshot of a matrix that is cheap to solve with. It behaves as a factor does.
+
+    A subclass lays out its arrays for a pattern, fills them from values, and multiplies.
+    """
+
+    _remedy = ""  # for a singular block
+
+    def __init__(self, shape: tuple[int, int], options: Options) -> None:
+        super().__init__(shape, options)
+        backend, dtype, batch, _ = options
+        self._sizes = Sizes(1 if batch is None else batch, shape[0], 0, dtype)
+        worlds, natural = self._sizes.worlds, backend.upload(arange(shape[0]))
+        self._failures = Failures(backend.upload(np.full(worlds, NO_FAILURE, INT32)), natural)
+        self._codes = backend.upload(np.zeros(worlds, INT32))
+        self._layout: Any = None  # what the arrays were laid out for
+        self._pattern: Pattern | None = None  # what a bare array of values would follow
+
+    def refactor(self, A: Any) -> Self:
+        """Take new values in place of the old.
+
+        Parameters
+        ----------
+        A : matrix or array
+            A stored or a quantized matrix, or values in the stored order of the matrix that was
+            last passed. The pattern may change; the batch, the size and the type may not.
+
+        Returns
+        -------
+        Preconditioner
+            This one.
+        """
+        _, dtype, batch, _ = self._options
+        with self._lock:
+            if isinstance(A, Quantized):
+                check_update(A._diagonal, self.shape, batch, dtype)
+                self._take_quantized(A)
+            elif self._pattern is None:
+                raise TypeError("this was made from a quantized matrix; update that, and pass it")
+            else:
+                self._take(read_update(A, self._pattern, batch, dtype), memo_of(A))
+        return self
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with self._lock:
+            contents = [np.array(to_host(array)) for array in (self._codes, *self._contents())]
+            facts = self._layout, self._pattern, self._failure
+            return self.shape, self._options, self._settings(), facts, contents
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        shape, options, settings, facts, contents = state
+        type(self).__init__(self, shape, options, *settings)
+        self._layout, self._pattern, self._failure = facts
+        self._lay_out(self._layout, Memo())
+        for array, saved in zip((self._codes, *self._contents()), contents, strict=True):
+            transfer(array, saved)
+
+    def _settings(self) -> tuple[Any, ...]:
+        """The subclass's own arguments."""
+        return ()
+
+    def _lay_out(self, layout: Any, memo: Memo) -> None:
+        """Make the arrays for a pattern."""
+
+    def _contents(self) -> list[Array]:
+        """The arrays that a copy needs."""
+        return []
+
+    def _fill(self, values: Array) -> None:
+        """Compute from values that are ready for the back end, and report to `self._failures`."""
+
+    def _multiply(self, flow: Flow) -> None:
+        raise NotImplementedError
+
+    def _take_quantized(self, Q: Quantized) -> None:
+        """By default, take the exact matrix if it was kept, and otherwise its diagonal blocks."""
+        self._take(Q._stored or Q._diagonal, Memo())
+        if Q._stored is None:
+            self._pattern = None
+
+    def _take(self, stored: Stored, memo: Memo, layout: Any = None) -> None:
+        backend, dtype, batch, raises = self._options
+        if raises:
+            backend.require_host_access("raise errors", "make it with errors='status'")
+        layout = layout or stored.pattern
+        if layout != self._layout:
+            backend.require_host_access("change the pattern", "refactor before the capture")
+            self._layout, self._failure = None, INTERRUPTED
+            self._lay_out(layout, memo)
+        if self._failure is INTERRUPTED:
+            transfer(self._failures.lowest, np.full(self._sizes.worlds, NO_FAILURE, INT32))
+        self._layout, self._pattern, self._failure = layout, stored.pattern, INTERRUPTED
+        if self._sizes.worlds and self._sizes.n:
+            values = self._staging.values(stored.values)
+            self._fill(values)
+            self._settle(Step(values, self._failures, None, None, 0))
+        if raises and np.count_nonzero(status := to_host(self._codes)):
+            first = int(np.flatnonzero(status)[0])
+            row, world = int(status[first]) - 1, None if batch is None else first
+            where = name_world(batch, first)
+            message = f"the diagonal block of row {row} is singular{where}; {self._remedy}"
+            self._failure = find_non_finite(stored, dtype, first) or SingularMatrixError(
+                message, row, world
+            )
+            self._require_factor()
+        self._failure = None
+
+    def _status(self) -> Array:
+        return self._codes
+
+    def _run(self, flow: Flow) -> None:
+        if flow.y.size:
+            self._multiply(flow)
+            if not self._options.raises:
+                self._settle(Step(None, self._failures, flow.x, flow.y, flow.columns))
+
+    def _settle(self, step: Step) -> None:
+        self._options.backend.settle(self._failures.rank, self._codes, self._sizes, step)

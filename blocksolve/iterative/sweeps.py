@@ -1,0 +1,96 @@
+"""The preconditioners that are two triangular sweeps: (D + U)⁻¹ D (D + L)⁻¹."""
+
+from typing import Any, NamedTuple
+
+from blocksolve.analysis.block_rows import BlockRows, find_levels, uniform_diagonal
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.backends import transfer
+from blocksolve.backends.iterative_protocol import Flow, Packed, Sweeps
+from blocksolve.backends.protocol import Array, DType, Memo
+from blocksolve.iterative.preconditioner import Preconditioner
+from blocksolve.matrix.arrays import INT32
+from blocksolve.matrix.operators import Blocked, own_blocksize
+from blocksolve.matrix.quantized import Quantized, empty_packed
+
+
+class _QuantizedLayout(NamedTuple):
+    pattern: Pattern
+    size: int
+    integer: DType
+
+
+class _Sweeping(Preconditioner):
+    _eliminates: bool
+
+    def _lay_out(self, layout: Any, memo: Memo) -> None:
+        backend, (worlds, _, _, dtype) = self._options.backend, self._sizes
+        self._blocked = Blocked(layout, own_blocksize(layout), backend, memo)
+        self._blocks = backend.empty((worlds, self._blocked.slots), dtype)
+        self._plan_sweeps(self._blocked.host_rows)
+
+    def _plan_sweeps(self, rows: BlockRows) -> None:
+        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes
+        self._inverse = backend.empty((worlds, n * rows.size), dtype)
+        tables = Sweeps(rows, find_levels(rows, True), find_levels(rows, False))
+        self._sweeper = backend.iterative.sweeper(tables, worlds)
+
+    def _contents(self) -> list[Array]:
+        return [self._inverse, self._blocks]
+
+    def _fill(self, values: Array) -> None:
+        self._blocked.fill(values, self._blocks)
+        self._sweeper.factor(self._blocks, self._inverse, self._failures, self._eliminates)
+
+    def _multiply(self, flow: Flow) -> None:
+        self._sweeper.apply(self._blocks, self._inverse, flow)
+
+
+class Ilu0(_Sweeping):
+    """The incomplete block LU factor with no fill. Made by `ilu0`."""
+
+    _eliminates = True
+    _remedy = "it became so in the elimination, unless it was so in A. Try larger blocks"
+
+    def _take_quantized(self, Q: Quantized) -> None:
+        if Q._stored is None:
+            raise ValueError("ilu0 needs the exact values; pass the matrix that was quantized")
+        super()._take_quantized(Q)
+
+
+class Sgs(_Sweeping):
+    """Symmetric block Gauss-Seidel. Made by `sgs`.
+
+    Of a quantized matrix it keeps the integers, and inverts the exact diagonal blocks. It is thus
+    positive definite if the exact matrix is, even where the quantized one is not.
+    """
+
+    _eliminates = False
+    _remedy = "try larger blocks, or ilu0"
+
+    def _lay_out(self, layout: Any, memo: Memo) -> None:
+        if not isinstance(layout, _QuantizedLayout):
+            return super()._lay_out(layout, memo)
+        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes
+        rows = Blocked(layout.pattern, layout.size, backend, memo).host_rows
+        self._blocks = empty_packed(backend, rows, worlds, layout.integer, dtype)
+        self._diagonal = backend.upload(uniform_diagonal(n, layout.size))
+        self._pivots = backend.empty((worlds, n), INT32)
+        self._plan_sweeps(rows)
+
+    def _contents(self) -> list[Array]:
+        quantized = isinstance(self._blocks, Packed)
+        return [self._inverse, *self._blocks] if quantized else super()._contents()
+
+    def _take_quantized(self, Q: Quantized) -> None:
+        try:
+            self._take(Q._diagonal, Q._memo, _QuantizedLayout(Q._pattern, Q.blocksize, Q._integer))
+        finally:
+            self._pattern = None
+        for own, theirs in zip(self._blocks, Q._packed, strict=True):
+            transfer(own, theirs)
+
+    def _fill(self, values: Array) -> None:
+        if not isinstance(self._blocks, Packed):
+            return super()._fill(values)
+        arrays = values, self._inverse, self._pivots
+        self._options.backend.iterative.invert_blocks(self._diagonal, *arrays, self._failures)

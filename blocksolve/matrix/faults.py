@@ -1,0 +1,67 @@
+"""Finds the entry that is at fault, on the host, once a kernel has said that a world is bad."""
+
+import numpy as np
+import scipy.sparse
+
+from blocksolve.backends import to_host
+from blocksolve.backends.protocol import MIRROR_EPSILONS, DType
+from blocksolve.errors import NonFiniteError, NotSymmetricError
+from blocksolve.matrix.reading import Stored
+
+
+def read_world(stored: Stored, dtype: DType, world: int) -> scipy.sparse.csr_array:
+    """The entries that are read, with duplicates added as the kernels add them."""
+    rows, columns, slots = stored.pattern.read_entries()
+    values = to_host(stored.values if stored.batch is None else stored.values[world])
+    with np.errstate(all="ignore"):
+        values = values.reshape(-1)[slots].astype(dtype).astype(np.float64)
+        return scipy.sparse.csr_array((values, (rows, columns)), stored.pattern.shape).astype(dtype)
+
+
+def name_world(batch: int | None, world: int) -> str:
+    return "" if batch is None else f" in world {world}"
+
+
+def find_non_finite(stored: Stored, dtype: DType, world: int) -> Exception | None:
+    A = read_world(stored, dtype, world).tocoo()
+    bad = np.flatnonzero(~np.isfinite(A.data))
+    if not len(bad):
+        return None
+    entry = f"A[{A.row[bad[0]]}, {A.col[bad[0]]}] is {A.data[bad[0]]}"
+    return NonFiniteError(
+        f"{entry}{name_world(stored.batch, world)}; check the code that fills the matrix"
+    )
+
+
+@np.errstate(all="ignore")
+def find_not_symmetric(stored: Stored, dtype: DType, world: int) -> Exception | None:
+    if stored.pattern.uplo is not None:
+        return None
+    A, where = read_world(stored, dtype, world), name_world(stored.batch, world)
+    # A little under the kernels' tolerance, so that whatever they rejected is found again.
+    tolerance = 0.99 * MIRROR_EPSILONS * float(np.finfo(A.dtype).eps)
+    gaps = scipy.sparse.tril(A - A.T, format="coo")
+    if not gaps.nnz:
+        return None
+    diagonal = A.diagonal().astype(np.float64)
+    scale = np.sqrt(abs(diagonal[gaps.row])) * np.sqrt(abs(diagonal[gaps.col]))
+    # Beside a zero diagonal, the fault is the pivot unless the entries themselves disagree.
+    scale = np.where(scale > 0, scale, abs(A[gaps.row, gaps.col]))
+    bad = np.flatnonzero(abs(gaps.data) > tolerance * scale)
+    if not len(bad):
+        return None
+    i, j = int(gaps.row[bad[0]]), int(gaps.col[bad[0]])
+    entries = f"A[{i}, {j}] is {A[i, j]!s} but A[{j}, {i}] is {A[j, i]!s}{where}"
+    for uplo, name, other in (
+        ("L", "lower", scipy.sparse.triu(A, 1)),
+        ("U", "upper", scipy.sparse.tril(A, -1)),
+    ):
+        if not other.count_nonzero():
+            return NotSymmetricError(
+                f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; "
+                f"if that stands for a symmetric matrix, pass uplo={uplo!r}"
+            )
+    return NotSymmetricError(
+        f"the matrix is not symmetric: {entries}. There is no direct solver for nonsymmetric "
+        "matrices; use gmres with an ilu0 preconditioner"
+    )

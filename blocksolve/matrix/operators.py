@@ -1,0 +1,89 @@
+"""A stored matrix on a back end, as iterative solvers and preconditioners read it."""
+
+from typing import Any
+
+import numpy as np
+
+from blocksolve.analysis.block_rows import BlockRows, find_mirrors, read_block_rows
+from blocksolve.analysis.conversion import detect_blocksize, product_tables
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.protocol import Array, Backend, DType, Memo
+from blocksolve.matrix.compressed import Compressed
+from blocksolve.matrix.reading import Stored
+from blocksolve.matrix.staging import Staging
+
+
+def memo_of(matrix: Any) -> Memo:
+    """Where to keep the tables of this matrix's pattern. Our own matrices keep them for life."""
+    return matrix._memo if isinstance(matrix, Compressed) else Memo()
+
+
+def own_blocksize(pattern: Pattern) -> int:
+    return pattern.block[0] if pattern.block[0] == pattern.block[1] else 1
+
+
+def found_blocksize(pattern: Pattern) -> int:
+    if own_blocksize(pattern) > 1:
+        return own_blocksize(pattern)
+    return detect_blocksize(pattern.whole_entries(), pattern.shape)
+
+
+def check_square(pattern: Pattern) -> None:
+    if pattern.shape[0] != pattern.shape[1]:
+        raise ValueError(f"the matrix must be square, not of shape {pattern.shape}")
+
+
+class Exact:
+    """The product with a matrix in the caller's own storage."""
+
+    def __init__(self, pattern: Pattern, backend: Backend, dtype: DType, memo: Memo) -> None:
+        self._backend, self._staging = backend, Staging(backend, dtype)
+        self._rows = memo.get(
+            ("rows", pattern.uplo, backend), lambda: backend.upload(product_tables(pattern, False))
+        )
+        self.values: Array = None
+
+    def load(self, stored: Stored) -> None:
+        """Share these values, or copy them if kernels cannot read them where they are."""
+        self.values = self._staging.values(stored.values)
+
+    def apply(self, flow: Flow) -> None:
+        self._backend.iterative.product(self._rows, self.values, flow)
+
+
+class Blocked:
+    """A pattern as `BlockRows`, and the way from its values to theirs."""
+
+    def __init__(self, pattern: Pattern, size: int, backend: Backend, memo: Memo) -> None:
+        self._backend, self._memo, self._key = backend, memo, (size, pattern.uplo)
+        host = memo.get((BlockRows, self._key), lambda: read_block_rows(pattern, size))
+        self.host_rows = host[0]
+        self.rows, self._gather = memo.get(
+            (BlockRows, self._key, backend), lambda: backend.upload(host)
+        )
+        self.slots = len(self.host_rows.columns) * size**2
+        self._buffer: Array = None
+
+    @property
+    def mirror(self) -> Array:
+        backend = self._backend
+        return self._memo.get(
+            ("mirror", self._key, backend), lambda: backend.upload(find_mirrors(self.host_rows))
+        )
+
+    def fill(self, values: Array, out: Array) -> None:
+        """Copy values that are ready for the back end into `out`, `(worlds, slots)`."""
+        if self._gather is None:
+            self._backend.copy(out, values.reshape(out.shape))
+        else:
+            self._backend.gather(self._gather, values, out, out.shape[0])
+
+    def view(self, values: Array, worlds: int) -> Array:
+        """The same with no copy where that can be, and otherwise in a buffer that is kept."""
+        if self._gather is None:
+            return values
+        if self._buffer is None:
+            self._buffer = self._backend.empty((worlds, self.slots), np.dtype(values.dtype))
+        self.fill(values, self._buffer)
+        return self._buffer
