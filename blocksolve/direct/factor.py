@@ -127,12 +127,13 @@ class Factor(Inverse):
         self._failure, self._rcond = failure, rcond
 
     def _read(self, A: Any) -> Stored:
-        return read_update(A, self.plan._pattern, self._options.batch, self._options.dtype)
+        _, dtype, batch, _, uplo = self._options
+        return read_update(A, self.plan._pattern, uplo, batch, dtype)
 
     def _factor(
         self, stored: Stored, values: Array, b: Array = None, x: Array = None, columns: int = 0
     ) -> None:
-        backend, dtype, _, raises = self._options
+        backend, dtype, _, raises, _ = self._options
         if raises:
             backend.require_host_access("raise errors", "make the factor with errors='status'")
         plan = self.plan._for(stored.pattern)

@@ -73,7 +73,7 @@ class Inverse(LinearOperator):
         return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self.solve(x)
 
     def __repr__(self) -> str:
-        backend, dtype, batch, _ = self._options
+        backend, dtype, batch, _, _ = self._options
         size, worlds = (
             f"{self.shape[0]}×{self.shape[1]}",
             "" if batch is None else f", {batch} worlds",

@@ -28,7 +28,7 @@ class Numeric:
     """
 
     def __init__(self, plan: Plan, options: Options) -> None:
-        backend, dtype, batch, _ = options
+        backend, dtype, batch, _, _ = options
         worlds = 1 if batch is None else batch
         require_memory(backend.free_bytes, plan.nnz * max(worlds, 1) * dtype.itemsize)
         memo, held = plan._memo, plan._memo.nbytes

@@ -105,8 +105,8 @@ class Plan:
         """
         from blocksolve.direct.factor import Factor  # it builds on this module
 
-        stored = read_like(A, self._pattern)
-        options = check_options(stored, assume_a, device, errors)
+        stored = read_like(A, self._pattern, self._pattern.uplo)
+        options = check_options(stored, assume_a, device, errors)._replace(uplo=self._pattern.uplo)
         return Factor(self._for(stored.pattern), stored, options)
 
     def __str__(self) -> str:

@@ -139,7 +139,7 @@ def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], No
     if callable(M) and not hasattr(M, "matvec"):
         return lambda flow, b: _call(M, flow.x.reshape(b.shape), flow.y, backend_of(b)), False
     if isinstance(M, Inverse):
-        (backend, dtype, batch, _), n, ours = M._options, M.shape[0], True
+        (backend, dtype, batch, _, _), n, ours = M._options, M.shape[0], True
         apply = M._apply
     else:
         inner = read_operator(M, None, "auto" if isinstance(M, Quantized) else A.backend.name)

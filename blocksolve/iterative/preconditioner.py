@@ -29,7 +29,7 @@ class Preconditioner(Inverse):
 
     def __init__(self, shape: tuple[int, int], options: Options) -> None:
         super().__init__(shape, options)
-        backend, dtype, batch, _ = options
+        backend, dtype, batch, _, _ = options
         self._sizes = Sizes(1 if batch is None else batch, shape[0], 0, dtype)
         worlds, natural = self._sizes.worlds, backend.upload(arange(shape[0]))
         self._failures = Failures(backend.upload(np.full(worlds, NO_FAILURE, INT32)), natural)
@@ -51,7 +51,7 @@ class Preconditioner(Inverse):
         Preconditioner
             This one.
         """
-        _, dtype, batch, _ = self._options
+        _, dtype, batch, _, uplo = self._options
         with self._lock:
             if isinstance(A, Quantized):
                 check_update(A._diagonal, self.shape, batch, dtype)
@@ -59,7 +59,7 @@ class Preconditioner(Inverse):
             elif self._pattern is None:
                 raise TypeError("this was made from a quantized matrix; update that, and pass it")
             else:
-                self._take(read_update(A, self._pattern, batch, dtype), memo_of(A))
+                self._take(read_update(A, self._pattern, uplo, batch, dtype), memo_of(A))
         return self
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -100,7 +100,7 @@ class Preconditioner(Inverse):
             self._pattern = None
 
     def _take(self, stored: Stored, memo: Memo, layout: Any = None) -> None:
-        backend, dtype, batch, raises = self._options
+        backend, dtype, batch, raises, _ = self._options
         if raises:
             backend.require_host_access("raise errors", "make it with errors='status'")
         layout = layout or stored.pattern

@@ -129,10 +129,12 @@ def _read(A: Any, uplo: Uplo) -> Stored:
 def _make(
     kind: type[Kind], A: Any, stored: Stored, device: Any, errors: Any, *settings: Any
 ) -> Kind:
-    made = kind(stored.pattern.shape, check_options(stored, "pos", device, errors), *settings)
+    options = check_options(stored, "pos", device, errors)
     if isinstance(A, Quantized):
+        made = kind(A.shape, options._replace(uplo=A._uplo), *settings)
         made._take_quantized(A)
     else:
+        made = kind(stored.pattern.shape, options, *settings)
         made._take(stored, memo_of(A))
     return made
 

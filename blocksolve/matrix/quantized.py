@@ -124,6 +124,7 @@ class Quantized:
         self._backend, self._integer, self._keep = backend, integer, keep
         self._worlds = worlds = 1 if batch is None else batch
         self._staging, self._lock = Staging(backend, dtype), new_lock()
+        self._uplo = pattern.uplo  # for later matrices that have none of their own
         self._stored: Stored | None = None  # the exact matrix, if it is kept
 
         count = self.shape[0] // size
@@ -185,7 +186,7 @@ class Quantized:
             This matrix.
         """
         with self._lock:
-            stored = read_update(A, self._pattern, self.batch, self.dtype)
+            stored = read_update(A, self._pattern, self._uplo, self.batch, self.dtype)
             if stored.pattern != self._pattern:
                 self._backend.require_host_access("change the pattern", "update before the capture")
                 self._lay_out(stored.pattern, memo_of(A))
@@ -205,11 +206,12 @@ class Quantized:
             layout = self._pattern, self.batch, self.dtype, Memo(), self._backend, self._integer
             exact = None if self._exact is None else to_host(self._exact.values)
             contents = [np.array(to_host(array)) for array in self._contents()]
-            return (*layout, self.blocksize, self._keep), exact, contents
+            return (*layout, self.blocksize, self._keep), self._uplo, exact, contents
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        layout, exact, contents = state
+        layout, uplo, exact, contents = state
         self._start(*layout)
+        self._uplo = uplo
         for array, saved in zip(self._contents(), contents, strict=True):
             transfer(array, saved)
         if self._exact is not None:

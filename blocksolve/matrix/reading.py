@@ -85,18 +85,18 @@ def read_values(pattern: Pattern, thing: Any, name: str = "values") -> Stored:
     raise ValueError(f"{name} must have shape {native} or {batched} for this pattern, not {shape}")
 
 
-def read_like(A: Any, pattern: Pattern) -> Stored:
-    """Values of `pattern`, or a matrix of its size, whose `uplo` defaults to the pattern's."""
+def read_like(A: Any, pattern: Pattern, uplo: Uplo) -> Stored:
+    """Values of `pattern`, or a matrix of its size, which is read with `uplo` if it has none."""
     if type(A) is np.ndarray or not is_matrix(A):
         return read_values(pattern, A)
     stored = read_matrix(A)
     _check_same_shape(stored, pattern.shape)
-    return with_uplo(stored, stored.pattern.uplo or pattern.uplo)
+    return with_uplo(stored, stored.pattern.uplo or uplo)
 
 
-def read_update(A: Any, pattern: Pattern, batch: int | None, dtype: DType) -> Stored:
+def read_update(A: Any, pattern: Pattern, uplo: Uplo, batch: int | None, dtype: DType) -> Stored:
     """The same, for an object whose batch and type are fixed."""
-    stored = read_like(A, pattern)
+    stored = read_like(A, pattern, uplo)
     check_update(stored, pattern.shape, batch, dtype)
     return stored
 
