@@ -16,6 +16,8 @@ FEWEST_CORPUS_ROWS = 1001
 # springs; a solid has the edges of each cube's six tetrahedra.
 _CLOTH_STEPS: list[tuple[int, ...]] = [(1, 0), (0, 1), (1, 1), (2, 0), (0, 2)]
 _SOLID_STEPS = [step for step in product((0, 1), repeat=3) if any(step)]
+# The ratio of specific heats of air.
+_GAMMA = 1.4
 
 
 def poisson(*shape: int) -> sp.csr_array:
@@ -49,6 +51,45 @@ def springs(*shape: int, stiffness: float = 100.0) -> sp.csr_array:
     law = sp.bsr_array((blocks, np.arange(count), np.arange(count + 1))).tocsr()
     lower = sp.tril(stretch.T @ law @ stretch + sp.eye_array(3 * len(points)))
     return _compact(lower + sp.tril(lower, -1).T)  # symmetric to the bit
+
+
+def euler(shape: tuple[int, ...], cfl: float = 25.0, seed: int = 0) -> sp.bsr_array:
+    """The matrix of an implicit step of the 3-D Euler equations near Mach 0.8, in 5×5 blocks.
+
+    Cells meet along the solid's edges, through first-order Rusanov fluxes, and a far-field face
+    closes each outer cell. The flux Jacobians of a closed cell's own state cancel, so a diagonal
+    block is a multiple of the identity.
+    """
+    points = np.argwhere(np.ones(shape)).astype(float)
+    points += np.random.default_rng(seed).normal(scale=0.1, size=points.shape)
+    wave, n = np.sin(points / 5), len(points)
+    velocity, sound = [0.8, 0.03, 0] + 0.1 * np.roll(wave, -1, axis=1), 1 + 0.05 * wave[:, 0]
+
+    def fastest_wave(cells: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        flow = np.einsum("fd,fd->f", velocity.take(cells, axis=0), normals)
+        return abs(flow) + sound[cells] * np.sqrt(np.einsum("fd,fd->f", normals, normals))
+
+    tail, head = _edges(shape, _SOLID_STEPS)
+    normals = points.take(head, axis=0) - points.take(tail, axis=0)
+    normals /= np.einsum("fd,fd->f", normals, normals)[:, None]
+    speed = np.maximum(fastest_wave(tail, normals), fastest_wave(head, normals))
+    around = np.bincount(tail, speed, n) + np.bincount(head, speed, n)
+    far = np.column_stack([np.bincount(head, d, n) - np.bincount(tail, d, n) for d in normals.T])
+    cells = np.arange(n)
+    own = around / cfl + (around + fastest_wave(cells, far)) / 2
+
+    # A block is a weighted sum of its column's three flux Jacobians and the identity. One sparse
+    # product writes them all in place, with no temporary of their size.
+    rows, columns = np.concatenate([cells, tail, head]), np.concatenate([cells, head, tail])
+    weights = np.zeros((len(rows), 1, 4))
+    weights[n:, 0, :3] = np.concatenate([normals / 2, normals / -2])
+    weights[:, 0, 3] = np.concatenate([own, speed / -2, speed / -2])
+    order = np.argsort(rows * n + columns, kind="stable")
+    weights, indices = weights.take(order, axis=0), columns[order].astype(np.int32)
+    mix = sp.bsr_array((weights, indices, np.arange(len(rows) + 1)), shape=(len(rows), 4 * n))
+    blocks = mix @ _flux_jacobians(velocity, sound).reshape(4 * n, 25)
+    indptr = np.append(0, np.cumsum(np.bincount(rows))).astype(np.int32)
+    return sp.bsr_array((blocks.reshape(-1, 5, 5), indices, indptr), shape=(5 * n, 5 * n))
 
 
 def dense_batch(worlds: int, n: int, dtype: type = np.float64) -> np.ndarray:
@@ -97,6 +138,27 @@ def _edges(shape: tuple[int, ...], steps: list[tuple[int, ...]]) -> tuple[np.nda
     reached = nodes + np.array(steps)[:, None]
     inside = (reached < shape).all(axis=2)
     return np.nonzero(inside)[1], np.ravel_multi_index(tuple(reached[inside].T), shape)
+
+
+def _flux_jacobians(velocity: np.ndarray, sound: np.ndarray) -> np.ndarray:
+    """For each cell, ∂F/∂(ρ, ρu, E) of the flux along each axis, and then the identity.
+
+    That flux is `u·(ρ, ρu, E + p)` plus the pressure on its own momentum, for the speed `u` along
+    the axis. The rest is the product rule.
+    """
+    one, kinetic = np.ones(len(sound)), (velocity**2).sum(axis=1) / 2
+    carried = np.column_stack([one, velocity, sound**2 / (_GAMMA - 1) + kinetic])
+    pressure = (_GAMMA - 1) * np.column_stack([kinetic, -velocity, one])
+    jacobians = np.zeros((len(sound), 4, 5, 5))
+    for axis, u in enumerate(velocity.T[:, :, None]):
+        jacobian = u[:, None] * np.eye(5)
+        jacobian[:, :, 0] -= u * carried
+        jacobian[:, :, 1 + axis] += carried
+        jacobian[:, 1 + axis] += pressure
+        jacobian[:, 4] += u * pressure
+        jacobians[:, axis] = jacobian
+    jacobians[:, 3] = np.eye(5)
+    return jacobians
 
 
 def _selection(nodes: np.ndarray, n: int) -> sp.csr_array:
