@@ -75,7 +75,7 @@ def _run(threads: int, for_pytest: list[str]) -> dict[str, Any]:
         rows = [json.loads(line) for line in path.read_text().splitlines()]
     for row in rows:
         row["ratios"] = summary.ratios(row)
-    verdicts = [] if "--tiny" in for_pytest else summary.verdicts(rows)
+    verdicts = [] if "--tiny" in for_pytest else summary.verdicts(rows, threads)
     return {"threads": threads, "exit_code": code, "rows": rows, "verdicts": verdicts}
 
 

@@ -10,6 +10,10 @@ from bench.robots import Inertia
 
 # In units of the answer's ε. A stable solver stays near 1, and a wrong answer is far above.
 TOLERANCE = 100
+# The true relative residual that Krylov solves are asked for.
+KRYLOV_TOLERANCE = 1e-8
+# Half a step of an int8, on the scale of a whole row, whose rounding errors mostly cancel.
+INT8_TOLERANCE = 0.5 / 127
 
 Check = Callable[[np.ndarray], float]
 
@@ -36,8 +40,29 @@ def solution_check(A: Any, b: np.ndarray) -> Check:
 
 def product_check(A: Any, x: np.ndarray) -> Check:
     """The same for `y = A x`, whose error is `‖y − A x‖∞ / (‖A‖∞ ‖x‖∞)`."""
-    exact, scale = A.astype(np.float64) @ x, abs(A).sum(axis=1).max() * abs(x).max()
-    return lambda y: _require_small(abs(y.reshape(x.shape) - exact).max() / scale, x.dtype)
+    return _product_check(A, x, abs(A).sum(axis=1).max(), _rounding(x.dtype))
+
+
+def int8_product_check(A: Any, x: np.ndarray) -> Check:
+    """The same for the product with `A` quantized. Each row is judged by its own norm."""
+    norms = abs(A).sum(axis=1).reshape(-1, *[1] * (x.ndim - 1))
+    return _product_check(A, x, norms, INT8_TOLERANCE)
+
+
+def residual_check(A: Any, b: np.ndarray, rtol: float = KRYLOV_TOLERANCE) -> Check:
+    """The same for an iterative solve, whose error is `‖b − A x‖₂ / ‖b‖₂` in the worst column."""
+
+    def check(x: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            residuals = np.linalg.norm(b - A @ np.asarray(x, np.float64), axis=0)
+        return _require_small((residuals / np.linalg.norm(b, axis=0)).max(), rtol)
+
+    return check
+
+
+def _product_check(A: Any, x: np.ndarray, norm: Any, limit: float) -> Check:
+    exact, scale = A.astype(np.float64, copy=False) @ x, norm * abs(x).max()
+    return lambda y: _require_small((abs(y.reshape(x.shape) - exact) / scale).max(), limit)
 
 
 def _check(
@@ -47,13 +72,16 @@ def _check(
         x = np.asarray(x, np.float64).reshape(b.shape)
         with np.errstate(all="ignore"):
             errors = abs(b - multiply(x)).max(axis) / (norm * abs(x).max(axis))
-        return _require_small(errors.max(), b.dtype)
+        return _require_small(errors.max(), _rounding(b.dtype))
 
     return check
 
 
-def _require_small(error: float, dtype: np.dtype) -> float:
-    limit = TOLERANCE * np.finfo(dtype).eps
+def _rounding(dtype: np.dtype) -> float:
+    return TOLERANCE * float(np.finfo(dtype).eps)
+
+
+def _require_small(error: float, limit: float) -> float:
     if not error <= limit:
         raise WrongAnswerError(f"the error is {error:.1e}, and the limit {limit:.1e}")
     return float(error)

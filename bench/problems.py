@@ -117,6 +117,24 @@ def meshes(tiny: bool) -> dict[str, Callable[[], sp.csr_array]]:
     }
 
 
+def block_matrices(tiny: bool) -> dict[str, Callable[[], sp.bsr_array]]:
+    """The generators of the matrices for Krylov solvers, by name."""
+    flow, solid = (4, 3) if tiny else (52, 60)
+    return {
+        "euler": partial(euler, (flow, flow, flow)),
+        "springs": lambda: (
+            springs(solid, solid, solid, stiffness=10).tobsr((3, 3)).sorted_indices()
+        ),
+    }
+
+
+def block_jacobi(A: sp.bsr_array) -> sp.bsr_array:
+    """The inverses of the diagonal blocks, for the peers that have no such preconditioner."""
+    rows = np.arange(len(A.indptr), dtype=np.int32)
+    diagonal = A.data[A.indices == np.repeat(rows[:-1], np.diff(A.indptr))]
+    return sp.bsr_array((np.linalg.inv(diagonal), rows[:-1], rows), shape=A.shape)
+
+
 def corpus_matrices() -> dict[str, Callable[[], sp.csr_array]]:
     """The loaders of the corpus's larger positive definite matrices, by name."""
     return {

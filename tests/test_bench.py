@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import blocksolve as bs
 from bench import problems, robots
-from bench.accuracy import WrongAnswerError, solution_check
+from bench.accuracy import WrongAnswerError, int8_product_check, residual_check, solution_check
 from bench.cpu import memory, summary
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +35,10 @@ def test_the_tiny_suite_runs_every_workload_beside_the_installed_peers(tmp_path)
     assert {"blocksolve", "numpy", "superlu"} <= ran
     for peer, module in [("mujoco", "mujoco"), ("cholmod", "sksparse"), ("pardiso", "pypardiso")]:
         assert (peer in ran) == (peer not in report["missing"]) == bool(find_spec(module))
+    for row in run["rows"]:
+        if row["workload"] in ("bicgstab", "gmres", "cg"):
+            assert list(row["figures"]) == ["blocksolve", "float64", "scipy"]
+            assert all(f["iterations"] > 0 and f["error"] <= 1e-8 for f in row["figures"].values())
     assert not run["verdicts"]
     assert "rehearsal" in done.stdout
 
@@ -54,6 +59,30 @@ def test_one_wrong_entry_fails_the_check(A, b, x, fault):
     wrong[-1, -1] += fault
     with pytest.raises(WrongAnswerError):
         check(wrong)
+
+
+@pytest.mark.parametrize("fault", [1e-6, np.nan, np.inf])
+def test_one_wrong_entry_fails_the_residual_check(fault):
+    A, b = problems.euler((3, 3, 3)), problems.vectors(135)
+    check, x = residual_check(A, b), np.linalg.solve(A.toarray(), b)
+    assert check(x) < 1e-13
+    x[-1] += fault
+    with pytest.raises(WrongAnswerError):
+        check(x)
+
+
+def test_the_int8_check_allows_rounding_but_not_a_lost_block():
+    A, x = problems.euler((3, 3, 3)), problems.vectors(135)
+    check = int8_product_check(A, x)
+    assert check(bs.quantize(A) @ x) > 0
+    A.data[1] = 0
+    with pytest.raises(WrongAnswerError):
+        check(A @ x)
+
+
+def test_the_peers_are_given_our_block_jacobi():
+    A, r = problems.block_matrices(tiny=True)["springs"](), problems.vectors(81)
+    np.testing.assert_allclose(problems.block_jacobi(A) @ r, bs.jacobi(A).solve(r), atol=1e-14)
 
 
 def test_the_humanoid_has_the_same_pattern_with_and_without_mujoco():
@@ -82,7 +111,7 @@ def test_a_target_is_a_floor_for_speed_and_a_ceiling_for_memory():
     ]
     found = {
         (verdict["workload"], verdict["statistic"]): (round(verdict["value"], 9), verdict["met"])
-        for verdict in summary.verdicts(rows)
+        for verdict in summary.verdicts(rows, threads=1)
         if verdict["kind"] == "target"
     }
     assert found == {
@@ -90,3 +119,16 @@ def test_a_target_is_a_floor_for_speed_and_a_ceiling_for_memory():
         ("memory", "geometric mean"): (1, True),
         ("memory", "highest"): (2, False),
     }
+
+
+def test_the_int8_product_is_judged_on_one_thread_and_its_bytes_on_any():
+    rows = [
+        _row("product", {"blocksolve": 2, "scipy": 7}) | {"problem": "euler"},
+        _row("bytes", {"blocksolve": 3, "float64": 10}) | {"problem": "euler"},
+    ]
+    one, two = (
+        {v["workload"]: (v["value"], v["met"]) for v in summary.verdicts(rows, threads)}
+        for threads in (1, 2)
+    )
+    assert one == {"product": (3.5, True), "bytes": (0.3, False)}
+    assert two == {"bytes": (0.3, False)}
