@@ -3,6 +3,7 @@
 import ast
 import functools
 import importlib
+import importlib.machinery
 import importlib.util
 import inspect
 import json
@@ -134,6 +135,27 @@ def test_a_failed_stage_stops_no_other_and_the_report_follows_each(tmp_path, mon
     assert all(text in printed for text in ("Some Card", "20 us: MISSED", "timed out: batches"))
 
 
+def test_the_int8_product_is_judged_by_its_peer_and_its_share_of_the_bandwidth():
+    ours = {"solver": "blocksolve", "dtype": "float32", "bytes": 6e8, "flops": 1, "seconds": 5e-4}
+    peer = {"solver": "cusparse", "seconds": 25e-4}
+    results = [{"work": "product-int8", **result} for result in (ours, peer)]
+    (row,) = summary.compare([{"work": "ceiling", "solver": "bytes", "rate": 2e12}, *results])
+    assert row["bandwidth_share"] == pytest.approx(0.6)
+    assert row["targets_met"] == {"4x cusparse": True, "70% of bandwidth": False}
+    (row,) = summary.compare(results[:1])
+    assert row["targets_met"] == {"4x cusparse": None, "70% of bandwidth": None}
+
+
+def test_a_krylov_row_shows_everyones_iterations():
+    ours = {"solver": "blocksolve int8", "dtype": "float64", "bytes": 1, "iterations": 12}
+    peer = {"solver": "cupy", "iterations": 10}
+    rows = summary.compare([{"work": "cg", "seconds": 1.0, **each} for each in (ours, peer)])
+    report = {"rehearsal": None, "card": None, "results": [], "stages": {}, "comparisons": rows}
+    printed = "\n".join(summary.lines(report))
+    assert "iterations: blocksolve int8 12, cupy 10" in printed
+    assert "3x cupy: MISSED" in printed
+
+
 def cupy_uses():
     """Each dotted name of CuPy's in the benchmarks, with the call that it makes, or None."""
     for path in sorted((ROOT / "bench").rglob("*.py")):
@@ -148,7 +170,11 @@ def cupy_uses():
 
 @functools.cache
 def source_of(module):
-    return Path(importlib.util.find_spec(module).origin).read_bytes().decode(errors="replace")
+    """Found without importing the packages that hold it."""
+    root, *folders, name = module.split(".")
+    folder = Path(*importlib.util.find_spec(root).submodule_search_locations, *folders)
+    origin = importlib.machinery.PathFinder.find_spec(name, [str(folder)]).origin
+    return Path(origin).read_bytes().decode(errors="replace")
 
 
 # These do not import without NVIDIA's libraries, so their signatures are read from their files.
@@ -156,6 +182,7 @@ NEEDS_LIBRARIES = {
     "cupy.cuda.cusolver": "cupy_backends.cuda.libs.cusolver",
     "cupy.cuda.cusparse": "cupy_backends.cuda.libs.cusparse",
     "cupyx.cusparse": "cupyx.cusparse",
+    "cupyx.scipy.sparse.linalg": "cupyx.scipy.sparse.linalg._iterative",
 }
 
 
@@ -175,20 +202,25 @@ def real_signature(name):
             return inspect.signature(resolve(name))
         except ValueError:
             text = resolve(name).__doc__
-    written = re.search(rf"(?<![\w.]){function}\((.*?)\)", text)
+    written = re.search(rf"(?<![\w.]){function}\(([^)\0]*)\)", text)
     assert written, f"CuPy has no {name}"
     items = [item.partition("=") for item in written[1].split(",") if item.strip()]
     kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    return inspect.Signature(
-        inspect.Parameter(left.split()[-1], kind, default=default or required)
-        for left, _, default in items
-    )
+    parameters = []
+    for left, _, default in items:
+        if left.strip() == "*":
+            kind = inspect.Parameter.KEYWORD_ONLY
+        else:
+            parameters.append(
+                inspect.Parameter(left.split()[-1], kind, default=default or required)
+            )
+    return inspect.Signature(parameters)
 
 
 def test_every_cupy_name_and_argument_is_in_the_real_package():
     tools.require_module("cupy", "CuPy")
     uses = list(cupy_uses())
-    assert "cupy.cuda.cusolver.dcsrlsvchol" in dict(uses)
+    assert {"cupy.cuda.cusolver.dcsrlsvchol", "cupyx.scipy.sparse.linalg.cg"} <= dict(uses).keys()
     for name, call in uses:
         if call is not None:
             signature = real_signature(name)

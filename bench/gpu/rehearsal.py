@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import cg, spsolve
 
 from bench import robots
 from tests.cuda_host import stand_in
@@ -61,6 +61,12 @@ def _add_cupy() -> None:
     _module("cupy.cuda.cusparse", createMatDescr=lambda: DESCRIPTOR)
     _module("cupy.cuda.cusolver", spotrfBatched=_potrf, spotrsBatched=_potrs, dcsrlsvchol=_lsvchol)
     _module("cupyx.cusparse", spmv=lambda a, x, y: y.set(a.get() @ x.get()))
+    _module("cupyx.scipy.sparse.linalg", cg=_cg)
+
+
+def _cg(A: Any, b: Any, *, rtol: float, M: Any, callback: Any = None) -> tuple[Any, int]:
+    x, info = cg(A.get(), b.get(), rtol=rtol, M=M.get(), callback=callback)
+    return sys.modules["cupy"].asarray(x), info
 
 
 def _elapsed_time(start_event: Any, end_event: Any) -> float:

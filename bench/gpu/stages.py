@@ -17,8 +17,8 @@ ROOT = Path(__file__).parents[2]
 
 # Eight minutes, less a margin for starting and for killing.
 TOTAL_SECONDS = 470
-# The shares leave two minutes spare. A stage may draw on those, and on what others left over, up to
-# this multiple of its share: one hang must not take it all.
+# The shares leave about a minute spare. A stage may draw on that, and on what others left over, up
+# to this multiple of its share: one hang must not take it all.
 STRETCH = 3
 # The executor compiles each kernel with g++, so a rehearsal only guards against hangs.
 REHEARSAL_SECONDS = 900
@@ -42,6 +42,9 @@ STAGES = {
     "batches": Stage(20, "batches"),
     "meshes": Stage(25, "meshes"),
     "products": Stage(15, "products"),
+    # These two each end with their peer, so that a large matrix is generated once.
+    "int8": Stage(40, "quantized"),
+    "cg": Stage(25, "krylov"),
     "tests": Stage(70),
     # CuPy raises for a failed API call, and makes some that fail on purpose.
     "memcheck": Stage(25, "tour", ("--tool", "memcheck", "--report-api-errors", "no")),

@@ -10,7 +10,11 @@ TARGET_SPEEDUPS = {
     "dense81": {"cusolver": 2},
     "solid": {"csrlsvchol": 10, "cudss": 1},
     "cloth": {"csrlsvchol": 10, "cudss": 1},
+    "product-int8": {"cusparse": 4},
+    "cg": {"cupy": 3},
 }
+# The least share of the measured bandwidth.
+TARGET_BANDWIDTH = {"product-int8": 0.7}
 FAILURE_LINES = 12
 
 
@@ -20,21 +24,24 @@ def compare(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
     rows = []
     for ours in filter(_is_ours, results):
         work, seconds = ours["work"], ours["seconds"]
-        speedups = {
-            peer["solver"]: peer["seconds"] / seconds
-            for peer in results
-            if peer["work"] == work and not _is_ours(peer)
-        }
+        peers = [peer for peer in results if peer["work"] == work and not _is_ours(peer)]
+        speedups = {peer["solver"]: peer["seconds"] / seconds for peer in peers}
         targets = {
             f"{least}x {peer}": speedups[peer] >= least if peer in speedups else None
             for peer, least in TARGET_SPEEDUPS.get(work, {}).items()
         }
         if work in TARGET_SECONDS:
             targets[f"{TARGET_SECONDS[work] * 1e6:g} us"] = seconds <= TARGET_SECONDS[work]
+        share = ours["bytes"] / seconds / rates["bytes"] if "bytes" in rates else None
+        if least := TARGET_BANDWIDTH.get(work):
+            targets[f"{least:.0%} of bandwidth"] = None if share is None else share >= least
         floor = None
         if {"bytes", ours["dtype"]} <= rates.keys():
             floor = max(ours["bytes"] / rates["bytes"], ours["flops"] / rates[ours["dtype"]])
-        row = {"work": work, "solver": ours["solver"], "seconds": seconds}
+        row = {"work": work, "solver": ours["solver"], "seconds": seconds, "bandwidth_share": share}
+        row["iterations"] = {
+            each["solver"]: each["iterations"] for each in (ours, *peers) if "iterations" in each
+        }
         rows.append(row | {"floor_seconds": floor, "speedups": speedups, "targets_met": targets})
     return rows
 
@@ -72,10 +79,14 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
 def _row_lines(row: dict[str, Any]) -> Iterator[str]:
     microseconds, floor = row["seconds"] * 1e6, row["floor_seconds"]
     yield f"{row['work']:<16} {row['solver']:<15} {microseconds:>12.1f} us" + (
-        "" if floor is None else f"   floor {floor * 1e6:.1f} us"
+        ""
+        if floor is None
+        else f"   floor {floor * 1e6:.1f} us, {row['bandwidth_share']:.0%} of bandwidth"
     )
     for peer, speedup in row["speedups"].items():
         yield f"{'':<16} {peer:<15} {microseconds * speedup:>12.1f} us   speed-up {speedup:.2f}x"
+    if counts := ", ".join(f"{solver} {count}" for solver, count in row["iterations"].items()):
+        yield f"{'':<16} iterations: {counts}"
     words = {True: "met", False: "MISSED", None: "not measured"}
     for target, met in row["targets_met"].items():
         yield f"{'':<16} target {target}: {words[met]}"

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bench import problems, robots
-from bench.accuracy import Check, product_check, solution_check
+from bench.accuracy import Check, product_check, residual_check, solution_check
 
 Result = dict[str, Any]
 Jobs = Iterator[Callable[[], Result | None]]
@@ -19,10 +19,13 @@ class Sizes(NamedTuple):
     product_side: int  # of the solid that is multiplied; at 50 even its float32 values pass L2
     copied_floats: int
     multiplied_rows: int
+    flow_side: int  # at 100, generating the matrix takes several GB of the host's memory
 
 
-FULL = Sizes(False, worlds=8192, product_side=50, copied_floats=1 << 26, multiplied_rows=4096)
-TINY = Sizes(True, worlds=3, product_side=2, copied_floats=64, multiplied_rows=8)
+FULL = Sizes(
+    False, worlds=8192, product_side=50, copied_floats=1 << 26, multiplied_rows=4096, flow_side=100
+)
+TINY = Sizes(True, worlds=3, product_side=2, copied_floats=64, multiplied_rows=8, flow_side=2)
 
 
 class Problem(NamedTuple):
@@ -55,6 +58,18 @@ def products(sizes: Sizes) -> Iterator[Problem]:
     for dtype in (np.float32, np.float64):
         A, x = solid.astype(dtype), problems.vectors(solid.shape[0], dtype=dtype)
         yield Problem(f"product-{x.dtype}", A, x, product_check(A, x))
+
+
+def flow(sizes: Sizes) -> Problem:
+    A = problems.euler((sizes.flow_side,) * 3).astype(np.float32)
+    x = problems.vectors(A.shape[0], dtype=np.float32)
+    return Problem("product-int8", A, x, product_check(A, x))
+
+
+def soft_solid(sizes: Sizes) -> Problem:
+    A = problems.block_matrices(sizes.tiny)["springs"]()
+    b = problems.vectors(A.shape[0])
+    return Problem("cg", A, b, residual_check(A, b))
 
 
 def lower(A: sp.csr_array) -> sp.csr_array:

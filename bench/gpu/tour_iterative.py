@@ -1,0 +1,51 @@
+"""The tour's Krylov solvers, preconditioners and quantized matrices."""
+
+from functools import partial
+
+import cupy
+import numpy as np
+import scipy.sparse as sp
+
+import blocksolve as bs
+from bench import problems
+from bench.accuracy import int8_product_check, residual_check
+from bench.gpu.workloads import Jobs
+
+# A few iterations launch all that many would, and the sanitizer makes each launch slow.
+TOLERANCE, RESTART = 1e-3, 4
+# Side by side, these make levels wide enough for a launch each, and enough of them for a graph.
+CHAINS, CHAIN_ROWS = 530, 5
+
+
+def jobs_in(dtype: type, tiny: bool) -> Jobs:
+    shape, worlds = ((2, 2, 2), 1) if tiny else ((5, 4, 3), 2)
+    flow = problems.euler(shape, cfl=1.0).astype(dtype)
+    solid = problems.springs(*shape, stiffness=0.3).astype(dtype)
+    blocks = solid.tobsr((3, 3))
+    yield partial(solve, "gmres", "jacobi", flow, "int8", worlds, 1)
+    yield partial(solve, "cg", "sgs", blocks, "int8", worlds, 2)
+    yield partial(solve, "bicgstab", "ilu0", flow, None, worlds, 1)
+    if not tiny:
+        yield partial(solve, "minres", "identity", solid, None, worlds, 1)
+        yield partial(solve, "cg", "sgs", solid, None, worlds, 2)
+        yield partial(solve, "cg", "jacobi", solid.tobsr((12, 12)), "int16", worlds, 2)
+        yield partial(solve, "cg", "jacobi", solid.tobsr((4, 4)), "int8", worlds, 1)
+        chains = sp.kron(problems.poisson(CHAIN_ROWS), sp.eye_array(CHAINS), format="csr")
+        yield partial(solve, "gmres", "ilu0", chains.astype(dtype), None, worlds, 1)
+
+
+def solve(
+    method: str, preconditioner: str, A: sp.sparray, storage: str | None, worlds: int, columns: int
+) -> None:
+    print(method, preconditioner, storage, A.dtype)
+    kind = bs.BSR if A.format == "bsr" else bs.CSR
+    matrix = kind((np.stack([A.data] * worlds), A.indices, A.indptr)).to("cuda")
+    b = problems.vectors(worlds, A.shape[0], columns, dtype=A.dtype)
+    on_gpu, side_by_side = cupy.asarray(b), np.hstack(list(b))
+    if storage:
+        matrix = bs.quantize(matrix, storage)
+        int8_product_check(A, side_by_side)(np.hstack(list((matrix @ on_gpu).get())))
+    M = getattr(bs, preconditioner)(matrix)
+    options = {"restart": RESTART} if method == "gmres" else {}
+    x, _ = getattr(bs, method)(matrix, on_gpu, M=M, rtol=TOLERANCE, **options)
+    residual_check(A, side_by_side, TOLERANCE)(np.hstack(list(x.get())))
