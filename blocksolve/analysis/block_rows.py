@@ -20,7 +20,7 @@ class BlockRows(NamedTuple):
 
 
 class Levels(NamedTuple):
-    """Block rows in an order in which those of one level, `start[l] : start[l + 1]`, are independent."""
+    """Block rows by level. Those of one level, `start[l] : start[l + 1]`, are independent."""
 
     start: Indices
     rows: Indices
@@ -53,7 +53,7 @@ def find_mirrors(rows: BlockRows) -> Indices:
 
 
 def find_levels(rows: BlockRows, forward: bool) -> Levels:
-    """The levels of a sweep over the blocks left of the diagonal, or else over those right of it."""
+    """The levels of a sweep over the blocks left of the diagonal, or else right of it."""
     level = np.zeros(len(rows.diagonal), np.int32)
     _set_levels(rows, forward, level)
     return Levels(*group_by(level, int(level.max(initial=-1)) + 1))

@@ -90,9 +90,9 @@ class Program(NamedTuple):
 class Packed(NamedTuple):
     """A quantized matrix on `BlockRows`. Every array has a leading axis of worlds.
 
-    The block in row i and place e, unless it is the diagonal one, is record `e - i - (e > diagonal)`
-    of its world: `size` exponents and then `size²` integers, column after column. Its entry (r, c)
-    is `integer · 2^exponent[r] · units[c] · units[size]`.
+    The block in row i and place e, unless it is the diagonal one, is its world's record
+    `e - i - (e > diagonal)`: `size` exponents and then `size²` integers, column after column. Its
+    entry (r, c) is `integer · 2^exponent[r] · units[c] · units[size]`.
     """
 
     records: Array  # int8 or int16, flat, with 16 spare integers at the very end
@@ -139,7 +139,10 @@ class Iterative(Protocol):
     def product(self, rows: Product, values: Array, flow: Flow) -> None: ...
 
     def find_asymmetry(self, rows: BlockRows, mirror: Array, values: Array, found: Array) -> None:
-        """Set each world's int32 to 1 if two mirrors differ as `check_mirrors` forbids, else 0."""
+        """Set each world's int32 to 1 if two mirrors differ as `check_mirrors` forbids, else 0.
+
+        Numbers that are not finite are passed over: they show in the products.
+        """
 
     # Preconditioners.
     def invert_blocks(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgWarning
 
-from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.indexing import Indices, group_by
 from blocksolve.backends import to_host
 from blocksolve.backends.protocol import Array, DType, Profile
 from blocksolve.direct.numeric import Numeric
@@ -54,22 +54,34 @@ def reciprocal_conditions(numeric: Numeric, stored: Stored | None = None) -> Flo
     epsilon, longest = np.finfo(sizes.dtype).eps, np.diff(numeric.plan._symbolic.block_start).max()
     doubtful = np.flatnonzero((rcond >= epsilon) & (rcond < epsilon * longest))
     if stored is not None and len(doubtful):
-        quotients = _rayleigh_quotients(stored, doubtful, to_host(x), to_host(profile.diagonal))
+        quotients = _rayleigh_quotients(
+            stored, numeric.plan.block_of_row, doubtful, to_host(x), to_host(profile.diagonal)
+        )
         rcond[doubtful] = np.minimum(rcond[doubtful], np.maximum(quotients, 0) / norm[doubtful])
     return rcond
 
 
-def _rayleigh_quotients(stored: Stored, worlds: Indices, probe: Array, diagonal: Array) -> Floats:
-    """Bounds on Â's least eigenvalue, from its values, on the host in extended precision."""
+def _rayleigh_quotients(
+    stored: Stored, block_of_row: Indices, worlds: Indices, probe: Array, diagonal: Array
+) -> Floats:
+    """Bounds on Â's least eigenvalue, from its values, on the host in extended precision.
+
+    Each block has its own, so that one that is merely ill-conditioned cannot hide another.
+    """
     rows, columns, slots = stored.pattern.read_entries()
-    mirrored = (rows != columns) & (stored.pattern.uplo is not None)
+    blocks = int(block_of_row.max()) + 1
+    entry_start, by_block = group_by(block_of_row[rows], blocks)
+    rows, columns, slots = rows[by_block], columns[by_block], slots[by_block]
+    row_start, grouped = group_by(block_of_row, blocks)
+    copies = 1 + ((rows != columns) & (stored.pattern.uplo is not None))
     values = to_host(stored.values).reshape(stored.worlds, -1)
     quotients = []
     for chosen in np.array_split(worlds, min(len(worlds), 1 + len(worlds) * len(slots) // BULK)):
         x = probe[chosen].astype(np.longdouble) / diagonal[chosen]
-        terms = x[:, rows] * x[:, columns] * values[chosen][:, slots]
-        energy = np.ascontiguousarray(terms * (1 + mirrored)).sum(axis=1)  # summed pairwise
-        quotients.append(energy / (x * probe[chosen]).sum(axis=1))
+        terms = x[:, rows] * x[:, columns] * values[chosen][:, slots] * copies
+        energy = np.add.reduceat(np.ascontiguousarray(terms), entry_start[:-1], axis=1)
+        size = np.add.reduceat((x * probe[chosen])[:, grouped], row_start[:-1], axis=1)
+        quotients.append(np.divide(energy, size, np.ones_like(size), where=size > 0).min(axis=1))
     return np.concatenate(quotients).astype(np.float64)
 
 

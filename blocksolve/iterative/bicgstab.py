@@ -1,9 +1,12 @@
-"""BiCGSTAB (van der Vorst, 1992), preconditioned on the right. A checkpoint restarts it."""
+"""BiCGSTAB (van der Vorst, 1992), preconditioned on the right.
 
-from blocksolve.iterative.control import Control, Pace
+A checkpoint restarts it on the exact matrix. On a quantized one it only replaces the residual.
+"""
+
+from blocksolve.iterative.control import MARGIN, Control, Pace
 from blocksolve.iterative.script import Steps, is_finite, sqrt, where
 
-PACE = Pace(drop=0.01, patience=25)
+PACE = Pace(drop=0.2, patience=12, drift_when_slow=0)
 
 
 def record(c: Control) -> list[Steps]:
@@ -11,10 +14,11 @@ def record(c: Control) -> list[Steps]:
     shadow, p, v, t = (script.vector() for _ in range(4))
     rho, last_rho, alpha, omega = (script.scalar() for _ in range(4))
 
-    restarts = active & c.fresh
-    with script.when(restarts):
+    replaced = active & c.fresh
+    restarts = replaced & (c.exact | (c.iterations <= 0) | ~(abs(omega) > 0))
+    with script.when(replaced):
         script.assign(shadow, r, restarts)
-    rho.set(c.true * c.true, only=restarts)
+        rho.set(script.dot(replaced, (shadow, r))[0], only=replaced)
     beta = where(restarts, 0, rho / last_rho * alpha)
     script.assign(p, r + where(restarts, 0, beta / omega) * p - beta * v, active)
 
@@ -27,7 +31,7 @@ def record(c: Control) -> list[Steps]:
     halfway = sqrt(script.dot(steps, (r, r))[0])
 
     # The step that minimises the residual, unless the first was enough.
-    goes_on = steps & (halfway > c.goal)
+    goes_on = steps & (halfway > where(c.exact, c.goal, MARGIN * c.target))
     z = c.precondition(r, goes_on)
     c.multiply(z, t, goes_on)
     tr, tt = script.dot(goes_on, (t, r), (t, t))

@@ -7,7 +7,7 @@ direction. So the direction can be kept when a checkpoint replaces the residual.
 from blocksolve.iterative.control import Control, Pace
 from blocksolve.iterative.script import Steps, is_finite, sqrt, where
 
-PACE = Pace(drop=0.1, patience=40)
+PACE = Pace(drop=0.1, patience=40, drift_when_slow=0.05)
 
 
 def record(c: Control) -> list[Steps]:

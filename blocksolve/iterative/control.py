@@ -5,12 +5,12 @@ computes the true residual with the exact matrix, which alone can end a solve. I
 the method continues from that residual. So one mechanism verifies the answer, repairs the drift of
 the recurrences, and corrects the error of a quantized matrix.
 
-Residuals are kept multiplied by a power of two that makes `b` about 1, so that their squares neither
-overflow nor underflow. `x` is not scaled: the vector that is judged is the one that is returned.
+Residuals are kept multiplied by a power of two that makes `b` about 1, so that their squares
+neither overflow nor underflow. `x` is not scaled: what is judged is what is returned.
 """
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from blocksolve.backends.iterative_protocol import Op
 from blocksolve.iterative.result import Reason
@@ -34,20 +34,27 @@ DROP_NEAR_LIMIT, STALLS = 0.03, 3
 # A quantized matrix is abandoned when, between two checkpoints, the estimate has drifted from the
 # truth by this share of the residual that it started from ...
 DRIFT_AT_GOAL = 0.2
-# ... or, if the goal was not reached in time, by this share of the present one.
-DRIFT_WHEN_SLOW = 0.05
+# ... or, if it did not reach its goal in time, by the pace's share of the present one. A cycle of a
+# monotone method is in time if it falls by GOOD_DROP.
+GOOD_DROP = 0.2
 # A quantized system whose estimate grows by this factor is checked at once.
 GROWTH = 100
+
+Products = Literal["exact", "quantized", "both"]
 
 
 class Setting(NamedTuple):
     """What a recording depends on."""
 
     epsilon: float
-    preconditioned: bool
-    quantized: bool
+    products: Products
+    preconditioners: int  # 2 if systems on the exact matrix have their own
     foreign: bool  # whether `A` is the caller's operator, which can only multiply
     restart: int
+
+    @property
+    def switches(self) -> bool:
+        return self.products == "both"
 
 
 class Pace(NamedTuple):
@@ -55,6 +62,7 @@ class Pace(NamedTuple):
 
     drop: float  # the fall of the residual that it aims for
     patience: float  # the iterations after which it is checked all the same
+    drift_when_slow: float  # see DRIFT_AT_GOAL; 0 if a slow system must switch
 
 
 class Control:
@@ -75,17 +83,19 @@ class Control:
 
     def multiply(self, source: Vector, target: Vector, gate: Scalar) -> None:
         """The product with the matrix that each system is iterating on."""
-        if not self.setting.quantized:
-            return self.script.apply("exact", source, target, gate)
-        for operator, chosen in ("quantized", gate & ~self.exact), ("exact", gate & self.exact):
-            with self.script.when(chosen):
-                self.script.apply(operator, source, target, chosen)
+        if self.setting.switches:
+            self._apply_either("quantized", "exact", source, target, gate)
+        else:
+            self.script.apply("exact", source, target, gate)
 
     def precondition(self, source: Vector, gate: Scalar, target: Vector | None = None) -> Vector:
-        if not self.setting.preconditioned:
+        if not self.setting.preconditioners:
             return source
         target = self.script.vector() if target is None else target
-        self.script.apply("preconditioner", source, target, gate)
+        if self.setting.preconditioners == 2:
+            self._apply_either("preconditioner", "exact preconditioner", source, target, gate)
+        else:
+            self.script.apply("preconditioner", source, target, gate)
         return target
 
     def move(self, direction: Vector, gate: Scalar) -> None:
@@ -109,7 +119,7 @@ class Control:
         self.target.set(maximum(self.rtol * self.norm, self.atol * self.scale))
         for state in self.broke, self.fatal, self.stalls, self.iterations, self.exact_iterations:
             state.set(0)
-        self.exact.set(not self.setting.quantized)
+        self.exact.set(not self.setting.switches)
         self.best.set(self.true)
         self.due.set(1)
         self._conclude(~everyone, self.target, self.setting.epsilon)
@@ -118,14 +128,15 @@ class Control:
         """End an iteration of the systems `gate`. Those that have not `stepped` broke down."""
         stepped = gate & stepped
         self.iterations.set(self.iterations + stepped)
-        self.exact_iterations.set(self.exact_iterations + (stepped & self.exact))
+        if self.setting.products != "quantized":
+            self.exact_iterations.set(self.exact_iterations + (stepped & self.exact))
         self.estimate.set(estimate, only=stepped)
         broke = gate & ~stepped
         self.broke.set(broke, only=gate)
         self.fatal.set(broke & self.fresh & self.exact, only=gate)
         self.fresh.set(0, only=gate)
         due = broke | ~(self.estimate > self.goal) | ~is_finite(self.estimate)
-        if self.setting.quantized:
+        if self.setting.switches:
             self.since.set(self.since + stepped)
             slow = ~(self.since < self._pace.patience) | (self.estimate > GROWTH * self.true)
             due = due | (slow & ~self.exact)
@@ -144,10 +155,13 @@ class Control:
             stalled = self.exact & ~(self.true < needed * self.best)
             self.stalls.set(where(stalled, self.stalls + 1, 0), only=self.due)
             self.best.set(self.true, only=self.due & ((self.true < self.best) | ~self.exact))
-            if self.setting.quantized:
+            if self.setting.switches:
                 drift = sqrt(abs(self.true * self.true - self.estimate * self.estimate))
-                allowed = where(reached, DRIFT_AT_GOAL * before, DRIFT_WHEN_SLOW * self.true)
-                self.exact.set(1, only=self.due & (self.broke | ~(drift <= allowed)))
+                fell = reached | (self.estimate < GOOD_DROP * before) if monotone else reached
+                allowed = where(
+                    fell, DRIFT_AT_GOAL * before, self._pace.drift_when_slow * self.true
+                )
+                self.exact.set(1, only=self.due & (self.broke | ~(drift < allowed)))
             self._conclude(~(self.stalls < STALLS), MARGIN * self.target, drop)
 
     def finish(self) -> None:
@@ -158,6 +172,14 @@ class Control:
         short = where(self.reason < Reason.BREAKDOWN, maximum(self.iterations, 1), -self.reason)
         self.info.set(where(self.converged, 0, short))
         self.residual.set(where(self.norm <= 0, 0, self.true / self.norm))
+
+    def _apply_either(
+        self, before: str, after: str, source: Vector, target: Vector, gate: Scalar
+    ) -> None:
+        """One operator for systems that have switched to the exact matrix, and one for the rest."""
+        for operator, chosen in (before, gate & ~self.exact), (after, gate & self.exact):
+            with self.script.when(chosen):
+                self.script.apply(operator, source, target, chosen)
 
     def _true_residual(self, gate: Scalar) -> Scalar:
         scaled = where(gate, self.scale, 0)

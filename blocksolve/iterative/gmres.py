@@ -11,7 +11,7 @@ from blocksolve.backends.iterative_protocol import Op
 from blocksolve.iterative.control import Control, Pace
 from blocksolve.iterative.script import ZERO, Scalar, Script, Steps, Vector, is_finite, sqrt, where
 
-PACE = Pace(drop=0.003, patience=math.inf)  # every cycle ends in a checkpoint
+PACE = Pace(drop=0.03, patience=math.inf, drift_when_slow=0.05)  # each cycle has a checkpoint
 # A GPU is asked this often whether any system still runs.
 STEPS_PER_WAIT = 4
 

@@ -10,6 +10,7 @@ from blocksolve.backends.protocol import Array, Memo
 from blocksolve.direct.options import Options
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.matrix.arrays import INT32
+from blocksolve.matrix.quantized import Quantized
 
 
 class Identity(Preconditioner):
@@ -23,7 +24,7 @@ class Identity(Preconditioner):
     def _transpose(self) -> Self:
         return self
 
-    _adjoint = _transpose
+    _adjoint, _rmatvec = _transpose, Preconditioner.matvec
 
 
 class Jacobi(Preconditioner):
@@ -38,6 +39,12 @@ class Jacobi(Preconditioner):
 
     def _settings(self) -> tuple[Indices]:
         return (self._first,)
+
+    def _take_quantized(self, Q: Quantized) -> None:
+        first, size = self._first, Q.blocksize
+        if Q._stored is None and (first[:-1] // size != (first[1:] - 1) // size).any():
+            raise ValueError(f"with keep_exact=False, blocks must lie within those of {size} rows")
+        super()._take_quantized(Q)
 
     def _lay_out(self, layout: Pattern, memo: Memo) -> None:
         backend, (worlds, n, _, dtype) = self._options.backend, self._sizes

@@ -53,7 +53,7 @@ class Machine:
         shape: tuple[int, int, int],
         shown: bool,
     ) -> None:
-        """If vectors are `shown` to the caller's functions, those of idle systems start as zeros."""
+        """If vectors are `shown` to the caller's functions, idle systems' start as zeros."""
         worlds, n, columns = shape
         script, systems = recording.control.script, worlds * columns
         chunks = -(-n // backend.iterative.chunk_rows)
@@ -94,6 +94,17 @@ class Machine:
             transfer(self._flags, flags)
             flags = self._flags
         return bool(np.count_nonzero(flags))
+
+    def rehearse(self, operators: Operators) -> None:
+        """Call each operator with its gates shut, so that it compiles and allocates what it needs.
+
+        An eager solve skips the operators that it finds no use for, but a capture records them all.
+        """
+        control, (worlds, _, columns) = self.control, self._shape
+        self.fill(control.due, 0)
+        x, y, gate = self.vector(control.b), self.vector(control.r), self.register(control.due)
+        for apply in operators.values():
+            apply(Flow(x, y, worlds, columns, gate))
 
     def run(self, steps: Steps, operators: Operators, waits: str, observe: Any = None) -> None:
         """`waits` is "always", "seldom" or "never": how often to look at flags and skip work."""

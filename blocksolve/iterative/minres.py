@@ -7,7 +7,7 @@ therefore carried along, by the recurrence of Choi (2006), and its 2-norm is the
 from blocksolve.iterative.control import Control, Pace
 from blocksolve.iterative.script import Scalar, Steps, Vector, is_finite, sqrt, where
 
-PACE = Pace(drop=0.01, patience=60)
+PACE = Pace(drop=0.02, patience=36, drift_when_slow=0)
 
 
 def record(c: Control) -> list[Steps]:

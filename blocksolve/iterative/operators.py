@@ -1,5 +1,6 @@
 """Turns each kind of `A` and `M` into a function of a `Flow`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,10 +10,12 @@ from scipy.sparse.linalg import LinearOperator
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, choose_backend, to_host, transfer
 from blocksolve.backends.cpu import CPU
-from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.direct.inverse import Inverse
 from blocksolve.errors import NotSymmetricError
+from blocksolve.iterative.control import Products
+from blocksolve.iterative.sweeps import Sgs
 from blocksolve.matrix.arrays import INT32, as_array, copy_to, float_type
 from blocksolve.matrix.faults import find_not_symmetric
 from blocksolve.matrix.operators import Blocked, Exact, check_square, memo_of, own_blocksize
@@ -28,7 +31,7 @@ class Operator:
     batch: int | None
     dtype: DType
     backend: Backend
-    quantized = False  # whether it has a second, approximate product
+    products_held: Products = "exact"
     ours = True  # whether it runs as kernels, which heed gates and can be captured
 
     def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
@@ -95,7 +98,7 @@ class _Quantized(Operator):
         if choose_backend(device, Q._backend).name != Q.device and device != "auto":
             raise ValueError(f"the quantized matrix is on {Q.device}; pass device= to quantize")
         self.n, self.batch, self.dtype, self.backend = Q.shape[0], Q.batch, Q.dtype, Q._backend
-        self._matrix, self.quantized = Q, Q._exact is not None
+        self._matrix, self.products_held = Q, "quantized" if Q._exact is None else "both"
 
     def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
         Q = self._matrix
@@ -109,7 +112,6 @@ class _Quantized(Operator):
 
 
 def _raise_for_asymmetry(stored: Stored | None, dtype: DType, found: Array) -> None:
-    """A world that only looks so because of a NaN goes on, and ends as NONFINITE."""
     for world in np.flatnonzero(to_host(found)):
         if stored is None:
             raise NotSymmetricError("the quantized matrix is not symmetric; use gmres or bicgstab")
@@ -134,6 +136,17 @@ class _Foreign(Operator):
         return {"exact": self._product}
 
 
+def exact_sweeps(M: Any, A: Operator) -> Callable[[Flow], None] | None:
+    """What replaces quantized sweeps in a system that has left the quantized matrix.
+
+    Sweeps over blocks that were too coarse to iterate on would hold it back for good.
+    """
+    if not (isinstance(M, Sgs) and isinstance(M._blocks, Packed) and isinstance(A, _Quantized)):
+        return None
+    alike = M._options.backend == A.backend and M.dtype == A.dtype
+    return functools.partial(M._apply_exactly, A._matrix) if alike and A._matrix._keep else None
+
+
 def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], None], bool]:
     """A function of a flow and the caller's `b`, and whether it is made of our own kernels."""
     if callable(M) and not hasattr(M, "matvec"):
@@ -142,6 +155,8 @@ def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], No
         (backend, dtype, batch, _, _), n, ours = M._options, M.shape[0], True
         apply = M._apply
     else:
+        if not is_matrix(M) and not hasattr(M, "matvec"):
+            M = as_array(M, "M, if it is not a preconditioner such as bs.jacobi(A),")
         inner = read_operator(M, None, "auto" if isinstance(M, Quantized) else A.backend.name)
         backend, dtype, batch, n, ours = (
             inner.backend,

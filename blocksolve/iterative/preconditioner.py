@@ -16,7 +16,7 @@ from blocksolve.matrix.arrays import INT32
 from blocksolve.matrix.faults import find_non_finite, name_world
 from blocksolve.matrix.operators import memo_of
 from blocksolve.matrix.quantized import Quantized
-from blocksolve.matrix.reading import Stored, check_update, read_update
+from blocksolve.matrix.reading import Stored, check_update, is_matrix, read_update
 
 
 class Preconditioner(Inverse):
@@ -56,10 +56,11 @@ class Preconditioner(Inverse):
             if isinstance(A, Quantized):
                 check_update(A._diagonal, self.shape, batch, dtype)
                 self._take_quantized(A)
-            elif self._pattern is None:
-                raise TypeError("this was made from a quantized matrix; update that, and pass it")
+            elif self._pattern is not None or is_matrix(A):
+                pattern = self._pattern or Pattern("dense", self.shape)
+                self._take(read_update(A, pattern, uplo, batch, dtype), memo_of(A))
             else:
-                self._take(read_update(A, self._pattern, uplo, batch, dtype), memo_of(A))
+                raise TypeError("this was made from a quantized matrix; update that, and pass it")
         return self
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -126,14 +127,22 @@ class Preconditioner(Inverse):
             self._require_factor()
         self._failure = None
 
+    def _rmatvec(self, x: Array) -> Array:
+        raise NotImplementedError(
+            "this preconditioner has no transpose; make a second one from the transposed matrix"
+        )
+
     def _status(self) -> Array:
         return self._codes
 
     def _run(self, flow: Flow) -> None:
         if flow.y.size:
             self._multiply(flow)
-            if not self._options.raises:
-                self._settle(Step(None, self._failures, flow.x, flow.y, flow.columns))
+            self._spoil_failed_worlds(flow)
+
+    def _spoil_failed_worlds(self, flow: Flow) -> None:
+        if not self._options.raises:
+            self._settle(Step(None, self._failures, flow.x, flow.y, flow.columns))
 
     def _settle(self, step: Step) -> None:
         self._options.backend.settle(self._failures.rank, self._codes, self._sizes, step)

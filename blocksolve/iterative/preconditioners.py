@@ -76,11 +76,6 @@ def jacobi(
     stored = _read(A, uplo)
     n, own = stored.pattern.shape[0], own_blocksize(stored.pattern)
     first = _block_offsets(own if blocksize is None else blocksize, n)
-    only_diagonal = isinstance(A, Quantized) and A._stored is None
-    if only_diagonal and np.any(first[:-1] // own != (first[1:] - 1) // own):
-        raise ValueError(
-            f"with keep_exact=False, blocks must lie within the quantized blocks of {own}"
-        )
     return _make(Jacobi, A, stored, device, errors, first)
 
 

@@ -51,15 +51,21 @@ class Report:
         self._device = {
             name: backend.empty(systems, np.dtype(kind)) for name, kind in FIELDS.items()
         }
+        if not backend.iterative.reads_freely:
+            self._fill(self._device)  # CuPy compiles each cast at first use: not in a capture
 
     def result(self, x: Any, history: History | None) -> Result:
-        machine, recording = self._machine, self._backend.is_recording()
+        recording = self._backend.is_recording()
         fields: dict[str, Any] = self._device if recording else self._host
-        for name, array in fields.items():
-            transfer(array, machine.register(getattr(machine.control, name)).reshape(array.shape))
+        self._fill(fields)
         if not recording and not self._systems:
             fields = {name: array.item() for name, array in fields.items()}
             fields["reason"] = Reason(fields["reason"])
         return Result(
             x, **fields, history=None if history is None else history.table(self._systems)
         )
+
+    def _fill(self, fields: dict[str, Any]) -> None:
+        machine = self._machine
+        for name, array in fields.items():
+            transfer(array, machine.register(getattr(machine.control, name)).reshape(array.shape))

@@ -13,7 +13,7 @@ from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocol import Array
 from blocksolve.iterative.control import Setting
 from blocksolve.iterative.machine import METHODS, Machine, Operators, record
-from blocksolve.iterative.operators import read_operator, read_preconditioner
+from blocksolve.iterative.operators import exact_sweeps, read_operator, read_preconditioner
 from blocksolve.iterative.report import History, Report
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.arrays import as_array, copy_to
@@ -72,9 +72,11 @@ class KrylovSolver:
             A.check_symmetry()
         self._M, ours = (None, True) if M is None else read_preconditioner(M, A)
         self._ours = ours and A.ours
+        self._exact_M = exact_sweeps(M, A)
+        preconditioners = (M is not None) + (self._exact_M is not None)
         length = max(1, min(restart, A.n)) if method == "gmres" else 0
         epsilon = float(np.finfo(A.dtype).eps)
-        self._setting = Setting(epsilon, M is not None, A.quantized, not A.ours, length)
+        self._setting = Setting(epsilon, A.products_held, preconditioners, not A.ours, length)
         self._workspaces: dict[tuple[int, ...], tuple[Machine, Report]] = {}
         self._lock = new_lock()
 
@@ -100,11 +102,13 @@ class KrylovSolver:
         b, x, result, columns = check_vectors(b, out, "b", (A.n, A.n), A.batch, A.dtype)
         if x0 is not None and (x0 := as_array(x0, "x0")).shape != b.shape:
             raise ValueError(f"x0 must have the shape of b, {b.shape}, not {x0.shape}")
-        if not self._ours or self._maxiter is None or self._callback or self._history:
+        steered = not self._ours or self._maxiter is None or self._callback or self._history
+        if steered:
             remedy = "give it a maxiter, our own A and M, and no callback or history"
             A.backend.require_host_access("steer this solver", remedy)
         with self._lock:
             operators = A.products(x)
+            is_new = b.shape not in self._workspaces
             machine, report = self._workspace(b.shape, columns)
             transfer(machine.vector(machine.control.b).reshape(b.shape), b)
             iterate = machine.vector(machine.control.x).reshape(b.shape)
@@ -112,6 +116,10 @@ class KrylovSolver:
                 transfer(iterate, x0)
             if (M := self._M) is not None:
                 operators["preconditioner"] = lambda flow: M(flow, b)
+            if is_new and not steered and not A.backend.iterative.reads_freely:
+                machine.rehearse(operators)
+            if self._exact_M is not None:
+                operators["exact preconditioner"] = self._exact_M
             history = History(machine) if self._history else None
             self._iterate(machine, operators, x0 is not None, history, b)
             transfer(x, iterate)

@@ -61,7 +61,8 @@ class Sgs(_Sweeping):
     """Symmetric block Gauss-Seidel. Made by `sgs`.
 
     Of a quantized matrix it keeps the integers, and inverts the exact diagonal blocks. It is thus
-    positive definite if the exact matrix is, even where the quantized one is not.
+    positive definite if the exact matrix is, even where the quantized one is not. A solver that
+    gives up on the quantized matrix sweeps over that matrix's exact blocks too.
     """
 
     _eliminates = False
@@ -94,3 +95,13 @@ class Sgs(_Sweeping):
             return super()._fill(values)
         arrays = values, self._inverse, self._pivots
         self._options.backend.iterative.invert_blocks(self._diagonal, *arrays, self._failures)
+
+    def _apply_exactly(self, Q: Quantized, flow: Flow) -> None:
+        """`_apply`, over the exact blocks of `Q` if they are laid out as ours are."""
+        with self._lock:
+            self._require_factor()
+            layout = _QuantizedLayout(Q._pattern, Q.blocksize, Q._integer)
+            blocks = Q._exact_blocks if layout == self._layout else self._blocks
+            if flow.y.size:
+                self._sweeper.apply(blocks, self._inverse, flow)
+                self._spoil_failed_worlds(flow)

@@ -62,6 +62,6 @@ def find_not_symmetric(stored: Stored, dtype: DType, world: int) -> Exception | 
                 f"if that stands for a symmetric matrix, pass uplo={uplo!r}"
             )
     return NotSymmetricError(
-        f"the matrix is not symmetric: {entries}. There is no direct solver for nonsymmetric "
-        "matrices; use gmres with an ilu0 preconditioner"
+        f"the matrix is not symmetric: {entries}. Use gmres with an ilu0 preconditioner; "
+        "neither direct solves nor cg and minres take a nonsymmetric matrix"
     )

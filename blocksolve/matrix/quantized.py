@@ -124,6 +124,7 @@ class Quantized:
         self._backend, self._integer, self._keep = backend, integer, keep
         self._worlds = worlds = 1 if batch is None else batch
         self._staging, self._lock = Staging(backend, dtype), new_lock()
+        self._exact_blocks: Array = None  # and its values as block rows
         self._uplo = pattern.uplo  # for later matrices that have none of their own
         self._stored: Stored | None = None  # the exact matrix, if it is kept
 
@@ -217,6 +218,7 @@ class Quantized:
         if self._exact is not None:
             self._stored = Stored(self._pattern, exact, self.batch)
             self._exact.load(self._stored)
+            self._exact_blocks = self._blocked.view(self._exact.values, self._worlds)
 
     def _contents(self) -> tuple[Array, ...]:
         return *self._packed, self._diagonal.values, self._asymmetric, self._squares
@@ -231,6 +233,7 @@ class Quantized:
         if self._diagonal.values.size:
             kernels, blocked = self._backend.iterative, self._blocked
             matrix = blocked.rows, blocked.mirror, blocked.view(values, self._worlds)
+            self._exact_blocks = matrix[2] if self._keep else None
             kernels.find_asymmetry(*matrix, self._asymmetric)
             results = self._packed, self._diagonal.values, self._squares
             kernels.quantize(*matrix, self._asymmetric, *results, self._sums)

@@ -10,7 +10,7 @@ from blocksolve.backends.cpu.arrays import Work
 from blocksolve.backends.cpu.family import make_family
 from blocksolve.backends.cpu.packs import Pack
 from blocksolve.backends.cpu.simd import Vector, absolute, fma, fms, sqrt, zero_like
-from blocksolve.backends.cpu.spans import Span
+from blocksolve.backends.cpu.spans import Span, prefetch
 
 # Two rows of four sums fill both multiply-add pipes, and leave registers for their operands.
 PANEL = 4
@@ -32,6 +32,8 @@ def factor(tables: Triangles, pack: Pack, L: Span, margin: Span, work: Work) -> 
         if first:
             _update_panel(L, n, first)
         for j in range(first, min(first + PANEL, n)):
+            for e in range(_row(j), _row(j + 1), 2):
+                prefetch(L, pack.stored + e)  # the next pack's, while memory is otherwise idle
             pivot = _finish_column(L, n, first, j)
             margin[j] = pivot - margin[j]
 

@@ -14,8 +14,8 @@ from blocksolve.backends.cpu.packs import LANE_CELLS
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.protocol import Memo, Profile, Sizes, Step
 
-# Threads take packs in chunks of about this many stored numbers, which is some 20 µs of work.
-CHUNK_NUMBERS = 16_384
+# Threads take packs in chunks of about this many stored numbers, which is some 50 µs of work.
+CHUNK_NUMBERS = 32_768
 NANOSECONDS_TO_FACTOR, NANOSECONDS_TO_SOLVE = 1.5, 0.5  # for each stored number
 # One vector costs about as much as this many scalar blocks; smaller groups go one at a time.
 FEWEST_IN_LANES = 3

@@ -1,7 +1,7 @@
 """The two kernels that Krylov methods are made of: a pass over vectors, and scalar programs.
 
-A chunk of rows has one owner. Its sums run in lanes of a fixed width, and chunks are added in order,
-so no bit depends on the threads.
+A chunk of rows has one owner. Its sums run in lanes of a fixed width, and chunks are added in
+order, so no bit depends on the threads.
 """
 
 import math

@@ -19,6 +19,7 @@ from blocksolve.backends.cpu.spans import (
     numbers,
     prefetch,
     read_lanes,
+    vectors,
     write_lanes,
 )
 
@@ -78,12 +79,11 @@ def gather_values(
     while e < entries:
         starts = _locate(pack, slots, pack.slot_start, e, work.slots, index(1), lanes)
         stop = entries if pack.regular else e + 1
-        # The next pack's values most likely follow the last lane's, and its factor follows ours.
-        ahead = numbers(work.values, starts[-1] + own[entries - 1])
+        # The next pack's values most likely follow the last lane's.
+        ahead = vectors(work.values, starts[-1] + own[entries - 1], lanes)
         for i in range(e, stop):
             L[place[i]] = read_lanes(work.values, starts, own[i])
-            prefetch(ahead, i * len(lanes))
-            prefetch(L, (pack.stored + i) * len(lanes))
+            prefetch(ahead, i)
         e = stop
 
 
@@ -96,8 +96,10 @@ def gather_rows(
     while j < pack.size:
         starts = _locate(pack, rows, pack.row_start, j, n, stride, lanes)
         stop = pack.size if pack.regular else j + 1
+        ahead = vectors(b, starts[-1] + own[pack.size - 1] * stride, lanes)
         for i in range(j, stop):
             x[i] = read_lanes(b, starts, own[i] * stride)
+            prefetch(ahead, i)
         j = stop
 
 
@@ -110,8 +112,10 @@ def scatter_rows(
     while j < pack.size:
         starts = _locate(pack, rows, pack.row_start, j, n, stride, lanes)
         stop = pack.size if pack.regular else j + 1
+        ahead = vectors(out, starts[-1] + own[pack.size - 1] * stride, lanes)
         for i in range(j, stop):
             write_lanes(out, starts, own[i] * stride, x[i])
+            prefetch(ahead, i)
         j = stop
 
 

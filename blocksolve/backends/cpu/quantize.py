@@ -101,10 +101,10 @@ def _find_asymmetry(
                     for c in range(size):
                         twin = A[other * area + c * size + r] if other >= 0 else 0.0
                         gap = abs(A[e * area + r * size + c] - twin)
-                        if gap != 0:
+                        if 0 < gap < math.inf:
                             own = A[diagonal[i] * area + r * (size + 1)]
                             far = A[diagonal[rows.columns[e]] * area + c * (size + 1)]
-                            if not gap <= tolerance * math.sqrt(abs(own)) * math.sqrt(abs(far)):
+                            if gap > tolerance * math.sqrt(abs(own)) * math.sqrt(abs(far)):
                                 found[world] = 1
 
 

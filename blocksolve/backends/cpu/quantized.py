@@ -1,4 +1,4 @@
-"""The product with a quantized matrix. A block's column is one vector, and a block row has one owner.
+"""The product with a quantized matrix. A block's column is one vector; a block row has one owner.
 
 A vector is the next power of two above the block size, so it reads on into the next column. Those
 lanes are never used.

@@ -128,15 +128,16 @@ def write_lanes(typing: Any, target: Any, starts: Any, offset: Any, vector: Any)
 
 
 @intrinsic
-def prefetch(typing: Any, source: Any, offset: Any) -> Any:
-    """Start to load the cache line of number `offset`, which may lie outside the array."""
+def prefetch(typing: Any, source: Any, item: Any) -> Any:
+    """Start to load the cache line of a span's item, which may lie outside the array."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = _open(context, builder, source, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        offset = builder.mul(values[1], _INT64(source.width))
+        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])  # read, to L2, data
+        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # read, keep, data
         return context.get_dummy_value()
 
     return types.void(source, types.intp), lower

@@ -10,7 +10,7 @@ from blocksolve.backends.cpu.arrays import Work
 from blocksolve.backends.cpu.family import make_family
 from blocksolve.backends.cpu.packs import Pack
 from blocksolve.backends.cpu.simd import absolute, fma, fms, zero_like
-from blocksolve.backends.cpu.spans import Span, numbers
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch
 
 
 @step
@@ -30,6 +30,8 @@ def factor(tables: Trees, pack: Pack, L: Span, margin: Span, work: Work) -> None
     for j in range(pack.size):
         top, length = diagonal[j], count[j]
         threshold = fma(work.tiny, absolute(L[top]), work.epsilons)
+        for e in range(top, top + length):
+            prefetch(L, pack.stored + e)  # the next pack's, while memory is otherwise idle
         source, entry = numbers(tables.update_column, u), numbers(tables.update_entry, u)
         done = _subtract_nested(L, top, length, diagonal, count, source, entry, updates[j])
         if done < updates[j]:
