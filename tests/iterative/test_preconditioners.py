@@ -105,6 +105,14 @@ def test_a_regular_block_is_inverted_whatever_its_units(target, inverting_kind, 
     assert_close((columns * inverses * rows.mT).astype(dtype), np.linalg.inv(blocks))
 
 
+def test_a_column_in_large_units_does_not_make_a_tiny_entry_the_pivot(
+    target, inverting_kind, dtype
+):
+    block, units = np.array([[np.finfo(dtype).eps / 8, 1], [1, 1]]), np.array([2.0**70, 1])
+    P = precondition(target, inverting_kind, bs.BSR((block * units).astype(dtype), blocksize=2))
+    assert_close((units[:, None] * dense_of(target, P)).astype(dtype), np.linalg.inv(block))
+
+
 def test_out_may_be_r(target, kind):
     system = make_system(symmetric=False, batch=2)
     P, r = precondition(target, kind, in_blocks(system, 3)), target.put(system.rhs(2))

@@ -1,6 +1,7 @@
 """Iterating in int8 costs few iterations and no accuracy."""
 
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -47,7 +48,9 @@ def test_a_flow_and_a_soft_solid_stay_in_int8(fast_target, method, kind):
     A = workload(method in SYMMETRIC_METHODS)
     exact, quantized = exact_and_quantized(fast_target, method, kind, A, vectors(A.shape[0]))
     assert quantized.exact_iterations == 0
-    assert quantized.iterations <= 1.3 * exact.iterations
+    # minres starts again at each correction, and so has only the bound that holds for any matrix.
+    allowed = 2 * exact.iterations + 50 if method == "minres" else 1.3 * exact.iterations
+    assert quantized.iterations <= allowed
 
 
 @pytest.mark.parametrize("kind", ["jacobi", "sgs"])
@@ -61,27 +64,38 @@ def test_so_does_a_flow_in_si_units(fast_target, method, kind):
     assert quantized.iterations <= 1.3 * exact.iterations
 
 
-def test_a_cloth_is_solved(fast_target, symmetric_method):
-    A = springs(30, 30).tobsr((3, 3))
-    exact, quantized = exact_and_quantized(
-        fast_target, symmetric_method, "jacobi", A, vectors(2700)
-    )
+@pytest.mark.parametrize("kind", ["jacobi", "sgs"])
+def test_a_cloth_is_solved(fast_target, symmetric_method, kind):
+    A, b = springs(30, 30).tobsr((3, 3)), vectors(2700)
+    exact, quantized = exact_and_quantized(fast_target, symmetric_method, kind, A, b)
     assert quantized.iterations <= 2 * exact.iterations + 50
 
 
-def test_a_stiff_cloth_switches_to_the_exact_values(fast_target, symmetric_method):
-    A = springs(30, 30, stiffness=1e4).tobsr((3, 3))
-    exact, quantized = exact_and_quantized(
-        fast_target, symmetric_method, "jacobi", A, vectors(2700)
-    )
+@pytest.mark.parametrize("kind", ["jacobi", "sgs"])
+def test_a_stiff_cloth_switches_to_the_exact_values(fast_target, symmetric_method, kind):
+    A, b = springs(30, 30, stiffness=1e4).tobsr((3, 3)), vectors(2700)
+    exact, quantized = exact_and_quantized(fast_target, symmetric_method, kind, A, b)
     assert 0 < quantized.exact_iterations < quantized.iterations <= 2 * exact.iterations + 50
 
 
-def test_each_world_switches_by_itself(target, method):
+def test_a_pickle_switches_as_the_original_does(target):
+    Q = bs.quantize(springs(3, 2, stiffness=1e6), device=target.device)
+    objects = Q, bs.sgs(Q)
+    first, second = (
+        solve(target, "cg", A, vectors(18), M=M)
+        for A, M in (objects, pickle.loads(pickle.dumps(objects)))
+    )
+    assert first.converged
+    assert first.exact_iterations > 0
+    assert_same_result(second, first)
+
+
+@pytest.mark.parametrize("kind", ["identity", "sgs"])
+def test_each_world_switches_by_itself(target, method, kind):
     # Rounding takes the coupling of the second world, and so its smallest eigenvalue, far off.
     A = np.array([[[1, c], [c, 1]] for c in (0.3, 0.9999, 0.3)])
     b, Q = np.array([B, B, B]), bs.quantize(A, blocksize=1, device=target.device)
-    result = solve(target, method, Q, b, rtol=RTOL, maxiter=100)
+    result = solve(target, method, Q, b, M=precondition(target, kind, Q), rtol=RTOL, maxiter=100)
     assert_converged(result, A, b, RTOL)
     assert (result.exact_iterations > 0).tolist() == [False, True, False]
     assert_same_result(result, result, 0, 2)

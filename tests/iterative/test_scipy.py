@@ -32,7 +32,7 @@ def test_the_iterations_are_within_a_tenth_of_scipys(fast_target, method, make, 
     assert result.iterations == pytest.approx(scipys_iterations(method, A, b, rtol, M), rel=0.1)
 
 
-@pytest.mark.parametrize("name", ["cg", "bicgstab", "gmres", "minres", "lgmres", "bicg"])
+@pytest.mark.parametrize("name", ["cg", "bicgstab", "gmres", "minres", "lgmres"])
 def test_scipys_solvers_take_our_matrices_and_preconditioners(name, kind):
     system = make_system(symmetric=name in SYMMETRIC_METHODS)
     A, b = system.matrix, system.rhs()
@@ -41,7 +41,13 @@ def test_scipys_solvers_take_our_matrices_and_preconditioners(name, kind):
     assert_close(x, np.linalg.solve(system.dense, b), np.linalg.cond(system.dense))
 
 
-def test_they_solve_the_quantized_system(method):
+def test_those_that_need_a_transpose_are_told_that_there_is_none(inverting_kind):
+    system = make_system(symmetric=False)
+    with pytest.raises(NotImplementedError, match="transpose"):
+        spla.bicg(system.matrix, system.rhs(), M=getattr(bs, inverting_kind)(system.matrix))
+
+
+def test_scipys_solvers_solve_the_quantized_system(method):
     system = make_system()
     Q, b = bs.quantize(system.matrix), system.rhs()
     x, info = getattr(spla, method)(Q, b, M=bs.jacobi(Q), rtol=1e-15)
