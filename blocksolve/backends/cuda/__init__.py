@@ -13,8 +13,10 @@ from blocksolve.backends.cuda import checks, condition, interop, products, work
 from blocksolve.backends.cuda.dense import dense_part
 from blocksolve.backends.cuda.device import Device, open_device
 from blocksolve.backends.cuda.diagonal import DiagonalPart
+from blocksolve.backends.cuda.iterative import CudaIterative
 from blocksolve.backends.cuda.supernodal import SupernodalPart
 from blocksolve.backends.cuda.tree import tree_part
+from blocksolve.backends.iterative_protocol import Flow, Iterative
 from blocksolve.backends.protocol import Array, DType, Memo, Part, Profile, Sizes, Step, Tables
 
 
@@ -24,6 +26,7 @@ class CudaBackend:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.name = device.name
+        self.iterative: Iterative = CudaIterative(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_backend, (self.device.index,)
@@ -71,7 +74,7 @@ class CudaBackend:
     def product(
         self, rows: Product, values: Array, x: Array, y: Array, worlds: int, columns: int
     ) -> None:
-        products.product(self.device, rows, values, x, y, worlds, columns)
+        products.product(self.device, rows, values, Flow(x, y, worlds, columns))
 
     def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part:
         return DiagonalPart(self.device, tables, sizes, memo)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from blocksolve.analysis.conversion import Product
 from blocksolve.analysis.indexing import Gather
 from blocksolve.backends.cuda.device import Device
-from blocksolve.backends.cuda.work import WARP, cover, in_both_types, instance
+from blocksolve.backends.cuda.work import WARP, cover, cover_flow, in_both_types, instance
+from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
 
 # The block sizes of mechanics and of flow have their loop unrolled. Others share one kernel.
@@ -28,15 +29,15 @@ INSTANCES: dict[str, tuple[str, ...]] = {
 }
 
 
-class Operands(NamedTuple):
+class Matrix(NamedTuple):
+    start: Array
+    indices: Array
+    slots: Array | None
     values: Array
-    x: Array
-    y: Array
-    worlds: int
-    slots: int
+    stored: int
     height: int
     width: int
-    columns: int
+    blocksize: int
 
 
 def gather(device: Device, table: Gather, values: Array, out: Array, worlds: int) -> None:
@@ -51,23 +52,21 @@ def scale(device: Device, alpha: float, values: Array, out: Array) -> None:
     kernel(*cover(out.size), alpha, values, out, out.size)
 
 
-def product(
-    device: Device, rows: Product, values: Array, x: Array, y: Array, worlds: int, columns: int
-) -> None:
+def product(device: Device, rows: Product, values: Array, flow: Flow) -> None:
+    y, size = flow.y, rows.blocksize
     if not y.size:
         return
-    size = rows.blocksize
-    height = (rows.start.size - 1) * size
-    operands = Operands(values, x, y, worlds, values.size // worlds, height, rows.width, columns)
+    height, stored = (rows.start.size - 1) * size, values.size // flow.worlds
+    A = Matrix(rows.start, rows.columns, rows.slots, values, stored, height, rows.width, size)
     if size == 1:
         # With several columns, adjacent threads already read one value and adjacent entries of x.
-        bits = _lane_bits(rows.columns.size // height) if columns == 1 else 0
+        bits = _lane_bits(rows.columns.size // height) if flow.columns == 1 else 0
         kernel = device.kernel(FILE, instance("csr_product", y.dtype))
-        kernel(*cover(y.size << bits), rows.start, rows.columns, rows.slots, bits, operands)
+        kernel(*cover_flow(device, flow, y.size << bits), A, bits, flow)
     else:
         unrolled = size if size in UNROLLED_SIZES else ANY_SIZE
         kernel = device.kernel(FILE, instance("bsr_product", y.dtype, unrolled))
-        kernel(*cover(y.size), rows.start, rows.columns, size, operands)
+        kernel(*cover_flow(device, flow, y.size), A, flow)
 
 
 def _lane_bits(mean_length: int) -> int:

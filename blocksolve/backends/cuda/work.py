@@ -5,11 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blocksolve.backends.cuda.device import Device
+from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array, DType, Sizes, Step, Tables
 
 WARP = 32
 # For kernels with a thread for each output: small enough to spread 10,000 outputs over a large GPU.
 THREADS = 128
+RESIDENT_BLOCKS = 16  # of that size, on one multiprocessor
+# A gated grid is at most this many times what runs at once: enough to even out the work, and few
+# enough blocks to start and leave in microseconds when the gates are shut.
+GATED_WAVES = 4
 C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 
@@ -32,18 +37,34 @@ def as_work(step: Step, sizes: Sizes) -> Work:
     return Work(step.values, step.b, step.x, step.failures.lowest, step.failures.rank, *counts)
 
 
-def instance(name: str, dtype: DType, *constants: int) -> str:
+def instance(name: str, dtype: DType, *constants: int | str) -> str:
     """A name expression, such as `bsr_product<float, 3>`."""
     return f"{name}<{', '.join([C_TYPES[dtype], *map(str, constants)])}>"
 
 
-def in_both_types(name: str, *constants: int) -> tuple[str, ...]:
+def in_both_types(name: str, *constants: int | str) -> tuple[str, ...]:
     return tuple(instance(name, dtype, *constants) for dtype in C_TYPES)
 
 
 def cover(count: int) -> tuple[int, int]:
     """The grid and the block that have a thread for each of `count` outputs."""
     return -(-count // THREADS), THREADS
+
+
+def cover_flow(device: Device, flow: Flow, count: int) -> tuple[int, int]:
+    """`cover`, for a kernel whose threads take turns if there are fewer of them than `count`."""
+    grid, block = cover(count)
+    limit = device.multiprocessors * RESIDENT_BLOCKS * GATED_WAVES
+    return grid if flow.gate is None else min(grid, limit), block
+
+
+def team_bits(count: int) -> int:
+    """log₂ of the smallest team that has a lane for each of `count` things, or else of a warp."""
+    return (min(max(count, 1), WARP) - 1).bit_length()
+
+
+def whole_warps(threads: int) -> int:
+    return max(-(-threads // WARP), 1) * WARP
 
 
 def upload(device: Device, tables: Tables) -> Tables:

@@ -1,78 +1,99 @@
 // Products with CSR and BSR matrices, and maps between values arrays.
 // Each entry of a result has one owner, which sums it in an order that the pattern fixes.
-#include "common.cuh"
+#include "flow.cuh"
 
-// y = A x, with x as (worlds, width, columns) and y as (worlds, height, columns).
+// Compressed rows of square blocks. It takes x as (worlds, width, columns) to y, with `height` rows.
 template <class T>
-struct Operands {
-  const T* values;  // (worlds, slots)
-  const T* x;
-  T* y;
-  int worlds;
-  int slots;
+struct Matrix {
+  const int* start;
+  const int* indices;
+  const int* slots;  // where each value is, or null if they are in the order of `indices`
+  const T* values;   // (worlds, stored)
+  int stored;
   int height;
   int width;
-  int columns;
-};
-
-// One entry of y, and its world's values and column of x.
-template <class T>
-struct Output {
-  const T* values;
-  const T* x;
-  int row;
+  int blocksize;
 };
 
 template <class T>
-__device__ __forceinline__ long long count_outputs(const Operands<T>& on) {
-  return (long long)on.worlds * on.height * on.columns;
+__device__ __forceinline__ long long count_outputs(const Matrix<T>& A, const Flow<T>& flow) {
+  return (long long)flow.worlds * A.height * flow.columns;
 }
 
 template <class T>
-__device__ __forceinline__ Output<T> find_output(const Operands<T>& on, long long position) {
-  long long line = position / on.columns, world = line / on.height;
-  const T* x = on.x + world * on.width * on.columns + position % on.columns;
-  return {on.values + world * on.slots, x, int(line % on.height)};
+__device__ __forceinline__ const T* find_x(const Matrix<T>& A, const Flow<T>& flow, Place at) {
+  return flow.x + at.world * A.width * flow.columns + at.column;
 }
 
-// 2^lane_bits adjacent threads share an entry of y, so that they read a row's values together.
-// The first of them stores it. `slots` is null if the values are in the order of `indices`.
-template <class T>
-__global__ void csr_product(const int* __restrict__ start, const int* __restrict__ indices,
-                            const int* __restrict__ slots, int lane_bits, Operands<T> on) {
-  long long position = grid_thread() >> lane_bits;
-  int lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1);
-  bool live = position < count_outputs(on);
-  T total = 0;
+// Every lane of the warp calls this, with work or without.
+template <class Sum, class T>
+__device__ __forceinline__ Sum sum_csr_row(const Matrix<T>& A, const Flow<T>& flow, Place at,
+                                           int lanes, bool live) {
+  Sum total = 0;
   if (live) {
-    Output<T> out = find_output(on, position);
-    for (int e = start[out.row] + lane, stop = start[out.row + 1]; e < stop; e += lanes) {
-      T entry = out.values[slots ? slots[e] : e];
-      total = fma(entry, out.x[(long long)indices[e] * on.columns], total);
+    const T *values = A.values + at.world * A.stored, *x = find_x(A, flow, at);
+    int lane = threadIdx.x & (lanes - 1);
+    for (int e = A.start[at.row] + lane, stop = A.start[at.row + 1]; e < stop; e += lanes) {
+      Sum entry = as_sum<Sum>(values[A.slots ? A.slots[e] : e]);
+      total = fma(entry, as_sum<Sum>(x[(long long)A.indices[e] * flow.columns]), total);
     }
   }
   for (int flip = lanes / 2; flip; flip /= 2) total += __shfl_xor_sync(ALL_LANES, total, flip);
-  if (live && lane == 0) on.y[position] = total;
+  return total;
+}
+
+// 2^lane_bits adjacent threads share an entry of y, so that they read a row's values together.
+// The first of them stores it.
+template <class T>
+__global__ void csr_product(Matrix<T> A, int lane_bits, Flow<T> flow) {
+  if (nothing_flows(flow)) return;
+  int lanes = 1 << lane_bits;
+  long long outputs = count_outputs(A, flow), threads = outputs << lane_bits;
+  for (long long at = grid_thread(); at - threadIdx.x % WARP < threads; at += grid_threads()) {
+    long long position = at >> lane_bits;
+    Place place = find_place(position, A.height, flow.columns);
+    double gate = position < outputs ? gate_of(flow, place.world, place.column) : 0.0;
+    bool stores = gate != 0 && (threadIdx.x & (lanes - 1)) == 0;
+    if (flow.b) {
+      double total = sum_csr_row<double>(A, flow, place, lanes, gate != 0);
+      if (stores) store_residual(flow, position, gate, total);
+    } else {
+      T total = sum_csr_row<T>(A, flow, place, lanes, gate != 0);
+      if (stores) flow.y[position] = total;
+    }
+  }
+}
+
+template <class Sum, int SIZE, class T>
+__device__ __forceinline__ Sum sum_bsr_row(const Matrix<T>& A, const Flow<T>& flow, Place at) {
+  const T *values = A.values + at.world * A.stored, *x = find_x(A, flow, at);
+  const int size = SIZE ? SIZE : A.blocksize;
+  int i = at.row / size, r = at.row % size;
+  Sum total = 0;
+  for (int e = A.start[i], stop = A.start[i + 1]; e < stop; e++) {
+    const T* row = values + (e * size + r) * size;
+    const T* node = x + (long long)A.indices[e] * size * flow.columns;
+#pragma unroll
+    for (int k = 0; k < size; k++) {
+      total = fma(as_sum<Sum>(row[k]), as_sum<Sum>(node[(long long)k * flow.columns]), total);
+    }
+  }
+  return total;
 }
 
 // A thread for each entry of y, so adjacent threads read the adjacent rows of one block.
 // SIZE is the block size, or 0 for any.
 template <class T, int SIZE>
-__global__ void bsr_product(const int* __restrict__ start, const int* __restrict__ indices,
-                            int blocksize, Operands<T> on) {
-  long long position = grid_thread();
-  if (position >= count_outputs(on)) return;
-  Output<T> out = find_output(on, position);
-  const int size = SIZE ? SIZE : blocksize;
-  int i = out.row / size, r = out.row % size;
-  T total = 0;
-  for (int e = start[i], stop = start[i + 1]; e < stop; e++) {
-    const T* row = out.values + (e * size + r) * size;
-    const T* x = out.x + (long long)indices[e] * size * on.columns;
-#pragma unroll
-    for (int k = 0; k < size; k++) total = fma(row[k], x[(long long)k * on.columns], total);
+__global__ void bsr_product(Matrix<T> A, Flow<T> flow) {
+  if (nothing_flows(flow)) return;
+  long long outputs = count_outputs(A, flow);
+  for (long long position = grid_thread(); position < outputs; position += grid_threads()) {
+    Place place = find_place(position, A.height, flow.columns);
+    double gate = gate_of(flow, place.world, place.column);
+    if (gate == 0) continue;
+    if (flow.b) store_residual(flow, position, gate, sum_bsr_row<double, SIZE>(A, flow, place));
+    else flow.y[position] = sum_bsr_row<T, SIZE>(A, flow, place);
   }
-  on.y[position] = total;
 }
 
 // A thread for each of the `count` outputs of each world. Duplicates add up in float64.
@@ -84,8 +105,10 @@ __global__ void gather(const int* __restrict__ start, const int* __restrict__ sl
   long long first = position / count * stored;
   int i = position % count;
   double total = 0;
-  for (int e = start[i], stop = start[i + 1]; e < stop; e++) total += values[first + slots[e]];
-  out[position] = total;
+  for (int e = start[i], stop = start[i + 1]; e < stop; e++) {
+    total += widen(values[first + slots[e]]);
+  }
+  out[position] = narrow<T>(total);
 }
 
 template <class T>

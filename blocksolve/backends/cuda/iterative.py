@@ -1,0 +1,22 @@
+"""One GPU's `Iterative` kernels."""
+
+from functools import partial
+
+from blocksolve.backends.cuda import jacobi, krylov, products, quantize, quantized, sweeps
+from blocksolve.backends.cuda.device import Device
+
+
+class CudaIterative:
+    chunk_rows = krylov.CHUNK_ROWS
+    reads_freely = False
+
+    def __init__(self, device: Device) -> None:
+        self.sweep = partial(krylov.sweep, device)
+        self.compute = partial(krylov.compute, device)
+        self.product = partial(products.product, device)
+        self.find_asymmetry = partial(quantize.find_asymmetry, device)
+        self.invert_blocks = partial(jacobi.invert_blocks, device)
+        self.multiply_blocks = partial(jacobi.multiply_blocks, device)
+        self.sweeper = partial(sweeps.CudaSweeper, device)
+        self.quantized_product = partial(quantized.quantized_product, device)
+        self.quantize = partial(quantize.quantize, device)

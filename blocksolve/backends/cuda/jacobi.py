@@ -1,0 +1,47 @@
+"""Inverses of diagonal blocks, and products with them. See kernels/jacobi.cu."""
+
+from typing import NamedTuple
+
+from blocksolve.analysis.block_rows import BlockDiagonal
+from blocksolve.backends.cuda.device import Device
+from blocksolve.backends.cuda.work import cover, cover_flow, in_both_types, instance, team_bits
+from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.protocol import Array, Failures
+
+FILE = "jacobi.cu"
+INSTANCES: dict[str, tuple[str, ...]] = {
+    FILE: (*in_both_types("invert_blocks"), *in_both_types("multiply_blocks"))
+}
+
+
+class _Diagonal(NamedTuple):
+    first: Array
+    start: Array
+    blocks: int
+    n: int
+    stored: int
+
+
+def invert_blocks(
+    device: Device,
+    tables: BlockDiagonal,
+    blocks: Array,
+    inverse: Array,
+    pivots: Array,
+    failures: Failures,
+) -> None:
+    if pivots.size:
+        worlds, n = pivots.shape
+        diagonal = _Diagonal(*tables, tables.first.size - 1, n, inverse.size // worlds)
+        bits = team_bits(diagonal.stored // n)  # the size of the average row's block
+        kernel = device.kernel(FILE, instance("invert_blocks", inverse.dtype))
+        arrays = blocks, inverse, pivots, failures.lowest
+        kernel(*cover(worlds * diagonal.blocks << bits), diagonal, *arrays, worlds, bits)
+
+
+def multiply_blocks(device: Device, tables: BlockDiagonal, blocks: Array, flow: Flow) -> None:
+    if flow.y.size:
+        n = flow.y.size // (flow.worlds * flow.columns)
+        diagonal = _Diagonal(*tables, tables.first.size - 1, n, blocks.size // flow.worlds)
+        kernel = device.kernel(FILE, instance("multiply_blocks", blocks.dtype))
+        kernel(*cover_flow(device, flow, flow.y.size), diagonal, blocks, flow)

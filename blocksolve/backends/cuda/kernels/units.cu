@@ -1,0 +1,134 @@
+// What quantizing must know of a world first: whether it is symmetric, and its variables' units.
+#include "block_rows.cuh"
+#include "team.cuh"
+
+// As in iterative_protocol.py, which gives the reasons.
+constexpr int SAMPLED_ROWS = 2048;
+constexpr int BALANCING_ROUNDS = 64;
+constexpr int UNIT_RANGE = 40;
+constexpr int LARGEST_QUANTIZED_BLOCK = 16;
+constexpr int UNITS_THREADS = 1024;  // as in quantize.py
+// The largest exponent of a world's unit.
+template <class T>
+constexpr int WORLD_RANGE = sizeof(T) == sizeof(float) ? 120 : 800;
+
+// Whether entry (r, c) of any block in row i differs from its mirror by more than rounding.
+template <class T>
+__device__ __forceinline__ bool differs(const Rows& rows, const int* mirror, const T* A, int i,
+                                        int r, int c) {
+  int size = rows.size, area = size * size;
+  double tolerance = MIRROR_EPSILONS * double(Limits<T>::epsilon);
+  for (int e = rows.start[i]; e < rows.start[i + 1]; e++) {
+    int other = mirror[e];
+    if (other > e) continue;
+    double twin = other >= 0 ? widen(A[other * area + c * size + r]) : 0.0;
+    double gap = fabs(widen(A[e * area + r * size + c]) - twin);
+    if (gap == 0) continue;
+    double own = widen(A[rows.diagonal[i] * area + r * (size + 1)]);
+    double far = widen(A[rows.diagonal[rows.columns[e]] * area + c * (size + 1)]);
+    if (!(gap <= tolerance * sqrt(fabs(own)) * sqrt(fabs(far)))) return true;
+  }
+  return false;
+}
+
+// `spread` thread blocks take turns over a world, with a thread for each entry (r, c) of a block
+// row. A warp stops at its first find. `found` starts as zeros.
+template <class T>
+__global__ void find_asymmetry(Rows rows, const int* mirror, const T* values, int* found,
+                               int spread) {
+  long long world = blockIdx.x / spread, cells = (long long)rows.height * rows.size * rows.size;
+  const T* A = world_values(rows, values, world);
+  int lane = threadIdx.x % WARP;
+  long long cell = blockIdx.x % spread * blockDim.x + threadIdx.x;
+  for (; cell - lane < cells; cell += spread * blockDim.x) {
+    auto [i, r, c] = find_place(cell, rows.size, rows.size);
+    if (__any_sync(ALL_LANES, cell < cells && differs(rows, mirror, A, int(i), r, c))) {
+      if (lane == 0) atomicOr(found + world, 1);
+      return;
+    }
+  }
+}
+
+struct Sample {
+  double coupling;  // the sum of magnitudes in off-diagonal blocks
+  double largest;
+};
+
+// Entry k of the blocks in one group's share of the sampled rows.
+template <class T>
+__device__ __forceinline__ Sample sample(const Rows& rows, const T* A, int k, int group,
+                                         int groups) {
+  int area = rows.size * rows.size, gap = (rows.height - 1) / SAMPLED_ROWS + 1;
+  Sample found = {0, 0};
+  for (long long i = group * gap; i < rows.height; i += groups * gap) {
+    int diagonal = rows.diagonal[i];
+#pragma unroll 4
+    for (int e = rows.start[i], stop = rows.start[i + 1]; e < stop; e++) {
+      double magnitude = fabs(widen(A[e * area + k]));
+      if (!isfinite(magnitude)) magnitude = 0;
+      found.largest = fmax(found.largest, magnitude);
+      found.coupling += e != diagonal ? magnitude : 0.0;
+    }
+  }
+  return found;
+}
+
+// The scale at which a row or a column, `stride` apart, sums to 1 under the other side's scales.
+__device__ __forceinline__ double balancing_scale(const double* line, int stride,
+                                                  const double* others, int size) {
+  double total = 0;
+  for (int k = 0; k < size; k++) total += line[k * stride] * others[k];
+  return total > 0 ? 1 / total : 1.0;
+}
+
+// Scale rows and columns to sums of 1 (Sinkhorn), which undoes any change of units.
+// The first `size` threads call this, and thread k owns both scales of variable k.
+__device__ __forceinline__ void balance(const double* coupling, int size, double* left,
+                                        double* right) {
+  unsigned mask = (1u << size) - 1;
+  int k = threadIdx.x;
+  right[k] = 1;
+  __syncwarp(mask);
+  for (int round = 0; round < BALANCING_ROUNDS; round++) {
+    left[k] = balancing_scale(coupling + k * size, 1, right, size);
+    __syncwarp(mask);
+    right[k] = balancing_scale(coupling + k, size, left, size);
+    __syncwarp(mask);
+  }
+}
+
+// A thread block owns a world's units. Groups of size² threads share the sampled rows, and their
+// sums are added in order.
+template <class T>
+__global__ void __launch_bounds__(UNITS_THREADS)
+    find_units(Rows rows, const T* values, const int* asymmetric, double* units) {
+  __shared__ double coupling[UNITS_THREADS], peaks[UNITS_THREADS / WARP];
+  __shared__ double left[LARGEST_QUANTIZED_BLOCK], right[LARGEST_QUANTIZED_BLOCK];
+  long long world = blockIdx.x;
+  int size = rows.size, area = size * size, groups = blockDim.x / area, k = threadIdx.x;
+  Sample found = {0, 0};
+  if (k < groups * area) {
+    found = sample(rows, world_values(rows, values, world), k % area, k / area, groups);
+  }
+  coupling[k] = found.coupling;
+  double largest = Team(WARP_BITS).highest(found.largest);
+  if (k % WARP == 0) peaks[k / WARP] = largest;
+  __syncthreads();
+
+  for (int warp = 0; warp < blockDim.x / WARP; warp++) largest = fmax(largest, peaks[warp]);
+  int exponent = largest > 0 ? exponent_of(largest) : 0;
+  double unit = power_of_two(max(-WORLD_RANGE<T>, min(exponent, WORLD_RANGE<T>)));
+  if (k < area) {
+    for (int group = 1; group < groups; group++) found.coupling += coupling[group * area + k];
+    coupling[k] = found.coupling / unit;
+  }
+  __syncthreads();
+
+  if (k >= size) return;
+  balance(coupling, size, left, right);
+  double ratio = right[0] / right[k];
+  if (!asymmetric[world]) ratio = sqrt(ratio * left[0] / left[k]);
+  int nearest = exponent_of(ratio * sqrt(2.0));
+  units[world * (size + 1) + k] = power_of_two(max(-UNIT_RANGE, min(nearest, UNIT_RANGE)));
+  if (k == 0) units[world * (size + 1) + size] = unit;
+}

@@ -1,0 +1,69 @@
+"""A pass over a solver's vectors, and its scalar programs. See kernels/krylov.cu."""
+
+from typing import NamedTuple
+
+from blocksolve.backends.cuda.device import Device
+from blocksolve.backends.cuda.work import WARP, cover, in_both_types, instance, team_bits
+from blocksolve.backends.iterative_protocol import Program, Space, Sweep
+from blocksolve.backends.protocol import Array
+
+# Four rows for each thread. A million rows then fill a large GPU once, and leave a warp about 30
+# partials a lane to add.
+CHUNK_ROWS, SWEEP_THREADS = 1024, 256
+# A system with up to this many entries for each lane is left to a warp, which needs no barrier.
+ENTRIES_PER_LANE = 8
+
+FILE = "krylov.cu"
+INSTANCES: dict[str, tuple[str, ...]] = {FILE: (*in_both_types("sweep"), "compute")}
+
+
+class _Sweep(NamedTuple):
+    out: int
+    gate: int
+    terms: Array
+    dots: Array
+    term_count: int
+    dot_count: int
+
+
+class _Scalars(NamedTuple):
+    registers: Array
+    partials: Array
+    systems: int
+    chunks: int
+
+
+class _Spread(NamedTuple):
+    worlds: int
+    n: int
+    columns: int
+    column_bits: int
+    owners: int
+
+
+def sweep(device: Device, sweep: Sweep, space: Space) -> None:
+    (_, worlds, n, columns), scalars = space.vectors.shape, _scalars(space)
+    column_bits = team_bits(columns)
+    owners = WARP if n << column_bits <= WARP * ENTRIES_PER_LANE else SWEEP_THREADS
+    threads = worlds * scalars.chunks * -(-columns >> column_bits) * owners
+    kernel = device.kernel(FILE, instance("sweep", space.vectors.dtype))
+    kernel(
+        -(-threads // SWEEP_THREADS),
+        min(max(threads, WARP), SWEEP_THREADS),
+        _Sweep(*sweep, len(sweep.terms), len(sweep.dots)),
+        space.vectors,
+        scalars,
+        _Spread(worlds, n, columns, column_bits, owners),
+    )
+
+
+def compute(device: Device, program: Program, space: Space) -> None:
+    """A system has a lane for each chunk, up to a warp, so small ones lie across a warp's lanes."""
+    scalars = _scalars(space)
+    bits = team_bits(scalars.chunks)
+    arguments = program.code, len(program.code), program.constants, scalars, bits
+    device.kernel(FILE, "compute")(*cover(scalars.systems << bits), *arguments)
+
+
+def _scalars(space: Space) -> _Scalars:
+    return _Scalars(space.registers, space.partials, *space.partials.shape[1:])
