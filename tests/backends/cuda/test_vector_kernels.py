@@ -74,3 +74,15 @@ def test_an_entry_that_differs_from_its_mirror_is_found(cuda_target, dtype, row,
     problem.values[2, slot] += 0.01
     F = cuda_target.factor(problem.matrix, errors="status", ordering="natural")
     assert fetch(F.status).tolist() == [0, 0, max(row, column) + 1]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "method"),
+    [(patterns.diagonal(9), "auto"), (patterns.chain(9), "dense"), (patterns.chain(40), "sparse")],
+    ids=["diagonal", "dense", "tree"],
+)
+def test_a_float32_pivot_whose_reciprocal_would_be_flushed_fails(cuda_target, pattern, method):
+    problem = make_problem(pattern, "float32", batch=2)
+    problem.values[:, problem.slot(4, 4)] = 2.0**126, 2.0**127
+    F = cuda_target.factor(problem.matrix, errors="status", method=method)
+    assert fetch(F.status).tolist() == [0, 5]

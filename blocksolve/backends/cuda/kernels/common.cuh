@@ -67,6 +67,12 @@ __device__ __forceinline__ bool pivot_fails(T pivot, T diagonal) {
   return !(pivot > threshold);
 }
 
+// The same for a pivot whose reciprocal is kept, which in float32 would be flushed to 0 if subnormal.
+template <class T>
+__device__ __forceinline__ bool divisor_fails(T pivot, T diagonal) {
+  return pivot_fails(pivot, diagonal) || (sizeof(T) == sizeof(float) && pivot > 1 / Limits<T>::tiny);
+}
+
 // The minimum is the same whichever thread gets there first.
 __device__ __forceinline__ void report_failure(int* lowest, const int* rank, int world, int row) {
   atomicMin(lowest + world, rank[row]);

@@ -101,7 +101,7 @@ __device__ __forceinline__ void factor(T* L, int n, const Block& block, const Wo
     int i = a * SIDE + tiles.r;
     if (tiles.r != tiles.c || i >= n) continue;
     T& diagonal = L[row_start(i) + i];
-    if (pivot_fails(tiles.at[a][a], diagonal)) report_failure(work, block.world, block.rows[i]);
+    if (divisor_fails(tiles.at[a][a], diagonal)) report_failure(work, block.world, block.rows[i]);
     diagonal = 1 / tiles.at[a][a];
   }
 }

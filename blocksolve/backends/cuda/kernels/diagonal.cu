@@ -14,7 +14,7 @@ __global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> wo
   T inverse;
   if (work.values) {
     T pivot = work.values[(long long)world * work.slots + tables.slots[i]];
-    if (pivot_fails(pivot, pivot)) report_failure(work, world, row);
+    if (divisor_fails(pivot, pivot)) report_failure(work, world, row);
     storage[position] = inverse = 1 / pivot;
   } else {
     inverse = storage[position];

@@ -67,7 +67,7 @@ __device__ __forceinline__ void ascend(const Tree<T, Vector>& tree, const Worker
       T& entry = tree.L[program.columns[task.column].top + abs(task.offset)];
       T value = entry - total;
       if (task.offset == 0) {
-        if (pivot_fails(value, entry)) report_failure(work, block.world, block.rows[task.column]);
+        if (divisor_fails(value, entry)) report_failure(work, block.world, block.rows[task.column]);
         value = 1 / value;
       }
       entry = value;

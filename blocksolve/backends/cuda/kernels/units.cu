@@ -13,6 +13,7 @@ template <class T>
 constexpr int WORLD_RANGE = sizeof(T) == sizeof(float) ? 120 : 800;
 
 // Whether entry (r, c) of any block in row i differs from its mirror by more than rounding.
+// Numbers that are not finite are passed over.
 template <class T>
 __device__ __forceinline__ bool differs(const Rows& rows, const int* mirror, const T* A, int i,
                                         int r, int c) {
@@ -23,10 +24,10 @@ __device__ __forceinline__ bool differs(const Rows& rows, const int* mirror, con
     if (other > e) continue;
     double twin = other >= 0 ? widen(A[other * area + c * size + r]) : 0.0;
     double gap = fabs(widen(A[e * area + r * size + c]) - twin);
-    if (gap == 0) continue;
+    if (gap == 0 || !isfinite(gap)) continue;
     double own = widen(A[rows.diagonal[i] * area + r * (size + 1)]);
     double far = widen(A[rows.diagonal[rows.columns[e]] * area + c * (size + 1)]);
-    if (!(gap <= tolerance * sqrt(fabs(own)) * sqrt(fabs(far)))) return true;
+    if (gap > tolerance * sqrt(fabs(own)) * sqrt(fabs(far))) return true;
   }
   return false;
 }
