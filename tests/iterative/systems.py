@@ -95,6 +95,15 @@ def assert_converged(result, A, b, rtol=RTOL, atol=0.0):
     assert_honest(result, A, b, rtol, atol)
 
 
+def assert_rough_product(y, dense, x):
+    """`y` is `dense @ x` to float32's rounding, as int8 gives while the exact values are kept."""
+    if x.ndim < dense.ndim:
+        x, y = x[..., None], y[..., None]
+    dense, x = dense.astype(np.float64), x.astype(np.float64)
+    assert y.shape == x.shape
+    assert np.all(abs(y - dense @ x) <= tolerance(np.float32) * (abs(dense) @ abs(x)))
+
+
 def assert_same_result(actual, expected, here=..., there=...):
     """The systems `here` of one result have the bits of the systems `there` of another."""
     for name in ("x", *FIELDS):

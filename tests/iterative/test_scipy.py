@@ -49,7 +49,7 @@ def test_those_that_need_a_transpose_are_told_that_there_is_none(inverting_kind)
 
 def test_scipys_solvers_solve_the_quantized_system(method):
     system = make_system()
-    Q, b = bs.quantize(system.matrix), system.rhs()
+    Q, b = bs.quantize(system.matrix, keep_exact=False), system.rhs()
     x, info = getattr(spla, method)(Q, b, M=bs.jacobi(Q), rtol=1e-15)
     assert info == 0
     assert_close(Q @ x, b)

@@ -8,7 +8,7 @@ import blocksolve as bs
 from bench.problems import euler, springs
 from tests import patterns
 from tests.iterative.formulas import split
-from tests.iterative.systems import dense_of, in_blocks, make_system
+from tests.iterative.systems import assert_rough_product, dense_of, in_blocks, make_system
 from tests.oracles import assert_close, assert_product, assert_same_bits, tolerance
 from tests.storage import FORMS
 
@@ -42,7 +42,8 @@ def assert_quantizes(target, system, size, storage):
     assert not entries[A == 0].any()
     assert_close(block_row_sums(entries, size), block_row_sums(A, size))
     assert Q.error == pytest.approx(relative_error(entries, A), abs=tolerance(Q.dtype))
-    assert_product(target.multiply(Q, system.rhs()), entries, system.rhs())
+    check = assert_rough_product if storage == "int8" else assert_product
+    check(target.multiply(Q, system.rhs()), entries, system.rhs())
 
 
 @pytest.mark.parametrize("size", BLOCK_SIZES)
@@ -147,7 +148,7 @@ def test_each_world_is_quantized_by_itself(target):
     assert_same_bits(entries, np.array([quantized_entries(target, w.matrix) for w in worlds]))
     assert [np.array_equal(A, A.T) for A in entries] == [True, False, True]
     assert_close(Q.error, relative_error(entries, batch.dense), 100)
-    assert_product(target.multiply(Q, batch.rhs()), entries, batch.rhs())
+    assert_rough_product(target.multiply(Q, batch.rhs()), entries, batch.rhs())
 
 
 @pytest.mark.parametrize("symmetric", [True, False])

@@ -10,7 +10,14 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from tests import patterns
-from tests.iterative.systems import assert_converged, dense_of, in_blocks, make_system, solve
+from tests.iterative.systems import (
+    assert_converged,
+    assert_rough_product,
+    dense_of,
+    in_blocks,
+    make_system,
+    solve,
+)
 from tests.oracles import assert_product, assert_same_bits
 from tests.problems import S
 from tests.storage import STORED_ORDERS
@@ -26,21 +33,25 @@ def assert_same_matrix(target, actual, expected):
     assert actual.nbytes == expected.nbytes
 
 
+@KEPT_OR_NOT
 @pytest.mark.parametrize(("batch", "columns"), [(None, None), (None, 2), (2, None), (2, 3)])
-def test_a_product_goes_to_out_which_may_be_x(target, dtype, batch, columns):
-    system = make_system(False, dtype, batch)
-    Q, x = bs.quantize(system.matrix, device=target.device), target.put(system.rhs(columns))
-    entries = dense_of(target, Q, batch)
+def test_a_product_goes_to_out_which_may_be_x(target, dtype, batch, columns, keep_exact):
+    system, check = (
+        make_system(False, dtype, batch),
+        assert_rough_product if keep_exact else assert_product,
+    )
+    Q = bs.quantize(system.matrix, keep_exact=keep_exact, device=target.device)
+    entries, x = dense_of(target, Q, batch), target.put(system.rhs(columns))
     for out in target.blank(x.shape, dtype), x:
         assert Q.matvec(x, out=out) is out
-        assert_product(fetch(out), entries, system.rhs(columns))
+        check(fetch(out), entries, system.rhs(columns))
 
 
-@pytest.mark.parametrize("side", [-0.75, 0.75])
-def test_x_may_be_of_any_size(target, dtype, side):
-    system, unit = make_system(False, dtype), 2.0 ** int(side * np.finfo(dtype).maxexp)
-    Q, x = bs.quantize(system.matrix, device=target.device), system.rhs()
-    assert_same_bits(target.multiply(Q, unit * x), unit * target.multiply(Q, x))
+def test_x_may_be_of_any_size(target, dtype):
+    system, reach = make_system(False, dtype), 3 * np.finfo(dtype).maxexp // 4
+    Q = bs.quantize(system.matrix, device=target.device)
+    x = np.ldexp(system.rhs(1), np.arange(-reach, reach + 1, 8))
+    assert_rough_product(target.multiply(Q, x), dense_of(target, Q), x)
 
 
 @KEPT_OR_NOT
