@@ -178,4 +178,5 @@ class Iterative(Protocol):
         the world's unit. `sums` is float64 workspace, `(worlds, size + 2, size)`.
         """
 
-    def quantized_product(self, rows: BlockRows, packed: Packed, flow: Flow) -> None: ...
+    def quantized_product(self, rows: BlockRows, packed: Packed, flow: Flow, rough: bool) -> None:
+        """If `rough`, and there is no `flow.b`, off-diagonal blocks may be summed in float32."""

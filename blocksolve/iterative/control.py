@@ -31,14 +31,20 @@ MARGIN = 0.5
 # Near the limit of the precision, the true residual is checked at each drop by this factor. The
 # system has stagnated when STALLS checks in a row have not halved its best residual.
 DROP_NEAR_LIMIT, STALLS = 0.03, 3
-# A quantized matrix is abandoned when, between two checkpoints, the estimate has drifted from the
-# truth by this share of the residual that it started from ...
+# A quantized matrix is abandoned when the estimate has drifted from the truth by too much: at a
+# goal, by this share of the residual at the last checkpoint.
 DRIFT_AT_GOAL = 0.2
-# ... or, if it did not reach its goal in time, by the pace's share of the present one. A cycle of a
-# monotone method is in time if it falls by GOOD_DROP.
-GOOD_DROP = 0.2
+# Short of a goal, it is the pace's share of the present residual. A restart cycle may also drift
+# as far as rounding to int8 takes it, which is this share of the residual that it started from.
+CYCLE_DRIFT = 0.02
 # A quantized system whose estimate grows by this factor is checked at once.
 GROWTH = 100
+# Exact methods end in about n iterations, and corrected ones do not: they get this many more.
+SPARE_ITERATIONS = 30
+# A residual that fell by DEEP_FALL before the switch is mostly the quantization's own error, in
+# modes that b may hardly have had and that are the slowest to remove. If getting there took at most
+# FEW_ITERATIONS, and under a quarter of those allowed, it is quicker to start over.
+DEEP_FALL, FEW_ITERATIONS = 0.01, 50
 
 Products = Literal["exact", "quantized", "both"]
 
@@ -72,7 +78,9 @@ class Control:
         self.script, self.setting, self._pace = script, setting, pace
         self.b, self.x, self.r = (script.vector() for _ in range(3))
         self._product = script.vector() if setting.foreign else None
-        self.rtol, self.atol, self.scale, self.target, self.goal = self._scalars(5)
+        self._origin = script.vector() if setting.switches else None
+        self.rtol, self.atol, self.n, self.allowed = self._scalars(4)  # allowed: iterations
+        self.scale, self.target, self.goal, self.initial = self._scalars(4)
         # Flags: unfinished; just past a checkpoint; on the exact matrix; in need of a checkpoint.
         self.active, self.fresh, self.exact, self.due = self._scalars(4)
         self.broke, self.fatal = self._scalars(2)  # the recurrence failed; and at its first step
@@ -121,6 +129,9 @@ class Control:
             state.set(0)
         self.exact.set(not self.setting.switches)
         self.best.set(self.true)
+        self.initial.set(self.true)
+        if self._origin is not None:
+            script.assign(self._origin, self.x, everyone)
         self.due.set(1)
         self._conclude(~everyone, self.target, self.setting.epsilon)
 
@@ -154,14 +165,10 @@ class Control:
             drop = where(reached & self.exact, DROP_NEAR_LIMIT, self.setting.epsilon)
             stalled = self.exact & ~(self.true < needed * self.best)
             self.stalls.set(where(stalled, self.stalls + 1, 0), only=self.due)
-            self.best.set(self.true, only=self.due & ((self.true < self.best) | ~self.exact))
+            improved = (self.true < self.best) | ~self.exact
             if self.setting.switches:
-                drift = sqrt(abs(self.true * self.true - self.estimate * self.estimate))
-                fell = reached | (self.estimate < GOOD_DROP * before) if monotone else reached
-                allowed = where(
-                    fell, DRIFT_AT_GOAL * before, self._pace.drift_when_slow * self.true
-                )
-                self.exact.set(1, only=self.due & (self.broke | ~(drift < allowed)))
+                self._consider_switching(before, reached, monotone)
+            self.best.set(self.true, only=self.due & improved)
             self._conclude(~(self.stalls < STALLS), MARGIN * self.target, drop)
 
     def finish(self) -> None:
@@ -172,6 +179,22 @@ class Control:
         short = where(self.reason < Reason.BREAKDOWN, maximum(self.iterations, 1), -self.reason)
         self.info.set(where(self.converged, 0, short))
         self.residual.set(where(self.norm <= 0, 0, self.true / self.norm))
+
+    def _consider_switching(self, before: Scalar, reached: Scalar, monotone: bool) -> None:
+        true, iterations = self.true, self.iterations
+        drift = sqrt(abs(true * true - self.estimate * self.estimate))
+        slow = maximum(self._pace.drift_when_slow * true, CYCLE_DRIFT * monotone * before)
+        faithful = drift < where(reached, DRIFT_AT_GOAL * before, slow)
+        spent = iterations > self.n + SPARE_ITERATIONS
+        switches = self.due & ~self.exact & (self.broke | ~faithful | spent)
+        self.exact.set(1, only=switches)
+
+        early = (iterations <= FEW_ITERATIONS) & (4 * iterations <= self.allowed)
+        misled = switches & early & (true < DEEP_FALL * self.initial) & (true > self.target)
+        with self.script.when(misled):
+            assert self._origin is not None
+            self.script.assign(self.x, self._origin, misled)
+            true.set(self._true_residual(misled), only=misled)
 
     def _apply_either(
         self, before: str, after: str, source: Vector, target: Vector, gate: Scalar

@@ -47,7 +47,9 @@ class Report:
 
     def __init__(self, machine: Machine, backend: Backend, systems: tuple[int, ...]) -> None:
         self._machine, self._backend, self._systems = machine, backend, systems
-        self._host = {name: np.empty(systems, kind) for name, kind in FIELDS.items()}
+        self._host: dict[str, Any] = {
+            name: np.empty(systems, kind) for name, kind in FIELDS.items()
+        }
         self._device = {
             name: backend.empty(systems, np.dtype(kind)) for name, kind in FIELDS.items()
         }

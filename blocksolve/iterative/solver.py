@@ -74,6 +74,8 @@ class KrylovSolver:
         self._ours = ours and A.ours
         self._exact_M = exact_sweeps(M, A)
         preconditioners = (M is not None) + (self._exact_M is not None)
+        default = (5 if method == "minres" else 10) * A.n  # as in SciPy
+        self._turns = default if self._maxiter is None else self._maxiter
         length = max(1, min(restart, A.n)) if method == "gmres" else 0
         epsilon = float(np.finfo(A.dtype).eps)
         self._setting = Setting(epsilon, A.products_held, preconditioners, not A.ours, length)
@@ -134,6 +136,8 @@ class KrylovSolver:
             machine = Machine(recording, A.backend, A.dtype, (worlds, A.n, columns), not self._ours)
             machine.fill(machine.control.rtol, self._tolerances[0])
             machine.fill(machine.control.atol, self._tolerances[1])
+            machine.fill(machine.control.n, A.n)
+            machine.fill(machine.control.allowed, self._turns * max(self._setting.restart, 1))
             systems = shape[1:] if A.batch is None else shape[:1] + shape[2:]
             self._workspaces[shape] = machine, Report(machine, A.backend, systems)
         return self._workspaces[shape]
@@ -152,12 +156,11 @@ class KrylovSolver:
         if backend.is_recording():
             waits = "never"
         period = ITERATIONS_PER_WAIT if waits == "seldom" and self._method != "gmres" else 1
-        default = (5 if self._method == "minres" else 10) * self._A.n  # as in SciPy
 
         machine.run(machine.starts[guessed], operators, waits)
         if history is not None:
             history()
-        for turn in range(default if self._maxiter is None else self._maxiter):
+        for turn in range(self._turns):
             if waits != "never" and turn % period == 0 and not machine.any(control.active.register):
                 break
             machine.run(

@@ -160,10 +160,14 @@ class Quantized:
         with self._lock, np.errstate(all="ignore"):
             errors, entries = self._sums_of_squares().T
             ratio = np.sqrt(errors / np.where(entries == 0, 1, entries))
+            ratio[~np.isfinite(entries)] = np.nan
         return float(ratio[0]) if self.batch is None else ratio
 
     def matvec(self, x: Any, out: Any = None) -> Array:
-        """The quantized product, with the arguments of `CSR.matvec`. `Q @ x` is the same."""
+        """The quantized product, with the arguments of `CSR.matvec`. `Q @ x` is the same.
+
+        With int8 and `keep_exact`, the off-diagonal blocks may be summed in float32.
+        """
         vectors = check_vectors(x, out, "x", self.shape, self.batch, self.dtype)
         with self._lock:
             source, target = self._staging.vectors(vectors, in_place=False)
@@ -239,7 +243,9 @@ class Quantized:
             kernels.quantize(*matrix, self._asymmetric, *results, self._sums)
 
     def _apply(self, flow: Flow) -> None:
-        self._backend.iterative.quantized_product(self._blocked.rows, self._packed, flow)
+        # float32's rounding is nothing beside int8's, unless this is itself the matrix to solve.
+        rough = self._keep and self._integer == np.int8
+        self._backend.iterative.quantized_product(self._blocked.rows, self._packed, flow, rough)
 
     def _sums_of_squares(self) -> np.ndarray:
         return to_host(self._squares).sum(axis=1)

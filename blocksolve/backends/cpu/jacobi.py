@@ -11,6 +11,7 @@ from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import as_input
 from blocksolve.backends.cpu.atomics import atomic_min
 from blocksolve.backends.cpu.flow import Vectors, as_vectors, open_system, rows_from
+from blocksolve.backends.cpu.simd import exponent_of, power_of_two
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import SINGULAR_EPSILONS, Flow
@@ -65,10 +66,15 @@ def _invert_blocks(
 @step
 def invert(block: Span, inverse: Span, size: int, swaps: Span, limit: float) -> int:
     """Gauss-Jordan elimination with scaled partial pivoting. Return the row that failed, or -1."""
-    for e in range(size * size):
-        inverse[e] = block[e]
+    for j in range(size):
+        largest = 0.0
+        for i in range(size):
+            inverse[i * size + j] = block[i * size + j]
+            largest = max(largest, abs(block[i * size + j]))
+        # Until its turn, a column's swap holds the exponent that takes its unit out.
+        swaps[j] = max(-exponent_of(largest), -1022)
     for k in range(size):
-        swaps[k] = _choose_pivot(inverse, size, k)
+        swaps[k] = _choose_pivot(inverse, size, k, swaps)
         top, other = numbers(inverse, k * size), numbers(inverse, swaps[k] * size)
         pivot = other[k]
         if not 0 < abs(pivot) < math.inf:
@@ -98,15 +104,16 @@ def invert(block: Span, inverse: Span, size: int, swaps: Span, limit: float) -> 
 
 
 @step
-def _choose_pivot(matrix: Span, size: int, k: int) -> int:
+def _choose_pivot(matrix: Span, size: int, k: int, shifts: Span) -> int:
     """The row whose entry in column k is largest beside the rest of it that is not eliminated."""
     chosen, best = k, 0.0
     for i in range(k, size):
         largest = 0.0
         for j in range(k, size):
-            largest = max(largest, abs(matrix[i * size + j]))
-        if abs(matrix[i * size + k]) > best * largest:
-            chosen, best = i, abs(matrix[i * size + k]) / largest
+            largest = max(largest, abs(matrix[i * size + j]) * power_of_two(shifts[j]))
+        entry = abs(matrix[i * size + k]) * power_of_two(shifts[k])
+        if entry > best * largest:
+            chosen, best = i, entry / largest
     return chosen
 
 

@@ -16,17 +16,18 @@ from blocksolve.backends.cpu.flow import (
     store,
     zero_for,
 )
-from blocksolve.backends.cpu.simd import Lanes, convert, fma, horizontal_sum, lanes_of, splat
-from blocksolve.backends.cpu.spans import numbers, vectors
+from blocksolve.backends.cpu.simd import Lanes, convert, fma, lane, lanes_of, repeat, splat
+from blocksolve.backends.cpu.spans import numbers, prefetch, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
 
 NANOSECONDS_PER_ENTRY = 0.7
-# Up to this size a block's row is one vector. Larger blocks share a kernel that takes any size.
-WIDEST_VECTOR_BLOCK = 16
+# Up to this size a whole block is one vector. Larger blocks share a kernel that takes any size.
+WIDEST_VECTOR_BLOCK = 8
 # Several columns go through this many rows at a time, so that the matrix is read from memory once.
 CHUNK_ROWS = 128
+NUMBERS_AHEAD = 512  # how far blocks are prefetched: past the page at which the hardware stops
 
 
 def gather(table: Gather, values: Array, out: Array, worlds: int) -> None:
@@ -45,7 +46,9 @@ def product(rows: Product, values: Array, flow: Flow) -> None:
     if rows.blocksize == 1:
         threads.run(_csr_product, workers, *shared, rows.slots)
     elif flow.columns == 1 and rows.blocksize <= WIDEST_VECTOR_BLOCK:
-        threads.run(_bsr_product, workers, *shared, lanes_of(rows.blocksize))
+        threads.run(
+            _bsr_product, workers, *shared, lanes_of(rows.blocksize), lanes_of(rows.blocksize**2)
+        )
     else:
         threads.run(_bsr_columns_product, workers, *shared, rows.blocksize)
 
@@ -104,6 +107,7 @@ def _bsr_product(
     v: Vectors,
     zero: float,
     lanes: Lanes,
+    entries: Lanes,
 ) -> None:
     rows, pointer, index = len(start) - 1, numbers(start, 0), numbers(indices, 0)
     size, (position, end) = len(lanes), share_of(v.worlds * rows, worker, workers)
@@ -111,13 +115,18 @@ def _bsr_product(
         world, first, stop = rows_from(position, end, rows)
         A, system = numbers(values, len(values) // v.worlds * world), open_system(v, world, 0)
         for i in range(first, stop if system.gate else first):
+            total = splat(zero, entries)
+            for e in range(pointer[i], pointer[i + 1]):
+                block = convert(vectors(A, 0, entries)[e], zero)
+                x = convert(vectors(system.x, 0, lanes)[index[e]], zero)
+                total = fma(total, block, repeat(x, entries))
+                for line in range(0, len(entries), 8):
+                    prefetch(A, e * len(entries) + NUMBERS_AHEAD + line)
             for r in range(size):
-                total = splat(zero, lanes)
-                for e in range(pointer[i], pointer[i + 1]):
-                    row = convert(vectors(A, (e * size + r) * size, lanes)[0], zero)
-                    x = convert(vectors(system.x, index[e] * size, lanes)[0], zero)
-                    total = fma(total, row, x)
-                store(system, i * size + r, horizontal_sum(total))
+                row = lane(total, r * size)
+                for c in range(1, size):
+                    row += lane(total, r * size + c)
+                store(system, i * size + r, row)
         position += stop - first
 
 

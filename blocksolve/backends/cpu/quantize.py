@@ -29,7 +29,7 @@ from blocksolve.backends.iterative_protocol import (
 from blocksolve.backends.protocol import MIRROR_EPSILONS, Array
 
 NANOSECONDS_PER_VALUE = 2
-WORLD_RANGE = {4: 120, 8: 800}  # the largest exponent of a world's unit, by the size of its type
+WORLD_RANGE = {4: 120, 8: 1000}  # the largest exponent of a world's unit, by the size of its type
 
 
 class _Block(NamedTuple):

@@ -173,6 +173,17 @@ def splat(typing: Any, number: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def repeat(typing: Any, a: Any, lanes: Any) -> Any:
+    """The lanes of `a` over and over, until there are `len(lanes)`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        picks = ir.VectorType(_INT32, len(lanes))([k % a.width for k in range(len(lanes))])
+        return builder.shuffle_vector(values[0], values[0], picks)
+
+    return VectorType(a.dtype, len(lanes))(a, lanes), lower
+
+
+@intrinsic
 def lane(typing: Any, a: Any, k: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.extract_element(*values)

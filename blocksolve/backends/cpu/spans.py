@@ -116,6 +116,21 @@ def read_lanes(typing: Any, source: Any, starts: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def read_strided(typing: Any, source: Any, offset: Any, stride: Any, lanes: Any) -> Any:
+    """The vector whose lane k is `source[offset + k * stride]`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        window, (_, at, step, _) = _open(context, builder, source, values[0]), values
+        vector = ir.Constant(context.get_value_type(signature.return_type), None)
+        for k in range(len(lanes)):
+            number = builder.load(_address(context, builder, window, at, source.dtype))
+            vector, at = builder.insert_element(vector, number, _INT32(k)), builder.add(at, step)
+        return vector
+
+    return VectorType(source.dtype, len(lanes))(source, types.intp, types.intp, lanes), lower
+
+
+@intrinsic
 def write_lanes(typing: Any, target: Any, starts: Any, offset: Any, vector: Any) -> Any:
     """Store lane k at `target[starts[k] + offset]`."""
 

@@ -7,13 +7,13 @@ when the count of finished rows shows that all earlier levels are done.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from blocksolve._jit import kernel, step
-from blocksolve.analysis.block_rows import BlockRows, Levels
-from blocksolve.analysis.indexing import Indices, arange, offsets, owners
+from blocksolve.analysis.block_rows import BlockRows
+from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import Scratch, as_input
 from blocksolve.backends.cpu.atomics import atomic_add, atomic_min, wait_until
@@ -22,20 +22,11 @@ from blocksolve.backends.cpu.jacobi import invert, singular_limit
 from blocksolve.backends.cpu.quantized import Reach, Records, as_records, sum_records
 from blocksolve.backends.cpu.simd import Lanes, lane, lanes_of
 from blocksolve.backends.cpu.spans import Span, numbers
+from blocksolve.backends.cpu.sweep_order import Order, natural_order, shared_order
 from blocksolve.backends.iterative_protocol import Flow, Packed, Sweeps
 from blocksolve.backends.protocol import Array, Failures
 
-# A piece of a level has about this many values: some microseconds, beside a wait of a tenth of one.
-PIECE_VALUES = 8192
 NANOSECONDS_TO_SWEEP, NANOSECONDS_TO_FACTOR = 1, 4  # for each value
-
-
-class _Order(NamedTuple):
-    """The rows of a sweep, in pieces."""
-
-    rows: Indices
-    start: Indices  # by piece
-    needs: Indices  # by piece: how many rows must be finished first
 
 
 class CpuSweeper:
@@ -43,14 +34,14 @@ class CpuSweeper:
         self._rows, self._worlds = tables.rows, worlds
         count, size = len(tables.rows.diagonal), tables.rows.size
         self._values = len(tables.rows.columns) * size**2
-        stride = max(1, PIECE_VALUES * count // max(self._values, 1))
-        self._shared = _cut(tables.forward, stride), _cut(tables.backward, stride)
-        whole = np.array([0, count], np.int32), np.zeros(1, np.int32)
-        self._natural = _Order(arange(count), *whole), _Order(arange(count)[::-1].copy(), *whole)
-        # A level with one piece keeps all but one thread waiting.
-        self._width = worlds * max(
-            1, len(self._shared[0].needs) // max(len(tables.forward.start) - 1, 1)
-        )
+        self._natural = natural_order(count, True), natural_order(count, False)
+        self._shared, self._width = self._natural, worlds
+        if self._values * NANOSECONDS_TO_SWEEP > threads.NANOSECONDS_PER_WORKER:
+            self._shared = shared_order(tables.rows, True), shared_order(tables.rows, False)
+            # No more threads can work on a world than its levels have pieces.
+            self._width *= min(
+                len(order.needs) // len(np.unique(order.needs)) for order in self._shared
+            )
         self._counters = np.zeros(worlds + 1, np.int64)  # finished rows by world, then the ticket
         self._swaps = Scratch(size, np.int32)
         self._scratch = Scratch(size**2, np.float64)
@@ -75,24 +66,17 @@ class CpuSweeper:
         for order, forward in zip(orders, (True, False), strict=True):
             self._run(_sweep, workers, order, *arrays, lanes_of(size), forward)
 
-    def _share(self, nanoseconds: float) -> tuple[int, tuple[_Order, _Order]]:
+    def _share(self, nanoseconds: float) -> tuple[int, tuple[Order, Order]]:
         workers = threads.workers_for(nanoseconds * self._values * self._worlds, self._width)
         return workers, self._natural if self._worlds >= workers else self._shared
 
-    def _run(self, kernel: Any, workers: int, order: _Order, *arguments: Any) -> None:
+    def _run(self, kernel: Any, workers: int, order: Order, *arguments: Any) -> None:
         self._counters.fill(0)
         threads.run(kernel, workers, self._rows, order, self._counters, *arguments)
 
 
-def _cut(levels: Levels, stride: int) -> _Order:
-    pieces = offsets(-(-np.diff(levels.start) // stride))
-    level = owners(pieces)
-    start = levels.start[level] + (arange(len(level)) - pieces[level]) * np.int32(stride)
-    return _Order(levels.rows, np.append(start, levels.start[-1:]), levels.start[level])
-
-
 @step
-def _take_piece(order: _Order, counters: Indices) -> tuple[int, int, int]:
+def _take_piece(order: Order, counters: Indices) -> tuple[int, int, int]:
     """The next piece's world, or -1, and its range of `order.rows`, once it can start."""
     worlds = len(counters) - 1
     world, piece = divmod(atomic_add(counters, worlds, 1), len(order.needs))
@@ -107,7 +91,7 @@ def _factor(
     worker: int,
     workers: int,
     rows: BlockRows,
-    order: _Order,
+    order: Order,
     counters: Indices,
     values: Array,
     inverses: Array,
@@ -173,7 +157,7 @@ def _sweep(
     worker: int,
     workers: int,
     rows: BlockRows,
-    order: _Order,
+    order: Order,
     counters: Indices,
     values: Array | None,
     records: Records | None,
@@ -200,7 +184,7 @@ def _sweep(
                 if values is not None:
                     _sum_values(values, rows, world, reach, y, stride, sums, lanes)
                 if records is not None:
-                    packed = sum_records(records, rows, world, reach, y, stride)
+                    packed = sum_records(records, rows, world, reach, y, stride, records.zero)
                     for r in range(size):
                         sums[r] = lane(packed, r) * records.units[world, size]
                 inverse = numbers(inverses, (world * len(rows.diagonal) + i) * size * size)

@@ -8,13 +8,16 @@ constexpr int SINGULAR_EPSILONS = 4;
 
 // The first row whose entry in column k is largest beside the rest of it that is not eliminated.
 template <class T>
-__device__ __forceinline__ int choose_pivot(const Team& team, const T* matrix, int size, int k) {
+__device__ __forceinline__ int choose_pivot(const Team& team, const T* matrix, int size, int k,
+                                            const int* shifts) {
   int chosen = k;
   double best = 0;
   for (int i = k + team.lane; i < size; i += team.lanes) {
-    T largest = 0;
-    for (int j = k; j < size; j++) largest = fmax(largest, fabs(matrix[i * size + j]));
-    double ratio = double(fabs(matrix[i * size + k])) / largest;
+    double largest = 0;
+    for (int j = k; j < size; j++) {
+      largest = fmax(largest, ldexp(fabs(double(matrix[i * size + j])), shifts[j]));
+    }
+    double ratio = ldexp(fabs(double(matrix[i * size + k])), shifts[k]) / largest;
     if (ratio > best) chosen = i, best = ratio;
   }
   return team.lowest(best == team.highest(best) ? chosen : size);
@@ -67,12 +70,21 @@ __device__ __forceinline__ int finish_inverse(const Team& team, const T* block, 
 template <class T>
 __device__ __forceinline__ int invert(const Team& team, const T* block, T* inverse, int size,
                                       int* swaps) {
-  for (int e = team.lane; e < size * size; e += team.lanes) inverse[e] = block[e];
+  for (int j = team.lane; j < size; j += team.lanes) {
+    double largest = 0;
+    for (int i = 0; i < size; i++) {
+      inverse[i * size + j] = block[i * size + j];
+      largest = fmax(largest, fabs(double(block[i * size + j])));
+    }
+    // Until its turn, a column's swap holds the exponent that takes its unit out.
+    swaps[j] = max(1023 - int(__double_as_longlong(largest) >> 52), -1022);
+  }
   team.sync();
   for (int k = 0; k < size; k++) {
-    int chosen = choose_pivot(team, inverse, size, k);
+    int chosen = choose_pivot(team, inverse, size, k, swaps);
     T pivot = inverse[chosen * size + k];
     if (!(fabs(pivot) > 0 && isfinite(pivot))) return k;
+    team.sync();
     if (team.lane == 0) swaps[k] = chosen;
     team.sync();
     eliminate_column(team, inverse, size, k, chosen, pivot);
