@@ -25,6 +25,8 @@ class Factor(Inverse):
     so it serves as `M=` in SciPy's solvers. Calls from several threads take turns.
     """
 
+    _rcond: np.ndarray | None = None  # kept only while the first values stand
+
     def __init__(self, plan: Plan, stored: Stored, options: Options) -> None:
         self._start(plan, options)
         self._factor(stored, made_ready(options.backend, stored.values, options.dtype))
@@ -35,7 +37,6 @@ class Factor(Inverse):
     def _start(self, plan: Plan, options: Options) -> None:
         super().__init__(plan._pattern.shape, options)
         self._numeric = Numeric(plan, options)
-        self._rcond: np.ndarray | None = None  # kept only while the first values stand
 
     @property
     def plan(self) -> Plan:

@@ -10,6 +10,7 @@ neither overflow nor underflow. `x` is not scaled: what is judged is what is ret
 """
 
 import math
+import sys
 from typing import Literal, NamedTuple
 
 from blocksolve.backends.iterative_protocol import Op
@@ -44,7 +45,7 @@ SPARE_ITERATIONS = 30
 # A residual that fell by DEEP_FALL before the switch is mostly the quantization's own error, in
 # modes that b may hardly have had and that are the slowest to remove. If getting there took at most
 # FEW_ITERATIONS, and under a quarter of those allowed, it is quicker to start over.
-DEEP_FALL, FEW_ITERATIONS = 0.01, 50
+DEEP_FALL, FEW_ITERATIONS = 0.2, 50
 
 Products = Literal["exact", "quantized", "both"]
 
@@ -211,13 +212,17 @@ class Control:
         else:
             self.script.apply("exact", self.x, self._product, scaled)
             self.script.assign(self.r, scaled * (self.b - self._product), scaled)
-        return sqrt(self.script.dot(scaled, (self.r, self.r))[0])
+        true = sqrt(self.script.dot(scaled, (self.r, self.r))[0])
+        # An operator rounds its product to float32 itself, which hides a residual of this size.
+        rounds = self.setting.foreign and self.setting.epsilon > sys.float_info.epsilon
+        return true + self.setting.epsilon * self.norm if rounds else true
 
     def _conclude(self, stagnated: Scalar, target: Scalar, drop: Scalar | float) -> None:
         """Give each due system its reason, and its next goal."""
         due, true = self.due, self.true
         reason = where(stagnated, Reason.STAGNATED, Reason.MAXITER)
-        reason = where(self.fatal, Reason.BREAKDOWN, reason)
+        at_limit = true <= 2 * self.setting.epsilon * self.norm
+        reason = where(self.fatal, where(at_limit, Reason.STAGNATED, Reason.BREAKDOWN), reason)
         # The residual was rounded to the vectors' type, so it must pass by more than that.
         reason = where(true * (1 + self.setting.epsilon) <= self.target, Reason.CONVERGED, reason)
         self.reason.set(where(is_finite(true), reason, Reason.NONFINITE), only=due)

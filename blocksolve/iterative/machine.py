@@ -68,7 +68,7 @@ class Machine:
             backend.empty((script.dots, systems, chunks), FLOAT64),
         )
         prologue, self.starts, self.iterations, self.finish = recording.uploads.get(
-            backend, lambda: backend.upload(tuple(recording[1:5]))
+            backend, lambda: backend.upload(recording[1:5])
         )
         backend.iterative.compute(prologue, self._space)
         self._flags = np.empty(systems)

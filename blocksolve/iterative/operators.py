@@ -153,7 +153,7 @@ def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], No
         return lambda flow, b: _call(M, flow.x.reshape(b.shape), flow.y, backend_of(b)), False
     if isinstance(M, Inverse):
         (backend, dtype, batch, _, _), n, ours = M._options, M.shape[0], True
-        apply = M._apply
+        apply: Callable[[Flow], None] = M._apply
     else:
         if not is_matrix(M) and not hasattr(M, "matvec"):
             M = as_array(M, "M, if it is not a preconditioner such as bs.jacobi(A),")

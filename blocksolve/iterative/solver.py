@@ -10,6 +10,7 @@ import numpy as np
 from blocksolve._locks import new_lock
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, transfer
+from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
 from blocksolve.iterative.control import Setting
 from blocksolve.iterative.machine import METHODS, Machine, Operators, record
@@ -70,7 +71,10 @@ class KrylovSolver:
         self._A = A = read_operator(A, uplo, device)
         if method in ("cg", "minres"):
             A.check_symmetry()
-        self._M, ours = (None, True) if M is None else read_preconditioner(M, A)
+        self._M: Callable[[Flow, Array], None] | None = None
+        ours = True
+        if M is not None:
+            self._M, ours = read_preconditioner(M, A)
         self._ours = ours and A.ours
         self._exact_M = exact_sweeps(M, A)
         preconditioners = (M is not None) + (self._exact_M is not None)

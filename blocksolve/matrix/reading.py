@@ -162,6 +162,12 @@ def _read_sparse(matrix: Any) -> Stored:
 def _read_dense(matrix: Any) -> Stored:
     if isinstance(matrix, tuple) and len(matrix) == 3 and hasattr(matrix[1], "dtype"):
         raise TypeError("(data, indices, indptr) is not a matrix by itself; wrap it in bs.CSR")
+    if hasattr(matrix, "matvec"):
+        raise TypeError(f"this needs a stored matrix, not a {type(matrix).__name__}")
+    if isinstance(matrix, list) and matrix and is_matrix(matrix[0]):
+        raise TypeError(
+            "a batch is one pattern: pass bs.CSR((values, indices, indptr)), not a list"
+        )
     values = as_array(matrix, "the matrix")
     if values.ndim not in (2, 3):
         raise ValueError(

@@ -41,9 +41,9 @@ def as_vectors(flow: Flow) -> Vectors:
     return Vectors(as_input(x), y.ravel(), b, gate, worlds, columns)
 
 
-def zero_for(flow: Flow) -> np.floating:
+def zero_for(flow: Flow) -> float:
     """A zero of the type that sums are kept in."""
-    return flow.y.dtype.type(0) if flow.b is None else np.float64(0)
+    return flow.y.dtype.type(0) if flow.b is None else 0.0
 
 
 @step

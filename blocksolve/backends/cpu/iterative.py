@@ -1,6 +1,14 @@
 """The CPU's `Iterative` kernels."""
 
-from blocksolve.backends.cpu import jacobi, krylov, products, quantize, quantized, sweeps
+from blocksolve.backends.cpu import (
+    block_rows,
+    jacobi,
+    krylov,
+    products,
+    quantize,
+    quantized,
+    sweeps,
+)
 
 
 class CpuIterative:
@@ -10,7 +18,7 @@ class CpuIterative:
     sweep = staticmethod(krylov.sweep)
     compute = staticmethod(krylov.compute)
     product = staticmethod(products.product)
-    find_asymmetry = staticmethod(quantize.find_asymmetry)
+    find_asymmetry = staticmethod(block_rows.find_asymmetry)
     invert_blocks = staticmethod(jacobi.invert_blocks)
     multiply_blocks = staticmethod(jacobi.multiply_blocks)
     sweeper = staticmethod(sweeps.CpuSweeper)

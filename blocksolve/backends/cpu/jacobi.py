@@ -10,8 +10,8 @@ from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import as_input
 from blocksolve.backends.cpu.atomics import atomic_min
+from blocksolve.backends.cpu.floats import exponent_of, power_of_two
 from blocksolve.backends.cpu.flow import Vectors, as_vectors, open_system, rows_from
-from blocksolve.backends.cpu.simd import exponent_of, power_of_two
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import SINGULAR_EPSILONS, Flow

@@ -11,7 +11,8 @@ import numpy as np
 from blocksolve._jit import kernel, step
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
-from blocksolve.backends.cpu.simd import absolute, convert, fma, horizontal_sum, lanes_of, splat
+from blocksolve.backends.cpu.floats import convert
+from blocksolve.backends.cpu.simd import absolute, fma, horizontal_sum, lanes_of, splat
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import Op, Program, Space, Sweep

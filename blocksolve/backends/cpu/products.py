@@ -8,6 +8,7 @@ from blocksolve.analysis.conversion import Product
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import as_input
+from blocksolve.backends.cpu.floats import convert
 from blocksolve.backends.cpu.flow import (
     Vectors,
     as_vectors,
@@ -16,7 +17,7 @@ from blocksolve.backends.cpu.flow import (
     store,
     zero_for,
 )
-from blocksolve.backends.cpu.simd import Lanes, convert, fma, lane, lanes_of, repeat, splat
+from blocksolve.backends.cpu.simd import Lanes, fma, lane, lanes_of, repeat, splat
 from blocksolve.backends.cpu.spans import numbers, prefetch, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import Flow

@@ -5,7 +5,6 @@ world a block and its mirror are both made from the lower one, on one scale, so 
 alike. What rounding takes from a row's blocks is added to its diagonal block.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,21 +14,18 @@ from blocksolve.analysis.block_rows import BlockRows
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import as_input
-from blocksolve.backends.cpu.flow import rows_from
-from blocksolve.backends.cpu.simd import Lanes, exponent_of, lanes_of, power_of_two
+from blocksolve.backends.cpu.floats import exponent_of, power_of_two
+from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
+from blocksolve.backends.cpu.units import WORLD_RANGE, find_units
 from blocksolve.backends.iterative_protocol import (
-    BALANCING_ROUNDS,
     EXPONENT_RANGE,
-    SAMPLED_ROWS,
-    UNIT_RANGE,
     Packed,
 )
-from blocksolve.backends.protocol import MIRROR_EPSILONS, Array
+from blocksolve.backends.protocol import Array
 
 NANOSECONDS_PER_VALUE = 2
-WORLD_RANGE = {4: 120, 8: 1000}  # the largest exponent of a world's unit, by the size of its type
 
 
 class _Block(NamedTuple):
@@ -38,13 +34,6 @@ class _Block(NamedTuple):
     values: Span
     down: int
     across: int
-
-
-def find_asymmetry(rows: BlockRows, mirror: Indices, values: Array, found: Array) -> None:
-    found.fill(0)
-    workers = threads.workers_for(values.size, len(found) * len(rows.diagonal))
-    tolerance = MIRROR_EPSILONS * float(np.finfo(values.dtype).eps)
-    threads.run(_find_asymmetry, workers, rows, mirror, as_input(values), found, tolerance)
 
 
 def quantize(
@@ -60,7 +49,7 @@ def quantize(
     values, worlds, limit = as_input(values), len(asymmetric), WORLD_RANGE[values.itemsize]
     workers = threads.workers_for(NANOSECONDS_PER_VALUE * values.size, worlds * len(rows.diagonal))
     threads.run(
-        _find_units, min(workers, worlds), rows, values, asymmetric, packed.units, sums, limit
+        find_units, min(workers, worlds), rows, values, asymmetric, packed.units, sums, limit
     )
     largest, size = float(np.iinfo(packed.records.dtype).max), lanes_of(rows.size)
     threads.run(
@@ -76,100 +65,6 @@ def quantize(
         largest,
         size,
     )
-
-
-@kernel
-def _find_asymmetry(
-    worker: int,
-    workers: int,
-    rows: BlockRows,
-    mirror: Indices,
-    values: Array,
-    found: Indices,
-    tolerance: float,
-) -> None:
-    size, count, area = rows.size, len(rows.diagonal), rows.size**2
-    start, diagonal = numbers(rows.start, 0), numbers(rows.diagonal, 0)
-    position, end = share_of(len(found) * count, worker, workers)
-    while position < end:
-        world, first, stop = rows_from(position, end, count)
-        A, position = numbers(values, world * len(mirror) * area), position + stop - first
-        for i in range(first, stop):
-            for e in range(start[i], start[i + 1] if found[world] == 0 else 0):
-                other = numbers(mirror, e)[0]
-                for r in range(size if other <= e else 0):
-                    for c in range(size):
-                        twin = A[other * area + c * size + r] if other >= 0 else 0.0
-                        gap = abs(A[e * area + r * size + c] - twin)
-                        if 0 < gap < math.inf:
-                            own = A[diagonal[i] * area + r * (size + 1)]
-                            far = A[diagonal[rows.columns[e]] * area + c * (size + 1)]
-                            if gap > tolerance * math.sqrt(abs(own)) * math.sqrt(abs(far)):
-                                found[world] = 1
-
-
-@kernel
-def _find_units(
-    worker: int,
-    workers: int,
-    rows: BlockRows,
-    values: Array,
-    asymmetric: Indices,
-    units: Array,
-    sums: Array,
-    limit: int,
-) -> None:
-    size, (begin, end) = rows.size, share_of(len(units), worker, workers)
-    for world in range(begin, end):
-        coupling = numbers(sums, world * (size + 2) * size)
-        left, right = numbers(coupling, size * size), numbers(coupling, size * (size + 1))
-        largest = _sample(rows, numbers(values, world * len(rows.columns) * rows.size**2), coupling)
-        units[world, size] = power_of_two(
-            max(-limit, min(exponent_of(largest), limit)) if largest else 0
-        )
-        for k in range(size * size):
-            coupling[k] = coupling[k] / units[world, size]
-        _balance(coupling, size, left, right)
-        for c in range(size):
-            ratio = right[0] / right[c]
-            if not asymmetric[world]:
-                ratio = math.sqrt(ratio * left[0] / left[c])
-            nearest = exponent_of(ratio * math.sqrt(2))
-            units[world, c] = power_of_two(max(-UNIT_RANGE, min(nearest, UNIT_RANGE)))
-
-
-@step
-def _sample(rows: BlockRows, A: Span, coupling: Span) -> float:
-    """Sum the magnitudes of the sampled off-diagonal blocks. Return the largest sampled entry."""
-    area, count, largest = rows.size**2, len(rows.diagonal), 0.0
-    for k in range(area):
-        coupling[k] = 0
-    for i in range(0, count, (count + SAMPLED_ROWS - 1) // SAMPLED_ROWS):
-        for e in range(rows.start[i], rows.start[i + 1]):
-            for k in range(area):
-                magnitude = abs(A[e * area + k])
-                if magnitude < math.inf:
-                    largest = max(largest, magnitude)
-                    coupling[k] = coupling[k] + magnitude * (e != rows.diagonal[i])
-    return largest
-
-
-@step
-def _balance(coupling: Span, size: int, left: Span, right: Span) -> None:
-    """Scale rows and columns to sums of 1 (Sinkhorn), which undoes any change of units."""
-    for k in range(size):
-        left[k] = right[k] = 1
-    for _ in range(BALANCING_ROUNDS):
-        for r in range(size):
-            total = 0.0
-            for c in range(size):
-                total += coupling[r * size + c] * right[c]
-            left[r] = 1 / total if total > 0 else 1.0
-        for c in range(size):
-            total = 0.0
-            for r in range(size):
-                total += coupling[r * size + c] * left[r]
-            right[c] = 1 / total if total > 0 else 1.0
 
 
 @kernel

@@ -16,6 +16,7 @@ import numpy as np
 from blocksolve._jit import kernel, step
 from blocksolve.analysis.block_rows import BlockRows
 from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.floats import convert, powers_of_two
 from blocksolve.backends.cpu.flow import (
     Vectors,
     as_vectors,
@@ -24,17 +25,7 @@ from blocksolve.backends.cpu.flow import (
     store,
     zero_for,
 )
-from blocksolve.backends.cpu.simd import (
-    Lanes,
-    Vector,
-    convert,
-    fma,
-    horizontal_sum,
-    lane,
-    lanes_of,
-    powers_of_two,
-    splat,
-)
+from blocksolve.backends.cpu.simd import Lanes, Vector, fma, horizontal_sum, lane, lanes_of, splat
 from blocksolve.backends.cpu.spans import Span, numbers, read_strided, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import Flow, Packed

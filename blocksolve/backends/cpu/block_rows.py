@@ -1,0 +1,52 @@
+"""The check of symmetry on block rows. Any thread may mark a world, and all write the same 1."""
+
+import math
+
+import numpy as np
+
+from blocksolve._jit import kernel
+from blocksolve.analysis.block_rows import BlockRows
+from blocksolve.analysis.indexing import Indices
+from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.arrays import as_input
+from blocksolve.backends.cpu.flow import rows_from
+from blocksolve.backends.cpu.spans import numbers
+from blocksolve.backends.cpu.threads import share_of
+from blocksolve.backends.protocol import MIRROR_EPSILONS, Array
+
+
+def find_asymmetry(rows: BlockRows, mirror: Indices, values: Array, found: Array) -> None:
+    found.fill(0)
+    workers = threads.workers_for(values.size, len(found) * len(rows.diagonal))
+    tolerance = MIRROR_EPSILONS * float(np.finfo(values.dtype).eps)
+    threads.run(_find_asymmetry, workers, rows, mirror, as_input(values), found, tolerance)
+
+
+@kernel
+def _find_asymmetry(
+    worker: int,
+    workers: int,
+    rows: BlockRows,
+    mirror: Indices,
+    values: Array,
+    found: Indices,
+    tolerance: float,
+) -> None:
+    size, count, area = rows.size, len(rows.diagonal), rows.size**2
+    start, diagonal = numbers(rows.start, 0), numbers(rows.diagonal, 0)
+    position, end = share_of(len(found) * count, worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, count)
+        A, position = numbers(values, world * len(mirror) * area), position + stop - first
+        for i in range(first, stop):
+            for e in range(start[i], start[i + 1] if found[world] == 0 else 0):
+                other = numbers(mirror, e)[0]
+                for r in range(size if other <= e else 0):
+                    for c in range(size):
+                        twin = A[other * area + c * size + r] if other >= 0 else 0.0
+                        gap = abs(A[e * area + r * size + c] - twin)
+                        if 0 < gap < math.inf:
+                            own = A[diagonal[i] * area + r * (size + 1)]
+                            far = A[diagonal[rows.columns[e]] * area + c * (size + 1)]
+                            if gap > tolerance * math.sqrt(abs(own)) * math.sqrt(abs(far)):
+                                found[world] = 1
