@@ -13,7 +13,7 @@ from blocksolve.backends.iterative_protocol import Flow, Packed
 UNROLLED_SIZES = (3, 4, 5)
 # A window is this much larger than the average tile, so that nearly every tile fits in one ...
 WINDOW_SLACK = 1.25
-# ... but no larger than lets a dozen thread blocks share a multiprocessor of 228 KB.
+# ... but no larger than leaves half of a multiprocessor's 228 KB to cache x.
 WINDOW_BYTES = 16 * 1024
 LOAD_BYTES = 16
 

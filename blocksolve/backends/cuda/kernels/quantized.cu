@@ -6,6 +6,8 @@
 #include "block_rows.cuh"
 
 constexpr int THREADS = 128;  // as in work.py
+// Thread blocks on a multiprocessor: few enough that no register spills.
+constexpr int UNROLLED_BLOCKS = 7, GENERAL_BLOCKS = 5;
 
 // A window of records, and up to a load's worth on either side.
 extern __shared__ __align__(16) unsigned char dynamic_shared[];
@@ -93,7 +95,7 @@ __device__ __forceinline__ double sum_row(const Rows& rows, const Packed<T, Inte
 // A thread block takes one column of a tile at a time, and a thread owns an entry of y.
 // SIZE is the block size, or 0 for any. A window holds `capacity` records.
 template <class T, class Integer, int SIZE>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, SIZE ? UNROLLED_BLOCKS : GENERAL_BLOCKS)
     quantized_product(Rows rows, Packed<T, Integer> Q, Flow<T> flow, int capacity) {
   if (nothing_flows(flow)) return;
   const int size = SIZE ? SIZE : rows.size, per_tile = THREADS / size, r = threadIdx.x % size;

@@ -4,6 +4,8 @@
 #include "invert.cuh"
 
 constexpr int LEVEL_THREADS = 256;  // as in sweeps.py
+// Thread blocks on a multiprocessor. Left to itself, the compiler aims for more, and spills.
+constexpr int FACTOR_BLOCKS = 2;
 
 extern __shared__ __align__(16) unsigned char dynamic_shared[];  // `size` doubles for each team
 
@@ -80,7 +82,7 @@ __device__ __forceinline__ int find_non_finite(const Team& team, const Rows& row
 
 // A team owns a block row of `values`, and the inverse of its diagonal block.
 template <class T>
-__global__ void __launch_bounds__(LEVEL_THREADS)
+__global__ void __launch_bounds__(LEVEL_THREADS, FACTOR_BLOCKS)
     factor_levels(Stage stage, Rows rows, T* values, T* inverses, int* lowest, bool eliminates) {
   Team team(stage.lane_bits);
   long long world = blockIdx.x / stage.spread;

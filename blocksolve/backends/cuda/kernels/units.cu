@@ -10,7 +10,7 @@ constexpr int LARGEST_QUANTIZED_BLOCK = 16;
 constexpr int UNITS_THREADS = 1024;  // as in quantize.py
 // The largest exponent of a world's unit.
 template <class T>
-constexpr int WORLD_RANGE = sizeof(T) == sizeof(float) ? 120 : 800;
+constexpr int WORLD_RANGE = sizeof(T) == sizeof(float) ? 120 : 1000;
 
 // Whether entry (r, c) of any block in row i differs from its mirror by more than rounding.
 // Numbers that are not finite are passed over.
