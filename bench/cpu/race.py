@@ -19,8 +19,8 @@ from bench.accuracy import WrongAnswerError
 US = "blocksolve"
 
 # A race has as many turns as fit its time. Three is the fewest whose median drops an outlier.
-RACE_SECONDS = 1.0
-FEWEST_TURNS, MOST_TURNS = 3, 7
+RACE_SECONDS = 1.5
+FEWEST_TURNS, MOST_TURNS = 3, 15
 # A call shorter than this would feel cold caches and sleeping threads, so its turn opens with an
 # untimed call, and holds several timed ones if they fit.
 TURN_SECONDS = 0.03

@@ -7,7 +7,7 @@ A *system* is one right-hand side of one world; system `world * columns + column
 import enum
 from typing import NamedTuple, Protocol
 
-from blocksolve.analysis.block_rows import BlockDiagonal, BlockRows, Levels
+from blocksolve.analysis.block_rows import BlockDiagonal, BlockRows
 from blocksolve.analysis.conversion import Product
 from blocksolve.backends.protocol import Array, Failures
 
@@ -100,16 +100,8 @@ class Packed(NamedTuple):
     units: Array  # float64 powers of two: one for each variable, and one for the world
 
 
-class Sweeps(NamedTuple):
-    """The operator (D + U)⁻¹ D (D + L)⁻¹."""
-
-    rows: BlockRows
-    forward: Levels
-    backward: Levels
-
-
 class Sweeper(Protocol):
-    """Runs `Sweeps` level by level, for one batch. It owns what that needs."""
+    """The operator (D + U)⁻¹ D (D + L)⁻¹ of one batch, level by level. It owns what that needs."""
 
     def factor(self, values: Array, inverse: Array, failures: Failures, eliminate: bool) -> None:
         """Invert the diagonal blocks, and report the rows that are singular or not finite.
@@ -157,7 +149,7 @@ class Iterative(Protocol):
 
     def multiply_blocks(self, tables: BlockDiagonal, blocks: Array, flow: Flow) -> None: ...
 
-    def sweeper(self, tables: Sweeps, worlds: int) -> Sweeper:
+    def sweeper(self, rows: BlockRows, worlds: int) -> Sweeper:
         """This alone takes host tables."""
 
     # Quantized matrices.

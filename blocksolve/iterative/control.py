@@ -26,8 +26,8 @@ from blocksolve.iterative.script import (
     where,
 )
 
-# After a checkpoint has failed, the next goal is under the target by this factor, so that the same
-# small drift does not fail it again.
+# If the estimate met the target and the truth did not, the next goal is under the target by this
+# factor, so that the same small drift does not fail it again.
 MARGIN = 0.5
 # Near the limit of the precision, the true residual is checked at each drop by this factor. The
 # system has stagnated when STALLS checks in a row have not halved its best residual.
@@ -42,9 +42,9 @@ CYCLE_DRIFT = 0.02
 GROWTH = 100
 # Exact methods end in about n iterations, and corrected ones do not: they get this many more.
 SPARE_ITERATIONS = 30
-# A residual that fell by DEEP_FALL before the switch is mostly the quantization's own error, in
-# modes that b may hardly have had and that are the slowest to remove. If getting there took at most
-# FEW_ITERATIONS, and under a quarter of those allowed, it is quicker to start over.
+# A residual that falls quickly by DEEP_FALL shows a b with little in the slowest modes, which the
+# quantization's error then fills. So if the switch comes within FEW_ITERATIONS, and a quarter of
+# those allowed, it is quicker to start over.
 DEEP_FALL, FEW_ITERATIONS = 0.2, 50
 
 Products = Literal["exact", "quantized", "both"]
@@ -82,6 +82,7 @@ class Control:
         self._origin = script.vector() if setting.switches else None
         self.rtol, self.atol, self.n, self.allowed = self._scalars(4)  # allowed: iterations
         self.scale, self.target, self.goal, self.initial = self._scalars(4)
+        self.fell = script.scalar()  # whether the estimate has been under DEEP_FALL
         # Flags: unfinished; just past a checkpoint; on the exact matrix; in need of a checkpoint.
         self.active, self.fresh, self.exact, self.due = self._scalars(4)
         self.broke, self.fatal = self._scalars(2)  # the recurrence failed; and at its first step
@@ -131,6 +132,7 @@ class Control:
         self.exact.set(not self.setting.switches)
         self.best.set(self.true)
         self.initial.set(self.true)
+        self.fell.set(0)
         if self._origin is not None:
             script.assign(self._origin, self.x, everyone)
         self.due.set(1)
@@ -150,6 +152,7 @@ class Control:
         due = broke | ~(self.estimate > self.goal) | ~is_finite(self.estimate)
         if self.setting.switches:
             self.since.set(self.since + stepped)
+            self.fell.set(1, only=self.estimate < DEEP_FALL * self.initial)
             slow = ~(self.since < self._pace.patience) | (self.estimate > GROWTH * self.true)
             due = due | (slow & ~self.exact)
         self.due.set(due, only=gate)
@@ -170,7 +173,8 @@ class Control:
             if self.setting.switches:
                 self._consider_switching(before, reached, monotone)
             self.best.set(self.true, only=self.due & improved)
-            self._conclude(~(self.stalls < STALLS), MARGIN * self.target, drop)
+            target = where(self.estimate <= self.target, MARGIN * self.target, self.target)
+            self._conclude(~(self.stalls < STALLS), target, drop)
 
     def finish(self) -> None:
         """Judge the systems that ran out of iterations, and fill in the report."""
@@ -191,7 +195,7 @@ class Control:
         self.exact.set(1, only=switches)
 
         early = (iterations <= FEW_ITERATIONS) & (4 * iterations <= self.allowed)
-        misled = switches & early & (true < DEEP_FALL * self.initial) & (true > self.target)
+        misled = switches & early & self.fell & (true > self.target)
         with self.script.when(misled):
             assert self._origin is not None
             self.script.assign(self.x, self._origin, misled)

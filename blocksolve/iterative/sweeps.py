@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from blocksolve.analysis.block_rows import BlockRows, find_levels, uniform_diagonal
+from blocksolve.analysis.block_rows import BlockRows, uniform_diagonal
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import transfer
-from blocksolve.backends.iterative_protocol import Flow, Packed, Sweeps
+from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array, DType, Memo
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.matrix.arrays import INT32
@@ -31,8 +31,7 @@ class _Sweeping(Preconditioner):
     def _plan_sweeps(self, rows: BlockRows) -> None:
         backend, (worlds, n, _, dtype) = self._options.backend, self._sizes
         self._inverse = backend.empty((worlds, n * rows.size), dtype)
-        tables = Sweeps(rows, find_levels(rows, True), find_levels(rows, False))
-        self._sweeper = backend.iterative.sweeper(tables, worlds)
+        self._sweeper = backend.iterative.sweeper(rows, worlds)
 
     def _contents(self) -> list[Array]:
         return [self._inverse, self._blocks]

@@ -23,21 +23,21 @@ from blocksolve.backends.cpu.quantized import Reach, Records, as_records, sum_re
 from blocksolve.backends.cpu.simd import Lanes, lane, lanes_of
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.sweep_order import Order, natural_order, shared_order
-from blocksolve.backends.iterative_protocol import Flow, Packed, Sweeps
+from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array, Failures
 
 NANOSECONDS_TO_SWEEP, NANOSECONDS_TO_FACTOR = 1, 4  # for each value
 
 
 class CpuSweeper:
-    def __init__(self, tables: Sweeps, worlds: int) -> None:
-        self._rows, self._worlds = tables.rows, worlds
-        count, size = len(tables.rows.diagonal), tables.rows.size
-        self._values = len(tables.rows.columns) * size**2
+    def __init__(self, rows: BlockRows, worlds: int) -> None:
+        self._rows, self._worlds = rows, worlds
+        count, size = len(rows.diagonal), rows.size
+        self._values = len(rows.columns) * size**2
         self._natural = natural_order(count, True), natural_order(count, False)
         self._shared, self._width = self._natural, worlds
         if self._values * NANOSECONDS_TO_SWEEP > threads.NANOSECONDS_PER_WORKER:
-            self._shared = shared_order(tables.rows, True), shared_order(tables.rows, False)
+            self._shared = shared_order(rows, True), shared_order(rows, False)
             # No more threads can work on a world than its levels have pieces.
             self._width *= min(
                 len(order.needs) // len(np.unique(order.needs)) for order in self._shared

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.block_rows import Levels
+from blocksolve.analysis.block_rows import BlockRows, Levels, find_levels
 from blocksolve.analysis.indexing import arange
 from blocksolve.backends.cuda.arguments import Struct
 from blocksolve.backends.cuda.block_rows import C_INTEGERS, INT8, as_rows
@@ -25,7 +25,7 @@ from blocksolve.backends.cuda.work import (
     upload,
     whole_warps,
 )
-from blocksolve.backends.iterative_protocol import Flow, Packed, Sweeps
+from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array, Failures
 
 LEVEL_THREADS = 256
@@ -77,15 +77,15 @@ class _Launches(NamedTuple):
 
 
 class CudaSweeper:
-    def __init__(self, device: Device, tables: Sweeps, worlds: int) -> None:
+    def __init__(self, device: Device, rows: BlockRows, worlds: int) -> None:
         self._device, self._worlds = device, worlds
-        self._rows = Struct(as_rows(upload(device, tables.rows)))
-        count, size = len(tables.rows.diagonal), tables.rows.size
+        self._rows = Struct(as_rows(upload(device, rows)))
+        count, size = len(rows.diagonal), rows.size
         self._n = count * size
         all_at_once = Levels(np.array([0, count], np.int32), arange(count))
         self._forward, self._backward, self._unordered = (
             _plan_stages(device, levels, size, worlds)
-            for levels in (tables.forward, tables.backward, all_at_once)
+            for levels in (find_levels(rows, True), find_levels(rows, False), all_at_once)
         )
         # By the addresses that they froze. A caller's graph may use any, so none is ever let go.
         self._factors: dict[tuple[int, ...], Replay] = {}
