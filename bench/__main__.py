@@ -67,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
 def _run(threads: int, for_pytest: list[str]) -> dict[str, Any]:
     print(f"Running on {threads} thread(s)", flush=True)
     environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
+    environment.pop("PYTEST_XDIST_WORKER", None)  # it would turn pytest-benchmark off
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.jsonl")
         path.touch()

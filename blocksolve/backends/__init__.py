@@ -12,6 +12,8 @@ from blocksolve.backends.cuda.device import open_device, use_stream
 from blocksolve.backends.protocol import Array, Backend
 from blocksolve.errors import DeviceError
 
+_ARRAY_PROTOCOLS = "__array_interface__", "__array__"
+
 
 def choose_backend(device: str | None, default: Backend) -> Backend:
     """The back end that `device=` names. `default` is where the values live."""
@@ -68,7 +70,21 @@ def import_array(array: Any) -> Array:
     if not hasattr(array, "__dlpack_device__"):
         return None
     index = interop.gpu_index(array)
-    return np.from_dlpack(array) if index is None else open_device(index).import_array(array)
+    return _import_host_array(array) if index is None else open_device(index).import_array(array)
+
+
+def _import_host_array(array: Any) -> np.ndarray:
+    view = np.from_dlpack(array)
+    # NumPy marks all that comes by DLPack before 1.0 as read-only, so ask the array protocols too.
+    if not view.flags.writeable and any(hasattr(array, name) for name in _ARRAY_PROTOCOLS):
+        other = np.asarray(array)
+        if (other.ctypes.data, other.shape, other.dtype) == (
+            view.ctypes.data,
+            view.shape,
+            view.dtype,
+        ):
+            return other
+    return view
 
 
 def backend_of(array: Array) -> Backend:

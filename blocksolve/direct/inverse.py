@@ -63,7 +63,7 @@ class Inverse(LinearOperator):
     def matvec(self, x: Any) -> Array:
         """`solve`, if there is no batch."""
         if self._options.batch is not None:
-            raise ValueError("a batch is not one linear operator; use solve")
+            raise ValueError("a batched matrix is not one linear operator; use solve")
         return self.solve(x)
 
     matmat = _matvec = _matmat = matvec

@@ -79,6 +79,9 @@ class Control:
         self.script, self.setting, self._pace = script, setting, pace
         self.b, self.x, self.r = (script.vector() for _ in range(3))
         self._product = script.vector() if setting.foreign else None
+        # `gmres` needs no good iterate to fall back on: its residual cannot grow.
+        self._kept = None if setting.restart else script.vector()
+        self.kept_estimate, self.diverged = self._scalars(2)
         self._origin = script.vector() if setting.switches else None
         self.rtol, self.atol, self.n, self.allowed = self._scalars(4)  # allowed: iterations
         self.scale, self.target, self.goal, self.initial = self._scalars(4)
@@ -132,7 +135,9 @@ class Control:
         self.exact.set(not self.setting.switches)
         self.best.set(self.true)
         self.initial.set(self.true)
+        self.kept_estimate.set(self.true)
         self.fell.set(0)
+        self.diverged.set(0)
         if self._origin is not None:
             script.assign(self._origin, self.x, everyone)
         self.due.set(1)
@@ -155,16 +160,21 @@ class Control:
             self.fell.set(1, only=self.estimate < DEEP_FALL * self.initial)
             slow = ~(self.since < self._pace.patience) | (self.estimate > GROWTH * self.true)
             due = due | (slow & ~self.exact)
-        self.due.set(due, only=gate)
+        self.due.set(due | self._watch_for_divergence(stepped), only=gate)
 
     def checkpoint(self, monotone: bool = False) -> None:
         """Judge the systems that are due. A `monotone` method must improve at every checkpoint."""
         with self.script.when(self.due):
             before = self.true + 0
+            if self._kept is not None:
+                with self.script.when(self.diverged):
+                    self.script.assign(self.x, self._kept, self.diverged)
             self.true.set(self._true_residual(self.due), only=self.due)
             reached = self.estimate <= self.goal
             needed = where(
-                reached, 0.5, 1 - math.sqrt(self.setting.epsilon) if monotone else math.inf
+                reached | self.diverged,
+                0.5,
+                1 - math.sqrt(self.setting.epsilon) if monotone else math.inf,
             )
             drop = where(reached & self.exact, DROP_NEAR_LIMIT, self.setting.epsilon)
             stalled = self.exact & ~(self.true < needed * self.best)
@@ -174,6 +184,7 @@ class Control:
                 self._consider_switching(before, reached, monotone)
             self.best.set(self.true, only=self.due & improved)
             target = where(self.estimate <= self.target, MARGIN * self.target, self.target)
+            self.diverged.set(0)
             self._conclude(~(self.stalls < STALLS), target, drop)
 
     def finish(self) -> None:
@@ -184,6 +195,22 @@ class Control:
         short = where(self.reason < Reason.BREAKDOWN, maximum(self.iterations, 1), -self.reason)
         self.info.set(where(self.converged, 0, short))
         self.residual.set(where(self.norm <= 0, 0, self.true / self.norm))
+
+    def _watch_for_divergence(self, stepped: Scalar) -> Scalar:
+        """Keep `x` each time the estimate has halved, and say if it has since run away.
+
+        No definite matrix that is regular to working precision lets a residual grow by 1/√ε. A
+        singular one does, once the part of `b` that it cannot reach is all that is left.
+        """
+        if self._kept is None:
+            return self.diverged
+        halved = stepped & (self.estimate < 0.5 * self.kept_estimate)
+        with self.script.when(halved):
+            self.script.assign(self._kept, self.x, halved)
+        self.kept_estimate.set(self.estimate, only=halved)
+        grown = self.estimate * math.sqrt(self.setting.epsilon) > self.kept_estimate
+        self.diverged.set(stepped & grown & (self.kept_estimate < self.initial))
+        return self.diverged
 
     def _consider_switching(self, before: Scalar, reached: Scalar, monotone: bool) -> None:
         true, iterations = self.true, self.iterations
@@ -200,6 +227,7 @@ class Control:
             assert self._origin is not None
             self.script.assign(self.x, self._origin, misled)
             true.set(self._true_residual(misled), only=misled)
+        self.kept_estimate.set(self.initial, only=switches)
 
     def _apply_either(
         self, before: str, after: str, source: Vector, target: Vector, gate: Scalar

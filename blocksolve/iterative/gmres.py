@@ -12,6 +12,9 @@ from blocksolve.iterative.control import Control, Pace
 from blocksolve.iterative.script import ZERO, Scalar, Script, Steps, Vector, is_finite, sqrt, where
 
 PACE = Pace(drop=0.03, patience=math.inf, drift_when_slow=0.05)  # each cycle has a checkpoint
+# A quantized system ends a cycle at each correction. So that this does not eat into `maxiter`, it
+# gets this many more cycles, enough for sixteen digits, but no more iterations.
+SHORT_CYCLES = 12
 # A GPU is asked this often whether any system still runs.
 STEPS_PER_WAIT = 4
 
@@ -43,7 +46,7 @@ def record(c: Control) -> list[Steps]:
             g.at(j).set(cosines.at(j) * g.at(j))
             taken.set(taken + steps)
             c.count(running, steps, abs(g.at(j + 1)))
-            running.set(running & ~c.due)
+            running.set(running & ~c.due & (c.iterations < c.allowed))
             script.assign(basis[j + 1], (1 / below) * basis[j + 1], running)
 
     update = ZERO
@@ -54,6 +57,7 @@ def record(c: Control) -> list[Steps]:
     c.move(update, c.active)
     c.due.set(c.active)
     c.checkpoint(monotone=True)
+    c.active.set(c.active & (c.iterations < c.allowed))
     return [script.finish()]
 
 
@@ -62,11 +66,10 @@ def _orthogonalize(
 ) -> Scalar:
     """Take the earlier vectors out of the last, with the weights in `column`. Return its norm."""
     *earlier, w = basis
-    for weights in column, correction:
+    for weights in column, correction:  # each pass negates w, which saves negating each weight
         found = script.dot(gate, *((v, w) for v in earlier), into=weights)
-        script.assign(
-            w, w - Vector([(h, v.index) for h, v in zip(found, earlier, strict=True)]), gate
-        )
+        projection = Vector([(h, v.index) for h, v in zip(found, earlier, strict=True)])
+        script.assign(w, projection - w, gate)
     (square,) = script.dot(gate, (w, w))
-    script.emit_over(Op.AXPY, column, correction, 1, len(earlier))
+    script.emit_over(Op.AXPY, column, correction, -1, len(earlier))
     return sqrt(square)

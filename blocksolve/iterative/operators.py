@@ -104,7 +104,10 @@ class _Quantized(Operator):
         Q = self._matrix
         if Q._stored is not None and target is not None:
             check_apart(Q._stored.values, target)
-        return {"quantized": Q._apply, "exact": Q._apply if Q._exact is None else Q._exact.apply}
+        return {
+            name: functools.partial(Q._apply_in_turn, exactly=name == "exact")
+            for name in ("quantized", "exact")
+        }
 
     def check_symmetry(self) -> None:
         if self.n:

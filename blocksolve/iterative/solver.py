@@ -13,6 +13,7 @@ from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
 from blocksolve.iterative.control import Setting
+from blocksolve.iterative.gmres import SHORT_CYCLES
 from blocksolve.iterative.machine import METHODS, Machine, Operators, record
 from blocksolve.iterative.operators import exact_sweeps, read_operator, read_preconditioner
 from blocksolve.iterative.report import History, Report
@@ -122,10 +123,10 @@ class KrylovSolver:
                 transfer(iterate, x0)
             if (M := self._M) is not None:
                 operators["preconditioner"] = lambda flow: M(flow, b)
-            if is_new and not steered and not A.backend.iterative.reads_freely:
-                machine.rehearse(operators)
             if self._exact_M is not None:
                 operators["exact preconditioner"] = self._exact_M
+            if is_new and not steered and not A.backend.iterative.reads_freely:
+                machine.rehearse(operators)
             history = History(machine) if self._history else None
             self._iterate(machine, operators, x0 is not None, history, b)
             transfer(x, iterate)
@@ -164,7 +165,8 @@ class KrylovSolver:
         machine.run(machine.starts[guessed], operators, waits)
         if history is not None:
             history()
-        for turn in range(self._turns):
+        short_cycles = self._method == "gmres" and self._setting.switches and self._turns > 0
+        for turn in range(self._turns + SHORT_CYCLES * short_cycles):
             if waits != "never" and turn % period == 0 and not machine.any(control.active.register):
                 break
             machine.run(

@@ -66,6 +66,7 @@ class Sgs(_Sweeping):
 
     _eliminates = False
     _remedy = "try larger blocks, or ilu0"
+    _version: object = None  # of the quantized values that it holds
 
     def _lay_out(self, layout: Any, memo: Memo) -> None:
         if not isinstance(layout, _QuantizedLayout):
@@ -88,19 +89,20 @@ class Sgs(_Sweeping):
             self._pattern = None
         for own, theirs in zip(self._blocks, Q._packed, strict=True):
             transfer(own, theirs)
+        self._version = Q._version
 
     def _fill(self, values: Array) -> None:
+        self._version = None
         if not isinstance(self._blocks, Packed):
             return super()._fill(values)
         arrays = values, self._inverse, self._pivots
         self._options.backend.iterative.invert_blocks(self._diagonal, *arrays, self._failures)
 
     def _apply_exactly(self, Q: Quantized, flow: Flow) -> None:
-        """`_apply`, over the exact blocks of `Q` if they are laid out as ours are."""
+        """`_apply`, over the exact blocks of `Q` if it still has the values that we took."""
         with self._lock:
             self._require_factor()
-            layout = _QuantizedLayout(Q._pattern, Q.blocksize, Q._integer)
-            blocks = Q._exact_blocks if layout == self._layout else self._blocks
+            blocks = Q._exact_blocks if Q._version is self._version else self._blocks
             if flow.y.size:
                 self._sweeper.apply(blocks, self._inverse, flow)
                 self._spoil_failed_worlds(flow)

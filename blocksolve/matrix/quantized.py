@@ -11,7 +11,7 @@ from blocksolve.analysis.pattern import Pattern, Uplo
 from blocksolve.backends import backend_of, choose_backend, to_host, transfer
 from blocksolve.backends.iterative_protocol import LARGEST_QUANTIZED_BLOCK, Flow, Packed
 from blocksolve.backends.protocol import Array, Backend, DType, Memo
-from blocksolve.matrix.arrays import FLOAT64, INT32
+from blocksolve.matrix.arrays import FLOAT64, INT32, copy_to, is_sparse
 from blocksolve.matrix.faults import find_non_finite
 from blocksolve.matrix.indices import check_blocksize, check_choice
 from blocksolve.matrix.operators import Blocked, Exact, check_square, found_blocksize, memo_of
@@ -56,7 +56,7 @@ def quantize(
         If `A` holds a NaN or an infinity.
     """
     integer = np.dtype(check_choice("storage", storage, ("int8", "int16")))
-    stored = read_matrix(A, uplo)
+    stored = _safe_from_sorting(A, read_matrix(A, uplo))
     check_square(stored.pattern)
     size = _choose_blocksize(stored.pattern, blocksize)
     backend = choose_backend(device, backend_of(stored.values))
@@ -65,6 +65,15 @@ def quantize(
     if len(suspects) and (error := find_non_finite(stored, Q.dtype, int(suspects[0]))):
         raise error
     return Q
+
+
+def _safe_from_sorting(A: Any, stored: Stored) -> Stored:
+    """SciPy sorts an unsorted matrix in place even for `A.sum()`, so we cannot share it."""
+    if is_sparse(A) and not getattr(A, "has_canonical_format", True):
+        return stored._replace(
+            values=copy_to(backend_of(stored.values), stored.values, stored.dtype)
+        )
+    return stored
 
 
 def _choose_blocksize(pattern: Pattern, blocksize: Any) -> int:
@@ -125,6 +134,7 @@ class Quantized:
         self._worlds = worlds = 1 if batch is None else batch
         self._staging, self._lock = Staging(backend, dtype), new_lock()
         self._exact_blocks: Array = None  # and its values as block rows
+        self._version = object()  # stands for the present values
         self._uplo = pattern.uplo  # for later matrices that have none of their own
         self._stored: Stored | None = None  # the exact matrix, if it is kept
 
@@ -192,6 +202,7 @@ class Quantized:
         """
         with self._lock:
             stored = read_update(A, self._pattern, self._uplo, self.batch, self.dtype)
+            stored = _safe_from_sorting(A, stored)
             if stored.pattern != self._pattern:
                 self._backend.require_host_access("change the pattern", "update before the capture")
                 self._lay_out(stored.pattern, memo_of(A))
@@ -228,6 +239,7 @@ class Quantized:
         return *self._packed, self._diagonal.values, self._asymmetric, self._squares
 
     def _quantize(self, stored: Stored) -> None:
+        self._version = object()
         if self._exact is None:
             values = self._staging.values(stored.values)
         else:
@@ -246,6 +258,11 @@ class Quantized:
         # float32's rounding is nothing beside int8's, unless this is itself the matrix to solve.
         rough = self._keep and self._integer == np.int8
         self._backend.iterative.quantized_product(self._blocked.rows, self._packed, flow, rough)
+
+    def _apply_in_turn(self, flow: Flow, exactly: bool) -> None:
+        """The way in for Krylov solvers."""
+        with self._lock:
+            (self._exact.apply if exactly and self._exact is not None else self._apply)(flow)
 
     def _sums_of_squares(self) -> np.ndarray:
         return to_host(self._squares).sum(axis=1)

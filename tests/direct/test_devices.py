@@ -80,3 +80,19 @@ def test_other_libraries_arrays_come_in_through_dlpack(target):
     assert F.factor_solve(Foreign(target.put(2 * S)), Foreign(target.put(B)), out=out) is out
     assert_close(fetch(memory), X / 2)
     assert target.holds(F.solve(Foreign(target.put(B))))
+
+
+def test_a_host_array_that_predates_dlpack_1_serves_as_out():
+    class Tensor:
+        def __init__(self, array):
+            self.array, self.__array_interface__ = array, array.__array_interface__
+
+        def __dlpack__(self, stream=None):
+            return self.array.__dlpack__()
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
+
+    out = Tensor(np.zeros(2))
+    assert bs.factor(np.diag([4.0, 16.0])).solve([4, 32], out=out) is out
+    assert out.array.tolist() == [1, 2]

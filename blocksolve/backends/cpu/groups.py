@@ -44,7 +44,7 @@ class GroupsPart:
         self._vector_numbers = max(launch.largest * len(launch.lanes) for launch in self._launches)
         largest = max(launch.largest for launch in self._launches)
         self._scratch = Scratch(self._vector_numbers, sizes.dtype)
-        self._cells = Scratch(LANE_CELLS * width + largest, np.int32)
+        self._cells = Scratch(LANE_CELLS * width + largest, np.int64)
         self._ticket = np.zeros(1, np.int64)
 
     @property

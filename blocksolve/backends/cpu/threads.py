@@ -62,14 +62,14 @@ def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
     """
     if workers == 1:
         return kernel(0, 1, *arguments)
-    futures: list[Future[None]] = []
+    # The futures are our own, since a submit that fails or is interrupted may have queued its work.
+    futures: list[Future[None]] = [Future() for _ in range(1, workers)]
     try:
         # At interpreter exit, or at the system's thread limit, the pool takes no work.
         with contextlib.suppress(RuntimeError):
-            for worker in range(1, workers):
-                futures.append(_get_pool().submit(kernel, worker, workers, *arguments))
-        for worker in (0, *range(len(futures) + 1, workers)):
-            kernel(worker, workers, *arguments)
+            for worker, future in enumerate(futures, 1):
+                _get_pool().submit(_run_share, future, kernel, worker, workers, *arguments)
+        kernel(0, workers, *arguments)
         for worker, future in enumerate(futures, 1):
             if future.cancel():
                 kernel(worker, workers, *arguments)
@@ -84,6 +84,16 @@ def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
 def share_of(count: int, worker: int, workers: int) -> tuple[int, int]:
     """One worker's even share of `range(count)`."""
     return count * worker // workers, count * (worker + 1) // workers
+
+
+def _run_share(future: Future[None], kernel: Callable[..., None], *arguments: Any) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            kernel(*arguments)
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(None)
 
 
 def _abandon(futures: list[Future[None]]) -> None:

@@ -52,7 +52,19 @@ def open_device(index: int | None = None) -> "Device":
     if not 0 <= index < count:
         raise DeviceError(f"there is no GPU cuda:{index}: the last one visible is cuda:{count - 1}")
     key = (cupy, index)
-    return _devices.get(key) or _devices.setdefault(key, Device(cupy, int(index)))
+    return _devices.get(key) or _devices.setdefault(key, _proven(Device(cupy, int(index))))
+
+
+def _proven(device: "Device") -> "Device":
+    """CuPy finds a GPU with only a driver, but compiles only with NVRTC and the CUDA headers."""
+    try:
+        device.kernel("products.cu", "scale<float>")
+    except Exception as error:
+        raise DeviceError(
+            f"CuPy cannot compile for {device.name} ({error}). The card must be sm_75 or newer, "
+            f"and NVRTC and the CUDA headers must be installed: {_INSTALL}"
+        ) from error
+    return device
 
 
 @contextlib.contextmanager
@@ -61,16 +73,11 @@ def use_stream(stream: Any) -> Iterator[None]:
     foreign, cupy = interop.ForeignStream(stream), _import_cupy()
     known_index = getattr(stream, "device_id", -1)
     device = open_device(known_index if known_index >= 0 else foreign.index)
-    # CuPy enters and leaves a stream only while that stream's GPU is current.
-    with device.activate():
-        if not isinstance(stream, cupy.cuda.Stream):
-            stream = cupy.cuda.Stream.from_external(foreign)
-        stream.__enter__()
-    try:
-        yield
-    finally:
+    if not isinstance(stream, cupy.cuda.Stream):
         with device.activate():
-            stream.__exit__(None, None, None)
+            stream = cupy.cuda.Stream.from_external(foreign)
+    with device.on_stream(stream):
+        yield
 
 
 def _import_cupy() -> Any:
@@ -134,6 +141,20 @@ class Device:
 
     def current_stream(self) -> Any:
         return self._cupy.cuda.get_current_stream(self.index)
+
+    @contextlib.contextmanager
+    def on_stream(self, stream: Any) -> Iterator[None]:
+        """Make a CuPy stream of this GPU current for a while."""
+        previous = self.current_stream()
+        # CuPy enters and leaves a stream only while that stream's GPU is current.
+        with self.activate():
+            stream.__enter__()
+        try:
+            yield
+        finally:
+            with self.activate():
+                stream.__exit__(None, None, None)
+                previous.use()  # Leaving a `with` forgets a stream that was set by `use`.
 
     def is_capturing(self) -> bool:
         with self.activate():
@@ -227,7 +248,8 @@ class Device:
 
     def capture(self, steps: Callable[[], object]) -> Any:
         """Record what `steps` launches as a CuPy graph, and run none of it. See `Replay`."""
-        with self.activate(), self._cupy.cuda.Stream(non_blocking=True) as stream:
+        with self.activate(), self.on_stream(self._cupy.cuda.Stream(non_blocking=True)):
+            stream = self.current_stream()
             stream.begin_capture()
             try:
                 steps()

@@ -19,7 +19,9 @@ def instance_source(file: str | Path, instance: str) -> tuple[str, Signature]:
     A relative `file` is looked up among the package's kernels. Headers are pasted in, because
     CuPy's disk cache is keyed on the code it is given and would miss an edit to an included file.
     """
-    return _with_checks(_paste_headers(KERNEL_DIRECTORY / file, set()), instance)
+    code = _paste_headers(KERNEL_DIRECTORY / file, set())
+    # CuPy writes the code to a file in the locale's encoding, which may lack our comments' symbols.
+    return _with_checks(code.encode("ascii", "replace").decode(), instance)
 
 
 @functools.cache

@@ -133,3 +133,19 @@ def test_a_child_forked_in_the_middle_of_a_step_can_step():
         done.set()
     """
     assert run_python(script) == "00000"
+
+
+def test_work_that_was_queued_for_a_thread_that_never_started_is_not_run_later(
+    set_threads, monkeypatch
+):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    set_threads(1)
+    set_threads(2)
+    shares = []
+    with monkeypatch.context() as patched:
+        patched.setattr(threading.Thread, "start", refuse)
+        threads.run(lambda worker, workers: shares.append(worker), 2)
+    threads._get_pool().submit(int).result()  # a thread now drains the queue
+    assert shares == [0, 1]

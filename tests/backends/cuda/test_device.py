@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import blocksolve as bs
 from blocksolve.backends.cuda import interop
 from blocksolve.backends.cuda.device import open_device
 from blocksolve.errors import DeviceError
@@ -129,3 +130,15 @@ def test_sparse_matrices_are_recognised(device, form):
     assert interop.is_cupy_sparse(matrix)
     assert not interop.is_cupy_sparse(host)
     assert_array_equal(matrix.get().toarray(), MATRIX)
+
+
+def test_a_gpu_that_cupy_cannot_compile_for_is_not_used(monkeypatch):
+    def refuse(**arguments):
+        raise RuntimeError("Failed to find CUDA headers")
+
+    monkeypatch.setattr("blocksolve.backends.cuda.device._devices", {})
+    with stand_in():
+        monkeypatch.setattr("cupy.RawModule", refuse)
+        with pytest.raises(DeviceError, match=r"CUDA headers.*pip install"):
+            open_device()
+        assert bs.CSR(np.eye(2)).to("auto").device == "cpu"

@@ -75,3 +75,8 @@ def test_the_dense_classes_reach_the_largest_packed_block():
     capacities = [side * tiles for side, tiles in dense.CLASSES]
     assert capacities == sorted(capacities)
     assert capacities[-1] >= PACKED_ROWS
+
+
+def test_what_is_compiled_can_be_written_in_any_locale():
+    for file, names in listed_instances().items():
+        assert instance_source(file, min(names))[0].isascii()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import blocksolve as bs
 from blocksolve.backends.cuda.device import open_device, use_stream
 from blocksolve.backends.cuda.replay import Replay
 from tests.cuda_host import ForeignTensor, KernelError
@@ -175,3 +176,17 @@ def test_an_ordered_import_breaks_a_capture(host_device):
     tensor = ForeignTensor(host_device.zeros(4, np.float32))
     with pytest.raises(RuntimeError, match="boundary of a stream capture"):
         host_device.capture(lambda: cupy.from_dlpack(tensor))
+
+
+def test_a_stream_that_was_set_by_use_stays_current(device):
+    stream, before = new_stream(device), device.current_stream()
+    A = 100 * np.eye(100) + 1  # large enough for its launches to be recorded as a graph
+    stream.use()
+    try:
+        with bs.stream(new_stream(device)):
+            pass
+        x = bs.factor(A, device="cuda", errors="status").solve(np.full(100, 200.0))
+        assert device.current_stream().ptr == stream.ptr
+    finally:
+        before.use()
+    np.testing.assert_allclose(x, 1, rtol=100 * np.finfo(float).eps)

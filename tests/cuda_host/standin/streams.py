@@ -158,13 +158,18 @@ class Stream:
         if self.device_id not in (-1, getDevice()):
             raise RuntimeError("the stream's device is not the current device")
         _current.stacks[getDevice()].append(self)
-        return self
+        return self.use()
 
     def __exit__(self, *exception):
         stack = _current.stacks[getDevice()]
         if stack[-1] is not self:
             raise RuntimeError("a stream was left out of turn, or under another device")
         stack.pop()
+        stack[-1].use()  # As in CuPy, a stream that was set by `use` is forgotten.
+
+    def use(self):
+        _current.used[getDevice()] = self
+        return self
 
     def synchronize(self):
         queue_of(self.ptr).synchronize()
@@ -210,13 +215,14 @@ Stream.null = Stream(null=True)
 class _Current(threading.local):
     def __init__(self):
         self.stacks = [[Stream.null] for _ in range(MAX_DEVICES)]
+        self.used = [Stream.null] * MAX_DEVICES
 
 
 _current = _Current()
 
 
 def get_current_stream(device_id=-1):
-    return _current.stacks[getDevice() if device_id == -1 else device_id][-1]
+    return _current.used[getDevice() if device_id == -1 else device_id]
 
 
 class Graph:
