@@ -171,11 +171,13 @@ class Control:
                     self.script.assign(self.x, self._kept, self.diverged)
             self.true.set(self._true_residual(self.due), only=self.due)
             reached = self.estimate <= self.goal
+            at_limit = self.true > 2 * self.estimate  # the recurrence claims what x does not have
             needed = where(
-                reached | self.diverged,
+                reached | self.diverged | at_limit,
                 0.5,
                 1 - math.sqrt(self.setting.epsilon) if monotone else math.inf,
             )
+            self.kept_estimate.set(self.true, only=self.due & reached)
             drop = where(reached & self.exact, DROP_NEAR_LIMIT, self.setting.epsilon)
             stalled = self.exact & ~(self.true < needed * self.best)
             self.stalls.set(where(stalled, self.stalls + 1, 0), only=self.due)

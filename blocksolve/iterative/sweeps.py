@@ -7,6 +7,7 @@ from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import transfer
 from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array, DType, Memo
+from blocksolve.direct.options import Options
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.matrix.arrays import INT32
 from blocksolve.matrix.operators import Blocked, own_blocksize
@@ -66,7 +67,15 @@ class Sgs(_Sweeping):
 
     _eliminates = False
     _remedy = "try larger blocks, or ilu0"
-    _version: object = None  # of the quantized values that it holds
+
+    def __init__(
+        self, shape: tuple[int, int], options: Options, version: int | None = None
+    ) -> None:
+        super().__init__(shape, options)
+        self._version = version  # of the quantized values that it holds
+
+    def _settings(self) -> tuple[int | None]:
+        return (self._version,)
 
     def _lay_out(self, layout: Any, memo: Memo) -> None:
         if not isinstance(layout, _QuantizedLayout):
@@ -102,7 +111,7 @@ class Sgs(_Sweeping):
         """`_apply`, over the exact blocks of `Q` if it still has the values that we took."""
         with self._lock:
             self._require_factor()
-            blocks = Q._exact_blocks if Q._version is self._version else self._blocks
+            blocks = Q._exact_blocks if Q._version == self._version else self._blocks
             if flow.y.size:
                 self._sweeper.apply(blocks, self._inverse, flow)
                 self._spoil_failed_worlds(flow)

@@ -1,5 +1,6 @@
 """Matrices whose off-diagonal blocks are small integers on power-of-two scales."""
 
+import secrets
 from typing import Any, Self
 
 import numpy as np
@@ -134,7 +135,7 @@ class Quantized:
         self._worlds = worlds = 1 if batch is None else batch
         self._staging, self._lock = Staging(backend, dtype), new_lock()
         self._exact_blocks: Array = None  # and its values as block rows
-        self._version = object()  # stands for the present values
+        self._version = 0  # stands for the present values, in pickled copies too
         self._uplo = pattern.uplo  # for later matrices that have none of their own
         self._stored: Stored | None = None  # the exact matrix, if it is kept
 
@@ -222,12 +223,12 @@ class Quantized:
             layout = self._pattern, self.batch, self.dtype, Memo(), self._backend, self._integer
             exact = None if self._exact is None else to_host(self._exact.values)
             contents = [np.array(to_host(array)) for array in self._contents()]
-            return (*layout, self.blocksize, self._keep), self._uplo, exact, contents
+            return (*layout, self.blocksize, self._keep), self._uplo, self._version, exact, contents
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        layout, uplo, exact, contents = state
+        layout, uplo, version, exact, contents = state
         self._start(*layout)
-        self._uplo = uplo
+        self._uplo, self._version = uplo, version
         for array, saved in zip(self._contents(), contents, strict=True):
             transfer(array, saved)
         if self._exact is not None:
@@ -239,7 +240,7 @@ class Quantized:
         return *self._packed, self._diagonal.values, self._asymmetric, self._squares
 
     def _quantize(self, stored: Stored) -> None:
-        self._version = object()
+        self._version = secrets.randbits(64)
         if self._exact is None:
             values = self._staging.values(stored.values)
         else:

@@ -119,7 +119,8 @@ def test_int16_is_solved_too(target, method):
 def test_the_report_is_of_the_exact_system_when_a_solve_stops_short(target, method):
     system = system_for(method)
     Q, b = bs.quantize(system.matrix, device=target.device), system.rhs()
-    result = solve(target, method, Q, b, rtol=RTOL, maxiter=1, history=True)
+    cycle = {"restart": 3} if method == "gmres" else {}
+    result = solve(target, method, Q, b, rtol=RTOL, maxiter=1, history=True, **cycle)
     assert result.reason is bs.Reason.MAXITER
     assert result.history[-1] == result.residual
     assert_honest(result, system.dense, b, RTOL)
