@@ -123,7 +123,7 @@ class Iterative(Protocol):
     def reads_freely(self) -> bool:
         """Whether the host can look at a register at no cost."""
 
-    # Krylov solvers.
+    # Krylov solvers, and every product with a stored matrix.
     def sweep(self, sweep: Sweep, space: Space) -> None: ...
 
     def compute(self, program: Program, space: Space) -> None: ...

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from blocksolve._locks import new_lock
-from blocksolve.analysis.conversion import Product
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.indexing import MAX_INDEX, Gather, table_bytes
 from blocksolve.analysis.schedule import Mirrors
@@ -161,10 +160,6 @@ class Backend(Protocol):
     def gather(self, gather: Gather, values: Array, out: Array, worlds: int) -> None: ...
 
     def scale(self, alpha: float, values: Array, out: Array) -> None: ...
-
-    def product(
-        self, rows: Product, values: Array, x: Array, y: Array, worlds: int, columns: int
-    ) -> None: ...
 
     # Factors. These take host tables, and keep what they derive from them in `memo`.
     def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part: ...

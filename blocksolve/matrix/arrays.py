@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from blocksolve.backends import backend_of, import_array, transfer
+from blocksolve.backends.cuda.interop import is_cupy_sparse
 from blocksolve.backends.protocol import Array, Backend, DType
 
 FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
@@ -13,9 +14,7 @@ FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(n
 
 def is_sparse(thing: Any) -> bool:
     """Whether this is one of SciPy's or CuPy's sparse matrices."""
-    return scipy.sparse.issparse(thing) or (
-        type(thing).__module__.startswith("cupyx.") and hasattr(thing, "tocsr")
-    )
+    return scipy.sparse.issparse(thing) or is_cupy_sparse(thing)
 
 
 def as_array(thing: Any, name: str) -> Array:

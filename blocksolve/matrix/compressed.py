@@ -13,6 +13,7 @@ from blocksolve.analysis.conversion import compress, diagonal_map, product_table
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import backend_of, choose_backend, to_host
+from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array, Backend, DType, Memo
 from blocksolve.matrix.arrays import check_same_type, copy_to, made_ready
 from blocksolve.matrix.reading import Checked, Stored, read_values
@@ -213,7 +214,8 @@ class Compressed(Checked):
         self._adopt(stored._replace(values=values), stored.dtype)
 
     def _tables(self, name: str, build: Callable[[], Any]) -> Any:
-        return self._memo.get((name, self._backend), lambda: self._backend.upload(build()))
+        key = name, self._stored.pattern.uplo, self._backend  # as `Exact` keys the same tables
+        return self._memo.get(key, lambda: self._backend.upload(build()))
 
     def _values_of(self, world: int | None) -> Array:
         if self.batch is None and world is None:
@@ -233,5 +235,6 @@ class Compressed(Checked):
         with self._lock:
             values = self._staging.values(stored.values, vectors)
             source, target = self._staging.vectors(vectors, in_place=False)
-            self._backend.product(rows, values, source, target, stored.worlds, vectors.columns)
+            flow = Flow(source, target, stored.worlds, vectors.columns)
+            self._backend.iterative.product(rows, values, flow)
             return self._staging.deliver(vectors, target)

@@ -134,10 +134,10 @@ class Quantized:
         self._backend, self._integer, self._keep = backend, integer, keep
         self._worlds = worlds = 1 if batch is None else batch
         self._staging, self._lock = Staging(backend, dtype), new_lock()
+        self._stored: Stored | None = None  # the exact matrix, if it is kept
         self._exact_blocks: Array = None  # and its values as block rows
         self._version = 0  # stands for the present values, in pickled copies too
         self._uplo = pattern.uplo  # for later matrices that have none of their own
-        self._stored: Stored | None = None  # the exact matrix, if it is kept
 
         count = self.shape[0] // size
         starts, rows = arange(count + 1).tobytes(), arange(count).tobytes()

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from blocksolve.analysis.conversion import Product
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu import checks, condition, host, products
@@ -14,7 +13,6 @@ from blocksolve.backends.cpu.groups import GroupsPart
 from blocksolve.backends.cpu.iterative import CpuIterative
 from blocksolve.backends.cpu.supernodal import SupernodalPart
 from blocksolve.backends.cpu.tree import TREE
-from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array, Backend, DType, Memo, Part, Profile, Sizes, Tables
 
 
@@ -58,11 +56,6 @@ class CpuBackend:
     gather = staticmethod(products.gather)
     check_mirrors = staticmethod(checks.check_mirrors)
     settle = staticmethod(checks.settle)
-
-    def product(
-        self, rows: Product, values: Array, x: Array, y: Array, worlds: int, columns: int
-    ) -> None:
-        products.product(rows, values, Flow(x, y, worlds, columns))
 
     def scale(self, alpha: float, values: Array, out: Array) -> None:
         np.multiply(values, alpha, out=out)

@@ -9,6 +9,7 @@ from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import Work, as_work, report_failure
+from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.protocol import (
@@ -40,8 +41,7 @@ def _check_mirrors(worker: int, workers: int, mirrors: Mirrors, work: Work) -> N
     slot, mirror = numbers(lower.slots, 0), numbers(lower.mirrors, 0)
     position, end = share_of(work.worlds * work.n, worker, workers)
     while position < end:
-        world, first = divmod(position, work.n)
-        stop = min(work.n, first + end - position)
+        world, first, stop = rows_from(position, end, work.n)
         values = numbers(work.values, world * work.slots)
         # Most matrices are exactly symmetric, and pass in one loop with no branch.
         exact = True

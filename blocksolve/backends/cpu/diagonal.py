@@ -6,6 +6,7 @@ from blocksolve._jit import kernel, step
 from blocksolve.analysis.groups import Diagonals
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import Work, as_work, report_failure
+from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.protocol import Array, Profile, Sizes, Step
@@ -39,10 +40,10 @@ class DiagonalPart:
 
 @kernel
 def _run(worker: int, workers: int, tables: Diagonals, storage: Array, work: Work) -> None:
-    position, stop = share_of(len(storage), worker, workers)
-    while position < stop:
-        world, first = divmod(position, len(tables.rows))
-        count = min(CHUNK_ROWS, stop - position, len(tables.rows) - first)
+    position, end = share_of(len(storage), worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, min(end, position + CHUNK_ROWS), len(tables.rows))
+        count = stop - first
         inverse, rows = numbers(storage, position), numbers(tables.rows, first)
         if work.factors:
             _factor(inverse, rows, numbers(tables.slots, first), count, work, world)

@@ -3,7 +3,7 @@
 A vector is the next power of two above the block size, so it reads on into the next column. Those
 lanes are never used.
 
-In float64 the product is bound by its conversions, and takes twice as long as in float32. So where
+In float64 the product is bound by its conversions, and takes far longer than in float32. So where
 it is allowed to be rough, a row's off-diagonal blocks are summed in float32, and again in float64
 only if that sum has left float32's range.
 """

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from blocksolve.analysis.conversion import Product
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.schedule import Mirrors
@@ -16,7 +15,7 @@ from blocksolve.backends.cuda.diagonal import DiagonalPart
 from blocksolve.backends.cuda.iterative import CudaIterative
 from blocksolve.backends.cuda.supernodal import SupernodalPart
 from blocksolve.backends.cuda.tree import tree_part
-from blocksolve.backends.iterative_protocol import Flow, Iterative
+from blocksolve.backends.iterative_protocol import Iterative
 from blocksolve.backends.protocol import Array, DType, Memo, Part, Profile, Sizes, Step, Tables
 
 
@@ -70,11 +69,6 @@ class CudaBackend:
 
     def scale(self, alpha: float, values: Array, out: Array) -> None:
         products.scale(self.device, alpha, values, out)
-
-    def product(
-        self, rows: Product, values: Array, x: Array, y: Array, worlds: int, columns: int
-    ) -> None:
-        products.product(self.device, rows, values, Flow(x, y, worlds, columns))
 
     def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part:
         return DiagonalPart(self.device, tables, sizes, memo)
