@@ -18,7 +18,9 @@ from blocksolve.iterative.api import bicgstab, cg, gmres, minres
 from blocksolve.iterative.preconditioners import identity, ilu0, jacobi, sgs
 from blocksolve.iterative.result import Reason
 from blocksolve.iterative.solver import KrylovSolver
+from blocksolve.matrix.assembler import Assembler
 from blocksolve.matrix.formats import BSR, CSR
+from blocksolve.matrix.hessian import hessian
 from blocksolve.matrix.quantized import quantize
 
 __version__ = "0.1.0"
@@ -26,6 +28,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BSR",
     "CSR",
+    "Assembler",
     "DeviceError",
     "KrylovSolver",
     "NonFiniteError",
@@ -41,6 +44,7 @@ __all__ = [
     "factor",
     "get_num_threads",
     "gmres",
+    "hessian",
     "identity",
     "ilu0",
     "jacobi",

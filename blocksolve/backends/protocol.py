@@ -18,6 +18,7 @@ from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
 
 if TYPE_CHECKING:
+    from blocksolve.backends.assembly_protocol import Assembly
     from blocksolve.backends.iterative_protocol import Iterative
 
 Array = Any  # a NumPy or a CuPy array
@@ -130,6 +131,9 @@ class Backend(Protocol):
 
     @property
     def iterative(self) -> "Iterative": ...
+
+    @property
+    def assembly(self) -> "Assembly": ...
 
     # Memory.
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...

@@ -16,8 +16,10 @@ from blocksolve.backends import backend_of, choose_backend, to_host
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array, Backend, DType, Memo
 from blocksolve.matrix.arrays import check_same_type, copy_to, made_ready
-from blocksolve.matrix.reading import Checked, Stored, read_values
+from blocksolve.matrix.operands import Workspace
+from blocksolve.matrix.reading import Checked, Stored, read_matrix, read_values
 from blocksolve.matrix.staging import Staging, check_vectors
+from blocksolve.matrix.sums import add
 
 
 def gathered(stored: Stored, gather: Gather, shape: tuple[int, ...], dtype: DType) -> Array:
@@ -50,6 +52,7 @@ class Compressed(Checked):
         self._backend: Backend = backend
         self._memo = memo or Memo()  # shared by the matrices that come from one pattern
         self._staging = Staging(backend, dtype)
+        self._workspace = Workspace()  # for `hessian`
         self._lock = new_lock()
         return self
 
@@ -183,6 +186,20 @@ class Compressed(Checked):
 
     def __matmul__(self, x: Any) -> Array:
         return self.matvec(x)
+
+    def __add__(self, other: Any) -> Self:
+        """The sum, in this matrix's format, on the union of the two patterns. Zeros are kept."""
+        if isinstance(other, numbers.Number):
+            if other != 0:  # `sum` starts from 0
+                raise TypeError(
+                    "+ takes a matrix, not a number; add a diagonal matrix to shift one"
+                )
+            return 1 * self
+        memo = other._memo if isinstance(other, Compressed) else Memo()
+        stored = add(self._stored, self._memo, read_matrix(other), memo)
+        return object.__new__(type(self))._adopt(stored, stored.dtype)
+
+    __radd__ = __add__
 
     def __mul__(self, alpha: Any) -> Self:
         if isinstance(alpha, np.ndarray) and alpha.ndim == 0:

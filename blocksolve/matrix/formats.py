@@ -4,6 +4,7 @@ from typing import Any
 
 from blocksolve.analysis.conversion import compress, detect_blocksize
 from blocksolve.analysis.pattern import Uplo
+from blocksolve.backends.protocol import Memo
 from blocksolve.matrix.arrays import check_dtype
 from blocksolve.matrix.compressed import Compressed, converted
 from blocksolve.matrix.indices import check_blocksize, check_shape, check_uplo
@@ -88,6 +89,12 @@ class BSR(Compressed):
     def blocksize(self) -> int:
         """The rows, and the columns, of a block."""
         return self._stored.pattern.block[0]
+
+
+def adopt(stored: Stored, memo: Memo | None = None) -> Compressed:
+    """A matrix of a pattern that we built, which needs no checking."""
+    kind = BSR if stored.pattern.format == "bsr" else CSR
+    return object.__new__(kind)._adopt(stored, stored.dtype, memo)
 
 
 def _of_shape(stored: Stored, shape: Any) -> Stored:

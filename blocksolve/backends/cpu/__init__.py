@@ -7,6 +7,7 @@ import numpy as np
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu import checks, condition, host, products
+from blocksolve.backends.cpu.assembly import CpuAssembly
 from blocksolve.backends.cpu.dense import DENSE
 from blocksolve.backends.cpu.diagonal import DiagonalPart
 from blocksolve.backends.cpu.groups import GroupsPart
@@ -23,6 +24,7 @@ class CpuBackend:
     vector_bytes: int
     name = "cpu"
     iterative = CpuIterative()
+    assembly = CpuAssembly()
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return np.empty(shape, dtype)

@@ -9,6 +9,7 @@ from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cuda import checks, condition, interop, products, work
+from blocksolve.backends.cuda.assembly import CudaAssembly
 from blocksolve.backends.cuda.dense import dense_part
 from blocksolve.backends.cuda.device import Device, open_device
 from blocksolve.backends.cuda.diagonal import DiagonalPart
@@ -26,6 +27,7 @@ class CudaBackend:
         self.device = device
         self.name = device.name
         self.iterative: Iterative = CudaIterative(device)
+        self.assembly = CudaAssembly(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_backend, (self.device.index,)

@@ -1,0 +1,61 @@
+"""The kernels that a back end provides for assembling matrices and for adding them.
+
+As in `protocol.py`, nothing is allocated and nothing is read back, and tables are uploaded. `out`
+is always `(worlds, slots)`, and shares no memory with an input. Each of its values has one owner.
+"""
+
+from typing import NamedTuple, Protocol
+
+from blocksolve.analysis.indexing import Gather
+from blocksolve.analysis.tiles import BlockGather
+from blocksolve.analysis.union import Terms
+from blocksolve.backends.protocol import Array
+
+
+class Source(NamedTuple):
+    """An input, read as flat. World `w` starts at `w * stride`, so 0 gives all the same values."""
+
+    values: Array
+    stride: int
+
+
+class Contacts(NamedTuple):
+    """Each world's own J and d. Rows from `live` on are never read."""
+
+    J: Source  # `rows` by `width`
+    columns: Source | None  # int32 or int64, like J, with -1 for padding; None if J is dense
+    d: Source
+    live: Source | None  # int32 or int64; None if all rows are live
+    rows: int
+    width: int
+    n: int
+
+
+class Assembly(Protocol):
+    def gather_blocks(self, table: BlockGather, source: Source, out: Array, adds: bool) -> None:
+        """Store the sum of each block's terms, or add it to what `out` holds."""
+
+    def spread_blocks(self, origins: Array, area: int, source: Source, out: Array) -> None:
+        """Block `k` of `area` values becomes the source's block `origins[k]`, or zeros for -1."""
+
+    def add_blocks(self, targets: Array, area: int, source: Source, out: Array) -> None:
+        """Add the source's block `k` to block `targets[k]`. No target is named twice."""
+
+    def fill_slots(self, slots: Array, value: float, out: Array) -> None: ...
+
+    def add_products(
+        self, terms: Terms, targets: Array, size: int, J: Source, d: Source, out: Array
+    ) -> None:
+        """Add block `k` of Jᵀ D J to block `targets[k]`, given the pieces of J.
+
+        A term is d · (left · right), in float64, which is the same for an entry and its mirror.
+        """
+
+    def dense_hessian(
+        self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
+    ) -> None:
+        """out ← M + Jᵀ D J. `cells` makes M dense, unless it is already.
+
+        The product's lower triangle serves both. A count or a live column that is out of range
+        is never followed: the host's kernel raises ValueError, and a GPU's gives that world NaN.
+        """

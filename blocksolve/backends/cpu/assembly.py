@@ -1,0 +1,162 @@
+"""The CPU's `Assembly` kernels: sums of blocks. Threads share out all worlds' blocks evenly."""
+
+import functools
+
+import numpy as np
+
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.tiles import BlockGather
+from blocksolve.backends.assembly_protocol import Source
+from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.flow import rows_from
+from blocksolve.backends.cpu.hessian import add_products, dense_hessian, flat
+from blocksolve.backends.cpu.simd import Lanes, Vector, splat
+from blocksolve.backends.cpu.spans import Span, numbers, read_lanes, vectors
+from blocksolve.backends.cpu.threads import share_of
+from blocksolve.backends.protocol import Array
+
+NANOSECONDS_PER_VALUE = 0.5
+# Up to 6 × 6, a whole block is one vector. A larger one is summed a value at a time.
+LARGEST_VECTOR = 36
+
+
+def gather_blocks(table: BlockGather, source: Source, out: Array, adds: bool) -> None:
+    if out.size:
+        values = len(out) * len(table.corners) * table.height * table.width + out.size
+        parts, cells = _cut_block(table.height, table.width, table.stride)
+        threads.run(_gather_blocks, _workers(values), table, parts, cells, flat(source), out, adds)
+
+
+def spread_blocks(origins: Indices, area: int, source: Source, out: Array) -> None:
+    if out.size:
+        threads.run(_spread_blocks, _workers(out.size), origins, area, flat(source), out)
+
+
+def add_blocks(targets: Indices, area: int, source: Source, out: Array) -> None:
+    if values := len(out) * len(targets) * area:
+        threads.run(_add_blocks, _workers(values), targets, area, flat(source), out)
+
+
+def fill_slots(slots: Indices, value: float, out: Array) -> None:
+    if values := len(out) * len(slots):
+        threads.run(_fill_slots, _workers(values), slots, value, out)
+
+
+class CpuAssembly:
+    gather_blocks = staticmethod(gather_blocks)
+    spread_blocks = staticmethod(spread_blocks)
+    add_blocks = staticmethod(add_blocks)
+    fill_slots = staticmethod(fill_slots)
+    add_products = staticmethod(add_products)
+    dense_hessian = staticmethod(dense_hessian)
+
+
+def _workers(values: int) -> int:
+    return threads.workers_for(NANOSECONDS_PER_VALUE * values, values)
+
+
+@functools.lru_cache(maxsize=64)
+def _cut_block(height: int, width: int, stride: int) -> tuple[Indices, Lanes]:
+    """Where each vector of an input block starts, and each lane from there."""
+    cells = [r * stride + c for r in range(height) for c in range(width)]
+    if len(cells) <= LARGEST_VECTOR:
+        return np.zeros(1, np.int32), tuple(cells)
+    return np.array(cells, np.int32), (0,)
+
+
+@kernel
+def _gather_blocks(
+    worker: int,
+    workers: int,
+    table: BlockGather,
+    parts: Indices,
+    cells: Lanes,
+    source: Source,
+    out: Array,
+    adds: bool,
+) -> None:
+    start, corners, blocks = (
+        numbers(table.start, 0),
+        numbers(table.corners, 0),
+        len(table.start) - 1,
+    )
+    zero = splat(out.dtype.type(0), cells)
+    position, end = share_of(len(out) * blocks, worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, blocks)
+        target = vectors(out, world * out.shape[1], cells)
+        for part in range(len(parts)):
+            values = numbers(source.values, world * source.stride + parts[part])
+            for k in range(first, stop):
+                at = k * len(parts) + part
+                if not adds:
+                    target[at] = _sum_blocks(values, cells, corners, start[k], start[k + 1], zero)
+                elif start[k] < start[k + 1]:
+                    total = target[at]
+                    target[at] = _sum_blocks(values, cells, corners, start[k], start[k + 1], total)
+        position += stop - first
+
+
+@step
+def _sum_blocks(
+    values: Span, cells: Lanes, corners: Span, e: int, stop: int, total: Vector
+) -> Vector:
+    while e < stop:
+        if corners[e] >= 0:
+            total = total + read_lanes(values, cells, corners[e])
+        else:
+            paired = read_lanes(values, cells, ~corners[e])
+            e += 1
+            total = total + (paired + read_lanes(values, cells, corners[e]))
+        e += 1
+    return total
+
+
+@kernel
+def _spread_blocks(
+    worker: int, workers: int, origins: Indices, area: int, source: Source, out: Array
+) -> None:
+    """Few blocks are new, so the rest are copied in long runs."""
+    origin = numbers(origins, 0)
+    position, end = share_of(len(out) * len(origins), worker, workers)
+    while position < end:
+        world, k, stop = rows_from(position, end, len(origins))
+        position += stop - k
+        while k < stop:
+            target, run = numbers(out, world * out.shape[1] + k * area), 1
+            if origin[k] < 0:
+                for c in range(area):
+                    target[c] = 0
+            else:
+                while k + run < stop and origin[k + run] == origin[k] + run:
+                    run += 1
+                values = numbers(source.values, world * source.stride + origin[k] * area)
+                for c in range(run * area):
+                    target[c] = values[c]
+            k += run
+
+
+@kernel
+def _add_blocks(
+    worker: int, workers: int, targets: Indices, area: int, source: Source, out: Array
+) -> None:
+    position, end = share_of(len(out) * len(targets), worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, len(targets))
+        for k in range(first, stop):
+            target = numbers(out, world * out.shape[1] + numbers(targets, 0)[k] * area)
+            values = numbers(source.values, world * source.stride + k * area)
+            for c in range(area):
+                target[c] += values[c]
+        position += stop - first
+
+
+@kernel
+def _fill_slots(worker: int, workers: int, slots: Indices, value: float, out: Array) -> None:
+    position, end = share_of(len(out) * len(slots), worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, len(slots))
+        for k in range(first, stop):
+            out[world, slots[k]] = value
+        position += stop - first

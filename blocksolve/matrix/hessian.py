@@ -1,0 +1,145 @@
+"""M + Jᵀ diag(d) J, with one sparse J for all worlds."""
+
+from typing import Any
+
+from blocksolve.analysis.indexing import MAX_INDEX
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.analysis.tiles import BlockPattern
+from blocksolve.analysis.union import count_terms, merge, product_terms
+from blocksolve.backends.cpu import CPU
+from blocksolve.backends.protocol import Array, Backend, Memo, require_memory
+from blocksolve.matrix.contacts import dense_hessian
+from blocksolve.matrix.formats import adopt
+from blocksolve.matrix.operands import (
+    Operand,
+    Setting,
+    Workspace,
+    check_out_array,
+    find_setting,
+    read_operand,
+    read_out_matrix,
+    values_of,
+)
+from blocksolve.matrix.operators import check_square, memo_of, own_blocksize
+from blocksolve.matrix.reading import Stored, is_matrix, read_matrix
+from blocksolve.matrix.sums import Tiled, as_pattern
+
+BYTES_PER_TERM = 28  # of index tables, if no two terms share a block
+
+
+def hessian(M: Any, J: Any, d: Any, *, count: Any = None, out: Any = None) -> Any:
+    """M + Jᵀ diag(d) J, which is exactly symmetric if M is.
+
+    The result has M's type. It is batched if any input is, and on a GPU if any input is.
+
+    Parameters
+    ----------
+    M : matrix
+        `(n, n)`. Its `uplo` is honoured.
+    J : sparse matrix, array or tuple
+        One sparse pattern `(rows, n)` for all worlds. Or each world's own rows: a dense stack
+        `(batch, rows, n)`, or `(values, columns)`, each `(batch, rows, width)`, with a column of -1
+        as padding.
+    d : array
+        `(rows,)` or `(batch, rows)`.
+    count : array of int, optional
+        `(batch,)`: the live rows of each world's own J. The rest of `J` and `d` is never read.
+    out : matrix or array, optional
+        An earlier result, whose values are replaced. With a sparse `J`, the patterns of `M` and `J`
+        must be the same as they were then.
+
+    Returns
+    -------
+    CSR, BSR or array
+        With a sparse `J`, a `BSR` if `M` is one and otherwise a `CSR`, sorted and with M's `uplo`.
+        With each world's own, a dense stack `(batch, n, n)` with both triangles.
+
+    Raises
+    ------
+    ValueError
+        If a count or a live column is out of range. A GPU cannot tell the host, and fills that
+        world with NaN instead.
+
+    Examples
+    --------
+    >>> from scipy.sparse import csr_array, eye_array
+    >>> hessian(eye_array(2), csr_array([[1.0, -1.0]]), [10.0]).to_scipy().toarray()
+    array([[ 11., -10.],
+           [-10.,  11.]])
+    """
+    mass = read_matrix(M)
+    check_square(mass.pattern)
+    if not is_matrix(J):
+        return dense_hessian(M, mass, J, d, count, out)
+    if count is not None:
+        raise ValueError(
+            "count goes with a dense J or (values, columns); switch a sparse J's row off with d = 0"
+        )
+    jacobian = read_matrix(J)
+    rows, n = jacobian.pattern.shape
+    if n != mass.pattern.shape[0]:
+        raise ValueError(f"J must have M's {mass.pattern.shape[0]} columns, not {n}")
+    operands = [values_of(mass, "M"), values_of(jacobian, "J"), read_operand(d, (rows,), "d")]
+    setting, patterns = find_setting(operands, mass.dtype), (mass.pattern, jacobian.pattern)
+
+    def analyze() -> Recipe:
+        return Recipe(patterns, (memo_of(M), memo_of(J)), setting.backend)
+
+    if out is None:
+        recipe = analyze()
+        out = adopt(
+            Stored(recipe.pattern, setting.empty(recipe.pattern.values_shape), setting.batch)
+        )
+        out._workspace.keep(Recipe, lambda: recipe)
+    else:
+        stored = read_out_matrix(out, "hessian")
+        check_out_array(stored.values, stored.pattern.values_shape, setting, operands)
+    with out._lock:
+        # The result owns its tables, so they live as long as the values that a graph writes.
+        recipe = out._workspace.keep(Recipe, lambda: analyze().check(patterns, out._stored.pattern))
+        recipe.check(patterns, out._stored.pattern).run(operands, setting, out._workspace, out.data)
+    return out
+
+
+class Recipe:
+    """The pattern of M + Jᵀ D J, and the tables that fill it on one back end."""
+
+    def __init__(
+        self, patterns: tuple[Pattern, Pattern], memos: tuple[Memo, Memo], backend: Backend
+    ) -> None:
+        backend.require_host_access("analyze the patterns", "pass an earlier result as out=")
+        self._patterns = M, J = patterns
+        size = self._size = own_blocksize(M)
+        self._M = Tiled(M, (size, size), M.uplo, backend, memos[0])
+        self._J = Tiled(J, (1, size), None, backend, memos[1])
+        _check_terms(self._J.blocks)
+        product, terms = product_terms(self._J.blocks, M.shape[0] // size, M.uplo)
+        blocks, union = merge(self._M.blocks, product)
+        in_blocks = M.format == "bsr" and M.block == (size, size)
+        self.pattern = as_pattern(blocks, "bsr" if in_blocks else "csr", M.shape, size, M.uplo)
+        self._union, self._terms = backend.upload((union, terms))
+
+    def check(self, patterns: tuple[Pattern, Pattern], result: Pattern) -> "Recipe":
+        if patterns != self._patterns or result != self.pattern:
+            raise ValueError(
+                "out was made for other patterns of M and J; when they change, call hessian "
+                "without out="
+            )
+        return self
+
+    def run(
+        self, operands: list[Operand], setting: Setting, workspace: Workspace, values: Array
+    ) -> None:
+        M = self._M.source(operands[0], setting, workspace)
+        J = self._J.source(operands[1], setting, workspace)
+        d = workspace.source(operands[2], setting.backend, setting.dtype)
+        kernels, out = setting.backend.assembly, setting.by_world(values)
+        kernels.spread_blocks(self._union.origins, self._size**2, M, out)
+        kernels.add_products(self._terms, self._union.targets, self._size, J, d, out)
+
+
+def _check_terms(pieces: BlockPattern) -> None:
+    terms, remedy = count_terms(pieces), "a dense J, or one with shorter rows"
+    require_memory(CPU.free_bytes, BYTES_PER_TERM * terms, "the pattern of Jᵀ D J", remedy)
+    if terms > MAX_INDEX:
+        raise ValueError(f"Jᵀ D J has {terms:,} terms; the limit is {MAX_INDEX:,}. Try {remedy}")
