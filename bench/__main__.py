@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -11,94 +10,138 @@ from pathlib import Path
 from typing import Any
 
 from bench import machine, problems
-from bench.cpu import summary
+from bench.cpu import petsc_peer, summary, tables
 from bench.cpu.sparse_peers import PEERS
+from bench.cpu.summary import Report
 
 SUITE = Path(__file__).with_name("cpu")
+NO_TESTS = 5  # pytest's exit code
 
-# Libraries read these as they load. CHOLMOD's loops name their own team size, which only
-# OMP_THREAD_LIMIT overrides.
-THREAD_VARIABLES = (
-    "BLOCKSOLVE_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OMP_NUM_THREADS",
-    "OMP_THREAD_LIMIT",
-    "OPENBLAS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
+EXAMPLES = """\
+-k takes a family, a problem, or an expression of them:
+  families  robots dense first solve1 solve32 refactor memory product bicgstab gmres
+            cache_hit ready_factor start_warm start_cold where schur assemble
+            and their groups: batches sparse krylov latency engine
+  problems  poisson2d poisson3d solid cloth euler springs (which is cg) rows27, or a corpus name
+
+examples:
+  python -m bench --json all.json
+  python -m bench -k 'refactor and cloth' --threads 2 --brief
+  python -m bench -k robots --json robots.json
+  python -m bench --scale --json scale.json
+  python -m bench --report all.json robots.json scale.json --markdown tables.md --chart chart.png
+"""
 
 
 def main() -> int:
-    options, for_pytest = _parser().parse_known_args()
-    if find_spec("pytest_benchmark") is None:
-        sys.exit("The benchmarks need pytest-benchmark: pip install -e '.[bench]'")
-    for_pytest += ["-k", options.k]
-    for_pytest += ["--tiny"] * options.tiny + ["--all-peers"] * options.all_peers
-    modules = {"mujoco": "mujoco"} | {
-        kind.name.partition("-")[0]: kind.module
-        for kind in PEERS
-        if kind.counted or options.all_peers
-    }
-    report: dict[str, Any] = {
-        "machine": machine.describe("mujoco", "scikit-sparse", "mkl", "qdldl"),
-        "tiny": options.tiny,
-        "missing": [name for name, module in modules.items() if find_spec(module) is None],
-        "runs": [],
-    }
-    for threads in options.threads:
-        report["runs"].append(_run(threads, for_pytest))
-        if options.json:
-            options.json.write_text(json.dumps(report, indent=1))
-    _print(report)
-    return max(run["exit_code"] != 0 for run in report["runs"])
+    parser = _parser()
+    options, for_pytest = parser.parse_known_args()
+    if options.report and for_pytest:
+        parser.error(f"unrecognized arguments: {' '.join(for_pytest)}")
+    for path in filter(None, (options.json, options.markdown, options.chart)):
+        if not path.parent.is_dir():
+            parser.error(f"cannot write {path}: there is no folder {path.parent}")
+    if options.chart and find_spec("matplotlib") is None:
+        parser.error("--chart needs matplotlib: pip install -e '.[bench]'")
+    try:
+        if options.report:
+            report = summary.merge([_read(path) for path in options.report])
+        else:
+            report = _measure(options, for_pytest)
+        _publish(report, options)
+    except ValueError as error:
+        sys.exit(f"python -m bench: {error}")
+    return int(any(run["exit_code"] for run in report["runs"]))
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m bench", description=__doc__, allow_abbrev=False)
-    add = parser.add_argument
+    parser = argparse.ArgumentParser(
+        "python -m bench",
+        description=__doc__,
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add, mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--threads", type=int, nargs="+", default=[1, 2], help="thread counts (default: 1 2)")
     add("-k", default="", help="a pytest filter, such as 'robots or refactor and not poisson'")
-    add("--tiny", action="store_true", help="rehearse at sizes whose figures mean nothing")
-    add("--all-peers", action="store_true", help="also show the peers that are never counted")
+    mode("--quick", action="store_true", help="every workload at a small size, without the corpus")
+    mode("--tiny", action="store_true", help="rehearse at sizes whose figures mean nothing")
+    add("--scale", action="store_true", help="time and memory at 1x and 10x, in place of the races")
+    add("--brief", action="store_true", help="skip memory, the empty cache and uncounted peers")
+    add("--all-peers", action="store_true", help="run the uncounted peers however long they take")
+    add("--report", type=Path, nargs="+", metavar="JSON", help="merge saved runs; later rows win")
     add("--json", type=Path, metavar="PATH", help="write every sample here")
+    add("--markdown", type=Path, metavar="PATH", help="write the tables here")
+    add("--chart", type=Path, metavar="PATH", help="draw the ratios here (.png or .svg)")
     return parser
 
 
-def _run(threads: int, for_pytest: list[str]) -> dict[str, Any]:
-    print(f"Running on {threads} thread(s)", flush=True)
-    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
-    environment.pop("PYTEST_XDIST_WORKER", None)  # it would turn pytest-benchmark off
+def _measure(options: argparse.Namespace, for_pytest: list[str]) -> Report:
+    if find_spec("pytest_benchmark") is None:
+        sys.exit("The benchmarks need pytest-benchmark: pip install -e '.[bench]'")
+    mode = "tiny" if options.tiny else "quick" if options.quick else "full"
+    for_pytest = [*for_pytest, "-k", options.k, f"--mode={mode}"]
+    for_pytest += ["--scale"] * options.scale + ["--all-peers"] * options.all_peers
+    report: Report = {
+        "machine": machine.describe("mujoco", "scikit-sparse", "mkl", "qdldl", "petsc4py"),
+        "mode": mode,
+        "corpus": mode == "full" and bool(problems.corpus_files("spd")),
+        "missing": _missing_peers(),
+        "runs": [],
+    }
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rows.jsonl")
-        path.touch()
-        command = [sys.executable, "-m", "pytest", str(SUITE), "-q", f"--rows={path}", *for_pytest]
-        code = subprocess.run(command, env=environment).returncode
-        rows = [json.loads(line) for line in path.read_text().splitlines()]
-    for row in rows:
-        row["ratios"] = summary.ratios(row)
-    verdicts = [] if "--tiny" in for_pytest else summary.verdicts(rows, threads)
-    return {"threads": threads, "exit_code": code, "rows": rows, "verdicts": verdicts}
+        for threads in sorted(set(options.threads)):
+            brief = options.brief or threads < max(options.threads)
+            report["runs"].append(_run(threads, Path(folder), for_pytest + ["--brief"] * brief))
+            if options.json:  # so that an interruption loses only one thread count
+                options.json.write_text(json.dumps(report, indent=1))
+    for run in report["runs"][:-1]:
+        if run["exit_code"] == NO_TESTS:  # all that was chosen is measured in the last run
+            run["exit_code"] = 0
+    return summary.conclude(report)
 
 
-def _print(report: dict[str, Any]) -> None:
-    for run in report["runs"]:
-        print(
-            f"\n=== {run['threads']} thread(s): medians; 'vs' is our speed-up, or share of memory\n"
-        )
-        print(*summary.tables(run["rows"]), *map(summary.verdict_line, run["verdicts"]), sep="\n")
-        if run["exit_code"]:
-            print(f"INCOMPLETE: pytest ended with code {run['exit_code']}; see its output above.")
-    host = report["machine"]
-    print(f"\n{host['processor']}, {host['cores']} cores, {host['system']}")
-    print(", ".join(f"{name} {version}" for name, version in host["versions"].items()))
-    if "AMD" in host["processor"] and "pardiso" not in report["missing"]:
-        print("On AMD processors, MKL runs PARDISO with generic kernels.")
-    if report["missing"]:
-        print(f"Peers that are not installed, and so not compared: {', '.join(report['missing'])}.")
-    if not problems.corpus_files("spd"):
-        print("BLOCKSOLVE_CORPUS names no corpus, so only generated problems were run.")
-    if report["tiny"]:
-        print("This was a rehearsal at tiny sizes: its figures mean nothing.")
+def _missing_peers() -> list[str]:
+    installed = {kind.name: kind.installed() for kind in PEERS if "-" not in kind.name}
+    installed |= {"mujoco": bool(find_spec("mujoco")), "petsc": petsc_peer.installed()}
+    return [name for name, found in installed.items() if not found]
+
+
+def _run(threads: int, folder: Path, for_pytest: list[str]) -> dict[str, Any]:
+    print(f"Running on {threads} thread(s)", flush=True)
+    environment = machine.environment(threads)
+    environment.pop("PYTEST_XDIST_WORKER", None)  # it would turn pytest-benchmark off
+    path = folder / "rows.jsonl"
+    path.write_text("")
+    command = [sys.executable, "-m", "pytest", str(SUITE), "-q", *for_pytest]
+    command += [f"--rows={path}", f"--problems={folder}"]
+    code = subprocess.run(command, env=environment).returncode
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    part = "scale" if "--scale" in for_pytest else "rows"
+    return {"threads": threads, "exit_code": code, "rows": [], "scale": []} | {part: rows}
+
+
+def _read(path: Path) -> Report:
+    try:
+        report = json.loads(path.read_text())
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+    if not (isinstance(report, dict) and {"mode", "runs"} <= report.keys()):
+        raise ValueError(f"{path} was not written by this version's --json; measure again")
+    return report
+
+
+def _publish(report: Report, options: argparse.Namespace) -> None:
+    if options.json:
+        options.json.write_text(json.dumps(report, indent=1))
+    print(f"\n{tables.markdown(report)}")
+    if options.markdown:
+        options.markdown.write_text(tables.markdown(report, targets_first=True), encoding="utf-8")
+    if options.chart:
+        from bench.cpu import chart  # matplotlib is needed for nothing else
+
+        chart.draw(report, options.chart)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,12 @@ def int8_product_check(A: Any, x: np.ndarray) -> Check:
     return _product_check(A, x, norms, INT8_TOLERANCE)
 
 
+def agreement_check(exact: np.ndarray) -> Check:
+    """The same for an array that is already known, relative to its largest entry."""
+    scale, limit = abs(exact).max(), _rounding(exact.dtype)
+    return lambda y: _require_small(abs(y - exact).max() / scale, limit)
+
+
 def residual_check(A: Any, b: np.ndarray, rtol: float = KRYLOV_TOLERANCE) -> Check:
     """The same for an iterative solve, whose error is `‖b − A x‖₂ / ‖b‖₂` in the worst column."""
 

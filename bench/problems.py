@@ -53,6 +53,11 @@ def springs(*shape: int, stiffness: float = 100.0) -> sp.csr_array:
     return _compact(lower + sp.tril(lower, -1).T)  # symmetric to the bit
 
 
+def soft_solid(side: int) -> sp.bsr_array:
+    """A cube of springs in 3×3 blocks, soft enough for `cg` with block Jacobi."""
+    return springs(side, side, side, stiffness=10).tobsr((3, 3)).sorted_indices()
+
+
 def euler(shape: tuple[int, ...], cfl: float = 25.0, seed: int = 0) -> sp.bsr_array:
     """The matrix of an implicit step of the 3-D Euler equations near Mach 0.8, in 5×5 blocks.
 
@@ -101,6 +106,32 @@ def dense_batch(worlds: int, n: int, dtype: type = np.float64) -> np.ndarray:
     return stack
 
 
+def cloth_elements(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes of a square cloth's triangles, and a symmetric 9×9 matrix for each."""
+    corner = np.arange(side * side).reshape(side, side)[:-1, :-1].reshape(-1, 1)
+    triangles = np.add(corner, [0, 1, side, 1, side + 1, side]).reshape(-1, 3)
+    return triangles, dense_batch(len(triangles), 9)
+
+
+def coo_assembler(
+    elements: np.ndarray, matrices: np.ndarray, blocksize: int
+) -> Callable[[], sp.csr_array]:
+    """SciPy's way to add up element matrices, with each entry's row and column worked out once."""
+    dofs = (blocksize * elements[:, :, None] + np.arange(blocksize)).astype(np.int32)
+    dofs, shape = dofs.reshape(len(elements), -1), (int(dofs.max()) + 1,) * 2
+    places = np.repeat(dofs, dofs.shape[1], 1).ravel(), np.tile(dofs, dofs.shape[1]).ravel()
+    return lambda: sp.coo_array((matrices.ravel(), places), shape=shape).tocsr()
+
+
+def contacts(side: int, count: int) -> sp.csr_array:
+    """The Jacobian of a cube's contacts: each row is a normal, at one node of the same face."""
+    rng = np.random.default_rng(2)
+    nodes = side * rng.choice(side * side, count, replace=False)
+    columns = (3 * nodes[:, None] + np.arange(3)).ravel()
+    arrays = rng.standard_normal(3 * count), columns, 3 * np.arange(count + 1)
+    return _compact(sp.csr_array(arrays, shape=(count, 3 * side**3)))
+
+
 def vectors(*shape: int, dtype: type = np.float64) -> np.ndarray:
     """Right-hand sides."""
     return np.random.default_rng(1).standard_normal(shape, dtype)
@@ -122,9 +153,7 @@ def block_matrices(tiny: bool) -> dict[str, Callable[[], sp.bsr_array]]:
     flow, solid = (4, 3) if tiny else (52, 60)
     return {
         "euler": partial(euler, (flow, flow, flow)),
-        "springs": lambda: (
-            springs(solid, solid, solid, stiffness=10).tobsr((3, 3)).sorted_indices()
-        ),
+        "springs": partial(soft_solid, solid),
     }
 
 

@@ -11,36 +11,61 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
-from bench import problems, robots
+from bench import machine, problems, robots
 from bench.accuracy import WrongAnswerError, int8_product_check, residual_check, solution_check
-from bench.cpu import memory, summary
+from bench.cpu import memory, petsc_peer, summary
+from bench.cpu.race import Contestant
+from bench.cpu.targets import WORKLOADS
 
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_tiny_suite_runs_every_workload_beside_the_installed_peers(tmp_path):
-    pytest.importorskip("pytest_benchmark")
-    path = tmp_path / "report.json"
-    command = [sys.executable, "-m", "bench", "--tiny", "--all-peers", "--threads", "2"]
-    command += ["-k", "not memory or solid", "--json", str(path)]
+def _bench(*arguments):
+    command = [sys.executable, "-m", "bench", *map(str, arguments)]
     environment = {name: value for name, value in os.environ.items() if name != "BLOCKSOLVE_CORPUS"}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_quick_suite_runs_every_workload_beside_the_installed_peers(tmp_path):
+    """The empty cache aside, whose whole point is to compile for a long time."""
+    pytest.importorskip("pytest_benchmark")
+    path = tmp_path / "report.json"
+    chosen = "not (start_cold or start_warm and mesh or poisson or cloth or rows48 or rows81)"
+    output = _bench("--quick", "--threads", 2, "-k", chosen, "--json", path)
 
     report = json.loads(path.read_text())
     (run,) = report["runs"]
-    workloads = set(summary.TITLES) - (set() if memory.measurable() else {"memory"})
+    workloads = (
+        set(WORKLOADS)
+        - {"start_cold", "where", "schur", "assemble"}
+        - (set() if memory.measurable() else {"memory"})
+    )
     assert {row["workload"] for row in run["rows"]} == workloads
     ran = {name for row in run["rows"] for name in row["figures"]}
-    assert {"blocksolve", "numpy", "superlu"} <= ran
+    assert {"blocksolve", "numpy", "superlu", "splu", "imports"} <= ran
     for peer, module in [("mujoco", "mujoco"), ("cholmod", "sksparse"), ("pardiso", "pypardiso")]:
         assert (peer in ran) == (peer not in report["missing"]) == bool(find_spec(module))
+    assert ("petsc" in ran) == ("petsc" not in report["missing"]) == petsc_peer.installed()
     for row in run["rows"]:
         if row["workload"] in ("bicgstab", "gmres", "cg"):
-            assert list(row["figures"]) == ["blocksolve", "float64", "scipy"]
+            assert list(row["figures"])[1] == ("petsc" if "petsc" in ran else "scipy")
             assert all(f["iterations"] > 0 and f["error"] <= 1e-8 for f in row["figures"].values())
     assert not run["verdicts"]
-    assert "rehearsal" in done.stdout
+    assert "rehearsal" in output
+
+
+@pytest.mark.skipif(not memory.measurable(), reason="needs Linux's peak resident size")
+def test_the_scale_study_sets_time_and_memory_beside_the_work(tmp_path):
+    pytest.importorskip("pytest_benchmark")
+    path, chosen = tmp_path / "report.json", "humanoid or cloth or euler"
+    output = _bench("--scale", "--tiny", "--threads", 1, "-k", chosen, "--json", path)
+    rows = {row["workload"]: row for row in json.loads(path.read_text())["runs"][0]["scale"]}
+    assert {"robots", "first", "refactor", "solve32", "product", "gmres"} <= set(rows)
+    assert summary.growth(rows["robots"])["flops"] == pytest.approx(10)
+    assert summary.growth(rows["refactor"])["flops"] > summary.growth(rows["refactor"])["entries"]
+    assert "1,000 worlds" in output
 
 
 def _systems():
@@ -93,9 +118,16 @@ def test_the_humanoid_has_the_same_pattern_with_and_without_mujoco():
     np.testing.assert_array_equal(real.indices, made_up.indices)
 
 
-def _row(workload, values):
+def _row(workload, values, problem="mesh"):
     figures = {name: {"value": v, "counted": name != "qdldl"} for name, v in values.items()}
-    return {"workload": workload, "problem": "mesh", "figures": figures}
+    row = {"workload": workload, "problem": problem, "figures": figures, "sizes": {"n": 9}}
+    return row | {"work": None, "ceilings": {"flops": 40, "bytes": 20}, "foreign_load": 0}
+
+
+def _report(*rows, mode="full"):
+    runs = [{"threads": 1, "exit_code": 0, "rows": list(rows), "scale": []}]
+    host = machine.describe()
+    return {"machine": host, "mode": mode, "corpus": True, "missing": ["petsc"], "runs": runs}
 
 
 def test_ratios_take_the_best_way_of_each_counted_peer():
@@ -105,30 +137,55 @@ def test_ratios_take_the_best_way_of_each_counted_peer():
 
 def test_a_target_is_a_floor_for_speed_and_a_ceiling_for_memory():
     rows = [
-        _row(workload, {"blocksolve": ours, "cholmod": 4})
+        _row(workload, {"blocksolve": ours, "cholmod": 4}, problem)
         for workload in ("refactor", "memory")
-        for ours in (2, 8)
+        for problem, ours in [("good", 1), ("bad", 8)]
     ]
     found = {
-        (verdict["workload"], verdict["statistic"]): (round(verdict["value"], 9), verdict["met"])
-        for verdict in summary.verdicts(rows, threads=1)
-        if verdict["kind"] == "target"
+        (each["workload"], each["statistic"]): (round(each["value"], 2), each["met"], each["worst"])
+        for each in summary.conclude(_report(*rows))["runs"][0]["verdicts"]
     }
     assert found == {
-        ("refactor", "geometric mean"): (1, True),
-        ("memory", "geometric mean"): (1, True),
-        ("memory", "highest"): (2, False),
+        ("refactor", "geometric mean"): (1.41, False, "bad"),
+        ("refactor", "worst"): (0.5, False, "bad"),
+        ("memory", "geometric mean"): (0.71, True, "bad"),
+        ("memory", "worst"): (2, False, "bad"),
     }
 
 
-def test_the_int8_product_is_judged_on_one_thread_and_its_bytes_on_any():
-    rows = [
-        _row("product", {"blocksolve": 2, "scipy": 7}) | {"problem": "euler"},
-        _row("bytes", {"blocksolve": 3, "float64": 10}) | {"problem": "euler"},
-    ]
-    one, two = (
-        {v["workload"]: (v["value"], v["met"]) for v in summary.verdicts(rows, threads)}
-        for threads in (1, 2)
-    )
-    assert one == {"product": (3.5, True), "bytes": (0.3, False)}
-    assert two == {"bytes": (0.3, False)}
+def test_a_row_is_measured_against_the_ceiling_that_binds_it():
+    row = _row("refactor", {"blocksolve": 2})
+    assert summary.of_ceiling(row | {"work": {"flops": 40, "bytes": 10}}) == (0.5, "flops")
+    assert summary.of_ceiling(row | {"work": {"flops": 40, "bytes": 30}}) == (0.75, "bytes")
+
+
+def test_a_later_run_replaces_only_the_rows_that_it_measured_again():
+    old = [_row("refactor", {"blocksolve": 4, "cholmod": 4}, problem) for problem in "ab"]
+    new = _row("refactor", {"blocksolve": 1, "cholmod": 4}, "a")
+    (run,) = summary.merge([_report(*old), _report(new)])["runs"]
+    assert [row["ratios"]["fastest"] for row in run["rows"]] == [4, 1]
+    assert run["verdicts"][0]["value"] == pytest.approx(2)
+    with pytest.raises(ValueError, match=r"full sizes .* quick sizes"):
+        summary.merge([_report(*old), _report(new, mode="quick")])
+
+
+def test_a_saved_report_shows_its_losses_and_what_it_could_not_compare(tmp_path):
+    pytest.importorskip("matplotlib")
+    saved, text, chart = (tmp_path / name for name in ("run.json", "tables.md", "chart.svg"))
+    loss = _row("solve1", {"blocksolve": 2, "cholmod": 1})
+    saved.write_text(json.dumps(_report(loss, _row("cg", {"blocksolve": 1, "scipy": 9}))))
+    _bench("--report", saved, "--markdown", text, "--chart", chart)
+    tables = text.read_text(encoding="utf-8")
+    assert "**0.500×, missed**" in tables
+    assert ", met" not in tables  # beating SciPy does not meet a target set against PETSc
+    assert "not compared: petsc" in tables
+    assert "0.500×" in chart.read_text(encoding="utf-8")
+
+
+def test_a_peer_is_checked_at_every_call_and_may_keep_its_own_clock():
+    A, b = problems.poisson(5), problems.vectors(5)
+    answers = iter([np.linalg.solve(A.toarray(), b), b])
+    peer = Contestant("peer", lambda: next(answers), solution_check(A, b), clock=lambda: 7.0)
+    assert peer.time_call() == 7
+    with pytest.raises(WrongAnswerError, match="peer: the error is"):
+        peer.time_call()

@@ -2,15 +2,17 @@
 
 `python -m bench.cpu.memory SOLVER MATRIX.npz` prints the rise of the peak resident set over its
 level after the imports, the loading of the matrix, and a warm-up that loads the solver's code.
+The suite forks each measurement from a server that has done the slow part of that, loading Numba.
 """
 
 import ctypes
 import gc
 import json
+import multiprocessing
 import platform
-import subprocess
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -35,25 +37,38 @@ def measurable() -> bool:
 
 def measure(solver: type[Solver], matrix: Path) -> dict[str, Any]:
     """A solver's figures, from a new process."""
-    command = [sys.executable, "-m", "bench.cpu.memory", solver.name, str(matrix)]
-    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["bench.cpu.preload"])
+    with ProcessPoolExecutor(1, context) as process:
+        return process.submit(_measure_here, solver, matrix).result()
 
 
-def _measure_here(kind: type[Solver], matrix: Path) -> dict[str, Any]:
-    A = sp.load_npz(matrix)
-    solver, b = kind(sp.tril(A, format="csc")), problems.vectors(A.shape[0])
-    _warm_up(kind)
+def reset_peak() -> int:
+    """Hand free memory back to the system, forget the peak, and return the resident bytes."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     _CLEAR_REFS.write_text(_RESET_PEAK)
-    level = _status_bytes("VmRSS")
+    return _status_bytes("VmRSS")
+
+
+def peak() -> int:
+    """The most resident bytes since `reset_peak`."""
+    return _status_bytes("VmHWM")
+
+
+def _measure_here(kind: type[Solver], matrix: Path) -> dict[str, Any]:
+    warnings.simplefilter("ignore", LinAlgWarning)
+    A = sp.load_npz(matrix)
+    solver, b = kind(sp.tril(A, format="csc")), problems.vectors(A.shape[0])
+    warm_up(kind)
+    level = reset_peak()
     solver.factor()
     x = solver.solve(b)
-    rise = _status_bytes("VmHWM") - level
+    rise = peak() - level
     return {"value": max(rise, 0), "error": solution_check(A, b)(x), "counted": True}
 
 
-def _warm_up(kind: type[Solver]) -> None:
+def warm_up(kind: type[Solver]) -> None:
     """Solve small matrices of each class: diagonal, thin, dense and supernodal."""
     dense = problems.dense_batch(1, 12)[0]
     classes = [sp.eye_array(9), problems.poisson(300), dense, problems.springs(6, 6, 6)]
@@ -71,6 +86,5 @@ def _status_bytes(name: str) -> int:
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", LinAlgWarning)
     chosen = {kind.name: kind for kind in SOLVERS}[sys.argv[1]]
     print(json.dumps(_measure_here(chosen, Path(sys.argv[2]))))

@@ -1,6 +1,7 @@
 """Timing blocksolve and its peers in turns, so that a slow spell of the machine falls on all.
 
-pytest-benchmark times our calls. The peers take their turns in its set-up hook, on the same clock.
+Everyone's first turn shows how many more will fit. In those, pytest-benchmark times our calls, and
+the peers take their turns in its set-up hook, on the same clock.
 """
 
 import contextlib
@@ -14,13 +15,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from numba.core import event
+
 from bench.accuracy import WrongAnswerError
 
 US = "blocksolve"
 
 # A race has as many turns as fit its time. Three is the fewest whose median drops an outlier.
-RACE_SECONDS = 1.5
 FEWEST_TURNS, MOST_TURNS = 3, 15
+# Calls that make a round this long outlast the machine's hiccups, so two turns do.
+SLOW_ROUND_SECONDS, SLOW_TURNS = 4.0, 2
 # A call shorter than this would feel cold caches and sleeping threads, so its turn opens with an
 # untimed call, and holds several timed ones if they fit.
 TURN_SECONDS = 0.03
@@ -40,17 +44,33 @@ class Contestant:
     check: Callable[[Any], float]  # takes the call's result; returns its error, or raises
     prepare: Callable[[], Any] = lambda: None  # runs before each call
     counted: bool = True  # whether it can be the fastest peer
-    estimate: float = 0.0  # the length of a call, if one has been made
+    once: bool = False  # whether it has only the first turn
+    clock: Callable[[], float] | None = None  # the last call's length, if it is timed elsewhere
+    calls_per_turn: int = 1
+    warms_up: bool = False  # whether a turn opens with an untimed call
+    turn_seconds: float = 0.0  # the first turn's length, waits and checks included
     seconds: list[float] = field(default_factory=list)
     error: float = 0.0
 
-    @property
-    def calls_per_turn(self) -> int:
-        return max(1, min(MOST_CALLS, int(TURN_SECONDS / self.estimate)))
+    def take_first_turn(self) -> None:
+        """Size the turns by one call. It is a sample too, unless it is short or it compiles."""
+        wait_for_idle_threads()
+        start = time.monotonic()
+        with event.install_recorder("numba:compiler_lock") as compiling:  # loading takes it too
+            seconds = self.time_call()
+        if compiling.buffer:
+            start, seconds = time.monotonic(), self.time_call()
+        if seconds < TURN_SECONDS:
+            self.calls_per_turn, self.warms_up = min(MOST_CALLS, int(TURN_SECONDS / seconds)), True
+            self.seconds += [self.time_call() for _ in range(self.calls_per_turn)]
+        else:
+            self.seconds.append(seconds)
+        wait_for_idle_threads()
+        self.turn_seconds = time.monotonic() - start
 
     def open_turn(self) -> None:
         wait_for_idle_threads()
-        if self.estimate < TURN_SECONDS:
+        if self.warms_up:
             self.prepare()
             self.call()
 
@@ -68,7 +88,7 @@ class Contestant:
         finally:
             gc.enable()
         self.judge(result)
-        return seconds
+        return self.clock() if self.clock else seconds
 
     def judge(self, result: Any) -> None:
         try:
@@ -76,46 +96,50 @@ class Contestant:
         except WrongAnswerError as wrong:
             raise WrongAnswerError(f"{self.name}: {wrong}") from None
 
+    def figures(self) -> dict[str, Any]:
+        return {
+            "value": statistics.median(self.seconds),
+            "samples": self.seconds,
+            "error": self.error,
+            "counted": self.counted,
+        }
 
-def race(benchmark: Any, ours: Contestant, peers: list[Contestant]) -> dict[str, Any]:
-    """Run the race, and return each contestant's figures by name."""
-    everyone = [ours, *peers]
-    for contestant in everyone:
-        if not contestant.estimate:
-            contestant.estimate = contestant.time_call()
-    quickest = min(each.estimate for each in everyone)
-    for contestant in everyone:
-        if contestant.estimate > TURN_SECONDS > quickest:  # it may have been compiling
-            contestant.estimate = contestant.time_call()
-    turns = int(RACE_SECONDS / sum(max(each.estimate, TURN_SECONDS) for each in everyone))
-    turns = max(FEWEST_TURNS, min(MOST_TURNS, turns))
+
+def race(
+    benchmark: Any, ours: Contestant, peers: list[Contestant], seconds: float
+) -> dict[str, Any]:
+    """Run a race of about this length, and return each contestant's figures by name."""
+    for contestant in (*peers, ours):
+        if not contestant.seconds:
+            contestant.take_first_turn()
+    rivals = [peer for peer in peers if not peer.once]
     calls, results = itertools.count(), []
 
     def setup() -> None:
         if next(calls) % ours.calls_per_turn == 0:
-            for peer in peers:
+            for peer in rivals:
                 peer.take_turn()
             ours.open_turn()
         ours.prepare()
 
+    turns = count_turns(sum(each.turn_seconds for each in (ours, *rivals)), seconds)
     benchmark.pedantic(
         lambda: results.append(ours.call()),
         setup=setup,
         teardown=lambda: ours.judge(results.pop()),
-        rounds=turns * ours.calls_per_turn,
+        rounds=(turns - 1) * ours.calls_per_turn,
     )
-    ours.seconds = list(benchmark.stats.stats.data)
-    figures = {
-        each.name: {
-            "value": statistics.median(each.seconds),
-            "samples": each.seconds,
-            "error": each.error,
-            "counted": each.counted,
-        }
-        for each in everyone
-    }
+    ours.seconds += benchmark.stats.stats.data
+    figures = {each.name: each.figures() for each in (ours, *peers)}
     benchmark.extra_info.update(figures)
     return figures
+
+
+def count_turns(round_seconds: float, seconds: float) -> int:
+    """How many turns each contestant has, the first included."""
+    if round_seconds > SLOW_ROUND_SECONDS:
+        return SLOW_TURNS
+    return max(FEWEST_TURNS, min(MOST_TURNS, int(seconds / round_seconds)))
 
 
 def wait_for_idle_threads() -> None:

@@ -14,6 +14,7 @@ class Solver(ABC):
     name: ClassVar[str]
     module: ClassVar[str]  # what must be installed
     counted: ClassVar[bool] = True  # whether it can be the fastest peer
+    optional: ClassVar[bool] = False  # whether it runs only under --all-peers
     only_threaded: ClassVar[bool] = False  # whether on one thread it would repeat another peer
     layout: ClassVar[Literal["C", "F"]] = "F"  # how it prefers several right-hand sides
 

@@ -36,6 +36,15 @@ class CholmodBlasThreads(Cholmod):
 
     name = "cholmod-blas"
     only_threaded = True
+    OPENBLAS_ON_OPENMP = 2
+
+    @classmethod
+    def installed(cls) -> bool:
+        """An OpenBLAS built on OpenMP shares CHOLMOD's team, and would hang if denied it."""
+        if not super().installed():
+            return False
+        threading = getattr(_cholmod_openmp(), "openblas_get_parallel", None)
+        return threading is None or threading() != cls.OPENBLAS_ON_OPENMP
 
     def factor(self) -> None:
         with _serial_openmp():
@@ -50,6 +59,7 @@ class CholmodSupernodal(Cholmod):
     """Supernodal even for thin factors, which flatters its rivals on those."""
 
     name, mode, counted = "cholmod-super", "supernodal", False
+    optional = True
 
 
 @contextlib.contextmanager

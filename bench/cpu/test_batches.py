@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,29 +12,30 @@ import pytest
 import blocksolve as bs
 from bench import problems, robots
 from bench.accuracy import Check, solution_check
+from bench.cpu import ceilings
 from bench.cpu.batch_peers import MujocoLoop, numpy_solve
-from bench.cpu.race import US, Contestant, race
+from bench.cpu.race import US, Contestant
+from bench.cpu.sizes import Sizes
 
-CORPUS = {f"corpus-{path.stem}": path for path in problems.corpus_files("mujoco")}
 DENSE = {f"rows{n}": n for n in (6, 27, 48, 81)}
 
 
-@pytest.mark.parametrize("problem", ["humanoid", *CORPUS])
-def test_robots(benchmark: Any, record: Callable[..., None], problem: str, worlds: int) -> None:
-    M = robots.recorded(CORPUS[problem], worlds) if problem in CORPUS else robots.humanoids(worlds)
+def test_robots(race: Callable, record: Callable, sizes: Sizes, robot: Path | None) -> None:
+    M = robots.recorded(robot, sizes.worlds) if robot else robots.humanoids(sizes.worlds)
     b = problems.vectors(len(M.values), M.n)
     check, peers = solution_check(M, b), []
     if find_spec("mujoco"):
         x = np.empty_like(b)
         loop = MujocoLoop(M, b, x, bs.get_num_threads())
         peers.append(Contestant("mujoco", loop, check, partial(x.fill, np.nan)))
-    ours = _fused(bs.factor(bs.CSR(tuple(M), uplo="L")), M.values, b, check)
-    record("robots", race(benchmark, ours, peers), n=M.n, worlds=len(b))
+    F = bs.factor(bs.CSR(tuple(M), uplo="L"))
+    work = ceilings.factoring_and_solving(F.plan, len(M.indices), len(b))
+    record("robots", race(_fused(F, M.values, b, check), peers), work, n=M.n, worlds=len(b))
 
 
 @pytest.mark.parametrize("problem", DENSE)
-def test_dense(benchmark: Any, record: Callable[..., None], problem: str, worlds: int) -> None:
-    n = DENSE[problem]
+def test_dense(race: Callable, record: Callable, sizes: Sizes, problem: str) -> None:
+    n, worlds = DENSE[problem], sizes.worlds
     stack, b = problems.dense_batch(worlds, n), problems.vectors(worlds, n)
     check = solution_check(stack, b)
     # Splitting a batch over threads does not always pay for NumPy, so it runs both ways.
@@ -45,8 +47,9 @@ def test_dense(benchmark: Any, record: Callable[..., None], problem: str, worlds
         )
         for threads in sorted({1, bs.get_num_threads()})
     ]
-    ours = _fused(bs.factor(stack), stack, b, check)
-    record("dense", race(benchmark, ours, peers), n=n, worlds=worlds)
+    F = bs.factor(stack)
+    work = ceilings.factoring_and_solving(F.plan, n * n, worlds)
+    record("dense", race(_fused(F, stack, b, check), peers), work, n=n, worlds=worlds)
 
 
 def _fused(F: Any, values: np.ndarray, b: np.ndarray, check: Check) -> Contestant:

@@ -1,0 +1,6 @@
+"""Importing this loads our kernels, so that every process forked afterwards starts with them."""
+
+from bench.cpu.memory import warm_up
+from bench.cpu.solvers import Blocksolve
+
+warm_up(Blocksolve)

@@ -1,0 +1,88 @@
+"""The workloads, and the target that each must reach on 1 thread and on 2."""
+
+from typing import NamedTuple
+
+UNITS = {"s": 1, "ms": 1e3, "µs": 1e6, "MB": 1e-6}
+
+
+class Workload(NamedTuple):
+    """A ratio is the peer's figure over ours; but a share is ours over the peer's."""
+
+    title: str
+    unit: str = "ms"
+    share: bool = False
+
+
+WORKLOADS = {
+    "robots": Workload("`factor_solve`, robots"),
+    "dense": Workload("`factor_solve`, dense"),
+    "refactor": Workload("`refactor`"),
+    "solve1": Workload("`solve`, 1 right-hand side"),
+    "solve32": Workload("`solve`, 32 right-hand sides"),
+    "first": Workload("First `factor(A).solve(b)`"),
+    "memory": Workload("Peak memory", "MB", share=True),
+    "product64": Workload("Block product, float64"),
+    "product": Workload("Block product, int8"),
+    "bytes": Workload("What the int8 product reads", "MB", share=True),
+    "bicgstab": Workload("`bicgstab`, int8, with set-up"),
+    "gmres": Workload("`gmres`, int8, with set-up"),
+    "cg": Workload("`cg`, int8, with set-up"),
+    "cache_hit": Workload("One humanoid, `factor(A).solve(b)`", "µs"),
+    "ready_factor": Workload("One humanoid, `F.solve(b, out=x)`", "µs"),
+    "start_warm": Workload("New process, kernels on disk", "s", share=True),
+    "start_cold": Workload("New process, empty cache", "s", share=True),
+    "where": Workload("`refactor(where=)`, a tenth", share=True),
+    "schur": Workload("`schur`"),
+    "assemble": Workload("`assemble`"),
+}
+
+# What a table calls the peers of the targets.
+PEER_TITLES = {
+    "mujoco": "MuJoCo",
+    "numpy": "NumPy",
+    "fastest": "CHOLMOD or PARDISO",
+    "cholmod": "CHOLMOD",
+    "petsc": "PETSc",
+    "splu": "SuperLU",
+    "imports": "importing Numba and SciPy",
+    "all": "all worlds",
+    "solve": "our dense `solve`",
+    "scipy": "SciPy's COO route",
+}
+
+
+class Target(NamedTuple):
+    """A floor for a speed-up, or a ceiling for a share."""
+
+    workload: str
+    peer: str
+    statistic: str  # "geometric mean" or "worst", over the problems
+    bound: float
+    problem: str | None = None
+
+
+TARGETS = [
+    Target("robots", "mujoco", "geometric mean", 5),
+    Target("robots", "mujoco", "worst", 2),
+    Target("dense", "numpy", "geometric mean", 5),
+    Target("refactor", "fastest", "geometric mean", 1.5),
+    Target("refactor", "fastest", "worst", 0.9),
+    Target("solve1", "fastest", "geometric mean", 1.3),
+    Target("solve32", "fastest", "geometric mean", 1.3),
+    Target("first", "fastest", "geometric mean", 1),
+    Target("memory", "cholmod", "geometric mean", 1.3),
+    Target("memory", "cholmod", "worst", 1.3),
+    Target("product64", "petsc", "worst", 1.5),
+    Target("product", "petsc", "worst", 4),
+    Target("bicgstab", "petsc", "worst", 2),
+    Target("gmres", "petsc", "worst", 2),
+    Target("cg", "petsc", "worst", 1.5),
+    Target("cache_hit", "splu", "worst", 1),
+    Target("ready_factor", "splu", "worst", 1),
+    Target("start_warm", "imports", "worst", 3),
+    Target("start_cold", "imports", "worst", 30),
+    Target("where", "all", "worst", 0.2, "contiguous"),
+    Target("where", "all", "worst", 1, "random"),
+    Target("schur", "solve", "worst", 2),
+    Target("assemble", "scipy", "worst", 10),
+]

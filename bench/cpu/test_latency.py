@@ -1,0 +1,110 @@
+"""What a small job waits for: one humanoid against SuperLU, and a new process's first answer."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+import blocksolve as bs
+from bench import problems, robots
+from bench.accuracy import solution_check
+from bench.cpu.race import US, Contestant
+
+# One call takes microseconds, so a sample is this many in a row.
+CALLS = 100
+# The imports are timed this many times before our one process with an empty cache, and after it.
+IMPORTS_EACH_SIDE = 2
+
+SMALL = {
+    "humanoid": lambda: sp.csc_array(robots.humanoids(1).dense()[0]),
+    "mesh": lambda: problems.poisson(40, 40),
+}
+IMPORTS = "import numba, scipy.sparse.linalg"
+FIRST_ANSWER = """
+import sys, numpy, scipy.sparse, blocksolve
+A = scipy.sparse.load_npz(sys.argv[1])
+sys.stdout.buffer.write(blocksolve.factor(A).solve(numpy.ones(A.shape[0])).tobytes())
+"""
+
+
+@pytest.mark.parametrize("problem", ["humanoid"])
+def test_cache_hit(race: Callable, record: Callable, problem: str) -> None:
+    A = SMALL[problem]()
+    b = problems.vectors(CALLS, A.shape[0])
+    sides = list(b)
+    calls = {
+        US: lambda: [bs.factor(A).solve(side) for side in sides],
+        "splu": lambda: [splu(A).solve(side) for side in sides],
+    }
+    record("cache_hit", _race_calls(race, calls, A, b), n=A.shape[0])
+
+
+@pytest.mark.parametrize("problem", ["humanoid"])
+def test_ready_factor(race: Callable, record: Callable, problem: str) -> None:
+    A = SMALL[problem]()
+    b = problems.vectors(CALLS, A.shape[0])
+    F, LU, x = bs.factor(A), splu(A), np.empty_like(b)
+    pairs = list(zip(b, x, strict=True))
+    calls = {
+        US: lambda: [F.solve(side, out=out) for side, out in pairs],
+        "splu": lambda: [LU.solve(side) for side, _ in pairs],
+    }
+    record("ready_factor", _race_calls(race, calls, A, b, partial(x.fill, np.nan)), n=A.shape[0])
+
+
+@pytest.mark.parametrize("problem", SMALL)
+def test_start_warm(race: Callable, record: Callable, tmp_path: Path, problem: str) -> None:
+    A = SMALL[problem]()
+    bs.factor(A).solve(np.ones(A.shape[0]))  # puts the kernels on disk
+    record("start_warm", race(_new_process(A, tmp_path), [_imports()]), n=A.shape[0])
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("problem", SMALL)
+def test_start_cold(record: Callable, pytestconfig: Any, tmp_path: Path, problem: str) -> None:
+    if problem != "humanoid" and pytestconfig.option.mode != "full":
+        pytest.skip("one compilation from nothing is enough for a short run")
+    A, cache = SMALL[problem](), tmp_path / "kernels"
+    ours, peer = _new_process(A, tmp_path, NUMBA_CACHE_DIR=str(cache)), _imports()
+    for contestant in [*[peer] * IMPORTS_EACH_SIDE, ours, *[peer] * IMPORTS_EACH_SIDE]:
+        contestant.take_turn()
+    assert any(cache.rglob("*.nbc")), "the process did not compile into the empty cache"
+    record("start_cold", {each.name: each.figures() for each in (ours, peer)}, n=A.shape[0])
+
+
+def _race_calls(
+    race: Callable, calls: dict[str, Callable], A: Any, b: np.ndarray, *prepare: Callable
+) -> dict[str, Any]:
+    """Race functions that solve for each row of `b`, and give the figures of one solve."""
+    check = solution_check(A, b.T)
+    ours, peer = (
+        Contestant(name, call, lambda answers: check(np.transpose(answers)), *prepare)
+        for name, call in calls.items()
+    )
+    figures = race(ours, [peer])
+    for figure in figures.values():
+        figure["value"] /= CALLS
+        figure["samples"] = [seconds / CALLS for seconds in figure["samples"]]
+    return figures
+
+
+def _new_process(A: Any, folder: Path, **variables: str) -> Contestant:
+    path, check = folder / "matrix.npz", solution_check(A, np.ones(A.shape[0]))
+    sp.save_npz(path, A, compressed=False)
+    command = [sys.executable, "-c", FIRST_ANSWER, str(path)]
+    call = partial(subprocess.check_output, command, env=os.environ | variables)
+    return Contestant(US, call, lambda output: check(np.frombuffer(output)))
+
+
+def _imports() -> Contestant:
+    """It has no answer to check, and raises if it fails."""
+    call = partial(subprocess.check_call, [sys.executable, "-c", IMPORTS])
+    return Contestant("imports", call, lambda _: 0.0)
