@@ -43,7 +43,7 @@ def _best_order(graph: Graph, block_start: Indices) -> Indices:
     no fill, however the dofs are numbered.
     """
     block, degree = owners(block_start), np.diff(graph.start)
-    order = _by_block(group_by(degree, len(degree))[1], block_start)
+    order = by_block(group_by(degree, len(degree))[1], block_start)
     fills = _makes_fill(graph, order, inverse(order), block, len(block_start) - 1)
     if not fills.any():
         return order
@@ -80,11 +80,11 @@ def _reorder(
     vertices = arange(len(order))[np.repeat(chosen, np.diff(block_start))]
     order = order.copy()
     if len(vertices):
-        order[vertices] = _by_block(vertices[method(subgraph(graph, vertices))], block_start)
+        order[vertices] = by_block(vertices[method(subgraph(graph, vertices))], block_start)
     return order
 
 
-def _by_block(order: Indices, block_start: Indices) -> Indices:
+def by_block(order: Indices, block_start: Indices) -> Indices:
     return order[group_by(owners(block_start)[order], len(block_start) - 1)[1]]
 
 

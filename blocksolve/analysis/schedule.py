@@ -10,7 +10,7 @@ from blocksolve.analysis.groups import (
     build_diagonals,
     build_trees,
 )
-from blocksolve.analysis.indexing import Gather, Indices, inverse
+from blocksolve.analysis.indexing import Indices, inverse
 from blocksolve.analysis.lower import Lower
 from blocksolve.analysis.supernodes import Panels, build_panels
 from blocksolve.analysis.symbolic import Symbolic
@@ -28,7 +28,6 @@ class Schedule(NamedTuple):
 
     perm: Indices
     rank: Indices  # each row's place in `perm`
-    merge: Gather | None
     mirrors: Mirrors | None
     diagonal: Diagonals | None
     dense: Triangles | None
@@ -41,7 +40,6 @@ def build_schedule(symbolic: Symbolic) -> Schedule:
     return Schedule(
         perm=symbolic.perm,
         rank=inverse(symbolic.perm),
-        merge=symbolic.merge,
         mirrors=Mirrors(symbolic.lower, symbolic.rows) if coupled else None,
         diagonal=build_diagonals(symbolic),
         dense=build_dense(symbolic),

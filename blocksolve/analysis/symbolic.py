@@ -20,7 +20,7 @@ from blocksolve.analysis.indexing import (
     segment_sums,
 )
 from blocksolve.analysis.lower import Lower, read_lower, renumber
-from blocksolve.analysis.ordering import find_order
+from blocksolve.analysis.ordering import by_block, find_order
 from blocksolve.analysis.pattern import Pattern
 
 
@@ -58,8 +58,20 @@ class _Columns(NamedTuple):
 
 
 def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> Symbolic:
-    """Split a square pattern into blocks, and analyse one block of each distinct pattern."""
-    lower, merge = read_lower(pattern)
+    return analyze_lower(*read_lower(pattern), ordering, method)
+
+
+def analyze_lower(
+    lower: Lower,
+    merge: Gather | None,
+    ordering: str | Indices,
+    method: str,
+    kept: Indices | None = None,
+) -> Symbolic:
+    """Split a triangle into blocks, and analyse one block of each distinct pattern.
+
+    `kept` is an order of all rows, which stands in for the search that `ordering` names.
+    """
     blocks, block_of_row = find_blocks(lower)
     natural = arange(len(block_of_row))
     given, name = (natural, ordering) if isinstance(ordering, str) else (ordering, "natural")
@@ -71,9 +83,15 @@ def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> S
     size = np.diff(block_start)
     leader = find_leaders(lower, block_start)
     leaders = arange(blocks)[leader == arange(blocks)]
-    graph = subgraph(adjacency(lower), ranges(block_start[leaders], size[leaders]))
-    leader_start = offsets(size[leaders])
-    columns = _analyze_leaders(graph, leader_start, name, method)
+    leading, leader_start = ranges(block_start[leaders], size[leaders]), offsets(size[leaders])
+    graph = subgraph(adjacency(lower), leading)
+    if kept is None:
+        needs_no_order = name == "auto" and method == "dense"
+        perm = find_order(graph, leader_start, "natural" if needs_no_order else name)
+    else:
+        perm = inverse(rows[leading], len(rows))[kept]
+        perm = by_block(perm[perm >= 0], leader_start)
+    columns = _analyze_leaders(graph, leader_start, perm, name == "auto", method)
 
     # Every block takes a copy of its leader's result.
     group = inverse(leaders, blocks)[leader]
@@ -97,10 +115,9 @@ def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> S
     )
 
 
-def _analyze_leaders(graph: Graph, block_start: Indices, ordering: str, method: str) -> _Columns:
-    automatic = ordering == "auto"
-    needs_no_order = automatic and method == "dense"
-    perm = find_order(graph, block_start, "natural" if needs_no_order else ordering)
+def _analyze_leaders(
+    graph: Graph, block_start: Indices, perm: Indices, automatic: bool, method: str
+) -> _Columns:
     parent, counts = count_factor(graph, perm)
     dense = is_dense(np.diff(block_start), _flops(counts, block_start), method)
 

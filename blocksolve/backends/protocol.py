@@ -14,12 +14,14 @@ import numpy as np
 from blocksolve._locks import new_lock
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.indexing import MAX_INDEX, Gather, table_bytes
+from blocksolve.analysis.rows import Rows
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
 
 if TYPE_CHECKING:
     from blocksolve.backends.assembly_protocol import Assembly
     from blocksolve.backends.iterative_protocol import Iterative
+    from blocksolve.backends.refining_protocol import Refining
 
 Array = Any  # a NumPy or a CuPy array
 DType = np.dtype[Any]
@@ -28,10 +30,12 @@ Tables = TypeVar("Tables")
 # A pivot fails unless it exceeds PIVOT_EPSILONS · ε · |A[r, r]| plus the smallest normal number,
 # below which its reciprocal could overflow.
 PIVOT_EPSILONS = 4
-# A[i, j] and A[j, i] may differ by this many ε · √|A[i, i] A[j, j]|. The diagonal sets the scale
-# because an assembled entry can cancel to nothing while its rounding error does not.
+# A[i, j] and A[j, i] may differ by this many ε · max(√|A[i, i] A[j, j]|, the smaller of the two).
+# The diagonal counts because an assembled entry can cancel to nothing, but not its rounding error.
 MIRROR_EPSILONS = 64
 NO_FAILURE = MAX_INDEX
+ALTERED = NO_FAILURE - 1  # stands for a rank in `Failures.lowest`: no row failed, but see `Ledger`
+GRAM_COLUMNS = 8  # whole vectors on a CPU, and whole sectors on a GPU
 # Asking the system for its free memory takes longer than making a small factor.
 UNCHECKED_BYTES = 32 * 2**20
 
@@ -50,6 +54,19 @@ def require_memory(
         )
 
 
+class Pivoting(NamedTuple):
+    """What becomes of a pivot d in row r. One that is not finite always fails.
+
+    By default, d fails as `PIVOT_EPSILONS` says. With a `floor` t, a row fails if t·A[r, r] is not
+    a positive normal number; a d under that becomes that, and if d ≤ 0 the rest of its column is
+    multiplied by 0. If `indefinite`, the matrix has been equilibrated, and a d under √ε in
+    magnitude becomes √ε with d's sign bit.
+    """
+
+    floor: float = 0.0
+    indefinite: bool = False
+
+
 class Sizes(NamedTuple):
     """What is fixed for the life of a factor."""
 
@@ -57,6 +74,8 @@ class Sizes(NamedTuple):
     n: int
     slots: int  # of one world's values, after any merge
     dtype: DType
+    blocks: int = 1
+    pivoting: Pivoting = Pivoting()
 
 
 class Failures(NamedTuple):
@@ -70,22 +89,54 @@ class Failures(NamedTuple):
     rank: Array  # int32, by row: its place in the elimination order
 
 
+class Ledger(NamedTuple):
+    """The same by block, so that a block that a mask leaves out keeps what was found in it.
+
+    A block of a world has two int32: n less the lowest rank that failed (0 if none did), and the
+    number of pivots that were altered. Kernels report to `news`, by atomic maximum and sum, and
+    also to `Failures.lowest`, so that `settle` need not read the blocks of a world with no news.
+    """
+
+    block_of_row: Array
+    news: Array  # (worlds, blocks, 2); zero between steps
+    records: Array  # likewise, from each block's last factorization
+    floored: Array  # by world: the sum of its records' altered pivots
+
+
 class Step(NamedTuple):
-    """One call's work: factor if there are `values`, then solve if there is a `b`."""
+    """One call's work: factor if there are `values`, then solve if there is a `b`.
+
+    `where` has a bool for each world, or for each block of each world. What it leaves out is not
+    written, in the factor or in `x`, and nothing that its values hold is reported.
+    """
 
     values: Array | None
     failures: Failures
     b: Array | None
     x: Array | None  # may be `b`
     columns: int
+    ledger: Ledger | None = None  # a preconditioner has none
+    where: Array | None = None
+    half: bool = False  # x ← √D⁻¹ L⁻¹ b, by the caller's row. D is positive, and x is b
 
 
 class Profile(NamedTuple):
-    """What a factor L D Lᵀ tells of its matrix. Arrays are `(worlds, n)`, by the caller's row."""
+    """What a factor L D Lᵀ tells of its matrix. Arrays are `(worlds, n)`, by the caller's row.
+
+    Of an indefinite factor, only `pivots` means anything.
+    """
 
     diagonal: Array  # of the matrix
     pivots: Array  # D
     weights: Array  # D[k] Σᵢ L[i, k]² / diagonal[i]: at most the scaled matrix's norm
+
+
+class Summary(NamedTuple):
+    """A profile's totals, as a float64 for each world."""
+
+    logdet: Array  # Σ log |D[k]|
+    norm: Array  # the largest weight, and at least 1
+    negatives: Array  # how many pivots are negative
 
 
 class Memo:
@@ -135,6 +186,9 @@ class Backend(Protocol):
     @property
     def assembly(self) -> "Assembly": ...
 
+    @property
+    def refining(self) -> "Refining": ...
+
     # Memory.
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
 
@@ -143,6 +197,9 @@ class Backend(Protocol):
 
     def copy(self, target: Array, source: Array) -> None:
         """Copy and cast into a contiguous array of one shape. One of the two is on this device."""
+
+    def clear(self, array: Array) -> None:
+        """Fill a contiguous array with zeros."""
 
     def upload(self, tables: Tables) -> Tables:
         """Nested tuples of host arrays, as kernels take them."""
@@ -161,7 +218,10 @@ class Backend(Protocol):
         """Raise ValueError if work is being recorded, so that `action` cannot happen now."""
 
     # Matrices. These take uploaded tables.
-    def gather(self, gather: Gather, values: Array, out: Array, worlds: int) -> None: ...
+    def gather(
+        self, gather: Gather, values: Array, out: Array, worlds: int, where: Array | None = None
+    ) -> None:
+        """`where` is by world."""
 
     def scale(self, alpha: float, values: Array, out: Array) -> None: ...
 
@@ -174,6 +234,20 @@ class Backend(Protocol):
 
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part: ...
 
+    # Schur complements.
+    def spread(self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array) -> None:
+        """out ← Jᵀ, padded with zeros to `(worlds, n, width)`. `rows` is uploaded.
+
+        Duplicates add up in order. If `shared`, one J's values serve all worlds.
+        """
+
+    def gram(self, left: Array, right: Array, sizes: Sizes, out: Array) -> None:
+        """The lower triangle of out `(worlds, m, m)` ← leftᵀ right, and its mirror the same bits.
+
+        Both are `(worlds, n, width)`, where width is m rounded up to `GRAM_COLUMNS`. If they are
+        one array, most of it is zero, and a product with a zero may be skipped.
+        """
+
     # Checks. These take uploaded tables.
     def check_mirrors(self, mirrors: Mirrors, sizes: Sizes, step: Step) -> None:
         """Report the later row of each pair of values that differ by more than rounding."""
@@ -181,12 +255,13 @@ class Backend(Protocol):
     def settle(self, perm: Array, status: Array, sizes: Sizes, step: Step) -> None:
         """End a step. If it factored, move its failures to `status`, leaving NO_FAILURE behind.
 
-        If it solved, fill the solution of each world with a non-zero status with NaN.
+        With a ledger, the chosen blocks' news replace their records first, and `status` and
+        `floored` are those of the records. If it solved, fill the chosen rows of the solution of
+        each world with a non-zero status with NaN.
         """
 
     # The condition estimate. Results are float64, by world.
-    def summarize(self, profile: Profile, sizes: Sizes, logdet: Array, norm: Array) -> None:
-        """Sum the pivots' logarithms, and take the largest weight."""
+    def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None: ...
 
     def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:
         """x ← S v / √n, where S² is the diagonal and v is one fixed, irregular vector."""

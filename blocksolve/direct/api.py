@@ -8,7 +8,7 @@ from blocksolve.direct.factor import Factor
 from blocksolve.direct.options import check_options
 from blocksolve.direct.plan import Plan, find_plan
 from blocksolve.matrix.arrays import as_array, count_columns
-from blocksolve.matrix.reading import Stored, read_matrix
+from blocksolve.matrix.reading import read_matrix
 
 
 def analyze(A: Any, *, uplo: Uplo = None, ordering: Any = "auto", method: str = "auto") -> Plan:
@@ -44,19 +44,28 @@ def factor(
     assume_a: str = "pos",
     device: str | None = None,
     errors: str = "raise",
+    pivot_floor: float | None = None,
+    refine: int = 10,
 ) -> Factor:
-    """Factor a symmetric positive definite matrix, or a batch of them.
+    """Factor a symmetric matrix, or a batch of them.
 
     Parameters
     ----------
     A, uplo, ordering, method
         As for `analyze`.
-    assume_a : {"pos"}
-        The matrix is positive definite: a pivot fails unless it exceeds `4ε·|A[r, r]|`.
+    assume_a : {"pos", "sym"}
+        With "pos" the matrix is positive definite: a pivot fails unless it exceeds `4ε·|A[r, r]|`.
+        With "sym" it may be indefinite, as a constraint system is. Tiny pivots are then perturbed,
+        and each solve is refined and checked against a copy of the values.
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to compute. By default, where the values live.
     errors : {"raise", "status"}
         With "status", bad values never raise or warn: see `Factor.status`.
+    pivot_floor : float, optional
+        For "pos": a pivot under `pivot_floor·A[r, r]` becomes that instead of failing, and if it
+        was not positive, the rest of its column is zeroed. `Factor.floored` counts these.
+    refine : int
+        For "sym": the most steps of refinement in a solve.
 
     Returns
     -------
@@ -64,7 +73,7 @@ def factor(
 
     Raises
     ------
-    NotPositiveDefiniteError, NotSymmetricError, NonFiniteError
+    NotPositiveDefiniteError, SingularMatrixError, NotSymmetricError, NonFiniteError
         For the first world that fails.
     MemoryError
         If the factor would not fit.
@@ -79,7 +88,9 @@ def factor(
     >>> factor([[4.0, 2.0], [2.0, 5.0]]).solve([8.0, 12.0])
     array([1., 2.])
     """
-    return _factor(read_matrix(A, uplo), ordering, method, assume_a, device, errors)
+    stored = read_matrix(A, uplo)
+    options = check_options(stored, assume_a, device, errors, pivot_floor, refine)
+    return Factor(find_plan(stored.pattern, ordering, method), stored, options)
 
 
 def solve(
@@ -92,12 +103,14 @@ def solve(
     assume_a: str = "pos",
     device: str | None = None,
     errors: str = "raise",
+    pivot_floor: float | None = None,
+    refine: int = 10,
 ) -> Array:
     """Solve `A x = b` once: `factor(A, ...).solve(b)`.
 
     Parameters
     ----------
-    A, uplo, ordering, method, assume_a, device, errors
+    A, uplo, ordering, method, assume_a, device, errors, pivot_floor, refine
         As for `factor`.
     b : array
         `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
@@ -109,11 +122,5 @@ def solve(
     """
     stored, b = read_matrix(A, uplo), as_array(b, "b")
     count_columns(b, stored.batch, stored.pattern.shape[0], "b")
-    return _factor(stored, ordering, method, assume_a, device, errors).solve(b)
-
-
-def _factor(
-    stored: Stored, ordering: Any, method: str, assume_a: str, device: str | None, errors: str
-) -> Factor:
-    options = check_options(stored, assume_a, device, errors)
-    return Factor(find_plan(stored.pattern, ordering, method), stored, options)
+    options = check_options(stored, assume_a, device, errors, pivot_floor, refine)
+    return Factor(find_plan(stored.pattern, ordering, method), stored, options).solve(b)

@@ -1,4 +1,4 @@
-"""The determinant and the condition estimate."""
+"""The determinant, the inertia and the condition estimate."""
 
 import inspect
 import os
@@ -10,7 +10,8 @@ from scipy.linalg import LinAlgWarning
 
 from blocksolve.analysis.indexing import Indices, group_by
 from blocksolve.backends import to_host
-from blocksolve.backends.protocol import Array, DType, Profile
+from blocksolve.backends.protocol import Array, DType, Profile, Summary
+from blocksolve.direct.indefinite import Indefinite
 from blocksolve.direct.numeric import Numeric
 from blocksolve.matrix.arrays import FLOAT64
 from blocksolve.matrix.reading import Stored
@@ -26,11 +27,26 @@ Floats = NDArray[np.float64]
 
 
 def log_determinants(numeric: Numeric) -> Floats:
-    return _nan_where_failed(numeric, _summarize(numeric, numeric.profile())[0])
+    profile = numeric.profile()
+    logdet = _summarize(numeric, profile).logdet
+    if isinstance(numeric, Indefinite):
+        logdet -= 2 * _summarize(numeric, profile._replace(pivots=numeric.scales)).logdet
+    return _nan_where_failed(numeric, logdet)
+
+
+def inertias(numeric: Numeric) -> tuple[Indices, Indices]:
+    """Each world's positive and negative pivots. One that failed has none."""
+    sound = to_host(numeric.status) == 0
+    negative = np.zeros(len(sound), np.int64)
+    if isinstance(numeric, Indefinite):
+        negative = _summarize(numeric, numeric.profile()).negatives.astype(np.int64)
+    return sound * (numeric.sizes.n - negative), sound * negative
 
 
 def reciprocal_conditions(numeric: Numeric, stored: Stored | None = None) -> Floats:
     """Estimate 1 / (‖Â‖₂ ‖Â⁻¹‖₂) for each world, where Â is A scaled to a unit diagonal.
+
+    An indefinite matrix is equilibrated instead, and its norm taken as 1.
 
     Both norms are estimated from below: the first by the largest column of Â's factor, the second
     by inverse iteration. The matrix itself, if it is at hand, settles the doubtful worlds.
@@ -39,11 +55,11 @@ def reciprocal_conditions(numeric: Numeric, stored: Stored | None = None) -> Flo
     if not sizes.n or not sizes.worlds:
         return np.ones(sizes.worlds)
     profile = numeric.profile()
-    norm = _summarize(numeric, profile)[1]
+    norm = _summarize(numeric, profile).norm
     x, growth = profile.weights, backend.empty((sizes.worlds,), FLOAT64)
     backend.start_probe(profile.diagonal, sizes, x)
     for _ in range(INVERSE_ITERATIONS):
-        numeric.run(None, x, x, 1)
+        numeric.substitute(x, 1)
         backend.advance_probe(profile.diagonal, sizes, x, growth)
     with np.errstate(all="ignore"):
         rcond = np.minimum(1 / (norm * to_host(growth)), 1)
@@ -52,8 +68,9 @@ def reciprocal_conditions(numeric: Numeric, stored: Stored | None = None) -> Flo
     # A pivot gathers one rounding error for each entry of its row. In a long row of equal entries
     # they add up, and make the factor of a singular matrix look as if it were not.
     epsilon, longest = np.finfo(sizes.dtype).eps, np.diff(numeric.plan._symbolic.block_start).max()
-    doubtful = np.flatnonzero((rcond >= epsilon) & (rcond < epsilon * longest))
-    if stored is not None and len(doubtful):
+    unaltered = to_host(numeric.floored) == 0
+    doubtful = np.flatnonzero((rcond >= epsilon) & (rcond < epsilon * longest) & unaltered)
+    if stored is not None and len(doubtful) and not sizes.pivoting.indefinite:
         quotients = _rayleigh_quotients(
             stored, numeric.plan.block_of_row, doubtful, to_host(x), to_host(profile.diagonal)
         )
@@ -100,13 +117,14 @@ def warn_if_singular(rcond: Floats, dtype: DType, batched: bool) -> None:
     )
 
 
-def _summarize(numeric: Numeric, profile: Profile) -> tuple[Floats, Floats]:
+def _summarize(numeric: Numeric, profile: Profile) -> Summary:
+    """The totals, on the host."""
     backend, sizes = numeric.backend, numeric.sizes
     if not sizes.n or not sizes.worlds:
-        return np.zeros(sizes.worlds), np.ones(sizes.worlds)
-    logdet, norm = (backend.empty((sizes.worlds,), FLOAT64) for _ in range(2))
-    backend.summarize(profile, sizes, logdet, norm)
-    return to_host(logdet), to_host(norm)
+        return Summary(np.zeros(sizes.worlds), np.ones(sizes.worlds), np.zeros(sizes.worlds))
+    summary = Summary(*(backend.empty((sizes.worlds,), FLOAT64) for _ in Summary._fields))
+    backend.summarize(profile, sizes, summary)
+    return Summary(*map(to_host, summary))
 
 
 def _nan_where_failed(numeric: Numeric, figures: Floats) -> Floats:

@@ -4,15 +4,27 @@ from typing import Any, Self
 
 import numpy as np
 
-from blocksolve.backends import to_host
+from blocksolve.analysis.matching import map_part
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
-from blocksolve.direct.condition import log_determinants, reciprocal_conditions, warn_if_singular
+from blocksolve.direct.condition import (
+    inertias,
+    log_determinants,
+    reciprocal_conditions,
+    warn_if_singular,
+)
 from blocksolve.direct.diagnosis import diagnose
+from blocksolve.direct.growth import grow_plan
+from blocksolve.direct.indefinite import Indefinite
+from blocksolve.direct.intake import Intake
 from blocksolve.direct.inverse import INTERRUPTED, Inverse
+from blocksolve.direct.masks import check_mask
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import Plan
+from blocksolve.direct.schur import Schur, read_jacobian
 from blocksolve.matrix.arrays import made_ready
 from blocksolve.matrix.reading import Stored, read_update
 from blocksolve.matrix.staging import overwrites_input
@@ -26,6 +38,7 @@ class Factor(Inverse):
     """
 
     _rcond: np.ndarray | None = None  # kept only while the first values stand
+    _schur: Schur | None = None
 
     def __init__(self, plan: Plan, stored: Stored, options: Options) -> None:
         self._start(plan, options)
@@ -36,19 +49,74 @@ class Factor(Inverse):
 
     def _start(self, plan: Plan, options: Options) -> None:
         super().__init__(plan._pattern.shape, options)
-        self._numeric = Numeric(plan, options)
+        self._adopt(plan)
 
     @property
     def plan(self) -> Plan:
-        """The plan of the pattern that was last factored."""
+        """The plan in use. A matrix with entries that it does not know replaces it."""
         return self._numeric.plan
 
     @property
     def nbytes(self) -> int:
         """The memory of the factor and its workspaces, without the tables that its plan shares."""
-        return self._numeric.nbytes + self._staging.nbytes
+        held = self._numeric, self._intake, self._staging, self._schur
+        return sum(item.nbytes for item in held if item is not None)
 
-    def refactor(self, A: Any) -> Self:
+    @property
+    def floored(self) -> Array:
+        """How many pivots were floored or perturbed in each world. It is kept as `status` is."""
+        return self._counts(self._numeric.floored)
+
+    @property
+    def inertia(self) -> tuple[Any, Any]:
+        """The numbers of positive and of negative eigenvalues: ints, or host arrays for a batch.
+
+        Where `floored > 0` they are the altered matrix's. A world that failed has `(0, 0)`.
+        """
+        with self._lock:
+            self._require_factor()
+            positive, negative = inertias(self._numeric)
+        return self._by_world(positive), self._by_world(negative)
+
+    def solve(self, b: Any, *, out: Any = None, where: Any = None) -> Array:
+        """Solve `A x = b`.
+
+        Parameters
+        ----------
+        b : array
+            `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
+        out : array, optional
+            Where to put `x`: C-contiguous, of its exact shape and type. It may be `b`.
+        where : array of bool, optional
+            On the factor's device: `(batch,)` for worlds, `(batch, len(plan.blocks))` for single
+            blocks, or `(len(plan.blocks),)` unbatched. What it leaves out keeps its entries of
+            `out`, or is zero.
+
+        Returns
+        -------
+        array
+            `x`, in the matrix's type, where `b` lives. A world that failed is NaN.
+
+        Raises
+        ------
+        SingularMatrixError
+            If `assume_a="sym"` and refinement cannot make `x` accurate. `out` is then untouched.
+        """
+        vectors = self._check_vectors(b, out)
+        with self._lock:
+            mask = self._mask(where, "where")
+            self._require_factor()
+            if mask is None:
+                return self._solve(vectors)
+            source, target = self._staging.vectors(vectors, in_place=True)
+            if out is None:
+                backend_of(target).clear(target)
+            elif target is not vectors.target:
+                transfer(target, vectors.target)
+            self._numeric.run(None, source, target, vectors.columns, mask)
+            return self._staging.deliver(vectors, target)
+
+    def refactor(self, A: Any, *, where: Any = None) -> Self:
         """Factor new values in place of the old, with no condition estimate.
 
         If this raises for the values, so does `solve`, until a `refactor` succeeds. Input of the
@@ -58,7 +126,10 @@ class Factor(Inverse):
         ----------
         A : matrix or array
             A bare array is values, in the stored order of the matrix that was last passed. A matrix
-            with another pattern is analysed again. The batch, the size and the type never change.
+            with the plan's pattern, or part of it, reuses the plan, and one with new entries
+            replaces it. The batch, the size and the type never change.
+        where : array of bool, optional
+            As for `solve`. What it leaves out keeps its old factor. There can be no new entries.
 
         Returns
         -------
@@ -66,25 +137,63 @@ class Factor(Inverse):
             This factor.
         """
         with self._lock:
-            stored = self._read(A)
-            self._factor(stored, self._staging.values(stored.values))
+            stored, mask = self._read(A), self._mask(where, "where")
+            self._factor(stored, self._staging.values(stored.values), mask)
         return self
 
-    def factor_solve(self, A: Any, b: Any, *, out: Any = None) -> Array:
-        """`refactor(A)` and then `solve(b, out=out)`, in one pass over small blocks."""
-        vectors = self._check_vectors(b, out)
+    def factor_solve(self, A: Any, b: Any, *, out: Any = None, changed: Any = None) -> Array:
+        """`refactor(A, where=changed)` and then `solve(b, out=out)`.
+
+        With no mask, small blocks take one pass for both.
+
+        Parameters
+        ----------
+        A, changed
+            As `A` and `where` are for `refactor`.
+        b, out
+            As for `solve`. Every world and block is solved.
+
+        Returns
+        -------
+        array
+            `x`.
+        """
+        vectors, options = self._check_vectors(b, out), self._options
         with self._lock:
-            stored = self._read(A)
+            stored, mask = self._read(A), self._mask(changed, "changed")
             values = self._staging.values(stored.values, vectors)
-            if self._options.raises and overwrites_input(vectors):  # an error must not cost `b`
-                self._factor(stored, values)
-                return self._solve(vectors)
             source, target = self._staging.vectors(vectors, in_place=True)
-            self._factor(stored, values, source, target, vectors.columns)
+            risks_b = options.raises and overwrites_input(vectors)  # an error must not cost it
+            if risks_b or mask is not None or options.pivoting.indefinite:
+                self._factor(stored, values, mask)
+                self._numeric.run(None, source, target, vectors.columns)
+            else:
+                self._factor(stored, values, None, source, target, vectors.columns)
             return self._staging.deliver(vectors, target)
 
+    def schur(self, J: Any, *, out: Any = None) -> Array:
+        """The dense, exactly symmetric matrix `J A⁻¹ Jᵀ`.
+
+        Parameters
+        ----------
+        J : matrix
+            Sparse or dense, `(m, n)` or `(batch, m, n)`. One with no batch serves every world.
+        out : array, optional
+            Where to put the result: C-contiguous, of its exact shape and type.
+
+        Returns
+        -------
+        array
+            `(m, m)` or `(batch, m, m)`, in the matrix's type, where `J`'s values live.
+        """
+        jacobian = read_jacobian(J, self.shape[0], self._options.batch)
+        with self._lock:
+            self._require_factor()
+            self._schur = self._schur or Schur(self._options)
+            return self._schur.compute(self._numeric, jacobian, out)
+
     def logdet(self) -> Any:
-        """The logarithm of the determinant.
+        """The logarithm of the determinant's absolute value; the altered one's if `floored > 0`.
 
         Returns
         -------
@@ -119,36 +228,68 @@ class Factor(Inverse):
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
-            return self.plan, self._options, self._numeric.dump(), self._failure, self._rcond
+            contents, pattern = self._numeric.dump(), self._intake.pattern
+            return self.plan, self._options, pattern, contents, self._failure, self._rcond
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        plan, options, contents, failure, rcond = state
+        plan, options, pattern, contents, failure, rcond = state
         self._start(plan, options)
+        self._follow(pattern, masked=False)
         self._numeric.load(contents)
         self._failure, self._rcond = failure, rcond
 
+    def _adopt(self, plan: Plan) -> None:
+        kind = Indefinite if self._options.pivoting.indefinite else Numeric
+        self._numeric, self._intake = kind(plan, self._options), Intake(plan, self._options)
+
     def _read(self, A: Any) -> Stored:
-        _, dtype, batch, _, uplo = self._options
-        return read_update(A, self.plan._pattern, uplo, batch, dtype)
+        options = self._options
+        return read_update(A, self._intake.pattern, options.uplo, options.batch, options.dtype)
+
+    def _mask(self, mask: Any, name: str) -> Array | None:
+        if mask is None:
+            return None
+        return self._staging.mask(check_mask(mask, name, self.plan, self._options))
+
+    def _follow(self, pattern: Pattern, masked: bool) -> None:
+        """Get ready for values of this pattern. If that raises, the factor is as it was."""
+        if self._intake.resume(pattern):
+            return
+        remedy = "refactor with this pattern before the capture"
+        self._options.backend.require_host_access("change the pattern", remedy)
+        match = self.plan._match(pattern)
+        if match.is_part:
+            self._intake.follow(pattern, map_part(match, self.plan._slots))
+        elif masked:
+            raise ValueError(
+                "the matrix has entries that the plan does not know, so nothing of the old factor "
+                "can be kept; leave out the mask"
+            )
+        else:
+            self._adopt(grow_plan(self.plan, pattern, match))
+            self._failure = INTERRUPTED
 
     def _factor(
-        self, stored: Stored, values: Array, b: Array = None, x: Array = None, columns: int = 0
+        self,
+        stored: Stored,
+        values: Array,
+        mask: Array | None = None,
+        b: Array = None,
+        x: Array = None,
+        columns: int = 0,
     ) -> None:
-        backend, dtype, _, raises, _ = self._options
+        backend, raises = self._options.backend, self._options.raises
         if raises:
             backend.require_host_access("raise errors", "make the factor with errors='status'")
-        plan = self.plan._for(stored.pattern)
-        if plan is not self.plan:
-            backend.require_host_access("change the pattern", "refactor before the capture")
-            self._numeric = Numeric(plan, self._options)
-        elif self._failure is INTERRUPTED:
+        if self._failure is INTERRUPTED and mask is not None:
+            raise RuntimeError("the last factorization was interrupted; refactor with no mask")
+        self._follow(stored.pattern, mask is not None)
+        if self._failure is INTERRUPTED:
             self._numeric.forget_failures()
         self._failure, self._rcond = INTERRUPTED, None
-        self._numeric.run(values, b, x, columns)
-        if raises and np.count_nonzero(status := to_host(self._numeric.status)):
-            self._failure = diagnose(stored, dtype, status)
-            self._require_factor()
-        self._failure = None
+        self._numeric.run(self._intake.merge(values, mask), b, x, columns, mask)
+        self._failure = diagnose(stored, self._numeric, mask) if raises else None
+        self._require_factor()
 
     def _status(self) -> Array:
         return self._numeric.status
@@ -157,4 +298,4 @@ class Factor(Inverse):
         self._numeric.run(None, flow.x, flow.y, flow.columns)
 
     def _by_world(self, figures: np.ndarray) -> Any:
-        return float(figures[0]) if self._options.batch is None else figures
+        return figures[0].item() if self._options.batch is None else figures

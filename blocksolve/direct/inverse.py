@@ -34,10 +34,7 @@ class Inverse(LinearOperator):
         It lives on this object's device, and `refactor` writes it in place for as long as the
         pattern stays the same.
         """
-        status = self._status().reshape(() if self._options.batch is None else (-1,))
-        if isinstance(status, np.ndarray):
-            status.setflags(write=False)
-        return status
+        return self._counts(self._status())
 
     def solve(self, b: Any, *, out: Any = None) -> Array:
         """Solve `A x = b`, or for a preconditioner, the system that stands in for it.
@@ -73,7 +70,7 @@ class Inverse(LinearOperator):
         return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self.solve(x)
 
     def __repr__(self) -> str:
-        backend, dtype, batch, _, _ = self._options
+        backend, dtype, batch = self._options[:3]
         size, worlds = (
             f"{self.shape[0]}×{self.shape[1]}",
             "" if batch is None else f", {batch} worlds",
@@ -82,6 +79,12 @@ class Inverse(LinearOperator):
 
     def _status(self) -> Array:
         raise NotImplementedError
+
+    def _counts(self, by_world: Array) -> Array:
+        view = by_world.reshape(() if self._options.batch is None else (-1,))
+        if isinstance(view, np.ndarray):
+            view.setflags(write=False)
+        return view
 
     def _run(self, flow: Flow) -> None:
         """Solve, on arrays that are ready for the back end. Gates may be ignored."""
@@ -98,8 +101,7 @@ class Inverse(LinearOperator):
 
     def _solve(self, vectors: Vectors) -> Array:
         source, target = self._staging.vectors(vectors, self._in_place)
-        batch = self._options.batch
-        self._run(Flow(source, target, 1 if batch is None else batch, vectors.columns))
+        self._run(Flow(source, target, self._options.worlds, vectors.columns))
         return self._staging.deliver(vectors, target)
 
     def _require_factor(self) -> None:

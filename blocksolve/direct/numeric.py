@@ -9,6 +9,7 @@ from blocksolve.backends.protocol import (
     Array,
     Backend,
     Failures,
+    Ledger,
     Part,
     Profile,
     Sizes,
@@ -28,55 +29,49 @@ class Numeric:
     """
 
     def __init__(self, plan: Plan, options: Options) -> None:
-        backend, dtype, batch, _, _ = options
-        worlds = 1 if batch is None else batch
+        backend, dtype, worlds = options.backend, options.dtype, options.worlds
         require_memory(backend.free_bytes, plan.nnz * max(worlds, 1) * dtype.itemsize)
-        memo, held = plan._memo, plan._memo.nbytes
-        schedule = memo.get(Schedule, lambda: build_schedule(plan._symbolic))
-        self._perm, rank, self._merge, self._mirrors = memo.get(
-            (Schedule, backend),
-            lambda: (
-                backend.upload(schedule.perm),
-                backend.upload(schedule.rank),
-                backend.upload(schedule.merge),
-                backend.upload(schedule.mirrors),
-            ),
+        memo, held, symbolic = plan._memo, plan._memo.nbytes, plan._symbolic
+        schedule = memo.get(Schedule, lambda: build_schedule(symbolic))
+        tables = schedule.perm, schedule.rank, schedule.mirrors, symbolic.block_of_row
+        self._perm, rank, self._mirrors, block_of_row = memo.get(
+            (Schedule, backend), lambda: backend.upload(tables)
         )
-        slots = plan._pattern.nnz if schedule.merge is None else len(schedule.merge.start) - 1
+        blocks = len(symbolic.kernel)
         self.plan, self.backend = plan, backend
-        self.sizes = Sizes(worlds, len(schedule.perm), slots, dtype)
-        self._merged = backend.empty((worlds, 0 if schedule.merge is None else slots), dtype)
+        self.sizes = Sizes(worlds, len(schedule.perm), plan._slots, dtype, blocks, options.pivoting)
         self._parts = _make_parts(backend, schedule, self.sizes, plan) if worlds else []
         self._failures = Failures(backend.empty((worlds,), INT32), rank)
-        self.status = backend.empty((worlds,), INT32)
-        transfer(self.status, np.zeros(worlds, INT32))
+        self.status, self.floored = (backend.empty((worlds,), INT32) for _ in range(2))
+        news, records = (backend.empty((2 * worlds * blocks,), INT32) for _ in range(2))
+        self._ledger = Ledger(block_of_row, news, records, self.floored)
         self.forget_failures()
         if memo.nbytes != held:
             cache.trim()
 
     @property
     def nbytes(self) -> int:
-        arrays = self._merged, self._failures.lowest, self.status
+        arrays = self._failures.lowest, self.status, *self._ledger[1:]
         return sum(item.nbytes for item in (*arrays, *self._parts))
 
-    def run(self, values: Array | None, b: Array | None, x: Array | None, columns: int) -> None:
+    def run(
+        self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
+    ) -> None:
         """Factor if there are `values`, and then solve for `columns` right-hand sides."""
-        if not self._parts or (values is None and not columns):
-            return
-        backend, sizes = self.backend, self.sizes
-        if values is not None and self._merge is not None:
-            backend.gather(self._merge, values, self._merged, sizes.worlds)
-            values = self._merged
-        step = Step(values, self._failures, *((b, x) if columns else (None, None)), columns)
-        if values is not None and self._mirrors is not None:
-            backend.check_mirrors(self._mirrors, sizes, step)
-        for part in self._parts:
-            part.run(step)
-        backend.settle(self._perm, self.status, sizes, step)
+        if self._parts and (values is not None or columns):
+            step = self._step(values, b, x, columns, where)
+            self._check(step)
+            self._compute(step)
+
+    def substitute(self, x: Array, columns: int, half: bool = False) -> None:
+        """Solve in place with the factor as it is stored. See `Step` for `half`."""
+        self._compute(self._step(None, x, x, columns, None)._replace(half=half))
 
     def forget_failures(self) -> None:
-        """Clear what a step that was cut short has reported."""
+        """Clear all that has been reported. Every block must then be factored."""
         transfer(self._failures.lowest, np.full(self.sizes.worlds, NO_FAILURE, INT32))
+        for array in self.status, *self._ledger[1:]:
+            self.backend.clear(array)
 
     def profile(self) -> Profile:
         shape = (self.sizes.worlds, self.sizes.n)
@@ -94,7 +89,23 @@ class Numeric:
             transfer(array, saved)
 
     def _contents(self) -> list[Array]:
-        return [self.status, *(part.storage for part in self._parts)]
+        findings = self.status, self.floored, self._ledger.records
+        return [*findings, *(part.storage for part in self._parts)]
+
+    def _step(
+        self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None
+    ) -> Step:
+        vectors = (b, x) if columns else (None, None)
+        return Step(values, self._failures, *vectors, columns, self._ledger, where)
+
+    def _check(self, step: Step) -> None:
+        if step.values is not None and self._mirrors is not None:
+            self.backend.check_mirrors(self._mirrors, self.sizes, step)
+
+    def _compute(self, step: Step) -> None:
+        for part in self._parts:
+            part.run(step)
+        self.backend.settle(self._perm, self.status, self.sizes, step)
 
 
 def _make_parts(backend: Backend, schedule: Schedule, sizes: Sizes, plan: Plan) -> list[Part]:

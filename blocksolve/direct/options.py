@@ -1,11 +1,12 @@
 """The options of a numeric factorization."""
 
+import numbers
 from typing import Any, NamedTuple
 
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, choose_backend
-from blocksolve.backends.protocol import Backend, DType
-from blocksolve.matrix.indices import check_choice
+from blocksolve.backends.protocol import Backend, DType, Pivoting
+from blocksolve.matrix.indices import check_choice, check_count
 from blocksolve.matrix.reading import Stored
 
 
@@ -17,10 +18,23 @@ class Options(NamedTuple):
     batch: int | None
     raises: bool
     uplo: Uplo  # for later matrices that have none of their own
+    pivoting: Pivoting
+    refine: int
+
+    @property
+    def worlds(self) -> int:
+        return 1 if self.batch is None else self.batch
 
 
-def check_options(stored: Stored, assume_a: Any, device: Any, errors: Any) -> Options:
-    check_choice("assume_a", assume_a, ("pos",))
+def check_options(
+    stored: Stored,
+    assume_a: Any,
+    device: Any,
+    errors: Any,
+    pivot_floor: Any = None,
+    refine: Any = 0,
+) -> Options:
+    indefinite = check_choice("assume_a", assume_a, ("pos", "sym")) == "sym"
     raises = check_choice("errors", errors, ("raise", "status")) == "raise"
     return Options(
         choose_backend(device, backend_of(stored.values)),
@@ -28,4 +42,20 @@ def check_options(stored: Stored, assume_a: Any, device: Any, errors: Any) -> Op
         stored.batch,
         raises,
         stored.pattern.uplo,
+        Pivoting(_check_floor(pivot_floor, indefinite), indefinite),
+        check_count("refine", refine, 0),
     )
+
+
+def _check_floor(floor: Any, indefinite: bool) -> float:
+    if floor is None:
+        return 0.0
+    if isinstance(floor, bool) or not isinstance(floor, numbers.Real):
+        raise TypeError(f"pivot_floor must be a number or None, not {floor!r}")
+    if not 0 < float(floor) <= 1:
+        raise ValueError(f"pivot_floor must be above 0 and at most 1, such as 1e-6, not {floor}")
+    if indefinite:
+        raise ValueError(
+            "pivot_floor is for assume_a='pos'; assume_a='sym' perturbs tiny pivots by itself"
+        )
+    return float(floor)

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Indices, table_bytes
+from blocksolve.analysis.indexing import Indices, arange, inverse, table_bytes
+from blocksolve.analysis.lower import renumber
+from blocksolve.analysis.matching import Match, match_pattern
 from blocksolve.analysis.ordering import ORDERINGS, has_metis
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.symbolic import Symbolic, analyze_pattern
@@ -34,12 +36,14 @@ def find_plan(pattern: Pattern, ordering: Any, method: Any) -> "Plan":
     return _cached_plan(pattern, ordering, method)
 
 
+def unpack_ordering(ordering: str | bytes) -> str | Indices:
+    return np.frombuffer(ordering, np.int32).copy() if isinstance(ordering, bytes) else ordering
+
+
 def _cached_plan(pattern: Pattern, ordering: str | bytes, method: str) -> "Plan":
     def analyze() -> Plan:
-        order = (
-            np.frombuffer(ordering, np.int32).copy() if isinstance(ordering, bytes) else ordering
-        )
-        return Plan(pattern, ordering, method, analyze_pattern(pattern, order, method))
+        symbolic = analyze_pattern(pattern, unpack_ordering(ordering), method)
+        return Plan(pattern, ordering, method, symbolic)
 
     return cache.lookup((pattern, ordering, method), analyze)
 
@@ -50,14 +54,29 @@ class Plan:
     A plan never changes, holds no values, and may be shared by any number of factors and threads.
     """
 
-    __slots__ = ("_bytes", "_memo", "_method", "_nnz", "_ordering", "_pattern", "_symbolic")
+    __slots__ = (
+        "_bytes",
+        "_fresh_flops",
+        "_memo",
+        "_method",
+        "_nnz",
+        "_ordering",
+        "_pattern",
+        "_symbolic",
+    )
 
     def __init__(
-        self, pattern: Pattern, ordering: str | bytes, method: str, symbolic: Symbolic
+        self,
+        pattern: Pattern,
+        ordering: str | bytes,
+        method: str,
+        symbolic: Symbolic,
+        fresh_flops: int | None = None,
     ) -> None:
         self._pattern, self._ordering, self._method = pattern, ordering, method
         self._symbolic = symbolic
         self._nnz = int(symbolic.counts.sum(dtype=np.int64))
+        self._fresh_flops = fresh_flops or self.flops  # the cost when its order was found
         self._bytes = pattern.nbytes + table_bytes(symbolic)
         self._memo = Memo()  # the tables of numeric factorizations, built when one is first made
 
@@ -87,7 +106,14 @@ class Plan:
         return int(np.square(self._symbolic.counts, dtype=np.float64).sum())
 
     def factor(
-        self, A: Any, *, assume_a: str = "pos", device: str | None = None, errors: str = "raise"
+        self,
+        A: Any,
+        *,
+        assume_a: str = "pos",
+        device: str | None = None,
+        errors: str = "raise",
+        pivot_floor: float | None = None,
+        refine: int = 10,
     ) -> "Factor":
         """Factor a matrix of this pattern.
 
@@ -96,7 +122,7 @@ class Plan:
         A : matrix or array
             A bare array is values, in the stored order of the matrix that was analysed, with or
             without a batch axis. A matrix of another pattern is analysed with this plan's options.
-        assume_a, device, errors
+        assume_a, device, errors, pivot_floor, refine
             As for `blocksolve.factor`.
 
         Returns
@@ -106,8 +132,8 @@ class Plan:
         from blocksolve.direct.factor import Factor  # it builds on this module
 
         stored = read_like(A, self._pattern, self._pattern.uplo)
-        options = check_options(stored, assume_a, device, errors)._replace(uplo=self._pattern.uplo)
-        return Factor(self._for(stored.pattern), stored, options)
+        options = check_options(stored, assume_a, device, errors, pivot_floor, refine)
+        return Factor(self._for(stored.pattern), stored, options._replace(uplo=self._pattern.uplo))
 
     def __str__(self) -> str:
         return f"{repr(self)[1:-1]}\n{summary_table(self._symbolic)}"
@@ -118,11 +144,29 @@ class Plan:
         return f"<Plan for {size}, ordering {ordering}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self._pattern, self._ordering, self._method, self._symbolic)
+        return Plan, (
+            self._pattern,
+            self._ordering,
+            self._method,
+            self._symbolic,
+            self._fresh_flops,
+        )
 
     @property
     def _nbytes(self) -> int:
         return self._bytes + self._memo.nbytes
+
+    @property
+    def _slots(self) -> int:
+        """The number of values that its tables index."""
+        merge = self._symbolic.merge
+        return self._pattern.nnz if merge is None else len(merge.start) - 1
+
+    def _match(self, pattern: Pattern) -> Match:
+        lower, rows = self._symbolic.lower, self._symbolic.rows
+        natural = np.array_equal(rows, arange(len(rows)))
+        known = lower if natural else self._memo.get(Match, lambda: renumber(lower, inverse(rows)))
+        return match_pattern(known, pattern)
 
     def _for(self, pattern: Pattern) -> "Plan":
         if pattern is self._pattern or pattern == self._pattern:

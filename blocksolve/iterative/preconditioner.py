@@ -29,8 +29,7 @@ class Preconditioner(Inverse):
 
     def __init__(self, shape: tuple[int, int], options: Options) -> None:
         super().__init__(shape, options)
-        backend, dtype, batch, _, _ = options
-        self._sizes = Sizes(1 if batch is None else batch, shape[0], 0, dtype)
+        backend, self._sizes = options.backend, Sizes(options.worlds, shape[0], 0, options.dtype)
         worlds, natural = self._sizes.worlds, backend.upload(arange(shape[0]))
         self._failures = Failures(backend.upload(np.full(worlds, NO_FAILURE, INT32)), natural)
         self._codes = backend.upload(np.zeros(worlds, INT32))
@@ -51,7 +50,7 @@ class Preconditioner(Inverse):
         Preconditioner
             This one.
         """
-        _, dtype, batch, _, uplo = self._options
+        dtype, batch, uplo = self._options.dtype, self._options.batch, self._options.uplo
         with self._lock:
             if isinstance(A, Quantized):
                 check_update(A._diagonal, self.shape, batch, dtype)
@@ -101,7 +100,7 @@ class Preconditioner(Inverse):
             self._pattern = None
 
     def _take(self, stored: Stored, memo: Memo, layout: Any = None) -> None:
-        backend, dtype, batch, raises, _ = self._options
+        backend, dtype, batch, raises = self._options[:4]
         if raises:
             backend.require_host_access("raise errors", "make it with errors='status'")
         layout = layout or stored.pattern

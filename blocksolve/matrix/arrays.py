@@ -10,6 +10,7 @@ from blocksolve.backends.cuda.interop import is_cupy_sparse
 from blocksolve.backends.protocol import Array, Backend, DType
 
 FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
+BOOL = np.dtype(np.bool_)
 
 
 def is_sparse(thing: Any) -> bool:

@@ -9,9 +9,13 @@ from blocksolve.errors import NonFiniteError, NotSymmetricError
 from blocksolve.matrix.reading import Stored
 
 
-def read_world(stored: Stored, dtype: DType, world: int) -> scipy.sparse.csr_array:
-    """The entries that are read, with duplicates added as the kernels add them."""
+def read_world(
+    stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
+) -> scipy.sparse.csr_array:
+    """The entries that are read in the `chosen` rows, with duplicates added as kernels add them."""
     rows, columns, slots = stored.pattern.read_entries()
+    if chosen is not None:
+        rows, columns, slots = (index[chosen[rows]] for index in (rows, columns, slots))
     values = to_host(stored.values if stored.batch is None else stored.values[world])
     with np.errstate(all="ignore"):
         values = values.reshape(-1)[slots].astype(dtype).astype(np.float64)
@@ -22,8 +26,10 @@ def name_world(batch: int | None, world: int) -> str:
     return "" if batch is None else f" in world {world}"
 
 
-def find_non_finite(stored: Stored, dtype: DType, world: int) -> Exception | None:
-    A = read_world(stored, dtype, world).tocoo()
+def find_non_finite(
+    stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
+) -> Exception | None:
+    A = read_world(stored, dtype, world, chosen).tocoo()
     bad = np.flatnonzero(~np.isfinite(A.data))
     if not len(bad):
         return None
@@ -34,10 +40,12 @@ def find_non_finite(stored: Stored, dtype: DType, world: int) -> Exception | Non
 
 
 @np.errstate(all="ignore")
-def find_not_symmetric(stored: Stored, dtype: DType, world: int) -> Exception | None:
+def find_not_symmetric(
+    stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
+) -> Exception | None:
     if stored.pattern.uplo is not None:
         return None
-    A, where = read_world(stored, dtype, world), name_world(stored.batch, world)
+    A, where = read_world(stored, dtype, world, chosen), name_world(stored.batch, world)
     # A little under the kernels' tolerance, so that whatever they rejected is found again.
     tolerance = 0.99 * MIRROR_EPSILONS * float(np.finfo(A.dtype).eps)
     gaps = scipy.sparse.tril(A - A.T, format="coo")
@@ -45,8 +53,8 @@ def find_not_symmetric(stored: Stored, dtype: DType, world: int) -> Exception | 
         return None
     diagonal = A.diagonal().astype(np.float64)
     scale = np.sqrt(abs(diagonal[gaps.row])) * np.sqrt(abs(diagonal[gaps.col]))
-    # Beside a zero diagonal, the fault is the pivot unless the entries themselves disagree.
-    scale = np.where(scale > 0, scale, abs(A[gaps.row, gaps.col]))
+    sizes = abs(A[gaps.row, gaps.col]), abs(A[gaps.col, gaps.row])
+    scale = np.maximum(scale, np.minimum(*sizes))
     bad = np.flatnonzero(abs(gaps.data) > tolerance * scale)
     if not len(bad):
         return None

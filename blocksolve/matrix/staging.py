@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from blocksolve.backends import backend_of, transfer
-from blocksolve.backends.protocol import Array, Backend, DType
-from blocksolve.matrix.arrays import as_array, check_out, count_columns
+from blocksolve.backends.protocol import Array, Backend, DType, require_memory
+from blocksolve.matrix.arrays import BOOL, as_array, check_out, count_columns
 
 
 class Vectors(NamedTuple):
@@ -33,20 +33,40 @@ def check_vectors(
     return Vectors(source, check_out(out, result_shape, dtype, backend_of(source)), out, columns)
 
 
-class Staging:
-    """Buffers for arrays that kernels cannot use as they are: strided, of another type, elsewhere.
+class Buffers:
+    """Workspaces by role. They are kept, so that repeating a call allocates nothing."""
 
-    The buffers are kept, so that repeating a call allocates nothing.
-    """
-
-    def __init__(self, backend: Backend, dtype: DType) -> None:
-        self._backend, self._dtype = backend, dtype
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         # Outgrown buffers stay, since a captured graph may use them. Doubling bounds their total.
         self._buffers: dict[str, list[Array]] = {}
 
     @property
     def nbytes(self) -> int:
         return sum(buffer.nbytes for held in self._buffers.values() for buffer in held)
+
+    def get(self, role: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        held, size = self._buffers.setdefault(role, []), math.prod(shape)
+        if not held or held[-1].size < size:
+            room = max(size, 2 * held[-1].size) if held else size
+            needed, remedy = room * dtype.itemsize, "fewer worlds or columns in one call"
+            require_memory(self._backend.free_bytes, needed, "the workspace", remedy)
+            held.append(self._backend.empty((room,), dtype))
+        return held[-1][:size].reshape(shape)
+
+
+class Staging:
+    """Copies of arrays that kernels cannot use as they are: strided, of another type, elsewhere."""
+
+    def __init__(self, backend: Backend, dtype: DType) -> None:
+        self._backend, self._dtype, self._buffers = backend, dtype, Buffers(backend)
+
+    @property
+    def nbytes(self) -> int:
+        return self._buffers.nbytes
+
+    def mask(self, array: Array) -> Array:
+        return array if self._backend.is_ready(array, BOOL) else self._copy("mask", array, BOOL)
 
     def values(self, array: Array, vectors: Vectors | None = None) -> Array:
         """A matrix's values, which the call's result must not overwrite."""
@@ -58,7 +78,7 @@ class Staging:
         """What the kernels read and write. If `in_place`, the two may be the very same memory."""
         backend, (source, target, _, _) = self._backend, vectors
         if not backend.is_ready(target, self._dtype):
-            target = self._buffer("target", target.shape)
+            target = self._buffers.get("target", target.shape, self._dtype)
         if not backend.is_ready(source, self._dtype):
             return self._copy("source", source), target
         if in_place and source is target:
@@ -74,17 +94,10 @@ class Staging:
             transfer(vectors.target, computed)
         return vectors.result
 
-    def _copy(self, role: str, array: Array) -> Array:
-        buffer = self._buffer(role, array.shape)
+    def _copy(self, role: str, array: Array, dtype: DType | None = None) -> Array:
+        buffer = self._buffers.get(role, array.shape, self._dtype if dtype is None else dtype)
         transfer(buffer, array)
         return buffer
-
-    def _buffer(self, role: str, shape: tuple[int, ...]) -> Array:
-        held, size = self._buffers.setdefault(role, []), math.prod(shape)
-        if not held or held[-1].size < size:
-            room = max(size, 2 * held[-1].size) if held else size
-            held.append(self._backend.empty((room,), self._dtype))
-        return held[-1][:size].reshape(shape)
 
 
 def check_apart(values: Array, target: Array) -> None:

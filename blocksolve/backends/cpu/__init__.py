@@ -6,15 +6,26 @@ import numpy as np
 
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.supernodes import Panels
-from blocksolve.backends.cpu import checks, condition, host, products
 from blocksolve.backends.cpu.assembly import CpuAssembly
+from blocksolve.backends.cpu import checks, condition, host, products, schur
 from blocksolve.backends.cpu.dense import DENSE
 from blocksolve.backends.cpu.diagonal import DiagonalPart
 from blocksolve.backends.cpu.groups import GroupsPart
 from blocksolve.backends.cpu.iterative import CpuIterative
+from blocksolve.backends.cpu.refining import CpuRefining
 from blocksolve.backends.cpu.supernodal import SupernodalPart
 from blocksolve.backends.cpu.tree import TREE
-from blocksolve.backends.protocol import Array, Backend, DType, Memo, Part, Profile, Sizes, Tables
+from blocksolve.backends.protocol import (
+    Array,
+    Backend,
+    DType,
+    Memo,
+    Part,
+    Profile,
+    Sizes,
+    Summary,
+    Tables,
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,7 @@ class CpuBackend:
     name = "cpu"
     iterative = CpuIterative()
     assembly = CpuAssembly()
+    refining = CpuRefining()
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return np.empty(shape, dtype)
@@ -38,6 +50,9 @@ class CpuBackend:
     def copy(self, target: Array, source: Array) -> None:
         with np.errstate(all="ignore"):  # what overflows a float32 is reported as an infinity
             np.copyto(target, source, casting="unsafe")
+
+    def clear(self, array: Array) -> None:
+        array.fill(0)
 
     def upload(self, tables: Tables) -> Tables:
         return tables
@@ -56,6 +71,8 @@ class CpuBackend:
 
     free_bytes = staticmethod(host.free_bytes)
     gather = staticmethod(products.gather)
+    spread = staticmethod(schur.spread)
+    gram = staticmethod(schur.gram)
     check_mirrors = staticmethod(checks.check_mirrors)
     settle = staticmethod(checks.settle)
 
@@ -74,8 +91,8 @@ class CpuBackend:
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part:
         return SupernodalPart(tables, sizes, memo, self.vector_bytes // sizes.dtype.itemsize)
 
-    def summarize(self, profile: Profile, sizes: Sizes, logdet: Array, norm: Array) -> None:
-        condition.summarize(profile, logdet, norm)
+    def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None:
+        condition.summarize(profile, summary)
 
     def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:
         condition.start_probe(diagonal, x)

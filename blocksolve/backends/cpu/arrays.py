@@ -1,52 +1,11 @@
 """Arrays as the CPU kernels take them."""
 
-import functools
-from typing import NamedTuple
-
 import numpy as np
 
-from blocksolve._jit import step
-from blocksolve.backends.cpu.atomics import atomic_min
 from blocksolve.backends.cpu.host import free_bytes
-from blocksolve.backends.protocol import PIVOT_EPSILONS, Array, DType, Sizes, Step, require_memory
+from blocksolve.backends.protocol import Array, DType, require_memory
 
 CACHE_LINE = 64
-
-
-class Work(NamedTuple):
-    """A `Step` in one Numba type for each float type, so that one kernel serves every call."""
-
-    values: Array
-    b: Array
-    x: Array
-    lowest: Array
-    rank: Array
-    factors: bool
-    columns: int  # 0 if nothing is solved
-    worlds: int
-    n: int
-    slots: int
-    epsilons: float  # a pivot must exceed epsilons · |A[r, r]| + tiny
-    tiny: float
-
-
-def as_work(step: Step, sizes: Sizes) -> Work:
-    no_input, no_output, epsilons, tiny = _constants(sizes.dtype)
-    values, (lowest, rank), b, x, columns = step
-    return Work(
-        no_input if values is None else as_input(values),
-        no_input if b is None else as_input(b),
-        no_output if x is None else x.ravel(),
-        lowest,
-        rank,
-        values is not None,
-        columns,
-        sizes.worlds,
-        sizes.n,
-        sizes.slots,
-        epsilons,
-        tiny,
-    )
 
 
 def as_input(array: Array) -> Array:
@@ -56,9 +15,9 @@ def as_input(array: Array) -> Array:
     return view
 
 
-@step
-def report_failure(work: Work, world: int, row: int) -> None:
-    atomic_min(work.lowest, world, work.rank[row])
+def as_mask(where: Array | None) -> Array:
+    """A mask as kernels take it. An empty one chooses everything."""
+    return _NO_MASK if where is None else as_input(where.view(np.uint8))
 
 
 def aligned_zeros(count: int, dtype: DType) -> Array:
@@ -88,7 +47,4 @@ class Scratch:
         return self._rows
 
 
-@functools.cache
-def _constants(dtype: DType) -> tuple[Array, Array, float, float]:
-    limits, empty = np.finfo(dtype), np.empty(0, dtype)
-    return as_input(empty), empty, PIVOT_EPSILONS * float(limits.eps), float(limits.tiny)
+_NO_MASK = as_input(np.empty(0, np.uint8))

@@ -50,6 +50,11 @@ def atomic_min(typing: Any, cells: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def atomic_max(typing: Any, cells: Any, index: Any, value: Any) -> Any:
+    return _update("max", cells)
+
+
+@intrinsic
 def _atomic_load(typing: Any, cells: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         cell = _cell(context, builder, signature, values)

@@ -8,18 +8,18 @@ from blocksolve._jit import kernel, step
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.backends.cpu import threads
-from blocksolve.backends.cpu.arrays import Work, as_work, report_failure
 from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.protocol import (
-    MIRROR_EPSILONS,
-    NO_FAILURE,
-    PIVOT_EPSILONS,
-    Array,
-    Sizes,
-    Step,
+from blocksolve.backends.cpu.work import (
+    NO_LEDGER,
+    Work,
+    as_work,
+    is_chosen,
+    report_failure,
+    skips_world,
 )
+from blocksolve.backends.protocol import MIRROR_EPSILONS, NO_FAILURE, Array, Sizes, Step
 
 NANOSECONDS_PER_PAIR = 1.0
 
@@ -27,16 +27,19 @@ NANOSECONDS_PER_PAIR = 1.0
 def check_mirrors(mirrors: Mirrors, sizes: Sizes, step: Step) -> None:
     pairs = sizes.worlds * len(mirrors.lower.slots)
     workers = threads.workers_for(NANOSECONDS_PER_PAIR * pairs, sizes.worlds * sizes.n)
-    threads.run(_check_mirrors, workers, mirrors, as_work(step, sizes))
+    tolerance = MIRROR_EPSILONS * float(np.finfo(sizes.dtype).eps)
+    threads.run(_check_mirrors, workers, mirrors, tolerance, as_work(step, sizes))
 
 
 def settle(perm: Indices, status: Array, sizes: Sizes, step: Step) -> None:
-    x = np.empty(0, sizes.dtype) if step.x is None else step.x.ravel()
-    _settle(perm, status, step.failures.lowest, step.values is not None, x, sizes.n * step.columns)
+    _, _, records, floored = step.ledger or NO_LEDGER
+    _settle(perm, status, records, floored, as_work(step, sizes))
 
 
 @kernel
-def _check_mirrors(worker: int, workers: int, mirrors: Mirrors, work: Work) -> None:
+def _check_mirrors(
+    worker: int, workers: int, mirrors: Mirrors, tolerance: float, work: Work
+) -> None:
     lower, start = mirrors.lower, numbers(mirrors.lower.start, 0)
     slot, mirror = numbers(lower.slots, 0), numbers(lower.mirrors, 0)
     position, end = share_of(work.worlds * work.n, worker, workers)
@@ -45,37 +48,54 @@ def _check_mirrors(worker: int, workers: int, mirrors: Mirrors, work: Work) -> N
         values = numbers(work.values, world * work.slots)
         # Most matrices are exactly symmetric, and pass in one loop with no branch.
         exact = True
-        for e in range(start[first], start[stop]):
+        for e in range(start[first], 0 if skips_world(work, world) else start[stop]):
             exact &= values[slot[e]] == values[mirror[e]]
         if not exact:
-            _check_rows(mirrors, first, stop, values, work, world)
+            _check_rows(mirrors, first, stop, values, tolerance, work, world)
         position += stop - first
 
 
 @step
 def _check_rows(
-    mirrors: Mirrors, first: int, stop: int, values: Span, work: Work, world: int
+    mirrors: Mirrors, first: int, stop: int, values: Span, tolerance: float, work: Work, world: int
 ) -> None:
     start, column = numbers(mirrors.lower.start, 0), numbers(mirrors.lower.columns, 0)
     slot, mirror = numbers(mirrors.lower.slots, 0), numbers(mirrors.lower.mirrors, 0)
-    tolerance = work.epsilons * (MIRROR_EPSILONS / PIVOT_EPSILONS)
     for i in range(first, stop):
         allowed = tolerance * math.sqrt(abs(values[slot[start[i + 1] - 1]]))
         for e in range(start[i], start[i + 1] - 1):
             j, gap = column[e], abs(values[slot[e]] - values[mirror[e]])
-            if gap != 0 and not gap <= allowed * math.sqrt(abs(values[slot[start[j + 1] - 1]])):
+            if gap <= tolerance * min(abs(values[slot[e]]), abs(values[mirror[e]])):
+                continue
+            if not gap <= allowed * math.sqrt(abs(values[slot[start[j + 1] - 1]])):
                 a, b = mirrors.rows[i], mirrors.rows[j]
                 report_failure(work, world, a if work.rank[a] > work.rank[b] else b)
 
 
 @kernel
-def _settle(
-    perm: Indices, status: Indices, lowest: Indices, factored: bool, x: Array, length: int
-) -> None:
-    for world in range(len(status)):
-        if factored:
-            status[world] = 0 if lowest[world] == NO_FAILURE else perm[lowest[world]] + 1
-            lowest[world] = NO_FAILURE
-        if status[world]:
-            for i in range(world * length, (world + 1) * length):
-                x[i] = math.nan
+def _settle(perm: Indices, status: Indices, records: Indices, floored: Indices, work: Work) -> None:
+    for world in range(work.worlds):
+        if work.factors:
+            lowest, work.lowest[world] = work.lowest[world], NO_FAILURE
+            if len(records) and (lowest != NO_FAILURE or status[world] or floored[world]):
+                lowest, floored[world] = _tally(
+                    numbers(records, 2 * world * work.blocks), work, world
+                )
+            status[world] = 0 if lowest == NO_FAILURE else perm[lowest] + 1
+        for row in range(work.n if status[world] else 0):
+            x = numbers(work.x, (world * work.n + row) * work.columns)
+            for k in range(work.columns if is_chosen(work, world, row) else 0):
+                x[k] = math.nan
+
+
+@step
+def _tally(records: Span, work: Work, world: int) -> tuple[int, int]:
+    """Record the chosen blocks' news. Return the world's lowest failed rank, and its `floored`."""
+    news, by_block = numbers(work.news, 2 * world * work.blocks), len(work.where) > work.worlds
+    whole, worst, floored = not skips_world(work, world), 0, 0
+    for block in range(work.blocks):
+        if work.where[world * work.blocks + block] != 0 if by_block else whole:
+            records[2 * block], records[2 * block + 1] = news[2 * block], news[2 * block + 1]
+        news[2 * block] = news[2 * block + 1] = 0
+        worst, floored = max(worst, records[2 * block]), floored + records[2 * block + 1]
+    return work.n - worst if worst else NO_FAILURE, floored

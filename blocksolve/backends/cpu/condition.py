@@ -3,18 +3,20 @@
 import math
 
 from blocksolve._jit import kernel, step
-from blocksolve.backends.protocol import Array, Profile
+from blocksolve.backends.protocol import Array, Profile, Summary
 
 
 @kernel
-def summarize(profile: Profile, logdet: Array, norm: Array) -> None:
+def summarize(profile: Profile, summary: Summary) -> None:
     worlds, n = profile.pivots.shape
     for world in range(worlds):
-        total, largest = 0.0, 1.0
+        total, largest, negatives = 0.0, 1.0, 0
         for i in range(n):
-            total += math.log(1.0 * profile.pivots[world, i])
+            total += math.log(1.0 * abs(profile.pivots[world, i]))
+            negatives += profile.pivots[world, i] < 0
             largest = max(largest, profile.weights[world, i])
-        logdet[world], norm[world] = total, largest
+        summary.logdet[world], summary.norm[world] = total, largest
+        summary.negatives[world] = negatives
 
 
 @kernel

@@ -1,14 +1,16 @@
 """Rows that are coupled to nothing. Their factor is `(worlds, rows)` reciprocals."""
 
+import math
+
 import numpy as np
 
 from blocksolve._jit import kernel, step
 from blocksolve.analysis.groups import Diagonals
 from blocksolve.backends.cpu import threads
-from blocksolve.backends.cpu.arrays import Work, as_work, report_failure
 from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
+from blocksolve.backends.cpu.work import Work, as_work, is_chosen, mend_pivot, passes
 from blocksolve.backends.protocol import Array, Profile, Sizes, Step
 
 NANOSECONDS_PER_ROW = 1.5
@@ -26,9 +28,9 @@ class DiagonalPart:
         return self.storage.nbytes
 
     def run(self, step: Step) -> None:
-        passes = step.columns + (step.values is not None)
+        sweeps = step.columns + (step.values is not None)
         count = self.storage.size
-        workers = threads.workers_for(NANOSECONDS_PER_ROW * count * passes, count)
+        workers = threads.workers_for(NANOSECONDS_PER_ROW * count * sweeps, count)
         threads.run(_run, workers, self._tables, self.storage, as_work(step, self._sizes))
 
     def profile(self, out: Profile) -> None:
@@ -43,16 +45,27 @@ def _run(worker: int, workers: int, tables: Diagonals, storage: Array, work: Wor
     position, end = share_of(len(storage), worker, workers)
     while position < end:
         world, first, stop = rows_from(position, min(end, position + CHUNK_ROWS), len(tables.rows))
-        count = stop - first
         inverse, rows = numbers(storage, position), numbers(tables.rows, first)
-        if work.factors:
+        count, chosen = _alike(rows, stop - first, work, world)
+        if chosen and work.factors:
             _factor(inverse, rows, numbers(tables.slots, first), count, work, world)
-        for column in range(work.columns):
+        for column in range(work.columns if chosen else 0):
             offset = world * work.n * work.columns + column
             b, x = numbers(work.b, offset), numbers(work.x, offset)
             for i in range(count):
-                x[rows[i] * work.columns] = b[rows[i] * work.columns] * inverse[i]
+                multiplier = math.sqrt(inverse[i]) if work.half else inverse[i]
+                x[rows[i] * work.columns] = b[rows[i] * work.columns] * multiplier
         position += count
+
+
+@step
+def _alike(rows: Span, count: int, work: Work, world: int) -> tuple[int, bool]:
+    """How many of these rows the mask treats as it does the first, and whether it chooses them."""
+    chosen = is_chosen(work, world, rows[0])
+    for i in range(1, count if len(work.where) > work.worlds else 0):
+        if is_chosen(work, world, rows[i]) != chosen:
+            return i, chosen
+    return count, chosen
 
 
 @step
@@ -60,7 +73,7 @@ def _factor(inverse: Span, rows: Span, slots: Span, count: int, work: Work, worl
     values = numbers(work.values, world * work.slots)
     for i in range(count):
         pivot = inverse[i] = values[slots[i]]
-        if not work.tiny < pivot < np.inf:
-            report_failure(work, world, rows[i])
+        if not passes(pivot, pivot, work):
+            inverse[i] = mend_pivot(work, world, rows[i], pivot, pivot)
     for i in range(count):
         inverse[i] = np.float32(1) / inverse[i]

@@ -7,20 +7,29 @@ is in cache.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from blocksolve._jit import index, kernel
+from blocksolve._jit import index, kernel, step
+from blocksolve.analysis.groups import Groups
 from blocksolve.analysis.indexing import Indices
-from blocksolve.backends.cpu.arrays import Work
 from blocksolve.backends.cpu.atomics import atomic_add
 from blocksolve.backends.cpu.packs import (
-    check_pivots,
+    Pack,
     deal,
     gather_rows,
     gather_values,
     open_pack,
     scatter_rows,
+    seat,
 )
 from blocksolve.backends.cpu.simd import Lanes
-from blocksolve.backends.cpu.spans import numbers, vectors
+from blocksolve.backends.cpu.spans import (
+    Span,
+    lane_starts,
+    numbers,
+    read_lanes,
+    vectors,
+    write_lanes,
+)
+from blocksolve.backends.cpu.work import Work, is_chosen
 from blocksolve.backends.protocol import Array, Profile
 
 # The columns of a table of chunks. A chunk is a range of one group's packs, stored from OFFSET on.
@@ -29,16 +38,16 @@ GROUP, REGULAR, FIRST, STOP, OFFSET = range(5)
 
 class Family(NamedTuple):
     run: Callable[..., None]
+    run_chosen: Callable[..., None]  # under a mask
     profile: Callable[..., None]
     registers: int  # that one of its vectors takes
+    room: int  # the vectors of workspace that it needs for each row, besides one
 
 
-def make_family(factor: Any, solve: Any, profile: Any, registers: int) -> Family:
-    """Build kernels around three steps.
-
-    `factor` works in place, and leaves by how much each pivot exceeded its threshold.
-    """
-    return Family(_make_run(factor, solve), _make_profile(profile), registers)
+def make_family(factor: Any, solve: Any, profile: Any, registers: int, room: int) -> Family:
+    """Build kernels around three steps. `factor` and `solve` work in place."""
+    runs = _make_run(factor, solve), _make_run_chosen(factor, solve)
+    return Family(*runs, _make_profile(profile), registers, room)
 
 
 def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
@@ -55,8 +64,7 @@ def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
         cells: Indices,
         work: Work,
     ) -> None:
-        groups, rows = tables.groups, numbers(tables.groups.rows, 0)
-        x = vectors(scratch, worker * scratch.shape[1], lanes)
+        groups, x = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
         own_cells = numbers(cells, worker * cells.shape[1])
         while True:
             taken = atomic_add(ticket, 0, 1)
@@ -69,16 +77,82 @@ def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
                 deal(groups, chunk[GROUP], number, work.worlds, pack, lanes)
                 if work.factors:
                     gather_values(groups, chunk[GROUP], pack, L, work, lanes)
-                    factor(tables, pack, L, x, work)
-                    check_pivots(rows, pack, x, work)
+                    factor(tables, pack, L, x, work, lanes)
                 for column in range(work.columns):
-                    b, out = numbers(work.b, column), numbers(work.x, column)
-                    gather_rows(rows, pack, b, work.n, work.columns, x, lanes)
-                    solve(tables, pack, L, x)
-                    scatter_rows(rows, pack, x, out, work.n, work.columns, lanes)
+                    gather_rows(pack, numbers(work.b, column), work.n, work.columns, x, lanes)
+                    solve(tables, pack, L, x, work.half)
+                    scatter_rows(pack, x, numbers(work.x, column), work.n, work.columns, lanes)
                 L = vectors(L, pack.stored * len(lanes), lanes)
 
     return run_packs
+
+
+def _make_run_chosen(factor: Any, solve: Any) -> Callable[..., None]:
+    @kernel
+    def run_chosen(
+        worker: int,
+        workers: int,
+        tables: Any,
+        chunks: Indices,
+        ticket: Indices,
+        lanes: Lanes,
+        storage: Array,
+        scratch: Array,
+        cells: Indices,
+        work: Work,
+    ) -> None:
+        """The chosen blocks are dealt anew, into a pack at the start of the workspace."""
+        groups, L = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
+        own_cells = numbers(cells, worker * cells.shape[1])
+        while True:
+            taken = atomic_add(ticket, 0, 1)
+            if taken >= len(chunks):
+                return
+            chunk = numbers(chunks, taken * chunks.shape[1])
+            pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, own_cells, lanes)
+            x, position = vectors(L, pack.stored * len(lanes), lanes), chunk[FIRST] * len(lanes)
+            while True:
+                position, count = _deal_chosen(groups, chunk, position, pack, work, lanes)
+                if not count:
+                    break
+                homes = lane_starts(pack.home, lanes)
+                if work.factors:
+                    gather_values(groups, chunk[GROUP], pack, L, work, lanes)
+                    factor(tables, pack, L, x, work, lanes)
+                    for e in range(pack.stored):
+                        write_lanes(storage, homes, e * len(lanes), L[e])
+                else:
+                    for e in range(pack.stored):
+                        L[e] = read_lanes(storage, homes, e * len(lanes))
+                for column in range(work.columns):
+                    gather_rows(pack, numbers(work.b, column), work.n, work.columns, x, lanes)
+                    solve(tables, pack, L, x, work.half)
+                    scatter_rows(pack, x, numbers(work.x, column), work.n, work.columns, lanes)
+
+    return run_chosen
+
+
+@step
+def _deal_chosen(
+    groups: Groups, chunk: Span, position: int, pack: Pack, work: Work, lanes: Lanes
+) -> tuple[int, int]:
+    """Fill the lanes from a chunk's block `position` on. Return the next one, and the count."""
+    member_start = numbers(groups.member_start, chunk[GROUP])
+    first, members = member_start[0], member_start[1] - member_start[0]
+    world, member = divmod(position, members)
+    stop, count = min(chunk[STOP] * len(lanes), work.worlds * members), 0
+    while position < stop and count < len(lanes):
+        if is_chosen(work, world, pack.rows[numbers(groups.member_row, first)[member]]):
+            number, lane = divmod(position, len(lanes))
+            home = chunk[OFFSET] + (number - chunk[FIRST]) * pack.stored * len(lanes) + lane
+            for k in range(count, len(lanes)):
+                seat(groups, first + member, world, pack, k)
+                pack.home[k] = home
+            count += 1
+        position, member = position + 1, member + 1
+        if member == members:
+            world, member = world + 1, 0
+    return position, count
 
 
 def _make_profile(profile: Any) -> Callable[..., None]:
@@ -92,11 +166,7 @@ def _make_profile(profile: Any) -> Callable[..., None]:
         cells: Indices,
         out: Profile,
     ) -> None:
-        groups, rows, (worlds, n) = (
-            tables.groups,
-            numbers(tables.groups.rows, 0),
-            out.diagonal.shape,
-        )
+        groups, (worlds, n) = tables.groups, out.diagonal.shape
         parts = (
             vectors(scratch, 0, lanes),
             vectors(scratch, scratch.shape[1], lanes),
@@ -110,7 +180,7 @@ def _make_profile(profile: Any) -> Callable[..., None]:
                 deal(groups, chunk[GROUP], number, worlds, pack, lanes)
                 profile(tables, pack, L, parts[0], parts[1], parts[2])
                 for k in range(3):
-                    scatter_rows(rows, pack, parts[k], numbers(out[k], 0), n, index(1), lanes)
+                    scatter_rows(pack, parts[k], numbers(out[k], 0), n, index(1), lanes)
                 L = vectors(L, pack.stored * len(lanes), lanes)
 
     return profile_packs

@@ -8,10 +8,11 @@ from blocksolve._jit import routine, step
 from blocksolve.analysis.groups import Groups, Trees, Triangles
 from blocksolve.analysis.indexing import Indices, offsets
 from blocksolve.backends.cpu import threads
-from blocksolve.backends.cpu.arrays import Scratch, aligned_zeros, as_work
+from blocksolve.backends.cpu.arrays import Scratch, aligned_zeros
 from blocksolve.backends.cpu.family import Family
 from blocksolve.backends.cpu.packs import LANE_CELLS
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
+from blocksolve.backends.cpu.work import as_work, chosen_share
 from blocksolve.backends.protocol import Memo, Profile, Sizes, Step
 
 # Threads take packs in chunks of about this many stored numbers, which is some 50 µs of work.
@@ -28,6 +29,7 @@ class _Launch(NamedTuple):
     chunks: Indices  # int64; its columns are named beside `Family`
     stored: int
     largest: int  # the rows of its largest block
+    pack: int  # the numbers of its largest pack
 
 
 class GroupsPart:
@@ -43,28 +45,32 @@ class GroupsPart:
         self.storage = aligned_zeros(sum(launch.stored for launch in self._launches), sizes.dtype)
         self._vector_numbers = max(launch.largest * len(launch.lanes) for launch in self._launches)
         largest = max(launch.largest for launch in self._launches)
-        self._scratch = Scratch(self._vector_numbers, sizes.dtype)
+        room = self._vector_numbers * (1 + family.room)
+        self._scratch = Scratch(room, sizes.dtype)
+        self._masked = Scratch(room + max(launch.pack for launch in self._launches), sizes.dtype)
         self._cells = Scratch(LANE_CELLS * width + largest, np.int64)
         self._ticket = np.zeros(1, np.int64)
 
     @property
     def nbytes(self) -> int:
-        return self.storage.nbytes + self._scratch.nbytes + self._cells.nbytes
+        return sum(held.nbytes for held in (self.storage, self._scratch, self._masked, self._cells))
 
     def run(self, step: Step) -> None:
         work = as_work(step, self._sizes)
         cost = NANOSECONDS_TO_FACTOR * work.factors + NANOSECONDS_TO_SOLVE * work.columns
-        for lanes, chunks, stored, _ in self._launches:
+        kernel, scratch, share = self._family.run, self._scratch, chosen_share(work)
+        if step.where is not None:
+            kernel, scratch = self._family.run_chosen, self._masked
+        for lanes, chunks, stored, _, _ in self._launches:
             workers = threads.workers_for(cost * stored, len(chunks))
-            memory = self.storage, self._scratch.rows(workers), self._cells.rows(workers)
+            memory = self.storage, scratch.rows(workers), self._cells.rows(workers)
+            workers = threads.workers_for(cost * stored * share, workers)
             self._ticket[0] = 0
-            threads.run(
-                self._family.run, workers, self._tables, chunks, self._ticket, lanes, *memory, work
-            )
+            threads.run(kernel, workers, self._tables, chunks, self._ticket, lanes, *memory, work)
 
     def profile(self, out: Profile) -> None:
         scratch = np.empty((len(out), self._vector_numbers), self._sizes.dtype)
-        for lanes, chunks, _, _ in self._launches:
+        for lanes, chunks, _, _, _ in self._launches:
             self._family.profile(
                 self._tables, chunks, lanes, self.storage, scratch, self._cells.rows(1), out
             )
@@ -100,7 +106,9 @@ def _plan_launch(
         [chosen[g], _find_regular(groups)[chosen[g]], begin, stop, first + offset]
     )
     largest = int(np.diff(groups.column_start)[chosen].max())
-    return _Launch(lanes_of(width), chunks, int(storage_start[-1]), largest)
+    return _Launch(
+        lanes_of(width), chunks, int(storage_start[-1]), largest, int(pack_numbers.max())
+    )
 
 
 @routine

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from blocksolve._jit import index, step
 from blocksolve.analysis.groups import Groups
-from blocksolve.backends.cpu.arrays import Work, report_failure
-from blocksolve.backends.cpu.simd import Lanes, not_positive, zero_like
+from blocksolve.backends.cpu.simd import Lanes, Vector, absolute, fma, not_positive, zero_like
 from blocksolve.backends.cpu.spans import (
     Span,
     lane_starts,
@@ -22,8 +21,9 @@ from blocksolve.backends.cpu.spans import (
     vectors,
     write_lanes,
 )
+from blocksolve.backends.cpu.work import Work, mend_pivot
 
-LANE_CELLS = 4  # the integers that a `Pack` needs for each lane
+LANE_CELLS = 5  # the integers that a `Pack` needs for each lane
 
 
 class Pack(NamedTuple):
@@ -32,11 +32,13 @@ class Pack(NamedTuple):
     column_start: int
     factor_start: int
     regular: bool
+    rows: Span  # of all members
     # By lane.
     world: Span
     row_start: Span
     slot_start: Span
     start: Span  # room for where each lane's numbers start
+    home: Span  # where a lane's block is stored, if it was chosen by a mask
     spare: Span  # an integer for each row, for the factorization to use
 
 
@@ -44,9 +46,20 @@ class Pack(NamedTuple):
 def open_pack(groups: Groups, group: int, regular: bool, cells: Span, lanes: Lanes) -> Pack:
     columns, entries = numbers(groups.column_start, group), numbers(groups.factor_start, group)
     size, stored, width = columns[1] - columns[0], entries[1] - entries[0], len(lanes)
-    rows, slots = numbers(cells, width), numbers(cells, 2 * width)
-    start, spare = numbers(cells, 3 * width), numbers(cells, LANE_CELLS * width)
-    return Pack(size, stored, columns[0], entries[0], regular, cells, rows, slots, start, spare)
+    return Pack(
+        size,
+        stored,
+        columns[0],
+        entries[0],
+        regular,
+        numbers(groups.rows, 0),
+        cells,
+        numbers(cells, width),
+        numbers(cells, 2 * width),
+        numbers(cells, 3 * width),
+        numbers(cells, 4 * width),
+        numbers(cells, LANE_CELLS * width),
+    )
 
 
 @step
@@ -56,13 +69,18 @@ def deal(groups: Groups, group: int, number: int, worlds: int, pack: Pack, lanes
     first, members = member_start[0], member_start[1] - member_start[0]
     world, member = divmod(number * len(lanes), members)
     for k in range(len(lanes)):
-        pack.world[k] = world
-        pack.row_start[k] = numbers(groups.member_row, first)[member]
-        pack.slot_start[k] = numbers(groups.member_slot, first)[member]
+        seat(groups, first + member, world, pack, k)
         if member + 1 < members:
             member += 1
         elif world + 1 < worlds:
             world, member = world + 1, 0
+
+
+@step
+def seat(groups: Groups, member: int, world: int, pack: Pack, k: int) -> None:
+    pack.world[k] = world
+    pack.row_start[k] = numbers(groups.member_row, member)[0]
+    pack.slot_start[k] = numbers(groups.member_slot, member)[0]
 
 
 @step
@@ -88,13 +106,11 @@ def gather_values(
 
 
 @step
-def gather_rows(
-    rows: Span, pack: Pack, b: Span, n: int, stride: int, x: Span, lanes: Lanes
-) -> None:
+def gather_rows(pack: Pack, b: Span, n: int, stride: int, x: Span, lanes: Lanes) -> None:
     """Read the pack's rows of an array `(worlds, n, stride)`."""
-    own, j = numbers(rows, pack.row_start[0]), 0
+    own, j = numbers(pack.rows, pack.row_start[0]), 0
     while j < pack.size:
-        starts = _locate(pack, rows, pack.row_start, j, n, stride, lanes)
+        starts = _locate(pack, pack.rows, pack.row_start, j, n, stride, lanes)
         stop = pack.size if pack.regular else j + 1
         ahead = vectors(b, starts[-1] + own[pack.size - 1] * stride, lanes)
         for i in range(j, stop):
@@ -104,13 +120,11 @@ def gather_rows(
 
 
 @step
-def scatter_rows(
-    rows: Span, pack: Pack, x: Span, out: Span, n: int, stride: int, lanes: Lanes
-) -> None:
+def scatter_rows(pack: Pack, x: Span, out: Span, n: int, stride: int, lanes: Lanes) -> None:
     """Write them. A spare lane writes again what the lane that it repeats has written."""
-    own, j = numbers(rows, pack.row_start[0]), 0
+    own, j = numbers(pack.rows, pack.row_start[0]), 0
     while j < pack.size:
-        starts = _locate(pack, rows, pack.row_start, j, n, stride, lanes)
+        starts = _locate(pack, pack.rows, pack.row_start, j, n, stride, lanes)
         stop = pack.size if pack.regular else j + 1
         ahead = vectors(out, starts[-1] + own[pack.size - 1] * stride, lanes)
         for i in range(j, stop):
@@ -131,10 +145,26 @@ def _locate(
 
 
 @step
-def check_pivots(rows: Span, pack: Pack, margin: Span, work: Work) -> None:
-    for j in range(pack.size):
-        failed, k = not_positive(margin[j]), 0
-        while failed:
-            if failed & 1:
-                report_failure(work, pack.world[k], rows[pack.row_start[k] + j])
-            failed, k = failed >> 1, k + 1
+def doubtful_lanes(pivot: Vector, diagonal: Vector, work: Work) -> int:
+    """A bit for each lane whose pivot does not pass as it is."""
+    size = absolute(pivot) + (pivot - pivot) if work.rule.indefinite else pivot
+    return not_positive(size - fma(work.rule.absolute, absolute(diagonal), work.rule.relative))
+
+
+@step
+def mend_pivots(
+    pack: Pack, j: int, doubtful: int, pivot: Span, diagonal: Span, work: Work, lanes: Lanes
+) -> None:
+    """Replace the doubtful lanes of column j's `pivot`, and `diagonal` by the column's multiplier.
+
+    That is 0 where a floor zeroes the rest of the column, and otherwise 1.
+    """
+    for k in range(len(lanes)):
+        old = pivot[k]
+        if k and pack.world[k] == pack.world[k - 1] and pack.row_start[k] == pack.row_start[k - 1]:
+            pivot[k], diagonal[k] = pivot[k - 1], diagonal[k - 1]  # a spare lane reports nothing
+            continue
+        if doubtful >> k & 1:
+            row = pack.rows[pack.row_start[k] + j]
+            pivot[k] = mend_pivot(work, pack.world[k], row, old, diagonal[k])
+        diagonal[k] = work.rule.indefinite or old > 0

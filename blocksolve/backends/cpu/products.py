@@ -7,7 +7,7 @@ from blocksolve._jit import kernel
 from blocksolve.analysis.conversion import Product
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.backends.cpu import threads
-from blocksolve.backends.cpu.arrays import as_input
+from blocksolve.backends.cpu.arrays import as_input, as_mask
 from blocksolve.backends.cpu.floats import convert
 from blocksolve.backends.cpu.flow import (
     Vectors,
@@ -31,10 +31,13 @@ CHUNK_ROWS = 128
 NUMBERS_AHEAD = 512  # how far blocks are prefetched: past the page at which the hardware stops
 
 
-def gather(table: Gather, values: Array, out: Array, worlds: int) -> None:
+def gather(
+    table: Gather, values: Array, out: Array, worlds: int, where: Array | None = None
+) -> None:
     if out.size:
         workers = threads.workers_for(2 * NANOSECONDS_PER_ENTRY * out.size, out.size)
-        threads.run(_gather, workers, table, as_input(values), out.ravel(), values.size // worlds)
+        source = as_input(values), values.size // worlds, as_mask(where)
+        threads.run(_gather, workers, table, *source, out.ravel())
 
 
 def product(rows: Product, values: Array, flow: Flow) -> None:
@@ -56,18 +59,19 @@ def product(rows: Product, values: Array, flow: Flow) -> None:
 
 @kernel
 def _gather(
-    worker: int, workers: int, table: Gather, values: Array, out: Array, slots: int
+    worker: int, workers: int, table: Gather, values: Array, slots: int, where: Array, out: Array
 ) -> None:
     start, slot, count = numbers(table.start, 0), numbers(table.slots, 0), len(table.start) - 1
     position, end = share_of(len(out), worker, workers)
     while position < end:
         world, first, stop = rows_from(position, end, count)
         source, target = numbers(values, world * slots), numbers(out, world * count)
-        for i in range(first, stop):
-            total = 0.0
-            for e in range(start[i], start[i + 1]):
-                total += source[slot[e]]
-            target[i] = total
+        if not len(where) or where[world]:
+            for i in range(first, stop):
+                total = 0.0
+                for e in range(start[i], start[i + 1]):
+                    total += source[slot[e]]
+                target[i] = total
         position += stop - first
 
 

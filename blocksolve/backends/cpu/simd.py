@@ -123,15 +123,24 @@ def zero_like(typing: Any, a: Any) -> Any:
     return _lanewise(lambda builder, x: ir.Constant(x.type, None), a)
 
 
+def _lane_bits(a: Any, comparison: str) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        found = builder.fcmp_unordered(comparison, values[0], ir.Constant(values[0].type, None))
+        return builder.zext(builder.bitcast(found, ir.IntType(a.width)), ir.IntType(64))
+
+    return types.int64(a), lower
+
+
 @intrinsic
 def not_positive(typing: Any, a: Any) -> Any:
     """A bit for each lane that is zero, negative or NaN."""
+    return _lane_bits(a, "<=")
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        failed = builder.fcmp_unordered("<=", values[0], ir.Constant(values[0].type, None))
-        return builder.zext(builder.bitcast(failed, ir.IntType(a.width)), ir.IntType(64))
 
-    return types.int64(a), lower
+@intrinsic
+def not_zero(typing: Any, a: Any) -> Any:
+    """A bit for each lane that is anything but zero."""
+    return _lane_bits(a, "!=")
 
 
 @intrinsic

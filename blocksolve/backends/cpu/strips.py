@@ -5,6 +5,7 @@ it is already packed as the product reads it: nothing is copied before an update
 padded with zeros. What lies above the diagonal is never used.
 """
 
+import math
 from typing import NamedTuple
 
 from blocksolve._jit import step
@@ -16,12 +17,14 @@ from blocksolve.backends.cpu.spans import Span, numbers, vectors
 # Six sums of two registers each hide the multiply-add's latency within AVX2's sixteen registers.
 TILE_COLUMNS = 6
 
+Flag = tuple[int, ...]  # a truth that is known when compiling: its length
 Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
 
 class Panel(NamedTuple):
     values: Span
     rows: Span
+    inverse: Span  # by column: see `Tiles`
     first: int  # column
     width: int
     height: int
@@ -32,7 +35,8 @@ def open_panel(panels: Panels, panel_start: Indices, factor: Span, p: int) -> Pa
     first = numbers(panels.first, p)
     rows = numbers(panels.rows, numbers(panels.row_start, p)[0])
     values = numbers(factor, numbers(panel_start, p)[0])
-    return Panel(values, rows, first[0], first[1] - first[0], numbers(panels.height, p)[0])
+    inverse, height = numbers(factor, first[0]), numbers(panels.height, p)[0]
+    return Panel(values, rows, inverse, first[0], first[1] - first[0], height)
 
 
 @step
@@ -49,10 +53,12 @@ def row_of(panel: Panel, row: int, lanes: Lanes) -> Span:
 
 
 @step
-def multiply(panel: Panel, top: int, first: int, last: int, depth: int, lanes: Lanes) -> Tile:
+def multiply(
+    panel: Panel, top: int, first: int, last: int, depth: int, signed: Flag, lanes: Lanes
+) -> Tile:
     """A strip times the transposes of the rows from `first`, over the first `depth` columns.
 
-    Rows past `last` repeat it.
+    Rows past `last` repeat it. If `signed`, each column counts with the sign of its pivot.
     """
     strip = strip_of(panel, top, lanes)
     r0, r1 = row_of(panel, first, lanes), row_of(panel, min(first + 1, last), lanes)
@@ -61,6 +67,8 @@ def multiply(panel: Panel, top: int, first: int, last: int, depth: int, lanes: L
     s0 = s1 = s2 = s3 = s4 = s5 = zero_like(strip[0])
     for k in range(depth):
         a, at = strip[k], k * len(lanes)
+        if len(signed):
+            a = a * math.copysign(1.0, panel.inverse[k])
         s0, s1, s2 = fma(s0, a, r0[at]), fma(s1, a, r1[at]), fma(s2, a, r2[at])
         s3, s4, s5 = fma(s3, a, r3[at]), fma(s4, a, r4[at]), fma(s5, a, r5[at])
     return s0, s1, s2, s3, s4, s5

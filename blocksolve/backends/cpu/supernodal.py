@@ -6,10 +6,11 @@ from blocksolve.analysis.etree import subtree_sizes, subtree_sums, tree_heights
 from blocksolve.analysis.indexing import Indices, offsets, owners, ranges
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu import threads
-from blocksolve.backends.cpu.arrays import CACHE_LINE, Scratch, Work, aligned_zeros, as_work
+from blocksolve.backends.cpu.arrays import CACHE_LINE, Scratch, aligned_zeros
 from blocksolve.backends.cpu.simd import lanes_of
 from blocksolve.backends.cpu.supernodal_factor import Tiles, factor_tiles
 from blocksolve.backends.cpu.supernodal_solve import profile_panels, solve_panels
+from blocksolve.backends.cpu.work import Work, as_work
 from blocksolve.backends.protocol import Memo, Profile, Sizes, Step
 
 # A tile's workspace and the rows that it is multiplied by then fit in half of a 512 KB L2 cache.
@@ -53,7 +54,8 @@ class SupernodalPart:
             self._solve(work)
 
     def profile(self, out: Profile) -> None:
-        profile_panels(self._panels, self._tiles.panel_start, self._strip, self.storage, out)
+        layout = self._panels, self._tiles.panel_start, self._strip
+        profile_panels(*layout, self._sizes.pivoting.indefinite, self.storage, out)
 
     def _factor(self, work: Work) -> None:
         panels, tiles = self._panels, self._tiles
@@ -65,7 +67,7 @@ class SupernodalPart:
             self._progress = np.empty(work.worlds * len(panels.height), np.int32)
         self._progress.fill(0)
         self._ticket[0] = 0
-        order = tasks, self._progress, self._ticket
+        order = tasks, self._progress, self._ticket, lanes_of(work.rule.indefinite)
         memory = self.storage, self._sums.rows(workers), self._cells.rows(workers)
         threads.run(factor_tiles, workers, panels, tiles, *order, self._strip, *memory, work)
 

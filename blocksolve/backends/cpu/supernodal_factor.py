@@ -1,4 +1,4 @@
-"""Left-looking supernodal Cholesky.
+"""Left-looking supernodal Cholesky, as L S Lᵀ with S = ±1 if the matrix is indefinite.
 
 The unit of work is a *tile*: a range of one panel's rows. Its one owner gathers the matrix's
 entries into a workspace, subtracts the updates of earlier panels in the order of the tables, and
@@ -14,23 +14,27 @@ from typing import NamedTuple
 from blocksolve._jit import kernel, step
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
-from blocksolve.backends.cpu.arrays import Work, report_failure
 from blocksolve.backends.cpu.atomics import atomic_add, wait_until
 from blocksolve.backends.cpu.simd import Lanes, fms, keep, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.strips import (
     TILE_COLUMNS,
+    Flag,
     Panel,
     multiply,
     open_panel,
     row_of,
     strip_of,
 )
+from blocksolve.backends.cpu.work import Work, is_chosen, mend_pivot, passes, skips_world
 from blocksolve.backends.protocol import Array
 
 
 class Tiles(NamedTuple):
-    """A world's storage is the reciprocals of its diagonal, and then its panels."""
+    """A world's storage is the reciprocals of its diagonal, and then its panels.
+
+    A reciprocal is negative if its pivot is, or in a definite factor, if a floor zeroed its column.
+    """
 
     panel_start: Indices  # int64: where each panel is stored; the last entry is a world's length
     start: Indices  # panel p has the tiles start[p] : start[p + 1]
@@ -57,6 +61,7 @@ def factor_tiles(
     tasks: Indices,
     progress: Indices,
     ticket: Indices,
+    signed: Flag,
     lanes: Lanes,
     storage: Array,
     scratch: Array,
@@ -72,18 +77,20 @@ def factor_tiles(
         if world >= work.worlds:
             return
         factor, done = numbers(storage, world * tiles.panel_start[count]), world * count
-        for tile in range(tasks[task, 0], tasks[task, 1]):
+        for tile in range(tasks[task, 0], 0 if skips_world(work, world) else tasks[task, 1]):
             p = numbers(tiles.panel, tile)[0]
             panel = open_panel(panels, tiles.panel_start, factor, p)
+            caller_row = numbers(panels.caller_row, panel.first)
+            if not is_chosen(work, world, caller_row[0]):
+                continue
             top = (tile - tiles.start[p]) * tiles.rows
             sums = _open_sums(
                 panel, top, min(top + tiles.rows, panel.height), workspace, place, lanes
             )
             _gather_entries(panels, p, sums, numbers(work.values, world * work.slots))
-            inverse = numbers(factor, panel.first)
-            if top == 0:  # each pivot's threshold waits where its reciprocal will go
+            if top == 0:  # each diagonal entry waits where its reciprocal will go
                 for j in range(panel.width):
-                    inverse[j] = work.epsilons * abs(workspace[j * sums.stride + j]) + work.tiny
+                    panel.inverse[j] = workspace[j * sums.stride + j]
 
             for u in range(panels.updates.start[p], panels.updates.start[p + 1]):
                 s = numbers(panels.updates.source, u)[0]
@@ -94,13 +101,11 @@ def factor_tiles(
                     numbers(panels.updates.first, u)[0],
                     numbers(panels.updates.stop, u)[0],
                 )
-                _subtract_update(panel, sums, source, first, stop, runs, lanes)
+                _subtract_update(panel, sums, source, first, stop, runs, signed, lanes)
 
             if top > 0 and len(tasks) > 1:
                 wait_until(progress, done + p, 1)  # only the diagonal's tile can finish first
-            _finish(
-                panel, sums, inverse, numbers(panels.caller_row, panel.first), work, world, lanes
-            )
+            _finish(panel, sums, caller_row, work, world, signed, lanes)
             if len(tasks) > 1:
                 atomic_add(progress, done + p, 1)
 
@@ -141,7 +146,14 @@ def _first_at_least(rising: Span, low: int, high: int, value: int) -> int:
 
 @step
 def _subtract_update(
-    panel: Panel, sums: _Sums, source: Panel, first: int, stop: int, runs: Span, lanes: Lanes
+    panel: Panel,
+    sums: _Sums,
+    source: Panel,
+    first: int,
+    stop: int,
+    runs: Span,
+    signed: Flag,
+    lanes: Lanes,
 ) -> None:
     """Subtract the source's rows that lie in the tile, times its rows `first : stop`."""
     begin, end = first, source.height
@@ -156,7 +168,7 @@ def _subtract_update(
         whole = count == 1 and bottom - begin == len(lanes)
         needed = min(stop, bottom)  # later columns are above the diagonal
         for column in range(first, needed, TILE_COLUMNS):
-            tile = multiply(source, top, column, needed - 1, source.width, lanes)
+            tile = multiply(source, top, column, needed - 1, source.width, signed, lanes)
             for run in range(count):
                 origin = runs[2 * run + 1] - panel.first * sums.stride
                 for c in range(TILE_COLUMNS):
@@ -186,14 +198,14 @@ def _find_runs(rows: Span, first: int, stop: int, place: Span, runs: Span) -> in
 
 @step
 def _finish(
-    panel: Panel, sums: _Sums, inverse: Span, caller_row: Span, work: Work, world: int, lanes: Lanes
+    panel: Panel, sums: _Sums, caller_row: Span, work: Work, world: int, signed: Flag, lanes: Lanes
 ) -> None:
     """Factor the diagonal block if this tile holds it, and divide the tile's rows by it."""
     for first in range(0, panel.width, TILE_COLUMNS):
         stop = min(first + TILE_COLUMNS, panel.width)
         begin = max(sums.top, first & -len(lanes))
         for top in range(begin, sums.bottom, len(lanes)):
-            tile = multiply(panel, top, first, stop - 1, first, lanes)
+            tile = multiply(panel, top, first, stop - 1, first, signed, lanes)
             strip = strip_of(panel, top, lanes)
             for c in range(TILE_COLUMNS):
                 if first + c < stop:
@@ -201,23 +213,35 @@ def _finish(
                     strip[first + c] = at[0] - tile[c]
         for j in range(first, stop):
             row = row_of(panel, j, lanes)
-            if sums.top == 0 and not _invert_pivot(row, first, j, inverse, lanes):
-                report_failure(work, world, caller_row[j])
+            if sums.top == 0:
+                pivot = 1.0 * row[j * len(lanes)]
+                for k in range(first, j):
+                    pivot -= _signed(panel, row, k, signed, lanes) * row[k * len(lanes)]
+                panel.inverse[j] = _invert(pivot, panel.inverse[j], work, world, caller_row[j])
+            multiplier = panel.inverse[j] if len(signed) else max(panel.inverse[j], 0)
             for top in range(begin, sums.bottom, len(lanes)):
                 strip = strip_of(panel, top, lanes)
                 entries = strip[j]
                 for k in range(TILE_COLUMNS - 1):
                     if first + k < j:
-                        entries = fms(entries, strip[first + k], row[(first + k) * len(lanes)])
-                strip[j] = entries * inverse[j]
+                        other = _signed(panel, row, first + k, signed, lanes)
+                        entries = fms(entries, strip[first + k], other)
+                strip[j] = entries * multiplier
 
 
 @step
-def _invert_pivot(row: Span, first: int, j: int, inverse: Span, lanes: Lanes) -> bool:
-    """Replace the pivot's threshold by the reciprocal of its root. Return whether it passed."""
-    pivot, threshold = row[j * len(lanes)], inverse[j]
-    for k in range(first, j):
-        pivot -= row[k * len(lanes)] * row[k * len(lanes)]
-    # A NaN would cross the panel's stored zeros, and fail rows that do not depend on this one.
-    inverse[j] = 1 / math.sqrt(pivot) if pivot > threshold else 0.0
-    return pivot > threshold
+def _signed(panel: Panel, row: Span, k: int, signed: Flag, lanes: Lanes) -> float:
+    entry = row[k * len(lanes)]
+    return -entry if len(signed) and panel.inverse[k] < 0 else entry
+
+
+@step
+def _invert(pivot: float, diagonal: float, work: Work, world: int, row: int) -> float:
+    """The reciprocal of a pivot's root, with the sign that `Tiles` describes."""
+    if passes(pivot, diagonal, work):
+        return math.copysign(1 / math.sqrt(abs(pivot)), pivot)
+    mended = mend_pivot(work, world, row, pivot, diagonal)
+    if math.isnan(mended):  # it would cross stored zeros, and fail rows that do not depend on it
+        return 0.0
+    inverse = 1 / math.sqrt(abs(mended))
+    return -inverse if mended < 0 or (work.rule.floors and pivot <= 0) else inverse

@@ -7,11 +7,11 @@ time, which is the order they are stored in.
 from blocksolve._jit import kernel, step
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
-from blocksolve.backends.cpu.arrays import Work
-from blocksolve.backends.cpu.simd import Lanes, fms, zero_like
+from blocksolve.backends.cpu.simd import Lanes, fms, not_zero, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.strips import Panel, open_panel, row_of
 from blocksolve.backends.cpu.threads import share_of
+from blocksolve.backends.cpu.work import Work, is_chosen, skips_world
 from blocksolve.backends.protocol import Array, Profile
 
 ROWS = 4  # a divisor of every strip's height
@@ -34,6 +34,8 @@ def solve_panels(
     begin, end = share_of(work.worlds * passes, worker, workers)
     for job in range(begin, end):
         world, column = job // passes, job % passes * len(lanes)
+        if skips_world(work, world):
+            continue
         factor = numbers(storage, world * panel_start[count])
         offset, live = (
             world * work.n * work.columns + column,
@@ -45,12 +47,27 @@ def solve_panels(
             for k in range(len(lanes)):
                 flat[j * len(lanes) + k] = b[rows[j] * work.columns + min(k, live - 1)]
         for p in range(count):
-            _forward(open_panel(panels, panel_start, factor, p), factor, x, strip, lanes)
-        for p in range(count - 1, -1, -1):
-            _backward(open_panel(panels, panel_start, factor, p), factor, x, strip, lanes)
+            panel = open_panel(panels, panel_start, factor, p)
+            if is_chosen(work, world, rows[panel.first]) and _is_reached(panel, x):
+                _forward(panel, factor, x, strip, lanes)
+        for j in range(len(panels.caller_row) if work.rule.indefinite else 0):
+            x[j] = x[j] * (-1 if factor[j] < 0 else 1)
+        for p in range(-1 if work.half else count - 1, -1, -1):
+            panel = open_panel(panels, panel_start, factor, p)
+            if is_chosen(work, world, rows[panel.first]):
+                _backward(panel, factor, x, strip, lanes)
         for j in range(len(panels.caller_row)):
-            for k in range(live):
+            for k in range(live if is_chosen(work, world, rows[j]) else 0):
                 out[rows[j] * work.columns + k] = flat[j * len(lanes) + k]
+
+
+@step
+def _is_reached(panel: Panel, x: Span) -> bool:
+    """Whether any of its own rows is not zero. With a sparse right-hand side, few panels are."""
+    j = panel.first
+    while j < panel.first + panel.width - 1 and not not_zero(x[j]):
+        j += 1
+    return not_zero(x[j]) != 0
 
 
 @step
@@ -69,7 +86,7 @@ def _forward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -
                 total = x[row] + sums[i]
                 for k in range(known, min(top + i, panel.width)):
                     total = fms(total, own[k], L[k * step + i])
-                x[row] = total * inverse[row] if top + i < panel.width else total
+                x[row] = total * abs(inverse[row]) if top + i < panel.width else total
 
 
 @step
@@ -81,7 +98,7 @@ def _backward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) 
             for i in range(min(ROWS, panel.height - top) - 1, -1, -1):
                 row = panel.rows[top + i]
                 if top + i < panel.width:
-                    x[row] = x[row] * inverse[row]
+                    x[row] = x[row] * abs(inverse[row])
                 for k in range(top, min(top + i, panel.width)):
                     own[k] = fms(own[k], x[row], L[k * step + i])
         x0 = x[panel.rows[top]]
@@ -95,14 +112,15 @@ def _backward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) 
 
 @kernel
 def profile_panels(
-    panels: Panels, panel_start: Indices, strip: Lanes, storage: Array, out: Profile
+    panels: Panels, panel_start: Indices, strip: Lanes, signed: bool, storage: Array, out: Profile
 ) -> None:
     count, rows, (worlds, n) = len(panels.height), numbers(panels.caller_row, 0), out.diagonal.shape
     for world in range(worlds):
         factor = numbers(storage, world * panel_start[count])
         diagonal, weights = numbers(out.diagonal, world * n), numbers(out.weights, world * n)
         for j in range(len(panels.caller_row)):
-            diagonal[rows[j]] = out.pivots[world, rows[j]] = 1 / (factor[j] * factor[j])
+            diagonal[rows[j]] = 1 / (factor[j] * factor[j])
+            out.pivots[world, rows[j]] = diagonal[rows[j]] * (-1 if signed and factor[j] < 0 else 1)
         for p in range(count):
             panel = open_panel(panels, panel_start, factor, p)
             for i in range(panel.height):

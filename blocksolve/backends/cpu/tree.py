@@ -6,11 +6,11 @@ Each column gathers the updates of earlier ones, in the order of the tables.
 
 from blocksolve._jit import step
 from blocksolve.analysis.groups import Trees
-from blocksolve.backends.cpu.arrays import Work
 from blocksolve.backends.cpu.family import make_family
-from blocksolve.backends.cpu.packs import Pack
-from blocksolve.backends.cpu.simd import absolute, fma, fms, zero_like
+from blocksolve.backends.cpu.packs import Pack, doubtful_lanes, mend_pivots
+from blocksolve.backends.cpu.simd import Lanes, fma, fms, sqrt, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, prefetch
+from blocksolve.backends.cpu.work import Work
 
 
 @step
@@ -24,12 +24,12 @@ def _columns(tables: Trees, pack: Pack) -> tuple[Span, Span, Span]:
 
 
 @step
-def factor(tables: Trees, pack: Pack, L: Span, margin: Span, work: Work) -> None:
+def factor(tables: Trees, pack: Pack, L: Span, room: Span, work: Work, lanes: Lanes) -> None:
     diagonal, count, row = _columns(tables, pack)
     updates, u = numbers(tables.updates, pack.column_start), pack.factor_start - pack.column_start
     for j in range(pack.size):
         top, length = diagonal[j], count[j]
-        threshold = fma(work.tiny, absolute(L[top]), work.epsilons)
+        room[0] = L[top]
         for e in range(top, top + length):
             prefetch(L, pack.stored + e)  # the next pack's, while memory is otherwise idle
         source, entry = numbers(tables.update_column, u), numbers(tables.update_entry, u)
@@ -43,7 +43,13 @@ def factor(tables: Trees, pack: Pack, L: Span, margin: Span, work: Work) -> None
             for e in range(first, other + count[source[k]]):
                 target = pack.spare[row[e]]
                 L[target] = fms(L[target], multiple, L[e])
-        margin[j], L[top] = L[top] - threshold, 1 / L[top]
+        doubtful = doubtful_lanes(L[top], room[0], work)
+        if doubtful:
+            pivot = numbers(L, top * len(lanes))
+            mend_pivots(pack, j, doubtful, pivot, numbers(room, 0), work, lanes)
+            for e in range(top + 1, top + length):
+                L[e] = L[e] * room[0]
+        L[top] = 1 / L[top]
         u += updates[j]
 
 
@@ -83,12 +89,16 @@ def _subtract_nested(
 
 
 @step
-def solve(tables: Trees, pack: Pack, L: Span, x: Span) -> None:
+def solve(tables: Trees, pack: Pack, L: Span, x: Span, half: bool) -> None:
     diagonal, count, row = _columns(tables, pack)
     for j in range(pack.size):
         scaled = x[j] * L[diagonal[j]]
         for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
             x[row[e]] = fms(x[row[e]], L[e], scaled)
+    if half:
+        for j in range(pack.size):
+            x[j] = x[j] * sqrt(L[diagonal[j]])
+        return
     for j in range(pack.size - 1, -1, -1):
         total = x[j]
         # From the root down, so that the entry solved last is needed last.
@@ -115,4 +125,4 @@ def profile(
 
 
 # Two registers a vector, which halves the index work of these short loops.
-TREE = make_family(factor, solve, profile, registers=2)
+TREE = make_family(factor, solve, profile, registers=2, room=0)

@@ -17,7 +17,17 @@ from blocksolve.backends.cuda.iterative import CudaIterative
 from blocksolve.backends.cuda.supernodal import SupernodalPart
 from blocksolve.backends.cuda.tree import tree_part
 from blocksolve.backends.iterative_protocol import Iterative
-from blocksolve.backends.protocol import Array, DType, Memo, Part, Profile, Sizes, Step, Tables
+from blocksolve.backends.protocol import (
+    Array,
+    DType,
+    Memo,
+    Part,
+    Profile,
+    Sizes,
+    Step,
+    Summary,
+    Tables,
+)
 
 
 class CudaBackend:
@@ -47,6 +57,9 @@ class CudaBackend:
             else:
                 np.copyto(target, self.device.download(source), casting="unsafe")
 
+    def clear(self, array: Array) -> None:
+        self.device.fill_bytes(array)
+
     def upload(self, tables: Tables) -> Tables:
         return work.upload(self.device, tables)
 
@@ -66,7 +79,9 @@ class CudaBackend:
         if self.device.is_capturing():
             raise ValueError(f"cannot {action} during CUDA graph capture; {remedy}")
 
-    def gather(self, gather: Gather, values: Array, out: Array, worlds: int) -> None:
+    def gather(
+        self, gather: Gather, values: Array, out: Array, worlds: int, where: Array | None = None
+    ) -> None:
         products.gather(self.device, gather, values, out, worlds)
 
     def scale(self, alpha: float, values: Array, out: Array) -> None:
@@ -90,8 +105,8 @@ class CudaBackend:
     def settle(self, perm: Array, status: Array, sizes: Sizes, step: Step) -> None:
         checks.settle(self.device, perm, status, sizes, step)
 
-    def summarize(self, profile: Profile, sizes: Sizes, logdet: Array, norm: Array) -> None:
-        condition.summarize(self.device, profile, sizes, logdet, norm)
+    def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None:
+        condition.summarize(self.device, profile, sizes, summary.logdet, summary.norm)
 
     def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:
         condition.start_probe(self.device, diagonal, sizes, x)

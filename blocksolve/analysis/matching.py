@@ -1,0 +1,128 @@
+"""A new pattern against one that is known: which entries they share, and their union."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve._jit import kernel
+from blocksolve.analysis.indexing import Gather, Indices, arange
+from blocksolve.analysis.lower import Lower, read_lower
+from blocksolve.analysis.pattern import Pattern
+
+
+class Match(NamedTuple):
+    """Both triangles are in the caller's numbering."""
+
+    known: Lower
+    lower: Lower
+    merge: Gather | None  # see `read_lower`
+    place: Indices  # for each entry of `lower`, the same one of `known`, or -1
+    new: int  # how many are -1
+
+    @property
+    def is_part(self) -> bool:
+        """Whether the known tables serve. They must check the mirrors, if those are stored."""
+        return not self.new and (len(self.known.mirrors) > 0 or not len(self.lower.mirrors))
+
+    @property
+    def stale(self) -> int:
+        """How many known entries the new pattern lacks."""
+        return len(self.known.columns) - (len(self.place) - self.new)
+
+
+def match_pattern(known: Lower, pattern: Pattern) -> Match:
+    lower, merge = read_lower(pattern)
+    place, entry_of = (
+        np.empty(len(lower.columns), np.int32),
+        np.full(len(lower.start), -1, np.int32),
+    )
+    return Match(known, lower, merge, place, _find_places(known, lower, entry_of, place))
+
+
+def map_part(match: Match, slots: int) -> Gather:
+    """The map from the pattern's values to the `slots` values that the known triangle indexes."""
+    return _map_entries(match.lower, match.merge, match.known, match.place, slots)
+
+
+def unite(match: Match) -> tuple[Lower, Gather]:
+    """The triangle of both patterns, and the map from the new one's values to its own."""
+    known, lower = match.known, match.lower
+    count, mirrored = len(known.columns) + match.new, len(lower.mirrors) > 0
+    cells = arange(count * (1 + mirrored))
+    union = Lower(
+        np.zeros_like(known.start), np.empty(count, np.int32), cells[:count], cells[count:]
+    )
+    place = match.place.copy()
+    _unite_rows(known, lower, place, union)
+    if mirrored:
+        union.mirrors[union.start[1:] - 1] -= count
+    return union, _map_entries(lower, match.merge, union, place, len(cells))
+
+
+def _map_entries(
+    lower: Lower, merge: Gather | None, target: Lower, place: Indices, slots: int
+) -> Gather:
+    source = np.full(slots, -1, np.int32)
+    _find_sources(lower, target, place, source)
+    start = np.empty(slots + 1, np.int32)
+    through = Gather(arange(0), arange(0)) if merge is None else merge
+    room = slots if merge is None else 2 * len(merge.slots)  # a triangle may serve its mirror too
+    gather = Gather(start, np.empty(room, np.int32))
+    _compose(source, through, gather)
+    return Gather(start, gather.slots[: start[-1]])
+
+
+@kernel
+def _find_places(known: Lower, lower: Lower, entry_of: Indices, place: Indices) -> int:
+    new = 0
+    for row in range(len(lower.start) - 1):
+        for e in range(known.start[row], known.start[row + 1]):
+            entry_of[known.columns[e]] = e
+        for e in range(lower.start[row], lower.start[row + 1]):
+            found = entry_of[lower.columns[e]]
+            place[e] = found if found >= known.start[row] else -1
+            new += place[e] < 0
+    return new
+
+
+@kernel
+def _unite_rows(known: Lower, lower: Lower, place: Indices, union: Lower) -> None:
+    """Each row has its new entries, and then the known ones. `place` turns to the union's."""
+    count = 0
+    for row in range(len(lower.start) - 1):
+        first = count
+        for e in range(lower.start[row], lower.start[row + 1]):
+            count += place[e] < 0
+        shift = count - known.start[row]
+        for e in range(lower.start[row], lower.start[row + 1]):
+            if place[e] < 0:
+                place[e], union.columns[first] = first, lower.columns[e]
+                first += 1
+            else:
+                place[e] += shift
+        for e in range(known.start[row], known.start[row + 1]):
+            union.columns[e + shift] = known.columns[e]
+        count = union.start[row + 1] = known.start[row + 1] + shift
+
+
+@kernel
+def _find_sources(lower: Lower, target: Lower, place: Indices, source: Indices) -> None:
+    mirrors = lower.mirrors if len(lower.mirrors) else lower.slots
+    for e in range(len(place) if len(target.mirrors) else 0):
+        source[target.mirrors[place[e]]] = mirrors[e]
+    for e in range(len(place)):
+        source[target.slots[place[e]]] = lower.slots[e]
+
+
+@kernel
+def _compose(source: Indices, merge: Gather, gather: Gather) -> None:
+    count = gather.start[0] = 0
+    for cell in range(len(source)):
+        if source[cell] >= 0 and not len(merge.start):
+            gather.slots[count] = source[cell]
+            count += 1
+        elif source[cell] >= 0:
+            for e in range(merge.start[source[cell]], merge.start[source[cell] + 1]):
+                gather.slots[count] = merge.slots[e]
+                count += 1
+        gather.start[cell + 1] = count

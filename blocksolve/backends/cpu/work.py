@@ -1,0 +1,142 @@
+"""One call's work as the kernels of a factor take it: what it chooses, and what they report."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve._jit import step
+from blocksolve.backends.cpu.arrays import as_input, as_mask
+from blocksolve.backends.cpu.atomics import atomic_add, atomic_max, atomic_min
+from blocksolve.backends.cpu.spans import numbers
+from blocksolve.backends.protocol import (
+    ALTERED,
+    PIVOT_EPSILONS,
+    Array,
+    DType,
+    Ledger,
+    Pivoting,
+    Sizes,
+    Step,
+)
+
+NO_LEDGER = Ledger(*[np.empty(0, np.int32)] * 4)
+
+
+class Rule(NamedTuple):
+    """A pivot passes as it is if it exceeds `relative` · |A[r, r]| + `absolute`. See `Pivoting`."""
+
+    relative: float
+    absolute: float
+    floors: bool
+    indefinite: bool  # then its magnitude is compared
+
+
+class Work(NamedTuple):
+    """A `Step` in one Numba type for each float type, so that one kernel serves every call."""
+
+    values: Array
+    b: Array
+    x: Array
+    where: Array  # empty if everything is chosen
+    lowest: Array
+    rank: Array
+    block_of_row: Array
+    news: Array
+    factors: bool
+    half: bool
+    columns: int  # 0 if nothing is solved
+    worlds: int
+    n: int
+    slots: int
+    blocks: int
+    rule: Rule
+
+
+def as_work(step: Step, sizes: Sizes) -> Work:
+    no_input, no_output, rule = _constants(sizes.dtype, sizes.pivoting)
+    values, (lowest, rank), b, x, columns, ledger, where, half = step
+    block_of_row, news, _, _ = ledger or NO_LEDGER
+    return Work(
+        no_input if values is None else as_input(values),
+        no_input if b is None else as_input(b),
+        no_output if x is None else x.ravel(),
+        as_mask(where),
+        lowest,
+        rank,
+        block_of_row,
+        news,
+        values is not None,
+        half,
+        columns,
+        sizes.worlds,
+        sizes.n,
+        sizes.slots,
+        sizes.blocks,
+        rule,
+    )
+
+
+def chosen_share(work: Work) -> float:
+    """The fraction of the mask that is true, for estimates of time."""
+    return np.count_nonzero(work.where) / len(work.where) if len(work.where) else 1.0
+
+
+@step
+def skips_world(work: Work, world: int) -> bool:
+    """Whether a mask by world leaves this one out."""
+    return len(work.where) == work.worlds and not numbers(work.where, world)[0]
+
+
+@step
+def is_chosen(work: Work, world: int, row: int) -> bool:
+    if len(work.where) <= work.worlds:
+        return not skips_world(work, world)
+    return numbers(work.where, _block(work, world, row))[0] != 0
+
+
+@step
+def report_failure(work: Work, world: int, row: int) -> None:
+    rank = numbers(work.rank, row)[0]
+    atomic_min(work.lowest, world, rank)
+    atomic_max(work.news, 2 * _block(work, world, row), work.n - rank)
+
+
+@step
+def passes(pivot: float, diagonal: float, work: Work) -> bool:
+    size = abs(pivot) if work.rule.indefinite else pivot
+    return work.rule.relative * abs(diagonal) + work.rule.absolute < size < math.inf
+
+
+@step
+def mend_pivot(work: Work, world: int, row: int, pivot: float, diagonal: float) -> float:
+    """What to use for a pivot that did not pass as it is; NaN if its row fails."""
+    rule, mended = work.rule, math.nan
+    if rule.indefinite:
+        mended = math.copysign(max(abs(pivot), rule.absolute), pivot)
+    elif rule.floors and rule.relative * diagonal >= rule.absolute:
+        mended = max(pivot, rule.relative * diagonal)
+    if not (abs(pivot) < math.inf and abs(mended) < math.inf):
+        report_failure(work, world, row)
+        return math.nan
+    if mended != pivot:
+        atomic_min(work.lowest, world, ALTERED)
+        atomic_add(work.news, 2 * _block(work, world, row) + 1, 1)
+    return mended
+
+
+@step
+def _block(work: Work, world: int, row: int) -> int:
+    return world * work.blocks + numbers(work.block_of_row, row)[0]
+
+
+@functools.lru_cache(maxsize=64)
+def _constants(dtype: DType, pivoting: Pivoting) -> tuple[Array, Array, Rule]:
+    limits, empty = np.finfo(dtype), np.empty(0, dtype)
+    if pivoting.indefinite:
+        rule = Rule(0.0, float(np.sqrt(limits.eps)), False, True)
+    else:
+        relative = float(dtype.type(pivoting.floor or PIVOT_EPSILONS * limits.eps))
+        rule = Rule(relative, float(limits.tiny), pivoting.floor > 0, False)
+    return as_input(empty), empty, rule

@@ -1,0 +1,122 @@
+"""The factor of a symmetric indefinite matrix.
+
+No rows are exchanged, so the plan serves every matrix of its pattern. Instead the matrix is
+equilibrated, tiny pivots are perturbed, and each solution is refined against the true matrix until
+its backward error is known to be small.
+"""
+
+import numpy as np
+
+from blocksolve.analysis.rows import Rows, symmetric_rows
+from blocksolve.backends import to_host, transfer
+from blocksolve.backends.protocol import Array, Profile, Step, require_memory
+from blocksolve.backends.refining_protocol import Balanced, Systems, Verdict
+from blocksolve.direct.numeric import Numeric
+from blocksolve.direct.options import Options
+from blocksolve.direct.plan import Plan
+from blocksolve.errors import SingularMatrixError
+from blocksolve.matrix.arrays import BOOL, FLOAT64, INT32
+from blocksolve.matrix.faults import name_world
+from blocksolve.matrix.staging import Buffers
+
+# Ruiz's passes, after the scaling to a unit diagonal. Each takes the square root of what is left of
+# the imbalance. The number is even, so that the last pass writes the array that the first did.
+EQUILIBRATION_PASSES = 4
+
+
+class Indefinite(Numeric):
+    def __init__(self, plan: Plan, options: Options) -> None:
+        backend, dtype, worlds = options.backend, options.dtype, options.worlds
+        require_memory(backend.free_bytes, (plan.nnz + 2 * plan._slots) * worlds * dtype.itemsize)
+        lower, caller_row = plan._symbolic.lower, plan._symbolic.rows
+        rows = plan._memo.get(
+            (Rows, backend), lambda: backend.upload(symmetric_rows(lower, caller_row))
+        )
+        super().__init__(plan, options)
+        kept, scaled = (backend.empty((worlds, plan._slots), dtype) for _ in range(2))
+        self.scales, self._spare = (backend.empty((worlds, self.sizes.n), dtype) for _ in range(2))
+        self._matrix = Balanced(rows, kept, scaled, self.scales)
+        self._options, self._buffers = options, Buffers(backend)
+        backend.clear(kept)  # slots that are never read are still pickled
+
+    @property
+    def nbytes(self) -> int:
+        held = *self._matrix[1:], self._spare, self._buffers
+        return super().nbytes + sum(item.nbytes for item in held)
+
+    def run(
+        self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
+    ) -> None:
+        if self._parts and values is not None:
+            self._factor(self._step(values, None, None, 0, where))
+        if self._parts and columns:
+            self._solve(self._step(None, b, x, columns, where))
+
+    def profile(self) -> Profile:
+        """That of the equilibrated matrix, whose largest entries are 1."""
+        profile = super().profile()
+        ones = np.ones(profile.pivots.shape, self.sizes.dtype)
+        transfer(profile.diagonal, ones)
+        transfer(profile.weights, ones)
+        return profile
+
+    def _contents(self) -> list[Array]:
+        return [*super()._contents(), self._matrix.kept, self.scales]
+
+    def _factor(self, step: Step) -> None:
+        kernels, matrix = self.backend.refining, self._matrix
+        self._check(step)
+        old, new = self.scales, self._spare
+        kernels.rescale(matrix.rows, None, old, self.sizes, step)
+        for _ in range(EQUILIBRATION_PASSES):
+            kernels.rescale(matrix.rows, old, new, self.sizes, step)
+            old, new = new, old
+        kernels.balance(matrix, self.sizes, step)
+        self._compute(step._replace(values=matrix.scaled))
+
+    def _solve(self, step: Step) -> None:
+        kernels, matrix, sizes = self.backend.refining, self._matrix, self.sizes
+        raises, solves = self._options.raises, 1 + self._options.refine
+        if raises:
+            self.backend.require_host_access("raise errors", "make the factor with errors='status'")
+        systems = self._start(step.columns)
+        by_block = step.where is not None and step.where.size > sizes.worlds
+        where = step.where if by_block else systems.running
+        for done in range(solves + 1):
+            kernels.residual(matrix, systems, done == 0, sizes, step)
+            kernels.judge(systems, self.status, done == 0, done == solves, sizes, step)
+            # Where the host may not look, the remaining steps find nothing to do.
+            looks = raises or self.backend.iterative.reads_freely
+            if done == solves or (looks and not to_host(systems.running).any()):
+                break
+            self._compute(step._replace(b=systems.r, x=systems.r, where=where))
+            kernels.correct(matrix, systems, sizes, step)
+        if raises:
+            self._require_accuracy(to_host(systems.verdict))
+        kernels.deliver(systems, sizes, step)
+
+    def _start(self, columns: int) -> Systems:
+        (worlds, n, _, dtype, _, _), get = self.sizes, self._buffers.get
+        systems = Systems(
+            x=get("x", (worlds, n, columns), dtype),
+            r=get("r", (worlds, n, columns), dtype),
+            norms=get("norms", (worlds, columns, 4), FLOAT64),
+            last=get("last", (worlds, columns), FLOAT64),
+            verdict=get("verdict", (worlds, columns), INT32),
+            running=get("running", (worlds,), BOOL),
+        )
+        for array in systems.x, systems.norms, systems.last, systems.verdict, systems.running:
+            self.backend.clear(array)
+        return systems
+
+    def _require_accuracy(self, verdict: np.ndarray) -> None:
+        failed = np.flatnonzero((verdict == Verdict.INACCURATE).any(axis=1))
+        if len(failed):
+            batch, world = self._options.batch, int(failed[0])
+            raise SingularMatrixError(
+                f"the system has no accurate solution{name_world(batch, world)} within refine="
+                f"{self._options.refine} steps. Look for constraints that contradict each other; "
+                "if the matrix is only ill-conditioned, try a larger refine"
+                + ("" if self.sizes.dtype == FLOAT64 else ", or float64"),
+                world=None if batch is None else world,
+            )
