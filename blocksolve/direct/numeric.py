@@ -95,8 +95,8 @@ class Numeric:
     def _step(
         self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None
     ) -> Step:
-        vectors = (b, x) if columns else (None, None)
-        return Step(values, self._failures, *vectors, columns, self._ledger, where)
+        b, x = (b, x) if columns else (None, None)
+        return Step(values, self._failures, b, x, columns, self._ledger, where)
 
     def _check(self, step: Step) -> None:
         if step.values is not None and self._mirrors is not None:

@@ -47,7 +47,7 @@ class Jacobi(Preconditioner):
         super()._take_quantized(Q)
 
     def _lay_out(self, layout: Pattern, memo: Memo) -> None:
-        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes
+        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes[:4]
         tables, gather = read_block_diagonal(layout, self._first)
         self._tables, self._gather = backend.upload((tables, gather))
         shape = (worlds, int(tables.start[-1]))

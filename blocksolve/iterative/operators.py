@@ -155,7 +155,7 @@ def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], No
     if callable(M) and not hasattr(M, "matvec"):
         return lambda flow, b: _call(M, flow.x.reshape(b.shape), flow.y, backend_of(b)), False
     if isinstance(M, Inverse):
-        (backend, dtype, batch, _, _), n, ours = M._options, M.shape[0], True
+        (backend, dtype, batch), n, ours = M._options[:3], M.shape[0], True
         apply: Callable[[Flow], None] = M._apply
     else:
         if not is_matrix(M) and not hasattr(M, "matvec"):

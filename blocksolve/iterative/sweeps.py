@@ -24,13 +24,13 @@ class _Sweeping(Preconditioner):
     _eliminates: bool
 
     def _lay_out(self, layout: Any, memo: Memo) -> None:
-        backend, (worlds, _, _, dtype) = self._options.backend, self._sizes
+        backend, (worlds, _, _, dtype) = self._options.backend, self._sizes[:4]
         self._blocked = Blocked(layout, own_blocksize(layout), backend, memo)
         self._blocks = backend.empty((worlds, self._blocked.slots), dtype)
         self._plan_sweeps(self._blocked.host_rows)
 
     def _plan_sweeps(self, rows: BlockRows) -> None:
-        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes
+        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes[:4]
         self._inverse = backend.empty((worlds, n * rows.size), dtype)
         self._sweeper = backend.iterative.sweeper(rows, worlds)
 
@@ -80,7 +80,7 @@ class Sgs(_Sweeping):
     def _lay_out(self, layout: Any, memo: Memo) -> None:
         if not isinstance(layout, _QuantizedLayout):
             return super()._lay_out(layout, memo)
-        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes
+        backend, (worlds, n, _, dtype) = self._options.backend, self._sizes[:4]
         rows = Blocked(layout.pattern, layout.size, backend, memo).host_rows
         self._blocks = empty_packed(backend, rows, worlds, layout.integer, dtype)
         self._diagonal = backend.upload(uniform_diagonal(n, layout.size))

@@ -6,8 +6,8 @@ import numpy as np
 
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.supernodes import Panels
-from blocksolve.backends.cpu.assembly import CpuAssembly
 from blocksolve.backends.cpu import checks, condition, host, products, schur
+from blocksolve.backends.cpu.assembly import CpuAssembly
 from blocksolve.backends.cpu.dense import DENSE
 from blocksolve.backends.cpu.diagonal import DiagonalPart
 from blocksolve.backends.cpu.groups import GroupsPart
