@@ -42,6 +42,7 @@ STAGES = {
     "batches": Stage(20, "batches"),
     "meshes": Stage(25, "meshes"),
     "products": Stage(15, "products"),
+    "assembly": Stage(10, "assembly"),
     # These two each end with their peer, so that a large matrix is generated once.
     "int8": Stage(40, "quantized"),
     "cg": Stage(25, "krylov"),

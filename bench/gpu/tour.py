@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import blocksolve as bs
 from bench import problems, robots
 from bench.accuracy import product_check, solution_check
-from bench.gpu import tour_iterative
+from bench.gpu import tour_assembly, tour_iterative
 from bench.gpu.workloads import Jobs, Sizes
 
 
@@ -25,6 +25,7 @@ def jobs_in(dtype: type, tiny: bool) -> Jobs:
         yield partial(solve, name, sp.csr_array(A, dtype=dtype), worlds)
     yield partial(multiply, dtype)
     yield from tour_iterative.jobs_in(dtype, tiny)
+    yield from tour_assembly.jobs_in(dtype)
 
 
 def solve(name: str, A: sp.csr_array, worlds: int) -> None:

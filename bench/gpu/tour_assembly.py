@@ -1,0 +1,43 @@
+"""The tour's assembler, sums and Hessians."""
+
+from functools import partial
+
+import cupy
+import numpy as np
+import scipy.sparse as sp
+
+import blocksolve as bs
+from bench import problems
+from bench.gpu.assembly import check_matrix, cloth, contacts
+from bench.gpu.workloads import Jobs
+
+# Four nodes a side give 48 rows, which take three tiles of a dense Hessian.
+SIDE, WORLDS = 4, 2
+
+
+def jobs_in(dtype: type) -> Jobs:
+    yield partial(assemble, dtype)
+    yield partial(add_contacts, dtype)
+
+
+def assemble(dtype: type) -> None:
+    print("assemble", np.dtype(dtype))
+    triangles, K, expected = cloth(SIDE, dtype)
+    asm = bs.Assembler(SIDE**2, [triangles[:5], triangles[5:]], blocksize=3, fixed=[0])
+    parts = [cupy.asarray(K[:5]), cupy.asarray(np.stack([K[5:]] * WORLDS))]
+    A = asm.assemble(parts, diagonal=np.ones(3 * SIDE**2))
+    expected = sp.block_diag([sp.coo_array((3, 3)), expected[3:, 3:]]) + sp.eye_array(A.shape[0])
+    check_matrix(A.to_scipy(WORLDS - 1), expected)
+    other = problems.poisson(A.shape[0]).astype(dtype)
+    check_matrix((A + other).to_scipy(WORLDS - 1), expected + other)
+
+
+def add_contacts(dtype: type) -> None:
+    print("hessian", np.dtype(dtype))
+    M = cloth(SIDE, dtype)[2]
+    mass = bs.BSR(M, blocksize=3, dtype=dtype).to("cuda")
+    values, columns, J, d = contacts(WORLDS, M.shape[0], dtype)
+    expected = M + np.einsum("ri,r,rj->ij", J[-1], d[-1], J[-1], dtype=np.float64)
+    check_matrix(bs.hessian(mass, sp.csr_array(J[-1]), d).to_scipy(WORLDS - 1), expected)
+    for rows in J, (values, columns):
+        check_matrix(bs.hessian(mass, rows, d, count=[1, J.shape[1]]).get()[-1], expected)
