@@ -181,11 +181,17 @@ def _multiply_padded(rows: Rows, columns: Span, n: int, H: Span) -> None:
         H[cell] = 0
     for r in range(rows.live):
         values, column = numbers(rows.J, r * rows.width), numbers(columns, r * rows.width)
-        for b in range(rows.width):
-            j, weighted = column[b], rows.d[r] * values[b]
-            for a in range(rows.width if j >= 0 else 0):
-                if j <= column[a] < n:
-                    H[column[a] * n + j] += weighted * values[a]
+        for a in range(rows.width):
+            i, weighted = column[a], rows.d[r] * values[a]
+            if not 0 <= i < n:
+                continue
+            H[i * n + i] += weighted * values[a]
+            for b in range(a):
+                j, term = column[b], weighted * values[b]
+                if j == i:  # a repeated column is its own mirror
+                    H[i * n + i] += term + term
+                elif 0 <= j < n:
+                    H[max(i, j) * n + min(i, j)] += term
 
 
 @step
