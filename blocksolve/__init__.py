@@ -14,6 +14,7 @@ from blocksolve.errors import (
     NotSymmetricError,
     SingularMatrixError,
 )
+from blocksolve.io import load
 from blocksolve.iterative.api import bicgstab, cg, gmres, minres
 from blocksolve.iterative.preconditioners import identity, ilu0, jacobi, sgs
 from blocksolve.iterative.result import Reason
@@ -48,6 +49,7 @@ __all__ = [
     "identity",
     "ilu0",
     "jacobi",
+    "load",
     "minres",
     "quantize",
     "set_num_threads",

@@ -1,0 +1,151 @@
+"""Opens a file, tells its format from its first bytes, and names it in every error."""
+
+import codecs
+import contextlib
+import importlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from blocksolve.io.binary import NPY_MAGIC, read_mat, read_npy, read_npz
+from blocksolve.io.limits import check_bytes, check_declared
+from blocksolve.io.market import BANNER, read_market
+from blocksolve.io.vectors import read_vectors
+from blocksolve.matrix.formats import CSR
+
+FilePath = str | os.PathLike[str]
+
+# Enough to find a banner under some blank lines or comments.
+HEAD_BYTES = 1 << 14
+_FORMATS = "Matrix Market, .npz, .npy or .mat"
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
+_REFUSED = {
+    rb"MATLAB 7\.3|\x89HDF": "this is HDF5 (MATLAB's v7.3), which is not read; "
+    "save it again with -v7, or take the matrix in Matrix Market",
+    rb".{257}ustar": "this is a tar archive; unpack it, and give the .mtx file inside",
+    rb"\x80[\x02-\x05]": f"this is a pickle, which is never loaded; use {_FORMATS}",
+}
+_MAT = re.compile(rb"MATLAB 5\.0|.{124}(\0\x01IM|\x01\0MI)", re.S)
+# The third line of such a file starts with the type of its matrix, such as RSA, and its sizes.
+_HARWELL_BOEING = re.compile(r"(.*\n){2}[rcpiq][suhzr][ae] +\d+ +\d+ +\d+", re.I)
+
+
+def read_csr(path: FilePath) -> CSR:
+    """The matrix of a file. See `blocksolve.load`."""
+    with _naming(path):
+        matrix = _read(path, is_matrix=True)
+        if isinstance(matrix, np.ndarray):
+            matrix = _as_columns(matrix)
+            check_declared(matrix.shape, int(np.count_nonzero(matrix)))
+            matrix = _as_floats(matrix)
+        else:  # before duplicates add up, which could overflow an integer
+            matrix.data = _as_floats(matrix.data)
+        matrix = scipy.sparse.csr_array(matrix)
+        matrix.sum_duplicates()
+        return CSR(matrix)
+
+
+def read_right_hand_sides(path: FilePath, n: int) -> np.ndarray:
+    """The finite `b` of a matrix with `n` rows: `(n,)` for a row or a column, or else `(n, k)`."""
+    with _naming(path):
+        b = _read(path, is_matrix=False)
+        if scipy.sparse.issparse(b):
+            check_bytes(f"an array of shape {b.shape}", 8 * b.shape[0] * b.shape[1])
+            b.data = _as_floats(b.data)
+            b = b.toarray()
+        b = _as_columns(b).astype(np.float64)
+        if b.shape in ((n, 1), (1, n)):
+            b = b.ravel()
+        if len(b) != n or b.shape[1:] == (0,):
+            raise ValueError(
+                f"it holds {b.shape[0]:,} × {b.shape[1]:,} values, but the matrix has {n:,} rows"
+            )
+        if len(bad := np.argwhere(~np.isfinite(b))):
+            raise ValueError(f"b{bad[0].tolist()} is {b[tuple(bad[0])]}, and must be finite")
+        return b
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray:
+    is_single = values.dtype.kind == "f" and values.dtype.itemsize == 4
+    return values.astype(np.float32 if is_single else np.float64, copy=False)
+
+
+def _as_columns(array: np.ndarray) -> np.ndarray:
+    if array.ndim not in (1, 2):
+        raise ValueError(f"it holds an array of shape {array.shape}, and not a matrix or a vector")
+    return array[:, None] if array.ndim == 1 else array
+
+
+@contextlib.contextmanager
+def _naming(path: FilePath) -> Iterator[None]:
+    name = os.fsdecode(path)
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename is not None:
+            raise
+        for kind in ValueError, TypeError, MemoryError:
+            if isinstance(error, kind):
+                raise kind(f"{name}: {error}") from error
+        # Decompressors and archives have many errors of their own.
+        raise ValueError(f"{name}: the file is damaged or cut short ({error})") from error
+
+
+def _read(path: FilePath, is_matrix: bool) -> Any:
+    with _open(path) as stream:
+        head = _head(stream)
+        if not head:
+            raise ValueError("the file is empty")
+        if head.startswith(NPY_MAGIC):
+            return read_npy(stream)
+        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            return read_npz(stream)
+        for magic, cause in _REFUSED.items():
+            if re.match(magic, head, re.S):
+                raise ValueError(cause)
+        if _MAT.match(head):
+            return read_mat(stream, "A" if is_matrix else "b")
+        is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        with io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace") as text:
+            return _read_text(text, is_matrix)
+
+
+def _read_text(text: io.TextIOWrapper, is_matrix: bool) -> Any:
+    head = _head(text)
+    if BANNER.search(head):
+        return read_market(text)
+    if _HARWELL_BOEING.match(head):
+        raise ValueError(
+            "this is a Harwell-Boeing or Rutherford-Boeing file, which is not read; "
+            "convert it to Matrix Market, or take that form from its collection"
+        )
+    if "\0" in head:
+        raise ValueError(f"this is a binary file of an unknown format; use {_FORMATS}")
+    if is_matrix:
+        raise ValueError(
+            "it has no banner such as '%%MatrixMarket matrix coordinate real general'; "
+            f"a matrix must be in {_FORMATS}"
+        )
+    return read_vectors(text.read())
+
+
+@contextlib.contextmanager
+def _open(path: FilePath) -> Iterator[Any]:
+    """The file's content, decompressed, as a stream that can go back to its start."""
+    with open(path, "rb") as file, contextlib.ExitStack() as stack:
+        stream: Any = file if file.seekable() else io.BytesIO(file.read())
+        for magic, module in _COMPRESSIONS.items():
+            if _head(stream).startswith(magic):
+                stream = stack.enter_context(importlib.import_module(module).open(stream))
+        yield stream
+
+
+def _head(stream: Any) -> Any:
+    head = stream.read(HEAD_BYTES)
+    stream.seek(0)
+    return head

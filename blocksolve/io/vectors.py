@@ -1,0 +1,83 @@
+"""Right-hand sides as text: a line for each row of the matrix, or one line with all the values."""
+
+import re
+
+import numpy as np
+
+from blocksolve.io.table import is_number, quote, read_table, without_comments
+
+# What spreadsheets and `print` put around numbers.
+_WRAPPING = str.maketrans("\"'[]", "    ")
+_TRAILING_SEPARATORS = re.compile(r"[,;][,; \t]*$", re.M)
+_EMPTY_CELL = re.compile(r"(^|[,;])[ \t]*[,;]", re.M)
+_DIGITS_AROUND_COMMA = re.compile(r"\d,\d")
+# One number as some country writes it: 1,5 or 1.234,5 or 1,234.5.
+_WITH_COMMAS = re.compile(
+    r"[+−-]?((\d+|\d{1,3}(\.\d{3})+),\d+([eEdD][+-]?\d+)?|\d{1,3}(,\d{3})+(\.\d*)?)"
+)
+_THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2}(,\d{3})+")
+# The name of a column of row numbers. pandas and R give it none.
+_INDEX_NAME = re.compile(r" *([,;\t]|(i|id|idx|index|row|dof|node)\b)", re.I)
+
+
+def read_vectors(text: str) -> np.ndarray:
+    """The table of numbers under any header lines."""
+    lines = without_comments(text).translate(_WRAPPING).split("\n")
+    skipped = next((i for i, line in enumerate(lines) if _starts_data(line)), None)
+    if skipped is None:
+        raise ValueError("it holds no line of numbers")
+    header = next((line for line in reversed(lines[:skipped]) if line.strip()), "")
+    body, first_line = "\n".join(lines[skipped:]) + "\n", skipped + 1
+    if "," in body or ";" in body:
+        body = _separate_by_blanks(_TRAILING_SEPARATORS.sub("", body), first_line, header)
+    table = read_table(body, first_line)
+    return _without_row_numbers(table, header)
+
+
+def _starts_data(line: str) -> bool:
+    """A line that starts with a number, well formed or not. pandas' header `,0` does not."""
+    word = re.split(r"[,;\s]", line.strip(), maxsplit=1)[0]
+    return is_number(word) or re.match(r"\(?[+−-]?\.?\d", word) is not None
+
+
+def _separate_by_blanks(body: str, first_line: int, header: str) -> str:
+    if ";" in body or ("\t" in body and _DIGITS_AROUND_COMMA.search(body)):
+        body = _with_decimal_points(body, first_line)
+    elif "," not in header.rstrip(", \t"):
+        _refuse_ambiguous_commas(body, first_line)
+    if empty := _EMPTY_CELL.search(body):
+        raise ValueError(f"line {_line_at(body, empty.start(), first_line)}: a value is missing")
+    return body.replace(",", " ").replace(";", " ")
+
+
+def _with_decimal_points(body: str, first_line: int) -> str:
+    """Between semicolons or tabs a comma is a decimal point, unless it may group thousands."""
+    words = [word for word in re.split(r"[;\s]+", body) if "," in word]
+    if words and ("." in body or all(map(_THOUSANDS.fullmatch, words))):
+        raise _ambiguous(body, words[0], first_line)
+    return body.replace(",", ".")
+
+
+def _refuse_ambiguous_commas(body: str, first_line: int) -> None:
+    """Commas are separators only if some word cannot be read as one number."""
+    words = [word for word in body.split() if "," in word]
+    if words and all(map(_WITH_COMMAS.fullmatch, words)):
+        raise _ambiguous(body, words[0], first_line)
+
+
+def _ambiguous(body: str, word: str, first_line: int) -> ValueError:
+    return ValueError(
+        f"line {_line_at(body, body.index(word), first_line)}: {quote(word)} is ambiguous, as its "
+        "comma may be a decimal comma, group thousands or separate two numbers; "
+        "write a decimal point, and a blank after a separating comma"
+    )
+
+
+def _line_at(body: str, position: int, first_line: int) -> int:
+    return first_line + body.count("\n", 0, position)
+
+
+def _without_row_numbers(table: np.ndarray, header: str) -> np.ndarray:
+    """Drop a first column that counts the rows, if the header says that it is no data."""
+    counts = table[0, 0] in (0, 1) and np.all(np.diff(table[:, 0]) == 1)
+    return table[:, 1:] if counts and min(table.shape) > 1 and _INDEX_NAME.match(header) else table

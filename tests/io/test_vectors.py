@@ -1,0 +1,78 @@
+"""Right-hand sides, above all as text."""
+
+import numpy as np
+import pytest
+
+from blocksolve.io.files import read_right_hand_sides
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, n=3):
+        (tmp_path / "b.txt").write_bytes(text.encode())
+        return read_right_hand_sides(tmp_path / "b.txt", n).tolist()
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5\n-2\n300\n",
+        "\ufeff1.5\r\n\r\n-2\r\n300",
+        "1.5\r-2\r3D+02\r",
+        "1.5 -2\t3E2",
+        "1.5,-2,300\n",
+        "1.5,\n-2,\n300,\n",
+        "[1.5, −2, 300]",
+        "1,5;-2;300",
+        "Load case 7\n\nforce (N)\n1.5\n-2\n300\n",
+        '"b"\n"1.5"\n"-2"\n"300"\n',
+        "# b\n1.5 # first\n% more\n-2\n300\n",
+        ",0\n0,1.5\n1,-2\n2,300\n",
+        "row\tb\n1\t1.5\n2\t-2\n3\t300\n",
+        "%%MatrixMarket matrix array real general\n3 1\n1.5\n-2\n300\n",
+        "%%MatrixMarket matrix coordinate real general\n1 3 3\n1 1 1.5\n1 2 -2\n1 3 300\n",
+    ],
+)
+def test_a_vector_as_people_save_it(text, read):
+    assert read(text) == [1.5, -2, 300]
+
+
+@pytest.mark.parametrize(
+    "text", ["1 2\n3 4\n5 6", "1, 2\n3, 4\n5, 6", "x,y\n1,2\n3,4\n5,6", "1.0,2\n3,4\n5,6"]
+)
+def test_each_column_is_a_right_hand_side(text, read):
+    assert read(text) == [[1, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("b\n1,5\n2,5\n3,5\n", "line 2: '1,5' is ambiguous"),
+        ("1\n2,5\n3\n", "line 2: '2,5' is ambiguous"),
+        ("1,234.5\n2,345.5\n3,456.5\n", "line 1: '1,234.5' is ambiguous"),
+        ("1,234;2;3", "'1,234' is ambiguous"),
+        ("1.5,,2,3", "line 1: a value is missing"),
+        ("1.O\n2\n3\n4\n", "line 1: '1.O' is not a number"),
+        ("1\n2\nn/a\n3\n", "line 3: 'n/a' is not a number"),
+        ("1 2\n3\n4 5\n", "line 2: expected 2 numbers"),
+        ("1\n2\n", "2 × 1 values, but the matrix has 3 rows"),
+        ("nan\n2\n3\n", r"b\[0\] is nan"),
+        ("force\n", "no line of numbers"),
+    ],
+)
+def test_an_ambiguous_or_bad_vector_is_refused(text, cause, read):
+    with pytest.raises(ValueError, match=rf"b\.txt: .*{cause}"):
+        read(text)
+
+
+def test_complex_text_is_refused(read):
+    with pytest.raises(TypeError, match="line 1: the values are complex"):
+        read(" (1.0+2.0j)\n (1.0+0.0j)\n (3.0+0.0j)\n")
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 1), (1, 3)])
+def test_a_row_or_a_column_is_one_vector(shape, tmp_path):
+    np.save(tmp_path / "b.npy", np.arange(3).reshape(shape))
+    assert read_right_hand_sides(tmp_path / "b.npy", 3).tolist() == [0, 1, 2]
