@@ -1,0 +1,6 @@
+"""`python -m blocksolve`."""
+
+from blocksolve.cli.main import run
+
+if __name__ == "__main__":
+    run()

@@ -1,0 +1,1 @@
+"""The `blocksolve` command: a thin adapter over the public interface."""

@@ -1,0 +1,93 @@
+"""Patterns as small images that count the entries under each pixel, for each class of block."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from blocksolve._jit import routine
+from blocksolve.analysis.etree import elimination_tree
+from blocksolve.analysis.graph import Graph
+from blocksolve.analysis.indexing import Indices
+from blocksolve.direct.blocks import KINDS
+from blocksolve.direct.plan import Plan
+
+# A little under the picture's own resolution, so that drawing drops no line of pixels.
+PIXELS = 400
+# The entries of a factor that are counted in about a second. A fuller one is sampled by rows.
+COUNTED_ENTRIES = 200_000_000
+_DIAGONAL, _DENSE, _SPARSE = map(KINDS.index, ("diagonal", "dense", "sparse"))
+
+
+def block_kinds(plan: Plan) -> np.ndarray:
+    """Each block's place in KINDS, without the loop over `plan.blocks`, which may be a million."""
+    coupled = np.where(plan._symbolic.dense, _DENSE, _SPARSE)
+    return np.where(np.bincount(plan.block_of_row) == 1, _DIAGONAL, coupled)
+
+
+def symmetric_pattern(A: Any) -> Any:
+    """The pattern of `A + Aᵀ`, stored zeros included."""
+    pattern = scipy.sparse.csr_array((np.ones(A.nnz, bool), A.indices, A.indptr), A.shape)
+    return pattern + pattern.T
+
+
+def matrix_density(A: Any, plan: Plan | None) -> np.ndarray:
+    """The counts of `A`, by class, row and column. With no plan, all entries count as sparse."""
+    entries = A.tocoo()
+    kinds = _SPARSE if plan is None else block_kinds(plan)[plan.block_of_row][entries.row]
+    height, width = (_pixels_of(n) for n in A.shape)
+    shape = len(KINDS), _side(A.shape[0]), _side(A.shape[1])
+    cells = (kinds * shape[1] + height[entries.row]) * shape[2] + width[entries.col]
+    return np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
+
+
+def factor_density(A: Any, plan: Plan) -> np.ndarray:
+    """The same for the lower factor, block after block, without ever storing it."""
+    n = A.shape[0]
+    order = plan.perm[np.argsort(plan.block_of_row[plan.perm], kind="stable")]
+    block = plan.block_of_row[order]
+    pattern = symmetric_pattern(A)[order][:, order]
+    graph = Graph(pattern.indptr.astype(np.int32), pattern.indices.astype(np.int32))
+    stride = max(1, min(-(-plan.nnz // COUNTED_ENTRIES), n // PIXELS))
+    counts = np.zeros((len(KINDS), _side(n), _side(n)), np.int64)
+    kinds, first = block_kinds(plan)[block], np.searchsorted(block, block)
+    _count_rows(graph, elimination_tree(graph), kinds, first, _pixels_of(n), stride, counts)
+    return counts
+
+
+def _side(n: int) -> int:
+    return max(1, min(n, PIXELS))
+
+
+def _pixels_of(n: int) -> np.ndarray:
+    return np.arange(n) * _side(n) // max(n, 1)
+
+
+@routine
+def _count_rows(
+    graph: Graph,
+    parent: Indices,
+    kinds: np.ndarray,
+    first: np.ndarray,
+    pixel: np.ndarray,
+    stride: int,
+    counts: np.ndarray,
+) -> None:
+    """Row i of the factor lies on the tree's paths from row i's entries up to i.
+
+    In a dense block it is full, from the block's `first` row. Each row counts for `stride` rows.
+    """
+    reached_by = np.full(len(parent), -1, np.int32)
+    for row in range(0, len(parent), stride):
+        line = counts[kinds[row], pixel[row]]
+        line[pixel[row]] += stride
+        if kinds[row] == _DENSE:
+            for column in range(first[row], row):
+                line[pixel[column]] += stride
+            continue
+        for e in range(graph.start[row], graph.start[row + 1]):
+            column = graph.neighbours[e]
+            while column < row and reached_by[column] != row:
+                reached_by[column] = row
+                line[pixel[column]] += stride
+                column = parent[column]

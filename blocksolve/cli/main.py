@@ -1,0 +1,113 @@
+"""Runs a command, prints its report, and turns each failure into one line and an exit status."""
+
+import json
+import math
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.linalg
+
+import blocksolve as bs
+from blocksolve.cli import devices, info, solve
+from blocksolve.cli.arguments import parse
+from blocksolve.cli.progress import Progress
+
+COMMANDS = {"solve": solve, "info": info, "devices": devices}
+FAILED = 1
+# As a shell reports a death by SIGINT and by SIGPIPE.
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+# What bad input or a missing package raises. Anything else is a fault of ours, with a traceback.
+_EXPECTED = ValueError, TypeError, MemoryError, OSError, ImportError, bs.DeviceError
+# The library's advice names its arguments, and the command's must name its flags.
+_KEYWORD = re.compile(r"""\b(uplo|ordering|assume_a|device)=['"]([\w:]+)['"]""")
+
+
+def run() -> NoReturn:
+    """The entry point of the process."""
+    # Python would see Ctrl-C only once a kernel returns, and loses it inside LLVM's callbacks.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for stream in sys.stdout, sys.stderr:
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(main())
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` names, and return its exit status."""
+    try:
+        try:
+            return _run_command(parse(argv))
+        finally:
+            print(end="", flush=True)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:  # of printing; Python would try again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return PIPE_CLOSED
+        _complain("error", f"cannot print the report: {error.strerror}")
+        return FAILED
+
+
+def _run_command(arguments: Any) -> int:
+    command = COMMANDS[arguments.command]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", scipy.linalg.LinAlgWarning)
+        try:
+            with Progress(sys.stderr) as progress:
+                report = command.run(arguments, progress)
+        except BrokenPipeError:
+            raise
+        except _EXPECTED as error:
+            report, text = {"error": _explain(error, arguments)}, ""
+        else:
+            text = command.describe(report)
+    report["warnings"] = [_one_line(warning.message) for warning in caught]
+    report.setdefault("error", None)
+
+    if arguments.json:
+        text = json.dumps(_as_json(report), indent=2, allow_nan=False)
+    if text:
+        print(text, flush=True)
+    for warning in report["warnings"]:
+        _complain("warning", warning)
+    if report["error"]:
+        _complain("error", report["error"])
+    return FAILED if report["error"] else 0
+
+
+def _explain(error: Exception, arguments: Any) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return _one_line(f"{error.filename}: {error.strerror}")
+    message = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2]}", _one_line(error))
+    message = message.replace("gmres with an ilu0 preconditioner", "--method gmres --precond ilu0")
+    if isinstance(error, bs.NotPositiveDefiniteError) and "--assume-a" not in message:
+        message += ". If it is meant to be indefinite, pass --assume-a sym"
+    if isinstance(error, np.linalg.LinAlgError | bs.NotSymmetricError | bs.NonFiniteError):
+        message = f"{arguments.matrix}: {message}"
+    return message or type(error).__name__
+
+
+def _one_line(message: object) -> str:
+    return " ".join(str(message).splitlines())
+
+
+def _complain(kind: str, message: str) -> None:
+    print(f"blocksolve: {kind}: {message}", file=sys.stderr)
+
+
+def _as_json(value: Any) -> Any:
+    """JSON has no NaN and no infinity, so they become null."""
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

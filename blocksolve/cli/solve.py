@@ -1,0 +1,198 @@
+"""`blocksolve solve`: reads a system, solves it, and checks the answer."""
+
+import itertools
+from argparse import Namespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+import blocksolve as bs
+from blocksolve.backends import choose_backend
+from blocksolve.backends.cpu import CPU
+from blocksolve.cli.output import check_picture_path, check_solution_path, write_solution
+from blocksolve.cli.progress import Progress
+from blocksolve.cli.report import Report, describe_matrix, duration, fields
+from blocksolve.io.files import read_right_hand_sides
+
+# Tight, and within reach of each type on a fairly conditioned matrix.
+DEFAULT_RTOL = {"float64": 1e-8, "float32": 1e-5}
+
+_STOPS = {
+    bs.Reason.MAXITER: "ran out of iterations; raise --maxiter, or try another --precond",
+    bs.Reason.STAGNATED: "stopped making progress; try another --precond, or a larger --rtol",
+    bs.Reason.BREAKDOWN: "broke down; try another --method or --precond",
+    bs.Reason.NONFINITE: "met a NaN or an infinity; check the matrix and its scale",
+}
+
+
+class Solution(NamedTuple):
+    x: np.ndarray
+    report: Report
+    history: np.ndarray | None = None
+
+
+def run(arguments: Namespace, progress: Progress) -> Report:
+    inputs = arguments.matrix, arguments.b
+    if arguments.output is not None:
+        check_solution_path(arguments.output, inputs)
+    if arguments.plot is not None:
+        check_picture_path(arguments.plot, inputs)
+    device = choose_backend(arguments.device, CPU).name
+    with progress.phase("read"):
+        A, b = _read_system(arguments)
+    method = _solve_directly if arguments.method == "direct" else _iterate
+    x, figures, history = method(A, b, device, arguments, progress)
+    with progress.phase("check"):
+        residual, errors = _check(A, b, x)
+    report = {
+        "matrix": arguments.matrix,
+        "shape": A.shape,
+        "nnz": A.nnz,
+        "dtype": A.dtype.name,
+        "b": arguments.b,
+        "right_hand_sides": 1 if b.ndim == 1 else b.shape[1],
+        "method": arguments.method,
+        "device": device,
+        **figures,
+        **errors,
+        "output": None,
+        "seconds": progress.seconds,
+    }
+    if "error" not in report and not np.isfinite(x).all():
+        report["error"] = f"{arguments.matrix}: x is not finite in {A.dtype}; rescale the system"
+    if arguments.plot is not None:
+        with progress.phase("plot"):
+            from blocksolve.cli.pictures import draw_solution
+
+            draw_solution(arguments.plot, report, x, residual, history)
+    if arguments.output is not None and "error" not in report:
+        with progress.phase("write"):
+            write_solution(arguments.output, x)
+        report["output"] = arguments.output
+    return report
+
+
+def _read_system(arguments: Namespace) -> tuple[bs.CSR, np.ndarray]:
+    A = bs.load(arguments.matrix)
+    n, columns = A.shape
+    if n != columns:
+        raise ValueError(f"{arguments.matrix}: the matrix is {n:,} × {columns:,}, and not square")
+    b = np.ones(n) if arguments.b is None else read_right_hand_sides(arguments.b, n)
+    return bs.CSR(A, uplo=arguments.uplo), b
+
+
+def _solve_directly(
+    A: bs.CSR, b: np.ndarray, device: str, arguments: Namespace, progress: Progress
+) -> Solution:
+    ordering, assume_a = arguments.ordering or "auto", arguments.assume_a or "pos"
+    with progress.phase("analyze"):
+        plan = bs.analyze(A, ordering=ordering)
+    with progress.phase("factor"):
+        progress.detail = f"{plan.nnz:,} entries, {plan.flops:.2g} flops"
+        F = plan.factor(A, assume_a=assume_a, device=device)
+    with progress.phase("solve"):
+        x = F.solve(b)
+    figures = {"ordering": ordering, "assume_a": assume_a}
+    return Solution(x, {**figures, "factor_nnz": plan.nnz, "flops": plan.flops})
+
+
+def _iterate(
+    A: bs.CSR, b: np.ndarray, device: str, arguments: Namespace, progress: Progress
+) -> Solution:
+    method, precond = arguments.method, arguments.precond or "none"
+    rtol = DEFAULT_RTOL[A.dtype.name] if arguments.rtol is None else arguments.rtol
+    operator: Any = A
+    M = None
+    if arguments.storage is not None:
+        with progress.phase("quantize"):
+            operator = bs.quantize(A, arguments.storage, device=device)
+    if precond != "none":
+        with progress.phase("precondition"):
+            M = getattr(bs, precond)(operator, device=device)
+    turns = itertools.count(1)
+
+    def show_turn(_: np.ndarray) -> None:
+        progress.detail = f"{'cycle' if method == 'gmres' else 'iteration'} {next(turns):,}"
+
+    with progress.phase("solve"):
+        result = bs.KrylovSolver(
+            operator,
+            method,
+            rtol=rtol,
+            maxiter=arguments.maxiter,
+            restart=arguments.restart,
+            M=M,
+            callback=show_turn if progress.is_shown else None,
+            history=arguments.plot is not None,
+            device=device,
+        ).solve(b)
+    reason = bs.Reason(int(np.max(result.reason)))
+    figures = {
+        "precond": precond,
+        "storage": arguments.storage,
+        "rtol": rtol,
+        "converged": reason is bs.Reason.CONVERGED,
+        "reason": reason.name.lower(),
+        "iterations": int(np.max(result.iterations)),
+        "exact_iterations": int(np.max(result.exact_iterations)),
+    }
+    if reason is not bs.Reason.CONVERGED:
+        figures["error"] = f"{arguments.matrix}: did not converge, as {method} {_STOPS[reason]}"
+    return Solution(result.x, figures, result.history)
+
+
+@np.errstate(all="ignore")
+def _check(A: bs.CSR, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, Report]:
+    """`b − A x` by SciPy in float64, and its two measures in the worst column."""
+    matrix = A.to_scipy().astype(np.float64)
+    b, x = (v[:, None] if v.ndim == 1 else v for v in (b, x.astype(np.float64)))
+    residual = b - matrix @ x
+
+    def length(columns: np.ndarray) -> np.ndarray:  # BLAS's norm neither overflows nor underflows
+        return np.array([scipy.linalg.norm(column, check_finite=False) for column in columns.T])
+
+    def largest(columns: np.ndarray) -> np.ndarray:
+        return abs(columns).max(axis=0, initial=0)
+
+    def worst(errors: np.ndarray, scales: np.ndarray) -> float:
+        return float(np.where(errors == 0, 0, errors / scales).max())
+
+    norm = largest(abs(matrix) @ np.ones(len(b)))
+    return residual, {
+        "residual": worst(length(residual), length(b)),
+        "backward_error": worst(largest(residual), norm * largest(x)),
+    }
+
+
+def describe(report: Report) -> str:
+    count = report["right_hand_sides"]
+    lines = [
+        ("matrix", describe_matrix(report)),
+        ("b", (report["b"] or "all ones") + f": {count:,} right-hand sides" * (count > 1)),
+        *(_describe_direct if report["method"] == "direct" else _describe_iterative)(report),
+        ("residual", f"{report['residual']:.2e}" + " in the worst column" * (count > 1)),
+        ("backward error", f"{report['backward_error']:.2e}"),
+        ("time", ", ".join(f"{name} {duration(s)}" for name, s in report["seconds"].items())),
+        ("x", report["output"] or "not written" + "; pass -o FILE" * ("error" not in report)),
+    ]
+    return fields(lines)
+
+
+def _describe_direct(report: Report) -> list[tuple[str, str]]:
+    kind = {"pos": "positive definite", "sym": "symmetric"}[report["assume_a"]]
+    return [
+        ("method", f"direct ({kind}), ordering {report['ordering']}, on {report['device']}"),
+        ("factor", f"{report['factor_nnz']:,} entries, {report['flops']:,} flops"),
+    ]
+
+
+def _describe_iterative(report: Report) -> list[tuple[str, str]]:
+    method, iterations = report["method"], f"{report['iterations']:,}"
+    if report["storage"]:
+        method += f" in {report['storage']}"
+        iterations += f" ({report['exact_iterations']:,} on the exact values)"
+    return [
+        ("method", f"{method}, preconditioner {report['precond']}, on {report['device']}"),
+        ("iterations", f"{iterations}, {report['reason']}, rtol {report['rtol']:g}"),
+    ]

@@ -1,0 +1,95 @@
+"""The command as a process: its terminal, its pipes and its signals."""
+
+import configparser
+import io
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import threading
+
+import numba
+import pytest
+
+from blocksolve.cli import main, progress
+from tests.environment import ROOT, TIMEOUT_SECONDS
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX pipes and signals")
+
+
+def start(line, **options):
+    command = [sys.executable, "-m", "blocksolve", *line.split()]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, **options)
+
+
+def test_the_console_script_is_the_modules_entry_point():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    name, target = setup["options.entry_points"]["console_scripts"].split("=")
+    assert (name.strip(), pkgutil.resolve_name(target.strip())) == ("blocksolve", main.run)
+
+
+@posix
+def test_a_closed_pipe_ends_the_command_in_silence_after_x_is_written(system):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = start("solve A.mtx -o x.npy", stdout=writer)
+    os.close(writer)
+    assert process.communicate(timeout=TIMEOUT_SECONDS)[1] == b""
+    assert process.returncode == 141
+    assert os.path.exists("x.npy")
+
+
+@posix
+def test_ctrl_c_ends_the_command_in_silence(system):
+    os.mkfifo("pipe")
+    process = start("info pipe", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    with open("pipe", "wb"):  # returns once the command is reading
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=TIMEOUT_SECONDS)[1] == b""
+    assert process.returncode == -signal.SIGINT
+
+
+class Terminal(io.StringIO):
+    def __init__(self, awaited):
+        super().__init__()
+        self.awaited, self.seen = awaited, threading.Event()
+
+    def isatty(self):
+        return True
+
+    def write(self, text):
+        if self.awaited in text:
+            self.seen.set()
+        return super().write(text)
+
+
+def test_a_terminal_shows_a_compilation_and_is_left_clean(monkeypatch):
+    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0.001)
+    terminal = Terminal("compiling kernels")
+
+    def slow():
+        """Numba types a call of this while it compiles, so the compilation waits to be shown."""
+
+    @numba.extending.overload(slow)
+    def _():
+        terminal.seen.wait(TIMEOUT_SECONDS)
+        return lambda: None
+
+    with progress.Progress(terminal) as shown, shown.phase("factor"):
+        numba.njit(lambda: slow())()
+    *lines, blank, end = terminal.getvalue().split("\r")
+    assert any("factor" in line and "compiling kernels" in line for line in lines)
+    assert (blank, end) == (" " * len(lines[-1].rstrip()), "")
+    assert shown.seconds["compile"] > 0
+
+
+def test_only_a_terminal_gets_progress_and_it_changes_no_result(command, monkeypatch):
+    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0.001)
+    plain = command(line := "solve A.mtx b.txt --method cg --json")
+    assert plain.err == ""
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", Terminal(""))
+        assert command(line).report["residual"] == plain.report["residual"]

@@ -1,0 +1,169 @@
+"""`blocksolve solve`: its answers, its report, and what a failure leaves behind."""
+
+import errno
+import os
+import sys
+from pathlib import Path
+
+import matplotlib.image
+import numpy as np
+import pytest
+import scipy.io
+
+
+def test_a_direct_solve_reports_its_true_residual_and_phases(command, system):
+    A, b = system
+    outcome = command("solve A.mtx --ordering rcm b.txt -o x.npy --json")
+    report, x = outcome.report, np.load("x.npy")
+    assert (outcome.status, outcome.err, report["error"]) == (0, "", None)
+    np.testing.assert_allclose(x, np.linalg.solve(A, b), atol=1e-14)
+    assert report["residual"] < 1e-15
+    assert (report["ordering"], report["factor_nnz"], report["output"]) == ("rcm", 59, "x.npy")
+    assert {"read", "analyze", "factor", "solve", "write", "compile"} <= set(report["seconds"])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["cg --precond jacobi --storage int8", "bicgstab --precond sgs", "minres", "gmres --restart 5"],
+)
+def test_an_iterative_solve_meets_its_tolerance(flags, command, system):
+    A, b = system
+    report = command(f"solve A.mtx b.txt -o x.npy --json --rtol 1e-4 --method {flags}").report
+    residual = np.linalg.norm(b - A @ np.load("x.npy")) / np.linalg.norm(b)
+    assert report["residual"] == pytest.approx(residual, abs=1e-15)
+    assert report["converged"]
+    assert residual <= 1e-4
+    assert (report["exact_iterations"] < report["iterations"]) == ("int8" in flags)
+
+
+def test_the_device_is_the_one_asked_for(command, system, cuda_target):
+    for method in "direct", "cg --precond jacobi":
+        report = command(f"solve A.mtx b.txt --json --device cuda --method {method}").report
+        assert (report["device"], report["error"]) == ("cuda:0", None)
+        assert report["residual"] <= 1e-8
+
+
+def test_each_output_format_keeps_every_bit_of_several_columns(command, system):
+    A, b = system
+    np.save("B.npy", B := np.column_stack([b, 0 * b, 1e-200 * b]))
+    for name in "x.npy", "x.mtx", "x.csv", "x":
+        assert "3 right-hand sides" in command(f"solve A.mtx B.npy -o {name}").out
+    x = np.load("x.npy")
+    np.testing.assert_allclose(A @ x, B, rtol=1e-12, atol=1e-15)
+    for other in scipy.io.mmread("x.mtx"), np.loadtxt("x.csv", delimiter=","), np.loadtxt("x"):
+        np.testing.assert_array_equal(other, x)
+
+
+def test_one_triangle_needs_uplo_and_b_defaults_to_ones(command, system):
+    np.save("U.npy", np.triu(system[0]))
+    assert command("solve U.npy").failed_with("U.npy: the matrix is not symmetric", "--uplo U")
+    assert "all ones" in command("solve U.npy --uplo u -o x.npy").out
+    np.testing.assert_allclose(system[0] @ np.load("x.npy"), 1)
+
+
+def test_a_nonsymmetric_matrix_is_solved_by_the_flags_that_the_error_names(command):
+    np.save("N.npy", [[4.0, 1.0], [2.0, 3.0]])
+    assert command("solve N.npy").failed_with(flags := "--method gmres --precond ilu0")
+    assert command(f"solve N.npy {flags} -o x.npy").status == 0
+    np.testing.assert_allclose(np.load("x.npy"), [0.2, 0.2])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("A.mtx b.txt --method cg --maxiter 1", "did not converge"),
+        ("A.mtx A.npy", "A.npy: No such file"),
+        ("b.txt", "b.txt: it has no banner"),
+        ("wide.npy", "wide.npy: the matrix is 2 × 3, and not square"),
+        ("A.mtx wide.npy", "wide.npy: it holds 2 × 3 values, but the matrix has 30 rows"),
+        ("nan.npy", "nan.npy: A[0, 0] is nan"),
+        ("nan.npy --method gmres", "NaN"),
+        ("tiny.npy huge.npy", "x is not finite"),
+        ("A.mtx --device gpu", "unknown device"),
+        ("A.mtx --plot x.bmp", "must end in .png"),
+    ],
+)
+def test_a_failure_is_one_line_and_valid_json_and_leaves_the_output_whole(line, cause, command):
+    arrays = {"wide": np.ones((2, 3)), "nan": [[np.nan]], "tiny": [[1e-200]], "huge": [1e200]}
+    for name, array in arrays.items():
+        np.save(name, array)
+    Path("x.npy").write_text("old")
+    assert command(f"solve {line} -o x.npy").failed_with(cause)
+    assert cause in command(f"solve {line} -o x.npy --json").report["error"]
+    assert Path("x.npy").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [(OSError(errno.ENOSPC, "disk full"), 1), (KeyboardInterrupt(), 130)]
+)
+def test_a_write_that_stops_halfway_leaves_the_old_file_alone(error, status, command, monkeypatch):
+    def stop(file, _):
+        file.write(b"half")
+        raise error
+
+    Path("x.npy").write_text("old")
+    monkeypatch.setattr(np, "save", stop)
+    outcome = command("solve A.mtx -o x.npy")
+    assert (outcome.status, "x.npy: disk full" in outcome.err) == (status, status == 1)
+    assert Path("x.npy").read_text() == "old"
+    assert sorted(os.listdir()) == ["A.mtx", "b.txt", "x.npy"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and modes")
+def test_a_replaced_file_keeps_its_link_and_its_mode(command):
+    Path("real.txt").touch(0o600)
+    Path("link.txt").symlink_to("real.txt")
+    command("solve A.mtx -o link.txt")
+    assert Path("link.txt").is_symlink()
+    assert (len(np.loadtxt("real.txt")), Path("real.txt").stat().st_mode & 0o777) == (30, 0o600)
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [("no/x.npy", "no folder"), (".", "a folder"), ("x.npz", ".npz"), ("b.txt", "also an input")],
+)
+def test_a_bad_output_is_refused_before_any_file_is_read(output, cause, command):
+    assert command(f"solve missing.mtx b.txt -o {output}").failed_with(output, cause)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--storage int8", "--storage needs --method cg"),
+        ("--method cg --ordering amd", "--ordering needs --method direct"),
+        ("--method cg --restart 5", "--restart needs --method gmres"),
+        ("--method cg --rtol nan", "must be finite"),
+        ("--method cg --maxiter 0", "at least 1"),
+        ("b.txt more", "unrecognized arguments: more"),
+    ],
+)
+def test_flags_that_make_no_sense_are_usage_errors(flags, cause, command):
+    status, out, err = command(f"solve A.mtx {flags}")
+    assert (status, out) == (2, "")
+    assert cause in err
+
+
+def test_a_matrix_that_is_singular_to_working_precision_gets_a_warning(command):
+    near = 1 - 2.0**-50
+    np.save("S.npy", np.full((40, 40), near) + (1 - near) * 8 * np.eye(40))
+    outcome = command("solve S.npy --json")
+    assert "singular" in outcome.report["warnings"][0]
+    assert outcome.err.startswith("blocksolve: warning:")
+
+
+def test_plots_are_drawn_for_a_direct_solve_and_for_one_that_stops_short(command):
+    assert command("solve A.mtx --plot direct.svg").status == 0
+    assert "b − A x" in Path("direct.svg").read_text(encoding="utf-8")
+    assert command("solve A.mtx --method cg --maxiter 3 --plot cg.png").failed_with("converge")
+    assert matplotlib.image.imread("cg.png").std() > 0
+
+
+def test_a_missing_package_is_named_before_the_work(command, monkeypatch):
+    for package in "matplotlib", "pymetis", "cupy":
+        monkeypatch.setitem(sys.modules, package, None)
+    assert command("solve missing.mtx --plot x.png").failed_with("pip install matplotlib")
+    assert command("solve missing.mtx --device cuda").failed_with("needs CuPy")
+    assert command("solve A.mtx --ordering metis").failed_with("pymetis", "--ordering amd")
+    assert command("solve A.mtx --device auto --json").report["device"] == "cpu"
+    assert "needs pymetis" in command("info A.mtx").out
+    assert "not available: the GPU needs CuPy" in command("devices").out
