@@ -7,7 +7,7 @@ import numpy as np
 from blocksolve._jit import kernel
 from blocksolve.analysis.indexing import Indices, group_by, offsets, owners
 from blocksolve.analysis.pattern import Uplo
-from blocksolve.analysis.tiles import BlockPattern, frozen, side_of
+from blocksolve.analysis.tiles import BlockPattern, check_room, frozen, side_of
 
 
 class Union(NamedTuple):
@@ -31,6 +31,7 @@ class Terms(NamedTuple):
 
 def merge(a: BlockPattern, b: BlockPattern) -> tuple[BlockPattern, Union]:
     room = len(a.columns) + len(b.columns)
+    check_room(room)
     both = BlockPattern(np.zeros_like(a.start), np.empty(room, np.int32))
     union = Union(np.empty(room, np.int32), np.empty_like(b.columns))
     _merge_rows(a, b, both, union)

@@ -1,18 +1,15 @@
 """The CPU's `Assembly` kernels: sums of blocks. Threads share out all worlds' blocks evenly."""
 
-import functools
-
-import numpy as np
-
 from blocksolve._jit import kernel, step
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.tiles import BlockGather
 from blocksolve.backends.assembly_protocol import Source
 from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.block_loads import BLOCKS_AHEAD, flat, prefetch_target, read_block
 from blocksolve.backends.cpu.flow import rows_from
-from blocksolve.backends.cpu.hessian import add_products, dense_hessian, flat
-from blocksolve.backends.cpu.simd import Lanes, Vector, splat
-from blocksolve.backends.cpu.spans import Span, numbers, read_lanes, vectors
+from blocksolve.backends.cpu.hessian import add_products, dense_hessian
+from blocksolve.backends.cpu.simd import Lanes, Vector, lanes_of, splat
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.protocol import Array
 
@@ -24,8 +21,9 @@ LARGEST_VECTOR = 36
 def gather_blocks(table: BlockGather, source: Source, out: Array, adds: bool) -> None:
     if out.size:
         values = len(out) * len(table.corners) * table.height * table.width + out.size
-        parts, cells = _cut_block(table.height, table.width, table.stride)
-        threads.run(_gather_blocks, _workers(values), table, parts, cells, flat(source), out, adds)
+        area = table.height * table.width
+        lanes = map(lanes_of, (table.width, area) if area <= LARGEST_VECTOR else (1, 1))
+        threads.run(_gather_blocks, _workers(values), table, *lanes, flat(source), out, adds)
 
 
 def spread_blocks(origins: Indices, area: int, source: Source, out: Array) -> None:
@@ -56,59 +54,51 @@ def _workers(values: int) -> int:
     return threads.workers_for(NANOSECONDS_PER_VALUE * values, values)
 
 
-@functools.lru_cache(maxsize=64)
-def _cut_block(height: int, width: int, stride: int) -> tuple[Indices, Lanes]:
-    """Where each vector of an input block starts, and each lane from there."""
-    cells = [r * stride + c for r in range(height) for c in range(width)]
-    if len(cells) <= LARGEST_VECTOR:
-        return np.zeros(1, np.int32), tuple(cells)
-    return np.array(cells, np.int32), (0,)
-
-
 @kernel
 def _gather_blocks(
     worker: int,
     workers: int,
     table: BlockGather,
-    parts: Indices,
+    row: Lanes,
     cells: Lanes,
     source: Source,
     out: Array,
     adds: bool,
 ) -> None:
-    start, corners, blocks = (
-        numbers(table.start, 0),
-        numbers(table.corners, 0),
-        len(table.start) - 1,
-    )
-    zero = splat(out.dtype.type(0), cells)
+    """A vector of `cells` is made of rows of the length of `row`. A block has `parts` of them."""
+    start, blocks = numbers(table.start, 0), len(table.start) - 1
+    parts, zero = table.height * table.width // len(cells), splat(out.dtype.type(0), cells)
     position, end = share_of(len(out) * blocks, worker, workers)
     while position < end:
         world, first, stop = rows_from(position, end, blocks)
         target = vectors(out, world * out.shape[1], cells)
-        for part in range(len(parts)):
-            values = numbers(source.values, world * source.stride + parts[part])
+        for part in range(parts):
+            offset = part // table.width * table.stride + part % table.width
+            values = numbers(source.values, world * source.stride + offset)
             for k in range(first, stop):
-                at = k * len(parts) + part
-                if not adds:
-                    target[at] = _sum_blocks(values, cells, corners, start[k], start[k + 1], zero)
-                elif start[k] < start[k + 1]:
-                    total = target[at]
-                    target[at] = _sum_blocks(values, cells, corners, start[k], start[k + 1], total)
+                if not adds or start[k] < start[k + 1]:
+                    total = target[k * parts + part] if adds else zero
+                    target[k * parts + part] = _sum_blocks(table, k, values, row, cells, total)
         position += stop - first
 
 
 @step
 def _sum_blocks(
-    values: Span, cells: Lanes, corners: Span, e: int, stop: int, total: Vector
+    table: BlockGather, k: int, values: Span, row: Lanes, cells: Lanes, total: Vector
 ) -> Vector:
+    start, corners = numbers(table.start, 0), numbers(table.corners, 0)
+    e, stop, down = start[k], start[k + 1], table.stride // len(row)
     while e < stop:
+        if len(cells) > len(row):
+            ahead = corners[min(e + BLOCKS_AHEAD, len(table.corners) - 1)]
+            for r in range(len(cells) // len(row)):
+                prefetch(values, ahead + r * table.stride)
         if corners[e] >= 0:
-            total = total + read_lanes(values, cells, corners[e])
+            total = total + read_block(vectors(values, corners[e], row), down, cells)
         else:
-            paired = read_lanes(values, cells, ~corners[e])
+            paired = read_block(vectors(values, ~corners[e], row), down, cells)
             e += 1
-            total = total + (paired + read_lanes(values, cells, corners[e]))
+            total = total + (paired + read_block(vectors(values, corners[e], row), down, cells))
         e += 1
     return total
 
@@ -145,6 +135,8 @@ def _add_blocks(
     while position < end:
         world, first, stop = rows_from(position, end, len(targets))
         for k in range(first, stop):
+            if area > 1:
+                prefetch_target(targets, k, area, numbers(out, world * out.shape[1]))
             target = numbers(out, world * out.shape[1] + numbers(targets, 0)[k] * area)
             values = numbers(source.values, world * source.stride + k * area)
             for c in range(area):

@@ -9,7 +9,7 @@ from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.analysis.union import Terms
 from blocksolve.backends.assembly_protocol import Contacts, Source
 from blocksolve.backends.cpu import threads
-from blocksolve.backends.cpu.arrays import as_input
+from blocksolve.backends.cpu.block_loads import flat, prefetch_target
 from blocksolve.backends.cpu.floats import convert
 from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.simd import Lanes, fma, lanes_of, splat
@@ -55,10 +55,6 @@ def dense_hessian(cells: Gather | None, M: Source, contacts: Contacts, out: Arra
     threads.run(_dense_hessian, workers, cells, flat(M), contacts, count, columns, lanes, out)
 
 
-def flat(source: Source) -> Source:
-    return Source(as_input(source.values), source.stride)
-
-
 def _check_indices(count: Source, columns: Source | None, contacts: Contacts, worlds: int) -> None:
     rows, width, n = contacts.rows, contacts.width, contacts.n
     world, entry = _find_bad_index(count, columns, rows, width, n, worlds)
@@ -96,6 +92,7 @@ def _add_products(
         world, first, stop = rows_from(position, end, len(targets))
         pieces, weights = numbers(J.values, world * J.stride), numbers(d.values, world * d.stride)
         for k in range(first, stop):
+            prefetch_target(targets, k, size * size, numbers(out, world * out.shape[1]))
             block = numbers(out, world * out.shape[1] + numbers(targets, 0)[k] * size * size)
             for r in range(size):
                 for c in range(0, size, len(lanes)):
