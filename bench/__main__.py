@@ -135,9 +135,9 @@ def _read(path: Path) -> Report:
 def _publish(report: Report, options: argparse.Namespace) -> None:
     if options.json:
         options.json.write_text(json.dumps(report, indent=1))
-    print(f"\n{tables.markdown(report)}")
     if options.markdown:
         options.markdown.write_text(tables.markdown(report, targets_first=True), encoding="utf-8")
+    print(f"\n{tables.markdown(report)}")
     if options.chart:
         from bench.cpu import chart  # matplotlib is needed for nothing else
 

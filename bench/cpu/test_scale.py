@@ -150,16 +150,16 @@ STUDIES: dict[str, tuple[Callable[[int], Study], tuple[int, int], tuple[int, int
 
 @pytest.mark.parametrize("problem", STUDIES)
 def test_scale(record: Callable, pytestconfig: pytest.Config, problem: str) -> None:
-    study, full, short = STUDIES[problem]
-    small, large = full if pytestconfig.option.mode == "full" else short
+    (study, full, short), mode = STUDIES[problem], pytestconfig.option.mode
+    (small, large), seconds = (full, STEP_SECONDS) if mode == "full" else (short, 0)
     memory.warm_up(Blocksolve)  # these two load the kernels, whose memory would count
     _measure(study(small), seconds=0)
-    one, ten = _measure(study(small)), _measure(study(large))
+    one, ten = _measure(study(small), seconds), _measure(study(large), seconds)
     for workload in one:
         record(workload, {"1x": one[workload], "10x": ten[workload]})
 
 
-def _measure(study: Study, seconds: float = STEP_SECONDS) -> dict[str, dict[str, Any]]:
+def _measure(study: Study, seconds: float) -> dict[str, dict[str, Any]]:
     bs.cache_clear()
     (size, steps), level = study, memory.reset_peak()
     return {step.workload: _measure_step(step, level, seconds) | {"size": size} for step in steps}
