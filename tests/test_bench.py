@@ -153,10 +153,11 @@ def test_a_target_is_a_floor_for_speed_and_a_ceiling_for_memory():
     }
 
 
-def test_a_row_is_measured_against_the_ceiling_that_binds_it():
-    row = _row("refactor", {"blocksolve": 2})
-    assert summary.of_ceiling(row | {"work": {"flops": 40, "bytes": 10}}) == (0.5, "flops")
-    assert summary.of_ceiling(row | {"work": {"flops": 40, "bytes": 30}}) == (0.75, "bytes")
+def test_a_row_is_measured_against_the_best_reading_of_the_ceiling_that_binds_it():
+    row, slow_spell = _row("refactor", {"blocksolve": 2}), {"ceilings": {"flops": 9, "bytes": 9}}
+    rows = [row | {"work": {"flops": 40, "bytes": nbytes}} for nbytes in (10, 30)]
+    (run,) = summary.conclude(_report(rows[0] | slow_spell, rows[1]))["runs"]
+    assert [row["of_ceiling"] for row in run["rows"]] == [(0.5, "flops"), (0.75, "bytes")]
 
 
 def test_a_later_run_replaces_only_the_rows_that_it_measured_again():

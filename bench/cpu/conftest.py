@@ -83,8 +83,13 @@ def race(benchmark: Any, sizes: Sizes) -> Callable[..., dict[str, Any]]:
     return partial(racing.race, benchmark, seconds=sizes.race_seconds)
 
 
-@pytest.fixture(scope="session")
+def _ceilings_scope(fixture_name: str, config: pytest.Config) -> Any:
+    return "module" if config.option.mode == "full" else "session"
+
+
+@pytest.fixture(scope=_ceilings_scope)
 def machine_ceilings(pytestconfig: pytest.Config) -> dict[str, float]:
+    """A full run measures them for each family and keeps the best, in case of a slow spell."""
     return ceilings.measure(thorough=pytestconfig.option.mode == "full")
 
 

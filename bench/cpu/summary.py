@@ -31,12 +31,18 @@ def ratios(row: Row) -> dict[str, float]:
     return {name: ours / value if share else value / ours for name, value in peers.items()}
 
 
-def of_ceiling(row: Row) -> tuple[float, str] | None:
+def best_ceilings(run: dict[str, Any]) -> dict[str, float]:
+    """The highest rates that the machine reached at any time in a run."""
+    found = [row["ceilings"] for row in run["rows"] + run["scale"]]
+    return {kind: max(each[kind] for each in found) for kind in found[0]} if found else {}
+
+
+def of_ceiling(row: Row, ceilings: dict[str, float]) -> tuple[float, str] | None:
     """The fraction that we reach of the ceiling that binds this work: "flops" or "bytes"."""
     if not row["work"]:
         return None
     seconds = row["figures"][US]["value"]
-    return max((row["work"][kind] / seconds / rate, kind) for kind, rate in row["ceilings"].items())
+    return max((row["work"][kind] / seconds / rate, kind) for kind, rate in ceilings.items())
 
 
 def growth(row: Row) -> dict[str, float]:
@@ -77,8 +83,9 @@ def disturbed(row: Row) -> bool:
 def conclude(report: Report) -> Report:
     """Fill in what follows from the samples. The targets apply only at the full sizes."""
     for run in report["runs"]:
+        best = best_ceilings(run)
         for row in run["rows"]:
-            row["ratios"], row["of_ceiling"] = ratios(row), of_ceiling(row)
+            row["ratios"], row["of_ceiling"] = ratios(row), of_ceiling(row, best)
         found = [verdict(target, run["rows"]) for target in TARGETS]
         run["verdicts"] = list(filter(None, found)) if report["mode"] == "full" else []
     return report

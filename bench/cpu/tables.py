@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from typing import Any
 
 from bench.cpu import summary
@@ -168,8 +168,8 @@ def _notes(report: Report) -> Iterator[str]:
     counts = " / ".join(str(run["threads"]) for run in runs)
     yield f"Figures are medians on {counts} thread(s). A speed-up under 1× is a loss."
     for run in runs:
-        if ceilings := [row["ceilings"] for row in run["rows"] + run["scale"]]:
-            flops, nbytes = (number(median(c[kind] for c in ceilings) / 1e9) for kind in CEILINGS)
+        if ceilings := summary.best_ceilings(run):
+            flops, nbytes = (number(ceilings[kind] / 1e9) for kind in CEILINGS)
             yield f"Ceilings on {_threads(run)}: DGEMM {flops} GFLOP/s, memory reads {nbytes} GB/s."
         if run["exit_code"]:
             yield f"INCOMPLETE: pytest ended with code {run['exit_code']} on {_threads(run)}."
