@@ -37,11 +37,7 @@ def test_the_quick_suite_runs_every_workload_beside_the_installed_peers(tmp_path
 
     report = json.loads(path.read_text())
     (run,) = report["runs"]
-    workloads = (
-        set(WORKLOADS)
-        - {"start_cold", "where", "schur", "assemble"}
-        - (set() if memory.measurable() else {"memory"})
-    )
+    workloads = set(WORKLOADS) - {"start_cold"} - (set() if memory.measurable() else {"memory"})
     assert {row["workload"] for row in run["rows"]} == workloads
     ran = {name for row in run["rows"] for name in row["figures"]}
     assert {"blocksolve", "numpy", "superlu", "splu", "imports"} <= ran
