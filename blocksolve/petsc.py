@@ -1,0 +1,197 @@
+"""blocksolve as PETSc's preconditioner on each rank.
+
+petsc4py is imported only when PETSc calls in: importing it starts PETSc and MPI, and a program
+must be free to do that itself, with its own command line.
+"""
+
+import functools
+import logging
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import LinAlgWarning
+
+import blocksolve as bs
+from blocksolve.analysis.ordering import ORDERINGS
+from blocksolve.backends.cpu.host import usable_cores
+from blocksolve.matrix.compressed import Compressed
+from blocksolve.matrix.indices import check_choice
+from blocksolve.matrix.petsc_rows import Reader, read_rows
+
+__all__ = ["Preconditioner"]
+
+_FACTORS = ("pos", "sym")
+_INCOMPLETE: dict[str, Callable[..., Any]] = {"jacobi": bs.jacobi, "sgs": bs.sgs, "ilu0": bs.ilu0}
+
+# What can befall one rank and not another, and PETSc's name for it. Raising these would leave the
+# other ranks waiting for ever.
+_FAILURES: dict[type[Exception], str] = {
+    bs.NotPositiveDefiniteError: "FACTOR_NUMERIC_ZEROPIVOT",
+    bs.SingularMatrixError: "FACTOR_NUMERIC_ZEROPIVOT",
+    LinAlgWarning: "FACTOR_NUMERIC_ZEROPIVOT",  # where warnings are errors
+    bs.NotSymmetricError: "FACTOR_OTHER",
+    bs.NonFiniteError: "FACTOR_OTHER",
+    bs.DeviceError: "FACTOR_OTHER",
+    MemoryError: "FACTOR_OUTMEMORY",
+}
+
+# Where the launchers of MPICH and Intel MPI, of Open MPI and of MVAPICH count a node's ranks.
+_RANKS_ON_NODE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
+
+
+class _Settings(NamedTuple):
+    """The options `-pc_blocksolve_<name>`."""
+
+    type: str = "pos"
+    ordering: str = "auto"
+    device: str = "cpu"
+
+
+class Preconditioner:
+    """A Python preconditioner for a sequential AIJ, BAIJ or SBAIJ matrix of PETSc.
+
+    `-pc_type bjacobi -sub_pc_type python -sub_pc_python_type blocksolve.petsc.Preconditioner`
+    puts one on every rank, and so does `asm`. PETSc calls its methods. It reads these options under
+    its own prefix, which is `sub_` in that case:
+
+    -pc_blocksolve_type {pos, sym, jacobi, sgs, ilu0}
+        A factor of a positive definite (the default) or a symmetric matrix, or a preconditioner
+        over the matrix's own blocks.
+    -pc_blocksolve_ordering {auto, natural, rcm, amd, metis}
+        A factor's order of elimination.
+    -pc_blocksolve_device {cpu, cuda, cuda:N, auto}
+        Where to compute.
+
+    Notes
+    -----
+    Values that cannot be factored do not raise: the solve ends with `DIVERGED_PC_FAILED` on every
+    rank, the cause is logged to `blocksolve.petsc`, and the next set-up tries again.
+    """
+
+    def __init__(self) -> None:
+        self._settings = _Settings()
+        self.reset(None)
+
+    def reset(self, pc: Any) -> None:
+        """Let go of the matrix and its factor."""
+        self._reader: Reader | None = None
+        self._inverse: Any = None
+        self._transposed: Any = None  # made when it is first applied
+        self._failure: str | None = None
+
+    def setFromOptions(self, pc: Any) -> None:
+        """Read PETSc's options. One that is absent keeps its value."""
+        settings = _read_settings(pc.getOptionsPrefix() or "", self._settings)
+        if settings != self._settings:
+            self._settings = settings
+            self.reset(pc)
+
+    def setUp(self, pc: Any) -> None:
+        """Factor the present values, with the old plan if the pattern is unchanged."""
+        _share_cores()
+        self.setFromOptions(pc)
+        rows = read_rows(pc.getOperators()[1])
+        if self._reader is None or self._reader.form != rows.form:
+            self.reset(pc)
+            self._reader = Reader(rows.form, in_blocks=self._settings.type in _INCOMPLETE)
+        self._failure = self._transposed = None
+        pc.setFailedReason(pc.FailedReason.NOERROR)
+        try:
+            matrix = self._reader.read(rows)
+            if self._inverse is None:
+                self._inverse = self._invert(matrix)
+            else:
+                self._inverse.refactor(matrix)
+        except tuple(_FAILURES) as error:
+            self._fail(pc, error)
+
+    def apply(self, pc: Any, b: Any, x: Any, transpose: bool = False) -> None:
+        """Solve for one vector."""
+        with b.getBuffer(readonly=True) as source, x.getBuffer() as target:
+            self._solve(pc, source, target, transpose)
+
+    def applyTranspose(self, pc: Any, b: Any, x: Any) -> None:
+        """Solve with the transpose for one vector."""
+        self.apply(pc, b, x, transpose=True)
+
+    def matApply(self, pc: Any, B: Any, X: Any, transpose: bool = False) -> None:
+        """Solve for all the columns of a dense matrix at once."""
+        columns = np.empty(X.getSize(), (target := X.getDenseArray()).dtype)
+        self._solve(pc, B.getDenseArray(readonly=True), columns, transpose)
+        target[...] = columns  # PETSc stores by columns, and `out=` by rows
+
+    def matApplyTranspose(self, pc: Any, B: Any, X: Any) -> None:
+        """Solve with the transpose for all the columns of a dense matrix at once."""
+        self.matApply(pc, B, X, transpose=True)
+
+    def view(self, pc: Any, viewer: Any) -> None:
+        """Describe the settings, the plan and any failure, for `-ksp_view`."""
+        if viewer.getType() != "ascii":
+            return
+        kind, _, device = self._settings
+        lines = [f"type {kind}, device {device}, threads {bs.get_num_threads()}"]
+        if self._inverse is not None:
+            lines += str(getattr(self._inverse, "plan", self._inverse)).splitlines()
+        if self._failure is not None:
+            lines.append(f"failed: {self._failure}")
+        for line in lines:
+            viewer.printfASCII(f"  {line}\n")
+
+    def _invert(self, matrix: Compressed) -> Any:
+        kind, ordering, device = self._settings
+        if kind in _INCOMPLETE:
+            return _INCOMPLETE[kind](matrix, device=device)
+        return bs.factor(matrix, assume_a=kind, ordering=ordering, device=device)
+
+    def _solve(self, pc: Any, b: np.ndarray, x: np.ndarray, transpose: bool) -> None:
+        if self._reader is None:  # PCSetFromOptions makes a new object, and calls no set-up
+            self.setUp(pc)
+        try:
+            if self._failure is None:
+                self._inverse_for(transpose).solve(b, out=x)
+        except tuple(_FAILURES) as error:
+            self._fail(pc, error)
+        if self._failure is not None:
+            x.fill(np.inf)  # the next norm carries this to every rank
+
+    def _inverse_for(self, transpose: bool) -> Any:
+        assert self._reader is not None
+        if not transpose or self._settings.type in _FACTORS or self._reader.form.upper:
+            return self._inverse
+        if self._transposed is None:
+            self._transposed = self._invert(self._reader.matrix.T)
+        return self._transposed
+
+    def _fail(self, pc: Any, error: Exception) -> None:
+        from petsc4py import PETSc
+
+        reason = next(name for kind, name in _FAILURES.items() if isinstance(error, kind))
+        pc.setFailedReason(getattr(pc.FailedReason, reason))
+        self._failure = str(error)
+        # Only text is logged: a traceback would keep the caller's PETSc objects alive on one rank.
+        where = f"the local matrix of rank {PETSc.COMM_WORLD.rank}"
+        logging.getLogger(__name__).warning("blocksolve failed on %s: %s", where, self._failure)
+
+
+def _read_settings(prefix: str, defaults: _Settings) -> _Settings:
+    from petsc4py import PETSc
+
+    prefix += "pc_blocksolve_"
+    options = PETSc.Options(prefix)
+    settings = _Settings(*(options.getString(*option) for option in defaults._asdict().items()))
+    check_choice(f"-{prefix}type", settings.type, (*_FACTORS, *_INCOMPLETE))
+    check_choice(f"-{prefix}ordering", settings.ordering, ORDERINGS)
+    return settings
+
+
+@functools.cache
+def _share_cores() -> None:
+    """Divide the default number of threads, which is every core, among the node's ranks. Once."""
+    from petsc4py import PETSc
+
+    if not os.environ.get("BLOCKSOLVE_NUM_THREADS") and bs.get_num_threads() == usable_cores():
+        counts = [os.environ[name] for name in _RANKS_ON_NODE if name in os.environ]
+        ranks = int(counts[0]) if counts else PETSc.COMM_WORLD.size
+        bs.set_num_threads(max(1, usable_cores() // ranks))

@@ -1,0 +1,198 @@
+"""The preconditioner by itself, against dense formulas. `test_petsc.py` runs this under MPI."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from petsc4py import PETSc
+
+import blocksolve as bs
+from bench.problems import springs
+from blocksolve import petsc
+from tests.petsc.systems import (
+    FORMATS,
+    OURS,
+    PC_FAILED,
+    assert_close,
+    fill,
+    make_solver,
+    solid,
+    solve,
+    to_petsc,
+    with_entry,
+)
+
+A = solid()
+N = A.shape[0]
+B = np.sin(np.arange(N))
+X = np.linalg.solve(A.toarray(), B)
+SKEWED = (A + 0.2 * scipy.sparse.triu(A, 1)).tocsr()
+
+
+def direct(mat, **ours):
+    options = {f"pc_blocksolve_{name}": value for name, value in ours.items()}
+    return make_solver(mat, ksp_type="preonly", pc_type="python", pc_python_type=OURS, **options)
+
+
+def viewed(ksp, folder):
+    viewer = PETSc.Viewer().createASCII(str(folder / "view.txt"))
+    ksp.view(viewer)
+    viewer.destroy()
+    return (folder / "view.txt").read_text()
+
+
+def refusal(ksp_maker):
+    """Our own message, which petsc4py may wrap in its error."""
+    with pytest.raises((PETSc.Error, TypeError, ValueError)) as caught:
+        ksp_maker().setUp()
+    return str(caught.value.__cause__ or caught.value)
+
+
+@pytest.mark.parametrize("blocksize", [1, 3])
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_factor_solves_and_so_does_its_transpose(format, blocksize):
+    ksp = direct(to_petsc(A, format, blocksize))
+    assert_close(solve(ksp, B), X)
+    assert_close(solve(ksp, B, transpose=True), X)
+
+
+def test_the_device_is_chosen_by_an_option(target, tmp_path):
+    small = springs(2, 2, 2)
+    ksp = direct(to_petsc(small), device=target.device)
+    assert_close(small @ solve(ksp, B), B[:24])
+    assert repr(ksp.pc.getPythonContext()._inverse).endswith(f"on {target.device}>")
+
+
+def test_a_constraint_system_needs_sym():
+    J = scipy.sparse.eye_array(6, N) - scipy.sparse.eye_array(6, N, k=9)
+    K = scipy.sparse.block_array([[A, J.T], [J, None]], format="csr")
+    b = np.cos(np.arange(N + 6))
+    assert_close(solve(direct(to_petsc(K), type="sym"), b), np.linalg.solve(K.toarray(), b))
+    solve(ksp := direct(to_petsc(K)), b)
+    assert ksp.reason == PC_FAILED
+
+
+def test_a_solve_that_sym_cannot_make_accurate_is_a_failure():
+    ksp = direct(to_petsc(scipy.sparse.csr_array(np.ones((3, 3)))), type="sym")
+    assert np.isinf(solve(ksp, np.array([1.0, 2.0, 3.0]))).all()
+    assert ksp.reason == PC_FAILED
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("kind", "theirs"),
+    [
+        ("jacobi", {"pc_type": "pbjacobi"}),
+        ("sgs", {"pc_type": "sor", "pc_sor_symmetric": True}),
+        ("ilu0", {"pc_type": "ilu"}),
+    ],
+)
+def test_preconditioners_are_petscs_own_over_the_same_blocks(format, kind, theirs):
+    matrix = A if format == "sbaij" else SKEWED
+    mat = to_petsc(matrix, format)
+    ksp = direct(mat, type=kind)
+    for values in matrix, matrix + scipy.sparse.eye_array(N):
+        fill(mat, values)
+        for transpose in False, True:
+            reference = to_petsc(values.T if transpose else values, "baij")
+            expected = solve(make_solver(reference, ksp_type="preonly", **theirs), B)
+            assert_close(solve(ksp, B, transpose), expected)
+
+
+def test_blocks_that_aij_stores_in_part_are_padded():
+    chain = scipy.sparse.diags_array([-1.0, 3.0, -2.0], offsets=[-1, 0, 1], shape=(9, 9)).tocsr()
+    blocks = chain.toarray() * np.kron(np.eye(3), np.ones((3, 3)))
+    assert_close(blocks @ solve(direct(to_petsc(chain), type="jacobi"), B), B[:9])
+
+
+@pytest.mark.parametrize("kind", ["pos", "ilu0"])
+def test_columns_are_solved_together(kind):
+    ksp = direct(to_petsc(A if kind == "pos" else SKEWED), type=kind)
+    columns = np.column_stack([B, B[::-1], B**2])
+    right = PETSc.Mat().createDense(columns.shape, array=np.asfortranarray(columns))
+    for transpose, apply in enumerate([ksp.pc.matApply, ksp.pc.matApplyTranspose]):
+        apply(right, left := right.duplicate())
+        expected = [solve(ksp, b, transpose) for b in columns.T]
+        assert_close(left.getDenseArray(), np.transpose(expected))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_new_values_reuse_the_plan_and_a_new_pattern_is_followed(format):
+    ksp = direct(mat := to_petsc(A, format))
+    solve(ksp, B)
+    bs.cache_clear()
+    before = bs.cache_info()
+    fill(mat, 2 * A)
+    assert_close(solve(ksp, B), X / 2)
+    assert bs.cache_info() == before
+
+    tied = with_entry(with_entry(A, 0, N - 1, 0.5), N - 1, 0, 0.5)
+    fill(mat, tied)
+    assert_close(tied @ solve(ksp, B), B)
+
+
+def test_one_solver_takes_another_format_and_another_size(caplog):
+    solve(ksp := direct(to_petsc(A, "sbaij")), B)
+    ksp.setOperators(to_petsc(SKEWED))  # its upper triangle alone would pass
+    solve(ksp, B)
+    assert "symmetric" in caplog.text
+    ksp.reset()
+    ksp.setOperators(to_petsc(A[:30, :30]))
+    assert_close(A[:30, :30] @ solve(ksp, B), B[:30])
+
+
+def test_reading_sbaij_leaves_its_options_alone():
+    solve(direct(mat := to_petsc(A, "sbaij")), B)
+    with pytest.raises(PETSc.Error):
+        mat.getRow(0)
+
+
+def test_options_may_be_read_again_or_deleted_once_read(tmp_path):
+    ksp = direct(to_petsc(A), ordering="rcm")
+    solve(ksp, B)
+    ksp.setFromOptions()
+    del PETSc.Options(ksp.getOptionsPrefix())["pc_blocksolve_ordering"]
+    assert_close(solve(ksp, B), X)
+    assert f"{bs.analyze(A, ordering='rcm').nnz:,} factor entries" in viewed(ksp, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "reason", "cause"),
+    [
+        (7, -1.0, "FACTOR_NUMERIC_ZEROPIVOT", "the diagonal of row 7 is -1.0"),
+        (7, np.nan, "FACTOR_OTHER", "nan"),
+        (8, 99.0, "FACTOR_OTHER", "symmetric"),
+    ],
+)
+def test_bad_values_fail_and_say_why(column, value, reason, cause, caplog, tmp_path):
+    ksp = direct(mat := to_petsc(with_entry(A, 7, column, value)))
+    assert np.isinf(solve(ksp, B)).all()
+    assert ksp.reason == PC_FAILED
+    assert ksp.pc.getFailedReason() == getattr(PETSc.PC.FailedReason, reason)
+    assert cause in caplog.text
+    assert cause in viewed(ksp, tmp_path)
+    fill(mat, A)
+    assert_close(solve(ksp, B), X)
+    assert ksp.is_converged
+
+
+def test_bad_options_and_other_matrices_are_refused_in_words():
+    assert "pc_blocksolve_type must be 'pos' or" in refusal(lambda: direct(to_petsc(A), type="lu"))
+    assert "not 'nd'" in refusal(lambda: direct(to_petsc(A), ordering="nd"))
+    assert "unknown device 'gpu'" in refusal(lambda: direct(to_petsc(A), device="gpu"))
+    assert "SBAIJ matrix, not seqdense" in refusal(lambda: direct(to_petsc(A).convert("dense")))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "variable", "before", "after"),
+    [("4", "", 16, 4), ("32", "", 16, 1), ("4", "16", 16, 16), ("4", "", 6, 6)],
+)
+def test_a_nodes_ranks_share_its_cores_unless_the_user_chose(
+    ranks, variable, before, after, monkeypatch, set_threads
+):
+    monkeypatch.setattr(petsc, "usable_cores", lambda: 16)
+    monkeypatch.setenv("MPI_LOCALNRANKS", ranks)
+    monkeypatch.setenv("BLOCKSOLVE_NUM_THREADS", variable)
+    set_threads(before)
+    petsc._share_cores.cache_clear()
+    direct(to_petsc(A)).setUp()
+    assert bs.get_num_threads() == after

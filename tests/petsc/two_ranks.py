@@ -1,0 +1,79 @@
+"""The preconditioner inside bjacobi and asm. `test_petsc.py` runs this on two ranks at once."""
+
+import numpy as np
+import pytest
+from petsc4py import PETSc
+
+from tests.petsc.systems import (
+    FORMATS,
+    OURS,
+    PC_FAILED,
+    assert_close,
+    fill,
+    make_solver,
+    solid,
+    solve,
+    to_petsc,
+    with_entry,
+)
+
+A = solid()
+N = A.shape[0]
+B = np.sin(np.arange(N))
+X = np.linalg.solve(A.toarray(), B)
+BAD_ON_LAST_RANK = with_entry(A, N - 1, N - 1, -1.0)
+RANK = PETSc.COMM_WORLD.rank
+
+
+def krylov(mat, outer="bjacobi", **options):
+    method = {"bjacobi": "cg", "asm": "gmres"}[outer]
+    options = options or {"sub_pc_type": "python", "sub_pc_python_type": OURS}
+    ksp = make_solver(mat, ksp_type=method, ksp_rtol=1e-10, pc_type=outer, **options)
+    ksp.setConvergenceHistory()
+    return ksp
+
+
+def assert_solves(ksp):
+    x = solve(ksp, B)
+    assert ksp.is_converged
+    assert_close(x, X[slice(*ksp.getOperators()[0].getOwnershipRange())], 1e-8)
+
+
+@pytest.mark.parametrize("outer", ["bjacobi", "asm"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_iterations_are_those_of_petscs_cholesky(format, outer):
+    mat = to_petsc(A, format)
+    ours, theirs = krylov(mat, outer), krylov(mat, outer, sub_pc_type="cholesky")
+    assert_solves(ours)
+    assert_solves(theirs)
+    assert ours.its == theirs.its > 3
+    np.testing.assert_allclose(ours.history, theirs.history, rtol=1e-3)
+
+
+@pytest.mark.parametrize("outer", ["bjacobi", "asm"])
+def test_a_failure_on_one_rank_reaches_both_until_the_values_are_good(outer, caplog):
+    ksp = krylov(mat := to_petsc(A), outer)
+    for update in fill, lambda *new: ksp.setOperators(fill(*new)):  # SNES does the second
+        update(mat, BAD_ON_LAST_RANK)
+        solve(ksp, B)
+        assert ksp.reason == PC_FAILED
+        update(mat, A)
+        ksp.pc.setFailedReason(0)  # bjacobi and asm never clear their own flag, whatever they hold
+        assert_solves(ksp)
+    assert caplog.text.count("rank 1: the matrix is not positive definite") == 2 * RANK
+
+
+@pytest.mark.parametrize("kind", ["pos", "sym", "jacobi", "sgs", "ilu0"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_rank_may_have_no_rows(format, kind):
+    mat = to_petsc(A, format, rows=RANK * N)
+    options = {"sub_pc_type": "python", "sub_pc_python_type": OURS, "sub_pc_blocksolve_type": kind}
+    assert_solves(ksp := krylov(mat, **options))
+    fill(mat, A)
+    assert_solves(ksp)
+
+
+def test_a_parallel_matrix_is_refused_on_every_rank():
+    with pytest.raises(PETSc.Error) as caught:
+        make_solver(to_petsc(A), pc_type="python", pc_python_type=OURS).setUp()
+    assert "spread over 2; use -pc_type bjacobi" in str(caught.value.__cause__)
