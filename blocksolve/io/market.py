@@ -10,7 +10,7 @@ from blocksolve.io.limits import COMPLEX, check_declared
 from blocksolve.io.plain import read_plain
 from blocksolve.io.table import line_of_row, quote, read_table, without_comments
 
-BANNER = re.compile(r"^[ \t]*%+[ \t]*Matrix[ \t]?Market[ \t]+(?=matrix|vector)", re.I | re.M)
+BANNER = re.compile(r"^[^\S\n]*%+ ?Matrix ?Market[^\S\n]+(?=matrix|vector)", re.I | re.M)
 # The text read at a time: enough for SciPy's threads, and an odd line slows only its own piece.
 PIECE_CHARACTERS = 1 << 23
 # A shorter piece is read in milliseconds without the fast path, and without compiling that.
@@ -102,14 +102,17 @@ def _read_sizes(line: str, number: int, names: list[str]) -> dict[str, int]:
 def _read_entries(stream: TextIO, header: Header) -> list[np.ndarray]:
     """The rows, the columns (both from 0) and the values; of an array, the values alone."""
     line, pieces, count = header.lines + 1, [_read_carefully("", 0, header)], 0
+    shape = header.shape if header.indices else None
     while count <= header.entries and (text := stream.read(PIECE_CHARACTERS)):
         text += stream.readline()
-        lines, piece = text.count("\n"), None
-        if len(text) >= FAST_CHARACTERS and header.indices != 1:
-            shape = header.shape if header.indices else None
-            piece = read_plain(text, lines, shape, header.has_values)
-        pieces.append(piece or _read_carefully(text, line, header))
-        line, count = line + lines, count + len(pieces[-1][0])
+        may_be_fast = len(text) >= FAST_CHARACTERS and header.indices != 1
+        if may_be_fast and (piece := read_plain(text, shape, header.has_values)):
+            line += len(piece[0])
+        else:
+            piece = _read_carefully(text, line, header)
+            line += text.count("\n")
+        pieces.append(piece)
+        count += len(piece[0])
     if count < header.entries:
         raise ValueError(
             f"the file is cut short: it has {count:,} of the {header.entries:,} entries "

@@ -24,22 +24,23 @@ _OPTIONS = dict.fromkeys({"spmatrix"} & set(inspect.signature(scipy.io.mmread).p
 
 
 def read_plain(
-    text: str, lines: int, shape: tuple[int, int] | None, has_values: bool
+    text: str, shape: tuple[int, int] | None, has_values: bool
 ) -> list[np.ndarray] | None:
-    """The rows, columns and values of `lines` entries, or None if any line is not plain.
+    """The rows, columns and values of the lines of `text`, or None if any line is not plain.
 
     With no `shape`, the lines hold values alone, and only those are returned.
     """
     if not text.isascii() or not text.endswith("\n"):
         return None
+    body = text.encode()
+    if not _is_plain(body, _automaton(0 if shape is None else 2, has_values)):
+        return None
+    lines = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n"))
     field = "real" if has_values else "pattern"
     layout, sizes = ("array", (lines, 1)) if shape is None else ("coordinate", (*shape, lines))
     header = f"%%MatrixMarket matrix {layout} {field} general\n{' '.join(map(str, sizes))}\n"
-    content = (header + text).encode()
-    if not _is_plain(content, len(header), _automaton(0 if shape is None else 2, has_values)):
-        return None
     try:
-        read = scipy.io.mmread(io.BytesIO(content), **_OPTIONS)
+        read = scipy.io.mmread(io.BytesIO(header.encode() + body), **_OPTIONS)
     except (ValueError, OverflowError):  # a blank line, or an index outside the matrix
         return None
     return [read.ravel()] if shape is None else [read.row, read.col, read.data]
@@ -74,10 +75,10 @@ def _automaton(indices: int, has_value: bool) -> np.ndarray:
     return table
 
 
-def _is_plain(content: bytes, start: int, table: np.ndarray) -> bool:
-    """Whether the automaton accepts `content[start:]`, which starts a line and ends one."""
-    cuts = np.linspace(start, len(content), LANES, endpoint=False).astype(int)
-    starts = np.array([content.rindex(b"\n", 0, cut) + 1 for cut in cuts], np.uint64)
+def _is_plain(content: bytes, table: np.ndarray) -> bool:
+    """Whether the automaton accepts `content`, which starts a line and ends one."""
+    cuts = np.linspace(0, len(content), LANES, endpoint=False).astype(int)
+    starts = np.array([content.rfind(b"\n", 0, cut) + 1 for cut in cuts], np.uint64)
     steps = int(np.diff(starts.astype(int), append=len(content)).max())
     states = np.full(LANES, _LINE_START, np.uint64)
     _run_lanes(np.frombuffer(content, np.uint8), table.ravel(), starts, steps, states)

@@ -10,6 +10,8 @@ from blocksolve.io.table import is_number, quote, read_table, without_comments
 _WRAPPING = str.maketrans("\"'[]", "    ")
 _TRAILING_SEPARATORS = re.compile(r"[,;][,; \t]*$", re.M)
 _EMPTY_CELL = re.compile(r"(^|[,;])[ \t]*[,;]", re.M)
+_SPLIT_CELL = re.compile(r"[\d.][^\S\t\n]+[\d+-]")
+_QUOTED_COMMA = re.compile(r'"([+−-]?[\d.]+,[\d.,eE+-]+)"')
 _DIGITS_AROUND_COMMA = re.compile(r"\d,\d")
 # One number as some country writes it: 1,5 or 1.234,5 or 1,234.5.
 _WITH_COMMAS = re.compile(
@@ -22,14 +24,19 @@ _INDEX_NAME = re.compile(r" *([,;\t]|(i|id|idx|index|row|dof|node)\b)", re.I)
 
 def read_vectors(text: str) -> np.ndarray:
     """The table of numbers under any header lines."""
-    lines = without_comments(text).translate(_WRAPPING).split("\n")
+    text = without_comments(text)
+    if ";" not in text and (quoted := _QUOTED_COMMA.search(text)):
+        raise _ambiguous(text, quoted[1], 1)
+    lines = text.translate(_WRAPPING).split("\n")
     skipped = next((i for i, line in enumerate(lines) if _starts_data(line)), None)
     if skipped is None:
         raise ValueError("it holds no line of numbers")
     header = next((line for line in reversed(lines[:skipped]) if line.strip()), "")
     body, first_line = "\n".join(lines[skipped:]) + "\n", skipped + 1
     if "," in body or ";" in body:
-        body = _separate_by_blanks(_TRAILING_SEPARATORS.sub("", body), first_line, header)
+        body = _TRAILING_SEPARATORS.sub("", body)
+    if "," in body or ";" in body:
+        body = _separate_by_blanks(body, first_line, header)
     table = read_table(body, first_line)
     return _without_row_numbers(table, header)
 
@@ -47,6 +54,9 @@ def _separate_by_blanks(body: str, first_line: int, header: str) -> str:
         _refuse_ambiguous_commas(body, first_line)
     if empty := _EMPTY_CELL.search(body):
         raise ValueError(f"line {_line_at(body, empty.start(), first_line)}: a value is missing")
+    if split := _SPLIT_CELL.search(body):
+        line = _line_at(body, split.start(), first_line)
+        raise ValueError(f"line {line}: a value has a blank inside it; use one kind of separator")
     return body.replace(",", " ").replace(";", " ")
 
 

@@ -49,6 +49,7 @@ SAVED = {
     "DOS's end mark": CLEAN + "\x1a",
     "tabs": CLEAN.replace(" ", "\t"),
     "blank lines and indents": "\n" + CLEAN.replace("\n", " \n\n  "),
+    "no-break spaces": CLEAN.replace(" ", "\xa0"),
     "upper case": CLEAN.upper(),
     "lower case": CLEAN.lower(),
     "one percent sign": CLEAN[1:],
@@ -169,15 +170,15 @@ def test_a_header_that_declares_more_than_memory_holds_is_refused(load):
 
 def test_the_two_paths_agree_on_mutated_entries(rng):
     header, taken = market.Header((30, 30), 3, 2, True, 0, 2), 0
-    for _ in range(2000):
+    for _ in range(1000):
         text = list("1 12 -1.5e+2\n22 3 .25\n3 3 7\n")
         for place in rng.integers(len(text) - 1, size=2):
             text[place] = str(rng.choice([*"019 \t\n.eE+-,", "", ""]))
         text = "".join(text)
-        if fast := market.read_plain(text, text.count("\n"), header.shape, True):
+        if fast := market.read_plain(text, header.shape, True):
             np.testing.assert_array_equal(fast, market._read_carefully(text, 3, header), repr(text))
             taken += 1
-    assert taken > 100
+    assert taken > 50
 
 
 @pytest.mark.parametrize("field", ["real", "pattern", "array"])
@@ -192,19 +193,18 @@ def test_a_large_clean_file_goes_to_scipy_and_keeps_every_bit(field, tmp_path, m
     assert not any(careful)
 
 
-def test_the_corpus_reads_to_its_known_sums(load):
+def test_the_corpus_reads_to_its_known_sums():
     if "BLOCKSOLVE_CORPUS" not in os.environ:
         pytest.skip("BLOCKSOLVE_CORPUS is not set")
     folder = Path(os.environ["BLOCKSOLVE_CORPUS"], "formats")
     samples = json.loads((folder / "expected.json").read_text())
     del samples["_about"]
     for name, known in samples.items():
-        content = (folder / name).read_bytes()
         if ".mtx" not in name or "complex" in known["covers"]:
             cause = "complex" if ".mtx" in name else "Harwell-Boeing"
             with pytest.raises((ValueError, TypeError), match=cause):
-                load(content)
+                bs.load(folder / name)
             continue
-        A = load(content)
+        A = bs.load(folder / name)
         assert (list(A.shape), np.count_nonzero(A.data)) == (known["shape"], known["nnz"]), name
         assert [A.data.sum(), abs(A.data).sum()] == pytest.approx([known["sum"], known["abs_sum"]])

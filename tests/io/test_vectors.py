@@ -53,6 +53,8 @@ def test_each_column_is_a_right_hand_side(text, read):
         ("1\n2,5\n3\n", "line 2: '2,5' is ambiguous"),
         ("1,234.5\n2,345.5\n3,456.5\n", "line 1: '1,234.5' is ambiguous"),
         ("1,234;2;3", "'1,234' is ambiguous"),
+        ('x,y\n"1,5",1\n"2,5",2\n"3,5",3', "line 2: '1,5' is ambiguous"),
+        ("1 234,5;1\n2 234,5;2\n3 234,5;3", "line 1: a value has a blank inside"),
         ("1.5,,2,3", "line 1: a value is missing"),
         ("1.O\n2\n3\n4\n", "line 1: '1.O' is not a number"),
         ("1\n2\nn/a\n3\n", "line 3: 'n/a' is not a number"),
