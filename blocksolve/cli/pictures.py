@@ -50,7 +50,9 @@ def _draw_density(axes: Any, counts: np.ndarray, shape: tuple[int, int], title: 
     aspect = "equal" if shape[0] == shape[1] else "auto"
     axes.imshow(image, extent=(-0.5, width, height, -0.5), interpolation="nearest", aspect=aspect)
     axes.set_title(title, parse_math=False)
-    axes.spines[:].set_position(("outward", 2))  # or they would hide the first and the last rows
+    axes.spines[:].set(
+        color="silver", zorder=-1
+    )  # under the image, whose last rows they would hide
     _count_along(axes.xaxis)
     _count_along(axes.yaxis)
 

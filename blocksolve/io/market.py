@@ -11,10 +11,10 @@ from blocksolve.io.plain import read_plain
 from blocksolve.io.table import line_of_row, quote, read_table, without_comments
 
 BANNER = re.compile(r"^[^\S\n]*%+ ?Matrix ?Market[^\S\n]+(?=matrix|vector)", re.I | re.M)
-# The text read at a time: enough for SciPy's threads, and an odd line slows only its own piece.
-PIECE_CHARACTERS = 1 << 23
-# A shorter piece is read in milliseconds without the fast path, and without compiling that.
-FAST_CHARACTERS = 1 << 18
+# Fewer entries are read in milliseconds without the fast path, and without compiling that.
+FAST_ENTRIES = 10_000
+# The text that the careful path holds at a time.
+PIECE_CHARACTERS = 1 << 20
 
 _WORDS = {
     "format": ("coordinate", "array"),
@@ -36,7 +36,7 @@ def read_market(stream: TextIO) -> Any:
     """A dense array or a sparse one, as the file has it, with both triangles."""
     header = _read_header(stream)
     check_declared(header.shape, header.entries * (2 if header.mirror else 1))
-    *indices, values = _read_entries(stream, header)
+    *indices, values = _read_fast(stream, header) or _read_carefully(stream, header)
     if not indices:
         return _unpack_array(values, header)
     rows, columns = indices
@@ -99,20 +99,26 @@ def _read_sizes(line: str, number: int, names: list[str]) -> dict[str, int]:
     return dict(zip(names, map(int, words), strict=True))
 
 
-def _read_entries(stream: TextIO, header: Header) -> list[np.ndarray]:
-    """The rows, the columns (both from 0) and the values; of an array, the values alone."""
-    line, pieces, count = header.lines + 1, [_read_carefully("", 0, header)], 0
+def _read_fast(stream: TextIO, header: Header) -> list[np.ndarray] | None:
+    """What `_read_carefully` gives, for a large file with nothing unusual among its entries."""
+    if header.entries < FAST_ENTRIES or header.indices == 1:
+        return None
+    stream.seek(0)
+    if any(b"\r" in stream.buffer.readline().rstrip(b"\n")[:-1] for _ in range(header.lines)):
+        return None  # the bytes have other line ends than the text
     shape = header.shape if header.indices else None
-    while count <= header.entries and (text := stream.read(PIECE_CHARACTERS)):
-        text += stream.readline()
-        may_be_fast = len(text) >= FAST_CHARACTERS and header.indices != 1
-        if may_be_fast and (piece := read_plain(text, shape, header.has_values)):
-            line += len(piece[0])
-        else:
-            piece = _read_carefully(text, line, header)
-            line += text.count("\n")
-        pieces.append(piece)
-        count += len(piece[0])
+    return read_plain(stream.buffer, header.entries, shape, header.has_values)
+
+
+def _read_carefully(stream: TextIO, header: Header) -> list[np.ndarray]:
+    """The rows, the columns (both from 0) and the values; of an array, the values alone."""
+    stream.seek(0)
+    for _ in range(header.lines):
+        stream.readline()
+    line, pieces, count = header.lines + 1, [_read_piece("", 0, header)], 0
+    while count <= header.entries and (text := stream.read(PIECE_CHARACTERS) + stream.readline()):
+        pieces.append(_read_piece(text, line, header))
+        line, count = line + text.count("\n"), count + len(pieces[-1][0])
     if count < header.entries:
         raise ValueError(
             f"the file is cut short: it has {count:,} of the {header.entries:,} entries "
@@ -127,7 +133,7 @@ def _read_entries(stream: TextIO, header: Header) -> list[np.ndarray]:
     return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
 
 
-def _read_carefully(text: str, first_line: int, header: Header) -> list[np.ndarray]:
+def _read_piece(text: str, first_line: int, header: Header) -> list[np.ndarray]:
     table = read_table(text, first_line, header.indices + header.has_values)
     values = table[:, -1] if header.has_values else np.ones(len(table))
     if not header.indices:

@@ -9,12 +9,17 @@ has accepted, under a header of our own.
 import functools
 import inspect
 import io
+import itertools
+from collections.abc import Iterator
+from typing import IO, Any
 
 import numpy as np
 import scipy.io
 
 from blocksolve._jit import kernel
 
+# Checked at a time: little enough to be in the cache still when SciPy copies it.
+PIECE_BYTES = 1 << 18
 # Each step of an automaton waits for the one before, so several run side by side.
 LANES = 8
 _REJECT, _LINE_START = 0, 1
@@ -24,26 +29,57 @@ _OPTIONS = dict.fromkeys({"spmatrix"} & set(inspect.signature(scipy.io.mmread).p
 
 
 def read_plain(
-    text: str, shape: tuple[int, int] | None, has_values: bool
+    stream: IO[bytes], entries: int, shape: tuple[int, int] | None, has_values: bool
 ) -> list[np.ndarray] | None:
-    """The rows, columns and values of the lines of `text`, or None if any line is not plain.
+    """The rows, columns and values in the rest of `stream`, or None if anything there is unusual.
 
     With no `shape`, the lines hold values alone, and only those are returned.
     """
-    if not text.isascii() or not text.endswith("\n"):
-        return None
-    body = text.encode()
-    if not _is_plain(body, _automaton(0 if shape is None else 2, has_values)):
-        return None
-    lines = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n"))
     field = "real" if has_values else "pattern"
-    layout, sizes = ("array", (lines, 1)) if shape is None else ("coordinate", (*shape, lines))
+    layout, sizes = ("array", (entries, 1)) if shape is None else ("coordinate", (*shape, entries))
     header = f"%%MatrixMarket matrix {layout} {field} general\n{' '.join(map(str, sizes))}\n"
+    feed = _Feed(header.encode(), stream, _automaton(0 if shape is None else 2, has_values))
     try:
-        read = scipy.io.mmread(io.BytesIO(header.encode() + body), **_OPTIONS)
-    except (ValueError, OverflowError):  # a blank line, or an index outside the matrix
+        read = scipy.io.mmread(io.BufferedReader(feed, PIECE_BYTES), **_OPTIONS)
+    except (ValueError, OverflowError):  # too few or too many lines, or an index outside the matrix
+        read = None
+    if feed.error is not None:
+        raise feed.error
+    if read is None or not feed.is_complete:
         return None
     return [read.ravel()] if shape is None else [read.row, read.col, read.data]
+
+
+class _Feed(io.RawIOBase):
+    """A header and then whole, plain lines, which are checked while SciPy's threads parse others.
+
+    It ends early at a piece that is not plain, and keeps an error from passing through SciPy's C++.
+    """
+
+    def __init__(self, header: bytes, stream: IO[bytes], table: np.ndarray) -> None:
+        self.is_complete = False
+        self.error: BaseException | None = None
+        self._unread, self._pieces = memoryview(header), self._plain_pieces(stream, table)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            self._unread = self._unread or memoryview(next(self._pieces, b""))
+        except BaseException as error:
+            self.error = error
+        size = min(len(buffer), len(self._unread))
+        buffer[:size], self._unread = self._unread[:size], self._unread[size:]
+        return size
+
+    def _plain_pieces(self, stream: IO[bytes], table: np.ndarray) -> Iterator[bytes]:
+        while piece := stream.read(PIECE_BYTES) + stream.readline():
+            piece = piece if piece.endswith(b"\n") else piece + b"\n"
+            if not _is_plain(piece, table):
+                return
+            yield piece
+        self.is_complete = True
 
 
 @functools.cache
@@ -53,7 +89,7 @@ def _automaton(indices: int, has_value: bool) -> np.ndarray:
     for i in range(indices):
         moves[f"word {i}"] = {_BLANKS: f"word {i}", _DIGITS: f"index {i}"}
         moves[f"index {i}"] = {_DIGITS: f"index {i}", _BLANKS: f"word {i + 1}"}
-    last, ending = f"word {indices}", {_BLANKS: "end", "\n": "word 0"}
+    last, ending = f"word {indices}", {_BLANKS: "end", "\r": "return", "\n": "word 0"}
     if has_value:
         moves[last] = {_BLANKS: last, "-": "sign", _DIGITS: "whole", ".": "point"}
         moves["sign"] = {_DIGITS: "whole", ".": "point"}
@@ -65,8 +101,8 @@ def _automaton(indices: int, has_value: bool) -> np.ndarray:
         moves["exponent"] = {_DIGITS: "exponent", **ending}
     else:
         moves[f"index {indices - 1}"] |= ending
-    moves["end"] = ending
-    moves["word 0"]["\n"] = "word 0"
+    moves["end"], moves["return"] = ending, {"\n": "word 0"}
+    moves["word 0"] |= {"\r": "return", "\n": "word 0"}
 
     states, table = list(moves), np.full((len(moves), 256), _REJECT, np.uint8)
     for state, exits in moves.items():
@@ -77,11 +113,11 @@ def _automaton(indices: int, has_value: bool) -> np.ndarray:
 
 def _is_plain(content: bytes, table: np.ndarray) -> bool:
     """Whether the automaton accepts `content`, which starts a line and ends one."""
-    cuts = np.linspace(0, len(content), LANES, endpoint=False).astype(int)
-    starts = np.array([content.rfind(b"\n", 0, cut) + 1 for cut in cuts], np.uint64)
-    steps = int(np.diff(starts.astype(int), append=len(content)).max())
+    starts = [content.rfind(b"\n", 0, len(content) * lane // LANES) + 1 for lane in range(LANES)]
+    steps = max(stop - start for start, stop in itertools.pairwise([*starts, len(content)]))
     states = np.full(LANES, _LINE_START, np.uint64)
-    _run_lanes(np.frombuffer(content, np.uint8), table.ravel(), starts, steps, states)
+    text = np.frombuffer(content, np.uint8)
+    _run_lanes(text, table.ravel(), np.array(starts, np.uint64), steps, states)
     return _REJECT not in states
 
 

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import os
@@ -14,7 +15,7 @@ import scipy.io
 import scipy.sparse
 
 import blocksolve as bs
-from blocksolve.io import market
+from blocksolve.io import market, plain
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = GENERAL + "2 3 3\n1 1 1.5e2\n2 1 -2.5e-103\n2 3 4\n"
@@ -25,9 +26,10 @@ VALUES = [[150, 0, 0], [-2.5e-103, 0, 4]]
 def load(request, tmp_path, monkeypatch):
     """Loads text or bytes as a small file is, as a large one is, and a line or so at a time."""
     if request.param != "careful":
-        monkeypatch.setattr(market, "FAST_CHARACTERS", 0)
+        monkeypatch.setattr(market, "FAST_ENTRIES", 1)
     if request.param == "pieces":
         monkeypatch.setattr(market, "PIECE_CHARACTERS", 3)
+        monkeypatch.setattr(plain, "PIECE_BYTES", 3)
 
     def load(content):
         path = tmp_path / "A.mtx"
@@ -154,6 +156,8 @@ def test_a_malformed_or_ambiguous_file_is_refused(load):
     for banner, lines, cause in BAD_FILES:
         with pytest.raises(ValueError, match=rf"A\.mtx: .*{cause}"):
             load(text_of(banner, lines))
+    with pytest.raises(ValueError, match="line 6: 'more' is not a number"):
+        load(CLEAN + "more\n")
     with pytest.raises(ValueError, match="line 1: 'title' comes before"):
         load("title\n" + CLEAN)
     with pytest.raises(TypeError, match=r"A\.mtx: the values are complex"):
@@ -173,10 +177,12 @@ def test_the_two_paths_agree_on_mutated_entries(rng):
     for _ in range(1000):
         text = list("1 12 -1.5e+2\n22 3 .25\n3 3 7\n")
         for place in rng.integers(len(text) - 1, size=2):
-            text[place] = str(rng.choice([*"019 \t\n.eE+-,", "", ""]))
+            text[place] = str(rng.choice([*"019 \t\r\n.eE+-,", "", ""]))
         text = "".join(text)
-        if fast := market.read_plain(text, header.shape, True):
-            np.testing.assert_array_equal(fast, market._read_carefully(text, 3, header), repr(text))
+        if fast := plain.read_plain(io.BytesIO(text.encode()), 3, header.shape, True):
+            np.testing.assert_array_equal(
+                fast, market._read_piece(re.sub("\r\n?", "\n", text), 3, header), repr(text)
+            )
             taken += 1
     assert taken > 50
 
@@ -187,10 +193,14 @@ def test_a_large_clean_file_goes_to_scipy_and_keeps_every_bit(field, tmp_path, m
     A = (A != 0) * 1.0 if field == "pattern" else A * 10.0 ** rng.integers(-200, 200, A.shape)
     written = A if field == "array" else scipy.sparse.coo_array(A)
     scipy.io.mmwrite(tmp_path / "A.mtx", written, field=field.replace("array", "real"))
-    careful, read_table = [], market.read_table
-    monkeypatch.setattr(market, "read_table", lambda *a: careful.append(a[0]) or read_table(*a))
-    np.testing.assert_array_equal(bs.load(tmp_path / "A.mtx").to_scipy().toarray(), A)
-    assert not any(careful)
+    monkeypatch.delattr(market, "_read_carefully")
+    content = (tmp_path / "A.mtx").read_bytes()
+    for saved in content, gzip.compress(content.replace(b"\n", b"\r\n").rstrip(), 1):
+        (tmp_path / "A.mtx").write_bytes(saved)
+        np.testing.assert_array_equal(bs.load(tmp_path / "A.mtx").to_scipy().toarray(), A)
+    (tmp_path / "A.mtx").write_bytes(saved[: len(saved) * 3 // 4])
+    with pytest.raises(ValueError, match="cut short"):
+        bs.load(tmp_path / "A.mtx")
 
 
 def test_the_corpus_reads_to_its_known_sums():
