@@ -34,7 +34,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add_command("devices", "say which back ends work, and why one does not")
 
     arguments, rest = parser.parse_known_args(argv)
-    # Before Python 3.12, an optional positional argument is not found after a flag.
+    # Older versions of argparse do not find an optional positional argument after a flag.
     if arguments.command == "solve" and arguments.b is None and rest and rest[0][:1] != "-":
         arguments.b = rest.pop(0)
     if rest:

@@ -89,8 +89,7 @@ def _explain(error: Exception, arguments: Any) -> str:
         return _one_line(f"{error.filename}: {error.strerror}")
     message = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2]}", _one_line(error))
     message = message.replace("gmres with an ilu0 preconditioner", "--method gmres --precond ilu0")
-    if isinstance(error, bs.NotPositiveDefiniteError) and "--assume-a" not in message:
-        message += ". If it is meant to be indefinite, pass --assume-a sym"
+    message = message.replace("pivot_floor or ", "")  # which has no flag
     if isinstance(error, np.linalg.LinAlgError | bs.NotSymmetricError | bs.NonFiniteError):
         message = f"{arguments.matrix}: {message}"
     return message or type(error).__name__

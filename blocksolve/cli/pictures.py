@@ -45,14 +45,12 @@ def _draw_density(axes: Any, counts: np.ndarray, shape: tuple[int, int], title: 
     total = counts.sum(axis=0)
     depth = FAINTEST + (1 - FAINTEST) * np.log1p(total) / np.log1p(max(total.max(), 1))
     colours = np.array([to_rgb(COLOURS[kind]) for kind in KINDS])[counts.argmax(axis=0)]
-    image = 1 - np.where(total > 0, depth, 0)[..., None] * (1 - colours)
+    image = np.dstack([colours, np.where(total > 0, depth, 0)])
     height, width = (max(n, 1) - 0.5 for n in shape)
     aspect = "equal" if shape[0] == shape[1] else "auto"
     axes.imshow(image, extent=(-0.5, width, height, -0.5), interpolation="nearest", aspect=aspect)
     axes.set_title(title, parse_math=False)
-    axes.spines[:].set(
-        color="silver", zorder=-1
-    )  # under the image, whose last rows they would hide
+    axes.spines[:].set(color="gray", zorder=-1)  # under the image, whose last rows they would hide
     _count_along(axes.xaxis)
     _count_along(axes.yaxis)
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 import blocksolve as bs
-from blocksolve.backends import choose_backend
+from blocksolve.backends import choose_backend, to_host
 from blocksolve.backends.cpu import CPU
 from blocksolve.cli.output import check_picture_path, check_solution_path, write_solution
 from blocksolve.cli.progress import Progress
@@ -93,7 +93,10 @@ def _solve_directly(
         F = plan.factor(A, assume_a=assume_a, device=device)
     with progress.phase("solve"):
         x = F.solve(b)
-    figures = {"ordering": ordering, "assume_a": assume_a}
+    figures: Report = {"ordering": ordering, "assume_a": assume_a}
+    if assume_a == "sym":
+        figures["inertia"] = [int(count) for count in F.inertia]
+        figures["floored"] = int(to_host(F.floored))
     return Solution(x, {**figures, "factor_nnz": plan.nnz, "flops": plan.flops})
 
 
@@ -181,10 +184,14 @@ def describe(report: Report) -> str:
 
 def _describe_direct(report: Report) -> list[tuple[str, str]]:
     kind = {"pos": "positive definite", "sym": "symmetric"}[report["assume_a"]]
-    return [
+    lines = [
         ("method", f"direct ({kind}), ordering {report['ordering']}, on {report['device']}"),
         ("factor", f"{report['factor_nnz']:,} entries, {report['flops']:,} flops"),
     ]
+    if "inertia" in report:
+        signs = "{:,} positive, {:,} negative".format(*report["inertia"])
+        lines.append(("pivots", f"{signs}, {report['floored']:,} perturbed"))
+    return lines
 
 
 def _describe_iterative(report: Report) -> list[tuple[str, str]]:

@@ -61,6 +61,14 @@ def test_one_triangle_needs_uplo_and_b_defaults_to_ones(command, system):
     np.testing.assert_allclose(system[0] @ np.load("x.npy"), 1)
 
 
+def test_an_indefinite_matrix_needs_assume_a(command):
+    np.save("K.npy", [[2.0, 0.0, 1.0], [0.0, 2.0, 1.0], [1.0, 1.0, 0.0]])
+    Path("f.txt").write_text("3 3 2")
+    assert command("solve K.npy f.txt").failed_with("not positive definite", "--assume-a sym")
+    assert "2 positive, 1 negative" in command("solve K.npy f.txt --assume-a sym -o x.npy").out
+    np.testing.assert_allclose(np.load("x.npy"), 1)
+
+
 def test_a_nonsymmetric_matrix_is_solved_by_the_flags_that_the_error_names(command):
     np.save("N.npy", [[4.0, 1.0], [2.0, 3.0]])
     assert command("solve N.npy").failed_with(flags := "--method gmres --precond ilu0")
