@@ -41,6 +41,7 @@ STAGES = {
     "kernels": Stage(60, "tour"),  # also fills Numba's and CuPy's caches for the later stages
     "batches": Stage(20, "batches"),
     "meshes": Stage(25, "meshes"),
+    "engine": Stage(15, "engine"),
     "products": Stage(15, "products"),
     "assembly": Stage(10, "assembly"),
     # These two each end with their peer, so that a large matrix is generated once.

@@ -1,6 +1,7 @@
 """Small problems that reach every family of kernels, for compute-sanitizer to watch."""
 
 from functools import partial
+from typing import Any
 
 import cupy
 import numpy as np
@@ -23,6 +24,8 @@ def jobs(sizes: Sizes) -> Jobs:
 def jobs_in(dtype: type, tiny: bool) -> Jobs:
     for name, A, worlds in _matrices(tiny):
         yield partial(solve, name, sp.csr_array(A, dtype=dtype), worlds)
+    for name, A, worlds in _matrices(tiny=True):
+        yield partial(take_engine_steps, name, sp.csr_array(A, dtype=dtype), worlds)
     yield partial(multiply, dtype)
     yield from tour_iterative.jobs_in(dtype, tiny)
     yield from tour_assembly.jobs_in(dtype)
@@ -39,6 +42,22 @@ def solve(name: str, A: sp.csr_array, worlds: int) -> None:
     b = np.ascontiguousarray(b[..., 0])
     x = F.factor_solve(cupy.asarray(2 * values), cupy.asarray(b)).get()
     solution_check(A, b.T)(2 * x.T)
+
+
+def take_engine_steps(name: str, A: sp.csr_array, worlds: int) -> None:
+    """Under each rule that mends pivots: a masked step, and a Schur complement."""
+    print(name, "with masks", A.dtype)
+    n, values = A.shape[0], np.tile(A.data, (worlds, 1))
+    b, J = problems.vectors(worlds, n, dtype=A.dtype), sp.eye_array(3, n, dtype=A.dtype)
+    expected, x = np.linalg.inv(A.toarray().astype(np.float64))[:3, :3], b[0, :3]
+    rules: list[dict[str, Any]] = [{"pivot_floor": 1e-6}, {"assume_a": "sym"}]
+    for rule in rules:
+        F = bs.factor(bs.CSR((values, A.indices, A.indptr)), device="cuda", **rule)
+        product_check(expected, x)(F.schur(J)[-1] @ x)
+        changed = np.indices((worlds, len(F.plan.blocks))).sum(axis=0) % 2 == 0
+        solution = F.factor_solve(2 * values, b, changed=cupy.asarray(changed))
+        solution[changed[:, F.plan.block_of_row]] *= 2
+        solution_check(A, b.T)(solution.T)
 
 
 def multiply(dtype: type) -> None:

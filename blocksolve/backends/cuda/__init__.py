@@ -6,14 +6,16 @@ import numpy as np
 
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.indexing import Gather
+from blocksolve.analysis.rows import Rows
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
-from blocksolve.backends.cuda import checks, condition, interop, products, work
+from blocksolve.backends.cuda import checks, condition, interop, products, schur, work
 from blocksolve.backends.cuda.assembly import CudaAssembly
 from blocksolve.backends.cuda.dense import dense_part
 from blocksolve.backends.cuda.device import Device, open_device
 from blocksolve.backends.cuda.diagonal import DiagonalPart
 from blocksolve.backends.cuda.iterative import CudaIterative
+from blocksolve.backends.cuda.refining import CudaRefining
 from blocksolve.backends.cuda.supernodal import SupernodalPart
 from blocksolve.backends.cuda.tree import tree_part
 from blocksolve.backends.iterative_protocol import Iterative
@@ -28,6 +30,7 @@ from blocksolve.backends.protocol import (
     Summary,
     Tables,
 )
+from blocksolve.backends.refining_protocol import Refining
 
 
 class CudaBackend:
@@ -38,6 +41,7 @@ class CudaBackend:
         self.name = device.name
         self.iterative: Iterative = CudaIterative(device)
         self.assembly = CudaAssembly(device)
+        self.refining: Refining = CudaRefining(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_backend, (self.device.index,)
@@ -82,7 +86,7 @@ class CudaBackend:
     def gather(
         self, gather: Gather, values: Array, out: Array, worlds: int, where: Array | None = None
     ) -> None:
-        products.gather(self.device, gather, values, out, worlds)
+        products.gather(self.device, gather, values, out, worlds, where)
 
     def scale(self, alpha: float, values: Array, out: Array) -> None:
         products.scale(self.device, alpha, values, out)
@@ -99,6 +103,12 @@ class CudaBackend:
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part:
         return SupernodalPart(self.device, tables, sizes, memo)
 
+    def spread(self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array) -> None:
+        schur.spread(self.device, rows, values, shared, sizes, out)
+
+    def gram(self, left: Array, right: Array, sizes: Sizes, out: Array) -> None:
+        schur.gram(self.device, left, right, sizes, out)
+
     def check_mirrors(self, mirrors: Mirrors, sizes: Sizes, step: Step) -> None:
         checks.check_mirrors(self.device, mirrors, sizes, step)
 
@@ -106,7 +116,7 @@ class CudaBackend:
         checks.settle(self.device, perm, status, sizes, step)
 
     def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None:
-        condition.summarize(self.device, profile, sizes, summary.logdet, summary.norm)
+        condition.summarize(self.device, profile, sizes, summary)
 
     def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:
         condition.start_probe(self.device, diagonal, sizes, x)

@@ -2,7 +2,7 @@
 
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.backends.cuda.device import Device
-from blocksolve.backends.cuda.work import as_work, cover, in_both_types, instance
+from blocksolve.backends.cuda.work import NO_LEDGER, as_work, cover, in_both_types, instance
 from blocksolve.backends.protocol import Array, Sizes, Step
 
 FILE = "checks.cu"
@@ -19,4 +19,5 @@ def check_mirrors(device: Device, mirrors: Mirrors, sizes: Sizes, step: Step) ->
 
 def settle(device: Device, perm: Array, status: Array, sizes: Sizes, step: Step) -> None:
     kernel = device.kernel(FILE, instance("settle", sizes.dtype))
-    kernel(*cover(sizes.worlds), perm, status, as_work(step, sizes))
+    _, _, records, floored = step.ledger or NO_LEDGER
+    kernel(*cover(sizes.worlds), perm, status, records, floored, as_work(step, sizes))

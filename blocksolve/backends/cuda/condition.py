@@ -2,7 +2,7 @@
 
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.cuda.work import WARP, in_both_types, instance
-from blocksolve.backends.protocol import Array, Profile, Sizes
+from blocksolve.backends.protocol import Array, Profile, Sizes, Summary
 
 FILE = "condition.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {
@@ -16,8 +16,8 @@ INSTANCES: dict[str, tuple[str, ...]] = {
 ROWS_PER_WARP, MOST_WARPS = 256, 16
 
 
-def summarize(device: Device, profile: Profile, sizes: Sizes, logdet: Array, norm: Array) -> None:
-    _launch(device, "summarize", sizes, profile.pivots, profile.weights, sizes.n, logdet, norm)
+def summarize(device: Device, profile: Profile, sizes: Sizes, summary: Summary) -> None:
+    _launch(device, "summarize", sizes, profile.pivots, profile.weights, sizes.n, summary)
 
 
 def start_probe(device: Device, diagonal: Array, sizes: Sizes, x: Array) -> None:

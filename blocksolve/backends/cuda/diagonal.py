@@ -29,6 +29,6 @@ class DiagonalPart:
         self._run(*cover(self.storage.size), self._tables, self._count, self.storage, work)
 
     def profile(self, out: Profile) -> None:
-        worlds, n, _, dtype = self._sizes
+        worlds, n, _, dtype, _, _ = self._sizes
         kernel = self._device.kernel(FILE, instance("profile_diagonal", dtype))
         kernel(*cover(self.storage.size), self._tables, self._count, self.storage, worlds, n, out)

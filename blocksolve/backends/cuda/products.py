@@ -40,11 +40,13 @@ class Matrix(NamedTuple):
     blocksize: int
 
 
-def gather(device: Device, table: Gather, values: Array, out: Array, worlds: int) -> None:
+def gather(
+    device: Device, table: Gather, values: Array, out: Array, worlds: int, where: Array | None
+) -> None:
     if out.size:
         kernel = device.kernel(FILE, instance("gather", out.dtype))
         count, stored = out.size // worlds, values.size // worlds
-        kernel(*cover(out.size), *table, count, values, stored, out, worlds)
+        kernel(*cover(out.size), *table, count, values, stored, out, worlds, where)
 
 
 def scale(device: Device, alpha: float, values: Array, out: Array) -> None:

@@ -1,42 +1,57 @@
 """The part of a factor that holds supernodal blocks: its memory, and its sequences of launches.
 
 The launches that see the caller's arrays come first and last. Those between them see only what
-the part owns, and are replayed as a graph.
+the part owns, and are replayed as a graph. A graph freezes addresses, so a mask is first copied
+into the part, and each kind of step has a graph of its own.
 """
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cuda.arguments import Struct
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.cuda.kernel import Kernel
 from blocksolve.backends.cuda.replay import Replay
-from blocksolve.backends.cuda.supernodal_tables import SIDE, Tables, build_tables
+from blocksolve.backends.cuda.supernodal_tables import SIDE, Phase, Tables, build_tables
 from blocksolve.backends.cuda.work import Work, as_work, cover, in_both_types, instance, upload
-from blocksolve.backends.protocol import Array, Memo, Profile, Sizes, Step, require_memory
+from blocksolve.backends.protocol import Array, Memo, Pivoting, Profile, Sizes, Step, require_memory
 
 PANEL_THREADS = SIDE * SIDE
-_KERNELS = {
-    "supernodal_factor.cu": (
-        "gather_entries",
-        "factor_subtrees",
-        "update_tiles",
-        "finish_tiles",
-        "invert_pivots",
-    ),
-    "supernodal_solve.cu": (
-        "gather_vectors",
-        "solve_forward",
-        "solve_backward",
-        "scatter_vectors",
-        "profile_panels",
-    ),
+FACTOR_FILE, SOLVE_FILE = "supernodal_factor.cu", "supernodal_solve.cu"
+_FILES = {
+    "gather_entries": FACTOR_FILE,
+    "factor_subtrees": FACTOR_FILE,
+    "update_tiles": FACTOR_FILE,
+    "finish_tiles": FACTOR_FILE,
+    "invert_pivots": FACTOR_FILE,
+    "gather_vectors": SOLVE_FILE,
+    "solve_forward": SOLVE_FILE,
+    "solve_backward": SOLVE_FILE,
+    "scatter_vectors": SOLVE_FILE,
+    "apply_signs": SOLVE_FILE,
+    "profile_panels": SOLVE_FILE,
 }
-INSTANCES: dict[str, tuple[str, ...]] = {
-    file: tuple(typed for name in names for typed in in_both_types(name))
-    for file, names in _KERNELS.items()
+# These are compiled apart for the rules that mend pivots, so that the default pays nothing.
+_MENDING = "factor_subtrees", "update_tiles", "finish_tiles"
+
+
+def _constants(name: str, mends: bool) -> tuple[str, ...]:
+    return (str(mends).lower(),) if name in _MENDING else ()
+
+
+INSTANCES: dict[str, set[str]] = {
+    file: {
+        typed
+        for name in _FILES
+        if _FILES[name] == file
+        for mends in (False, True)
+        for typed in in_both_types(name, *_constants(name, mends))
+    }
+    for file in (FACTOR_FILE, SOLVE_FILE)
 }
 
 
@@ -46,8 +61,21 @@ class _Launch(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+class _Kind(NamedTuple):
+    """What a graph freezes of a step."""
+
+    columns: int  # 0 for the factorization
+    half: bool
+    mask_size: int
+
+
+class _Columns(NamedTuple):
+    first: int
+    width: int
+
+
 class _Solver(NamedTuple):
-    """Both substitutions, in place on `solutions`, for one number of columns."""
+    """The substitutions, in place on `solutions`."""
 
     solutions: Array
     substitute: Replay
@@ -58,89 +86,115 @@ class SupernodalPart:
         self._device, self._sizes = device, sizes
         self._tables = memo.get((Tables, device), lambda: upload(device, build_tables(panels)))
         self._layout, self._entries = Struct(self._tables.layout), Struct(self._tables.entries)
+        mends = sizes.pivoting != Pivoting()
         self._kernels = {
-            name: device.kernel(file, instance(name, sizes.dtype))
-            for file, names in _KERNELS.items()
-            for name in names
+            name: device.kernel(file, instance(name, sizes.dtype, *_constants(name, mends)))
+            for name, file in _FILES.items()
+            if name != "apply_signs" or sizes.pivoting.indefinite
         }
         self.storage = self._allocate(self._tables.layout.world_length)
-        self._factor_stages = self._replay(self._factor_launches())
+        self._mask = device.empty(sizes.worlds * sizes.blocks, np.bool_)
         # A caller's graph may use any of these, so none is ever let go.
         self._workspaces = [self._allocate(self._tables.layout.unknowns)]
-        self._solvers: dict[int, _Solver] = {}
+        self._factorizers: dict[_Kind, Replay] = {}
+        self._solvers: dict[_Kind, _Solver] = {}
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (self.storage, *self._workspaces))
+        return sum(array.nbytes for array in (self.storage, self._mask, *self._workspaces))
 
     def run(self, step: Step) -> None:
-        work = as_work(step, self._sizes)
+        work = as_work(step, self._sizes, takes_roots=True)
+        at_once = self._make_room(step.columns)
+        if step.where is not None:
+            work = work._replace(where=self._mask[: step.where.size])
+            self._device.copy(work.where, step.where.reshape(-1))
         if step.values is not None:
             self._factor(work)
-        if step.b is not None:
-            self._solve(work)
+        for first in range(0, step.columns, at_once):
+            self._solve(work, _Columns(first, min(at_once, step.columns - first)))
 
     def profile(self, out: Profile) -> None:
-        panels, (worlds, n, _, _) = self._tables.layout.height.size, self._sizes
-        arguments = self._layout, panels, self.storage, n, out
-        self._kernels["profile_panels"](worlds * panels, PANEL_THREADS, *arguments)
+        panels, sizes = self._tables.layout.height.size, self._sizes
+        arguments = self._layout, panels, self.storage, sizes.n, out
+        self._kernels["profile_panels"](sizes.worlds * panels, PANEL_THREADS, *arguments)
 
     def _factor(self, work: Work) -> None:
         tiles, unknowns = self._tables.layout.tile_panel.size, self._tables.layout.unknowns
+        if (kind := _kind_of(work, 0)) not in self._factorizers:
+            self._factorizers[kind] = self._replay(self._factor_launches(_frozen(work, 0)))
         arguments = self._layout, self._entries, tiles, self.storage, work
         self._kernels["gather_entries"](work.worlds * tiles, PANEL_THREADS, *arguments)
-        self._factor_stages()
+        self._factorizers[kind]()
         pivots = cover(work.worlds * unknowns)
         self._kernels["invert_pivots"](*pivots, self._layout, self.storage, work)
 
-    def _solve(self, work: Work) -> None:
-        count = work.worlds * work.columns * self._tables.layout.unknowns
-        if work.columns not in self._solvers:
-            solutions = self._workspace(count)
-            launches = self._solve_launches(solutions, work.columns)
-            self._solvers[work.columns] = _Solver(solutions, self._replay(launches))
-        solutions, substitute = self._solvers[work.columns]
-        self._kernels["gather_vectors"](*cover(count), self._layout, solutions, count, work)
+    def _solve(self, work: Work, columns: _Columns) -> None:
+        if (kind := _kind_of(work, columns.width)) not in self._solvers:
+            launches = self._solve_launches(self._workspaces[-1], _frozen(work, columns.width))
+            self._solvers[kind] = _Solver(self._workspaces[-1], self._replay(launches))
+        solutions, substitute = self._solvers[kind]
+        entries = cover(work.worlds * columns.width * self._tables.layout.unknowns)
+        self._kernels["gather_vectors"](*entries, self._layout, solutions, columns, work)
         substitute()
-        self._kernels["scatter_vectors"](*cover(count), self._layout, solutions, count, work)
+        self._kernels["scatter_vectors"](*entries, self._layout, solutions, columns, work)
 
-    def _factor_launches(self) -> Iterator[_Launch]:
+    def _factor_launches(self, work: Struct) -> Iterator[_Launch]:
         tables, worlds = self._tables, self._sizes.worlds
         jobs, (subtrees, *levels) = Struct(tables.updates.jobs), tables.updates.stages
         order: list[tuple[str, Any, Any]] = [("factor_subtrees", jobs, subtrees)]
         for update, finish in zip(levels, tables.finish_stages[1:], strict=True):
             order += ("update_tiles", jobs, update), ("finish_tiles", tables.finish_tiles, finish)
         for name, table, stage in order:
-            arguments = self._layout, table, stage, self.storage
+            arguments = self._layout, table, stage, self.storage, work
             yield _Launch(self._kernels[name], worlds * stage.tasks, arguments)
 
-    def _solve_launches(self, solutions: Array, columns: int) -> Iterator[_Launch]:
-        phases = (
-            ("solve_forward", self._tables.forward, 1),
-            ("solve_backward", self._tables.backward, -1),
-        )
-        for name, phase, direction in phases:
+    def _solve_launches(self, solutions: Array, work: Struct) -> Iterator[_Launch]:
+        systems = self._sizes.worlds * work.fields.columns
+
+        def substitution(name: str, phase: Phase, direction: int) -> Iterator[_Launch]:
             jobs = Struct(phase.jobs)
             for stage in phase.stages[::direction]:
-                arguments = self._layout, jobs, stage, self.storage, solutions, columns
-                blocks = self._sizes.worlds * stage.tasks * columns
-                yield _Launch(self._kernels[name], blocks, arguments)
+                arguments = self._layout, jobs, stage, self.storage, solutions, work
+                yield _Launch(self._kernels[name], systems * stage.tasks, arguments)
+
+        yield from substitution("solve_forward", self._tables.forward, 1)
+        if self._sizes.pivoting.indefinite:
+            blocks = -(-systems * self._tables.layout.unknowns // PANEL_THREADS)
+            arguments = self._layout, self.storage, solutions, work
+            yield _Launch(self._kernels["apply_signs"], blocks, arguments)
+        if not work.fields.half:
+            yield from substitution("solve_backward", self._tables.backward, -1)
 
     def _replay(self, launches: Iterator[_Launch]) -> Replay:
         # A replay that referred to this part would keep its memory until a garbage collection.
         return Replay(self._device, partial(_issue, list(launches)))
 
-    def _workspace(self, count: int) -> Array:
-        """At least `count` entries. Doubling keeps all outgrown ones smaller than the last."""
-        held = self._workspaces[-1].size
-        if held < count:
-            self._workspaces.append(self._allocate(max(count, 2 * held) // self._sizes.worlds))
-        return self._workspaces[-1]
+    def _make_room(self, columns: int) -> int:
+        """How many columns are solved at once: all, unless a capture forbids a larger workspace.
+
+        Doubling keeps all outgrown workspaces smaller than the last.
+        """
+        unknowns = self._tables.layout.unknowns
+        held = self._workspaces[-1].size // (self._sizes.worlds * unknowns)
+        if held < columns and not self._device.is_capturing():
+            held = max(columns, 2 * held)
+            self._workspaces.append(self._allocate(held * unknowns))
+        return held
 
     def _allocate(self, world_length: int) -> Array:
         length, dtype = self._sizes.worlds * world_length, self._sizes.dtype
         require_memory(self._device.free_bytes, length * dtype.itemsize)
         return self._device.empty(length, dtype)
+
+
+def _kind_of(work: Work, columns: int) -> _Kind:
+    return _Kind(columns, work.half, 0 if work.where is None else work.where.size)
+
+
+def _frozen(work: Work, columns: int) -> Struct:
+    """A step's work with none of the caller's arrays."""
+    return Struct(work._replace(values=None, b=None, x=None, columns=columns))
 
 
 def _issue(launches: list[_Launch]) -> None:

@@ -1,12 +1,23 @@
 """What the launchers share: names of instances, sizes of grids, and one call's work."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from blocksolve.backends.cuda.arguments import Struct
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.iterative_protocol import Flow
-from blocksolve.backends.protocol import Array, DType, Sizes, Step, Tables
+from blocksolve.backends.protocol import (
+    PIVOT_EPSILONS,
+    Array,
+    DType,
+    Ledger,
+    Pivoting,
+    Sizes,
+    Step,
+    Tables,
+)
 
 WARP = 32
 # For kernels with a thread for each output: small enough to spread 10,000 outputs over a large GPU.
@@ -16,25 +27,59 @@ RESIDENT_BLOCKS = 16  # of that size, on one multiprocessor
 # enough blocks to start and leave in microseconds when the gates are shut.
 GATED_WAVES = 4
 C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+NO_LEDGER = Ledger(None, None, None, None)
+
+
+class Rule(NamedTuple):
+    """A `Pivoting` in one type, as the struct in work.cuh."""
+
+    relative: float
+    absolute: float
+    largest: float
+    floors: bool
+    indefinite: bool
 
 
 class Work(NamedTuple):
-    """A `Step` and its `Sizes`, as the struct in common.cuh."""
+    """A `Step` and its `Sizes`, as the struct in work.cuh."""
 
     values: Array | None
     b: Array | None
     x: Array | None
+    where: Array | None
     lowest: Array
     rank: Array
+    block_of_row: Array | None
+    news: Array | None
+    by_block: bool
+    half: bool
+    columns: int
     worlds: int
     n: int
     slots: int
-    columns: int
+    blocks: int
+    rule: Struct
 
 
-def as_work(step: Step, sizes: Sizes) -> Work:
-    counts = sizes.worlds, sizes.n, sizes.slots, step.columns
-    return Work(step.values, step.b, step.x, step.failures.lowest, step.failures.rank, *counts)
+def as_work(step: Step, sizes: Sizes, takes_roots: bool = False) -> Work:
+    """`takes_roots` is for kernels that keep the reciprocal of a pivot's root, not of the pivot."""
+    values, (lowest, rank), b, x, columns, ledger, where, half = step
+    block_of_row, news, _, _ = ledger or NO_LEDGER
+    by_block = where is not None and where.size > sizes.worlds
+    arrays = values, b, x, where, lowest, rank, block_of_row, news
+    counts = columns, sizes.worlds, sizes.n, sizes.slots, sizes.blocks
+    return Work(*arrays, by_block, half, *counts, _rule(sizes.dtype, sizes.pivoting, takes_roots))
+
+
+@functools.lru_cache(maxsize=64)
+def _rule(dtype: DType, pivoting: Pivoting, takes_roots: bool) -> Struct:
+    limits = np.finfo(dtype)
+    # CuPy compiles with -ftz=true, which flushes a subnormal float32 reciprocal to 0.
+    largest = float(limits.max if takes_roots or dtype == np.float64 else 1 / limits.tiny)
+    if pivoting.indefinite:
+        return Struct(Rule(0.0, float(np.sqrt(limits.eps)), largest, False, True))
+    relative = pivoting.floor or float(PIVOT_EPSILONS * limits.eps)
+    return Struct(Rule(relative, float(limits.tiny), largest, pivoting.floor > 0, False))
 
 
 def instance(name: str, dtype: DType, *constants: int | str) -> str:

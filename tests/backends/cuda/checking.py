@@ -12,6 +12,17 @@ from tests.targets import fetch
 DENSE_ORACLE_ROWS = 400
 
 
+def capture(cupy, step):
+    stream = cupy.cuda.Stream()
+    with bs.stream(stream):
+        stream.begin_capture()
+        try:
+            step()
+        finally:
+            graph = stream.end_capture()
+    return graph
+
+
 def orders_of(target):
     """Repeat a loop's body in each order of threads. A real GPU chooses its own."""
     for order in ORDERS:

@@ -7,21 +7,11 @@ import pytest
 
 import blocksolve as bs
 from tests import patterns
+from tests.backends.cuda.checking import capture
 from tests.cuda_host import ForeignTensor, real_gpu_present, stand_in
 from tests.oracles import assert_same_bits
 from tests.problems import SMALL_FAMILIES, make_problem
 from tests.targets import fetch
-
-
-def capture(cupy, step):
-    stream = cupy.cuda.Stream()
-    with bs.stream(stream):
-        stream.begin_capture()
-        try:
-            step()
-        finally:
-            graph = stream.end_capture()
-    return graph
 
 
 @pytest.mark.parametrize("name", SMALL_FAMILIES)

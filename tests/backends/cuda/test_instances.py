@@ -8,8 +8,8 @@ import pytest
 
 import blocksolve as bs
 from blocksolve.analysis.blocks import PACKED_ROWS
-from blocksolve.backends import cuda, protocol
-from blocksolve.backends.cuda import dense, tree, work
+from blocksolve.backends import cuda, protocol, refining_protocol
+from blocksolve.backends.cuda import dense, schur, tree, work
 from blocksolve.backends.cuda.source import KERNEL_DIRECTORY, instance_source
 from tests.cuda_host.nvrtc import compile_instances
 from tests.problems import make_problem
@@ -58,17 +58,23 @@ def test_an_instance_compiles_and_does_not_spill(file, instance):
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        (protocol, "PIVOT_EPSILONS"),
+        (protocol, "GRAM_COLUMNS"),
         (protocol, "MIRROR_EPSILONS"),
         (protocol, "NO_FAILURE"),
+        (refining_protocol, "CONVERGED_EPSILONS"),
+        (refining_protocol, "ACCURATE_EPSILONS"),
+        (refining_protocol, "STALLED"),
+        (schur, "GRAM_WARPS"),
         (work, "WARP"),
         (dense, "DENSE_THREADS"),
         (tree, "TREE_THREADS"),
     ],
 )
 def test_a_constant_is_the_same_in_both_languages(module, name):
-    code = "".join(instance_source(file, min(LISTED[file]))[0] for file in (dense.FILE, tree.FILE))
-    assert int(re.search(rf"constexpr int {name} = (\d+);", code)[1]) == getattr(module, name)
+    code = "".join(instance_source(file, min(LISTED[file]))[0] for file in LISTED)
+    assert {*map(float, re.findall(rf"constexpr \w+ {name} = ([\d.]+);", code))} == {
+        getattr(module, name)
+    }
 
 
 def test_the_dense_classes_reach_the_largest_packed_block():

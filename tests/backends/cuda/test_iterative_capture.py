@@ -7,9 +7,8 @@ import scipy.sparse as sp
 import blocksolve as bs
 from blocksolve.iterative.report import FIELDS
 from blocksolve.iterative.solver import ITERATIONS_PER_WAIT
-from tests.backends.cuda.checking import orders_of
+from tests.backends.cuda.checking import capture, orders_of
 from tests.backends.cuda.kernel_pairs import block_matrix, chain, dense_stack, scattered
-from tests.backends.cuda.test_capture import capture
 from tests.backends.cuda.test_instances import INSTANCES
 from tests.backends.cuda.test_preconditioners import layers
 from tests.oracles import assert_same_bits

@@ -1,5 +1,6 @@
 // The check of symmetry, and the end of a step: each world's status, and NaN where it failed.
-#include "common.cuh"
+#include "team.cuh"
+#include "work.cuh"
 
 // Compressed rows, each ending with its diagonal.
 struct Lower {
@@ -29,6 +30,7 @@ __global__ void check_mirrors(Lower lower, const int* rows, int entries, Work<T>
   long long position = grid_thread();
   if (position >= (long long)work.worlds * entries) return;
   int world = position / entries, entry = position % entries;
+  if (work.where && !is_chosen(work, world, rows[lower.columns[entry]])) return;
   const T* values = work.values + (long long)world * work.slots;
   int slot = lower.slots[entry], mirror = lower.mirrors[entry];
   if (slot == mirror || values[slot] == values[mirror]) return;
@@ -36,28 +38,64 @@ __global__ void check_mirrors(Lower lower, const int* rows, int entries, Work<T>
   int i = row_of_entry(lower, work.n, entry), j = lower.columns[entry];
   double tolerance = MIRROR_EPSILONS * double(Limits<T>::epsilon);
   double allowed = tolerance * row_scale(lower, values, i) * row_scale(lower, values, j);
-  if (fabs(double(values[slot]) - double(values[mirror])) <= allowed) return;
+  double a = values[slot], b = values[mirror], gap = fabs(a - b);
+  if (gap <= allowed || gap <= tolerance * fmin(fabs(a), fabs(b))) return;
   report_failure(work, world, work.rank[rows[i]] > work.rank[rows[j]] ? rows[i] : rows[j]);
 }
 
-// A thread owns a world's status. Its warp then fills the solutions of the failed ones together.
+// What a world's blocks amount to.
+struct Tally {
+  int lowest;
+  int floored;
+};
+
+// Record the chosen blocks' news, and sum up the records. For a whole warp.
 template <class T>
-__global__ void settle(const int* perm, int* status, Work<T> work) {
+__device__ __forceinline__ Tally tally(int* records, const Work<T>& work, int world) {
+  Team warp(WARP_BITS);
+  long long first = (long long)world * work.blocks;
+  int worst = 0, floored = 0;
+  for (long long block = first + warp.lane; block < first + work.blocks; block += WARP) {
+    int *record = records + 2 * block, *news = work.news + 2 * block;
+    if (!work.where || work.where[work.by_block ? block : world])
+      record[0] = news[0], record[1] = news[1];
+    news[0] = news[1] = 0;
+    worst = max(worst, record[0]), floored += record[1];
+  }
+  worst = warp.highest(worst);
+  return {worst ? work.n - worst : NO_FAILURE, warp.sum(floored)};
+}
+
+// Call visit(world) in the whole warp, for the world of each lane that `asks`.
+template <class Visit>
+__device__ __forceinline__ void for_each_asking(bool asks, Visit visit) {
+  for (unsigned lanes = __ballot_sync(ALL_LANES, asks); lanes; lanes &= lanes - 1)
+    visit(int(grid_thread() - threadIdx.x % WARP) + __ffs(lanes) - 1);
+}
+
+// A thread owns a world's status. Its warp helps with the few that have blocks to tally, or a
+// solution to fill.
+template <class T>
+__global__ void settle(const int* perm, int* status, int* records, int* floored, Work<T> work) {
   long long world = grid_thread();
-  int code = 0;
-  if (world < work.worlds) {
-    if (work.values) {
-      int lowest = work.lowest[world];
-      status[world] = code = lowest == NO_FAILURE ? 0 : perm[lowest] + 1;
-      work.lowest[world] = NO_FAILURE;
-    } else {
-      code = status[world];
-    }
+  bool live = world < work.worlds;
+  int code = live && (records || !work.values) ? status[world] : 0;
+  if (work.values) {
+    int lowest = live ? work.lowest[world] : NO_FAILURE;
+    bool eventful = live && records && (floored[world] || code || lowest != NO_FAILURE);
+    for_each_asking(eventful, [&](int asking) {
+      Tally found = tally(records, work, asking);
+      if (asking == world) lowest = found.lowest, floored[world] = found.floored;
+    });
+    code = lowest == NO_FAILURE ? 0 : perm[lowest] + 1;
+    if (live) status[world] = code, work.lowest[world] = NO_FAILURE;
   }
-  int lane = threadIdx.x % WARP;
   long long length = (long long)work.n * work.columns;
-  for (unsigned failed = __ballot_sync(ALL_LANES, code); failed; failed &= failed - 1) {
-    long long first = (world - lane + __ffs(failed) - 1) * length;
-    for (long long i = lane; i < length; i += WARP) work.x[first + i] = Limits<T>::nan();
-  }
+  for_each_asking(code, [&](int failed) {
+    if (skips_world(work, failed)) return;
+    for (long long i = threadIdx.x % WARP; i < length; i += WARP) {
+      if (!work.by_block || is_chosen(work, failed, i / work.columns))
+        work.x[failed * length + i] = Limits<T>::nan();
+    }
+  });
 }

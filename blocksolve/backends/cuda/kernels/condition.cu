@@ -29,18 +29,30 @@ __device__ __forceinline__ double irregular(unsigned i) {
   return (bits ^ bits >> 12) * 0x1p-31 - 0.75;
 }
 
+// By world. See protocol.py.
+struct Summary {
+  double* logdet;
+  double* norm;
+  double* negatives;
+};
+
 template <class T>
-__global__ void summarize(const T* pivots, const T* weights, int n, double* logdet, double* norm) {
-  __shared__ double totals[WARP], maxima[WARP];
+__global__ void summarize(const T* pivots, const T* weights, int n, Summary summary) {
+  __shared__ double totals[WARP], maxima[WARP], counts[WARP];
   long long first = (long long)blockIdx.x * n;
-  double total = 0, largest = 1;
+  double total = 0, largest = 1, negatives = 0;
   for (int i = threadIdx.x; i < n; i += blockDim.x) {
-    total += log(double(pivots[first + i]));
+    total += log(fabs(double(pivots[first + i])));
+    negatives += pivots[first + i] < 0;
     largest = fmax(largest, double(weights[first + i]));
   }
   total = reduce<Sum>(total, totals);
   largest = reduce<Largest>(largest, maxima);
-  if (threadIdx.x == 0) logdet[blockIdx.x] = total, norm[blockIdx.x] = largest;
+  negatives = reduce<Sum>(negatives, counts);
+  if (threadIdx.x > 0) return;
+  summary.logdet[blockIdx.x] = total;
+  summary.norm[blockIdx.x] = largest;
+  summary.negatives[blockIdx.x] = negatives;
 }
 
 template <class T>

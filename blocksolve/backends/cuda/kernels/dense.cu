@@ -52,16 +52,24 @@ __device__ __forceinline__ void sync_team() {
   else if constexpr (SIDE > 1) __syncwarp();
 }
 
+// What scales the updates of a column: the reciprocal of its pivot, as the rule leaves that.
+template <class T>
+__device__ __forceinline__ T multiplier(T pivot, const T& diagonal, const Rule<T>& rule) {
+  if (!mends(rule)) return 1 / pivot;
+  return drops_column(pivot, rule) ? 0 : 1 / mended(pivot, diagonal, rule);
+}
+
 // Publish column j of the tiles `panel`, and subtract its outer product from all later columns.
 template <class T, int SIDE, int TILES>
 __device__ __forceinline__ void eliminate(Tiles<T, SIDE, TILES>& tiles, int panel, int j,
-                                          Strip<T, TILES>* column) {
+                                          Strip<T, TILES>* column, const T* L,
+                                          const Rule<T>& rule) {
   if (tiles.c == j) {
 #pragma unroll
     for (int a = panel; a < TILES; a++) column[tiles.r].at[a] = tiles.at[a][panel];
   }
   sync_team<SIDE>();
-  T inverse = 1 / column[j].at[panel];
+  T inverse = multiplier(column[j].at[panel], L[row_start(panel * SIDE + j + 1) - 1], rule);
 #pragma unroll
   for (int b = panel; b < TILES; b++) {
     T multiple = -column[tiles.c].at[b] * inverse;
@@ -73,10 +81,21 @@ __device__ __forceinline__ void eliminate(Tiles<T, SIDE, TILES>& tiles, int pane
   }
 }
 
+// Test pivot j of the triangle L, whose diagonal is still the matrix's, and store its reciprocal.
+template <class T>
+__device__ __forceinline__ void finish_column(T* L, int n, int j, T pivot, const Block& block,
+                                              const Work<T>& work) {
+  T& diagonal = L[row_start(j) + j];
+  diagonal = 1 / mend_pivot(work, block.world, block.rows[j], pivot, diagonal);
+  if (!drops_column(pivot, work.rule)) return;
+#pragma unroll 1
+  for (int i = j + 1; i < n; i++) L[row_start(i) + j] *= 0;
+}
+
 // Factor the triangle L in place. Columns are published in two buffers by turns, so that each
-// costs one barrier. The owner of a diagonal entry tests its pivot.
+// costs one barrier. The diagonal stays as it is, and the pivots go to an array of their own.
 template <class T, int SIDE, int TILES>
-__device__ __forceinline__ void factor(T* L, int n, const Block& block, const Work<T>& work) {
+__device__ __forceinline__ void factor(T* L, int n, Strided<T> pivots, const Rule<T>& rule) {
   using S = Shape<T, SIDE, TILES>;
   __shared__ Strip<T, TILES> published[SIDE > 1 ? S::TEAMS * 2 * SIDE : 1];
   Strip<T, TILES> own;  // a lone thread publishes to its registers
@@ -90,20 +109,18 @@ __device__ __forceinline__ void factor(T* L, int n, const Block& block, const Wo
 #pragma unroll
   for (int panel = 0; panel < TILES; panel++) {
 #pragma unroll 1
-    for (int j = 0; j < SIDE && panel * SIDE + j < n; j++)
-      eliminate(tiles, panel, j, SIDE > 1 ? published + (j % 2 * S::TEAMS + team) * SIDE : &own);
+    for (int j = 0; j < SIDE && panel * SIDE + j < n; j++) {
+      Strip<T, TILES>* column = SIDE > 1 ? published + (j % 2 * S::TEAMS + team) * SIDE : &own;
+      eliminate(tiles, panel, j, column, L, rule);
+    }
   }
   tiles.for_each([&](T& entry, int i, int j) {
     if (j < i && i < n) L[row_start(i) + j] = entry;
   });
 #pragma unroll
-  for (int a = 0; a < TILES; a++) {
-    int i = a * SIDE + tiles.r;
-    if (tiles.r != tiles.c || i >= n) continue;
-    T& diagonal = L[row_start(i) + i];
-    if (divisor_fails(tiles.at[a][a], diagonal)) report_failure(work, block.world, block.rows[i]);
-    diagonal = 1 / tiles.at[a][a];
-  }
+  for (int a = 0; a < TILES; a++)
+    if (tiles.r == tiles.c) pivots[a * SIDE + tiles.r] = tiles.at[a][a];
+  sync_team<SIDE>();
 }
 
 template <int LANES, class T>
@@ -114,7 +131,7 @@ __device__ __forceinline__ T from_lane(T value, int lane) {
 
 // Both substitutions, by LANES threads of one warp. Row i stays in x[i / LANES] of lane i % LANES.
 template <int LANES, int HELD, class T>
-__device__ __forceinline__ void solve(const T* L, int n, int lane, T (&x)[HELD]) {
+__device__ __forceinline__ void solve(const T* L, int n, int lane, bool half, T (&x)[HELD]) {
 #pragma unroll
   for (int s = 0; s < HELD; s++) {
     for (int owner = 0; owner < min(LANES, n - s * LANES); owner++) {
@@ -126,6 +143,12 @@ __device__ __forceinline__ void solve(const T* L, int n, int lane, T (&x)[HELD])
         if (j < i && i < n) x[t] = fma(-L[row_start(i) + j], scaled, x[t]);
       }
     }
+  }
+  if (half) {
+#pragma unroll
+    for (int s = 0; s < HELD; s++)
+      if (s * LANES + lane < n) x[s] *= sqrt(L[row_start(s * LANES + lane + 1) - 1]);
+    return;
   }
 #pragma unroll
   for (int s = HELD - 1; s >= 0; s--) {
@@ -156,43 +179,61 @@ __device__ __forceinline__ void solve_columns(const T* L, int n, const Block& bl
 #pragma unroll
     for (int s = 0; s < HELD; s++)
       x[s] = live && s * S::LANES + lane < n ? b[s * S::LANES + lane] : 0;
-    solve<S::LANES>(L, n, lane, x);
+    solve<S::LANES>(L, n, lane, work.half, x);
 #pragma unroll
     for (int s = 0; s < HELD; s++)
       if (live && s * S::LANES + lane < n) out[s * S::LANES + lane] = x[s];
   }
 }
 
+// Call visit(mover, block, its place) for the live blocks that this thread helps to move.
+template <class S, class T, class Visit>
+__device__ __forceinline__ void for_each_moved(const Groups& groups, const Pack& pack,
+                                               const Work<T>& work, Visit visit) {
+  Mover mover{int(threadIdx.x % S::MOVERS), S::MOVERS};
+  for (int place = threadIdx.x / S::MOVERS; place < S::TEAMS; place += DENSE_THREADS / S::MOVERS) {
+    Block block = find_block(groups, pack, place);
+    if (is_live(pack, place, block, work)) visit(mover, block, place);
+  }
+}
+
 // A pack has a block for each team. Its triangles stay in shared memory from gather to solve.
+// A team with no work keeps step with the others, on zeros that go nowhere.
 template <class T, int SIDE, int TILES>
 __global__ void __launch_bounds__(DENSE_THREADS)
 run_dense(Groups groups, Packs packs, T* storage, Work<T> work) {
   using S = Shape<T, SIDE, TILES>;
-  __shared__ T triangles[S::TEAMS * S::PITCH];
-  constexpr int MOVED_AT_ONCE = DENSE_THREADS / S::MOVERS;
+  __shared__ T triangles[S::TEAMS * S::PITCH], pivots[S::ROWS * S::TEAMS];
   Pack pack = find_pack(groups, packs, work.worlds);
-  Mover mover{int(threadIdx.x % S::MOVERS), S::MOVERS};
-  int team = threadIdx.x / S::TEAM, first_moved = threadIdx.x / S::MOVERS;
+  int team = threadIdx.x / S::TEAM, busy = pack.live;
+  if (work.where)
+    busy = __syncthreads_count(is_live(pack, team, find_block(groups, pack, team), work)) / S::TEAM;
+  if (!busy) return;
 
-  if (work.values) clear_fill(pack, triangles, S::TEAMS * S::PITCH);
-  for (int moved = first_moved; moved < S::TEAMS; moved += MOVED_AT_ONCE) {
-    Block block = find_block(groups, pack, moved);
-    if (work.values) gather_values(mover, pack, block, work, triangles + moved * S::PITCH);
-    else copy<T>(mover, pack.stored, triangles + moved * S::PITCH, storage + block.storage_start);
-  }
+  if (busy < S::TEAMS || (work.values && has_fill(pack))) clear(triangles, S::TEAMS * S::PITCH);
+  for_each_moved<S>(groups, pack, work, [&](Mover mover, const Block& block, int place) {
+    if (work.values) gather_values(mover, pack, block, work, triangles + place * S::PITCH);
+    else copy<T>(mover, pack.stored, triangles + place * S::PITCH, storage + block.storage_start);
+  });
   __syncthreads();
-
-  Block block = find_block(groups, pack, team);
   T* L = triangles + team * S::PITCH;
   if (work.values) {
-    factor<T, SIDE, TILES>(L, pack.size, block, work);
-    __syncthreads();
-    for (int moved = first_moved; moved < pack.live; moved += MOVED_AT_ONCE) {
-      T* stored = storage + pack.storage_start + moved * pack.stored;
-      copy<T>(mover, pack.stored, stored, triangles + moved * S::PITCH);
-    }
+    factor<T, SIDE, TILES>(L, pack.size, {pivots + team, S::TEAMS}, work.rule);
+    pack = find_pack(groups, packs, work.worlds);  // again, which leaves its registers to the tiles
   }
-  solve_columns<S>(L, pack.size, block, team < pack.live, work);
+
+  Block own = find_block(groups, pack, team);
+  bool live = is_live(pack, team, own, work);
+  if (work.values) {
+#pragma unroll 1
+    for (int j = threadIdx.x % S::TEAM; live && j < pack.size; j += S::TEAM)
+      finish_column(L, pack.size, j, pivots[j * S::TEAMS + team], own, work);
+    __syncthreads();
+    for_each_moved<S>(groups, pack, work, [&](Mover mover, const Block& block, int place) {
+      copy<T>(mover, pack.stored, storage + block.storage_start, triangles + place * S::PITCH);
+    });
+  }
+  solve_columns<S>(L, pack.size, own, live, work);
 }
 
 // A thread owns a row: first its diagonal and pivot, and then the weight of its column.

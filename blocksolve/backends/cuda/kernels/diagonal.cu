@@ -1,5 +1,5 @@
 // Rows that are coupled to nothing. Their factor is (worlds, count) reciprocals, a thread each.
-#include "common.cuh"
+#include "work.cuh"
 
 struct Diagonals {
   const int* rows;
@@ -11,14 +11,15 @@ __global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> wo
   long long position = grid_thread();
   if (position >= (long long)work.worlds * count) return;
   int world = position / count, i = position % count, row = tables.rows[i];
+  if (!is_chosen(work, world, row)) return;
   T inverse;
   if (work.values) {
     T pivot = work.values[(long long)world * work.slots + tables.slots[i]];
-    if (divisor_fails(pivot, pivot)) report_failure(work, world, row);
-    storage[position] = inverse = 1 / pivot;
+    storage[position] = inverse = 1 / mend_pivot(work, world, row, pivot, pivot);
   } else {
     inverse = storage[position];
   }
+  if (work.half) inverse = sqrt(inverse);
   long long first = vector_index(work, world, row, 0);
   for (int c = 0; c < work.columns; c++) work.x[first + c] = work.b[first + c] * inverse;
 }

@@ -3,7 +3,7 @@
 // The members of a group, in every world, are dealt into *packs*, and a thread block takes one.
 // Factors are stored block after block, so their layout does not depend on the width of a pack.
 #pragma once
-#include "common.cuh"
+#include "work.cuh"
 
 // Loads that a thread has in flight while it moves a block, which hides the latency of memory.
 constexpr int IN_FLIGHT = 8;
@@ -108,6 +108,13 @@ __device__ __forceinline__ Block find_block(const Groups& groups, const Pack& pa
           pack.storage_start + (long long)place * pack.stored};
 }
 
+// Whether there is work at this place of a pack, where `block` was found.
+template <class T>
+__device__ __forceinline__ bool is_live(const Pack& pack, int place, const Block& block,
+                                        const Work<T>& work) {
+  return place < pack.live && (!work.where || is_chosen(work, block.world, block.rows[0]));
+}
+
 template <class T, class Number>
 __device__ __forceinline__ Scattered<Number> column_of(Number* vectors, const Work<T>& work,
                                                        const Block& block, int column) {
@@ -147,13 +154,15 @@ __device__ __forceinline__ void gather_values(Mover mover, const Pack& pack, con
           [&](int e) { return values[block.slots[e]]; });
 }
 
-// Zero `count` numbers if the factor has entries that the matrix lacks. For the whole thread block.
+// For the whole thread block.
 template <class T>
-__device__ __forceinline__ void clear_fill(const Pack& pack, T* factors, int count) {
-  if (pack.entries == pack.stored) return;
+__device__ __forceinline__ void clear(T* factors, int count) {
   for (int i = threadIdx.x; i < count; i += blockDim.x) factors[i] = 0;
   __syncthreads();
 }
+
+// Whether the factor has entries that the matrix lacks.
+__device__ __forceinline__ bool has_fill(const Pack& pack) { return pack.entries < pack.stored; }
 
 // Call visit(block, row) for each row of each block, shared out over the thread block.
 template <class Visit>

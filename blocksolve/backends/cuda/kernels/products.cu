@@ -99,9 +99,10 @@ __global__ void bsr_product(Matrix<T> A, Flow<T> flow) {
 // A thread for each of the `count` outputs of each world. Duplicates add up in float64.
 template <class T>
 __global__ void gather(const int* __restrict__ start, const int* __restrict__ slots, int count,
-                       const T* __restrict__ values, int stored, T* __restrict__ out, int worlds) {
+                       const T* __restrict__ values, int stored, T* __restrict__ out, int worlds,
+                       const bool* __restrict__ where) {
   long long position = grid_thread();
-  if (position >= (long long)worlds * count) return;
+  if (position >= (long long)worlds * count || (where && !where[position / count])) return;
   long long first = position / count * stored;
   int i = position % count;
   double total = 0;

@@ -4,9 +4,11 @@
 // by columns. The top of a panel is a square. Its lower triangle gathers the matrix and the
 // updates, and L's entries go to the strict upper triangle, transposed, so that many thread blocks
 // can read the one while a single block writes the other.
+//
+// An indefinite matrix is L S Lᵀ, where S has the signs of the pivots, and so has L's diagonal.
 #pragma once
 
-#include "common.cuh"
+#include "work.cuh"
 
 // The analysis cuts no panel wider than this.
 constexpr int PANEL_COLUMNS = 96;
@@ -91,6 +93,13 @@ __device__ __forceinline__ Panel<T> open_panel(const Layout& layout, Factor<T> f
   int first = layout.first[p];
   return {factor.values + layout.panel_start[p], layout.rows + layout.row_start[p], first,
           layout.first[p + 1] - first, layout.height[p]};
+}
+
+// Whether the mask chooses the block that panel p is in. A subtree lies within one block.
+template <class T>
+__device__ __forceinline__ bool has_panel(const Work<T>& work, const Layout& layout, int world,
+                                          int p) {
+  return !work.where || is_chosen(work, world, layout.caller_row[layout.first[p]]);
 }
 
 // The first place in `rising[low : high]` that holds at least `value`, or else `high`.

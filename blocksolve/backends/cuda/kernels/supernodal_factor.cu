@@ -18,6 +18,7 @@ template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS)
 gather_entries(Layout layout, TileEntries entries, int tiles, T* storage, Work<T> work) {
   int world = blockIdx.x / tiles, tile = blockIdx.x % tiles, top = layout.tile_top[tile];
+  if (!has_panel(work, layout, world, layout.tile_panel[tile])) return;
   Factor<T> factor = open_factor(layout, storage, world);
   Panel<T> panel = open_panel(layout, factor, layout.tile_panel[tile]);
   int row = top + threadIdx.x % TILE_ROWS, rank = threadIdx.x;
@@ -38,44 +39,47 @@ gather_entries(Layout layout, TileEntries entries, int tiles, T* storage, Work<T
 
 // A block owns one small subtree of one world. It has a job for each of its tiles, in postorder,
 // and finishes a panel after that panel's last tile.
-template <class T>
+template <class T, bool MENDS>
 __global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
-factor_subtrees(Layout layout, Jobs jobs, Stage stage, T* storage) {
+factor_subtrees(Layout layout, Jobs jobs, Stage stage, T* storage, Work<T> work) {
   __shared__ UpdateSpace<T> update_space;
   __shared__ FinishSpace<T> finish_space;
-  Factor<T> factor = open_factor(layout, storage, blockIdx.x / stage.tasks);
-  int task = stage.first + blockIdx.x % stage.tasks;
+  int world = blockIdx.x / stage.tasks, task = stage.first + blockIdx.x % stage.tasks;
+  if (!has_panel(work, layout, world, layout.tile_panel[jobs.owner[jobs.task_start[task]]])) return;
+  Factor<T> factor = open_factor(layout, storage, world);
   for (int job = jobs.task_start[task]; job < jobs.task_start[task + 1]; job++) {
-    update_tile<SUBTREE_COLUMNS>(layout, factor, jobs, job, update_space);
+    update_tile<SUBTREE_COLUMNS, MENDS>(layout, factor, jobs, job, work.rule, update_space);
     int tile = jobs.owner[job];
     Panel<T> panel = open_panel(layout, factor, layout.tile_panel[tile]);
     if (layout.tile_top[tile] + TILE_ROWS < panel.height) continue;
     for (int top = 0; top == 0 || panel.width + top < panel.height; top += TILE_ROWS) {
       __syncthreads();
-      finish_tile<SUBTREE_COLUMNS>(factor, panel, top, finish_space);
+      finish_tile<SUBTREE_COLUMNS, MENDS>(factor, panel, top, work.rule, finish_space);
     }
   }
 }
 
 // A block owns one tile of one world, and subtracts from it all that the last stage contributes.
-template <class T>
+template <class T, bool MENDS>
 __global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
-update_tiles(Layout layout, Jobs jobs, Stage stage, T* storage) {
+update_tiles(Layout layout, Jobs jobs, Stage stage, T* storage, Work<T> work) {
   __shared__ UpdateSpace<T> space;
-  Factor<T> factor = open_factor(layout, storage, blockIdx.x / stage.tasks);
-  int job = jobs.task_start[stage.first + blockIdx.x % stage.tasks];
-  update_tile<PANEL_COLUMNS>(layout, factor, jobs, job, space);
+  int world = blockIdx.x / stage.tasks, job = jobs.task_start[stage.first + blockIdx.x % stage.tasks];
+  if (!has_panel(work, layout, world, layout.tile_panel[jobs.owner[job]])) return;
+  Factor<T> factor = open_factor(layout, storage, world);
+  update_tile<PANEL_COLUMNS, MENDS>(layout, factor, jobs, job, work.rule, space);
 }
 
 // A block owns TILE_ROWS of the rows under the square, in one of this stage's panels in one world.
-template <class T>
+template <class T, bool MENDS>
 __global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
-finish_tiles(Layout layout, const int* tiles, Stage stage, T* storage) {
+finish_tiles(Layout layout, const int* tiles, Stage stage, T* storage, Work<T> work) {
   __shared__ FinishSpace<T> space;
-  Factor<T> factor = open_factor(layout, storage, blockIdx.x / stage.tasks);
-  int tile = tiles[stage.first + blockIdx.x % stage.tasks];
+  int world = blockIdx.x / stage.tasks, tile = tiles[stage.first + blockIdx.x % stage.tasks];
+  if (!has_panel(work, layout, world, layout.tile_panel[tile])) return;
+  Factor<T> factor = open_factor(layout, storage, world);
   Panel<T> panel = open_panel(layout, factor, layout.tile_panel[tile]);
-  finish_tile<PANEL_COLUMNS>(factor, panel, layout.tile_top[tile], space);
+  finish_tile<PANEL_COLUMNS, MENDS>(factor, panel, layout.tile_top[tile], work.rule, space);
 }
 
 // A thread owns one pivot of one world. It tests it, and replaces it by its root's reciprocal.
@@ -83,10 +87,9 @@ template <class T>
 __global__ void invert_pivots(Layout layout, T* storage, Work<T> work) {
   long long world = grid_thread() / layout.unknowns;
   int column = grid_thread() % layout.unknowns;
-  if (world >= work.worlds) return;
+  const int& row = layout.caller_row[column];
+  if (world >= work.worlds || !is_chosen(work, world, row)) return;
   Factor<T> factor = open_factor(layout, storage, world);
-  T pivot = factor.reciprocal(column);
-  if (pivot_fails(pivot, factor.diagonal(column)))
-    report_failure(work, world, layout.caller_row[column]);
-  factor.reciprocal(column) = reciprocal_root(pivot);
+  T pivot = mend_pivot(work, world, row, factor.reciprocal(column), factor.diagonal(column));
+  factor.reciprocal(column) = copysign(reciprocal_root(fabs(pivot)), pivot);
 }

@@ -50,11 +50,30 @@ __device__ __forceinline__ T reciprocal_root(T pivot) {
   return pivot >= Limits<T>::tiny ? rsqrt(pivot) : T(0);
 }
 
+// The rule, and the matrix's diagonal in the panel. MENDS is false for the default rule, whose
+// kernels then have none of the others' steps.
+template <class T, bool MENDS>
+struct Scaler {
+  const Rule<T>& rule;
+  const T* diagonal;
+
+  __device__ __forceinline__ T scale(T pivot, int column) const {
+    if (!MENDS) return reciprocal_root(pivot);
+    if (drops_column(pivot, rule)) return 0;
+    return reciprocal_root(fabs(mended(pivot, diagonal[column], rule)));
+  }
+  __device__ __forceinline__ bool is_negative(const T& pivot) const {
+    return MENDS && rule.indefinite && copysign(T(1), pivot) < 0;
+  }
+};
+
 // The crew that has a column of group j divides it by its pivot's root, and shares it. The pivot
 // itself stays, to be tested once the serial steps are over.
-template <int GROUPS, class T>
-__device__ __forceinline__ void scale_column(Entries<T, GROUPS>& own, int j, T* shared) {
-  T scale = reciprocal_root(__shfl_sync(crew_lanes(), own.square[j][j], crew(), SIDE));
+template <int GROUPS, class T, bool MENDS>
+__device__ __forceinline__ void scale_column(Entries<T, GROUPS>& own, int j,
+                                             Scaler<T, MENDS> scaler, T* shared) {
+  T pivot = __shfl_sync(crew_lanes(), own.square[j][j], crew(), SIDE);
+  T scale = scaler.scale(pivot, j * SIDE + crew());
 #pragma unroll
   for (int i = 0; i < GROUPS; i++) {
     if (i < j) continue;
@@ -68,14 +87,14 @@ __device__ __forceinline__ void scale_column(Entries<T, GROUPS>& own, int j, T* 
   }
 }
 
-// Subtract the outer product of column k of `group` from all later columns.
+// Subtract the outer product of column k of `group` from all later columns, or add it.
 template <int GROUPS, class T>
 __device__ __forceinline__ void eliminate_column(Entries<T, GROUPS>& own, int group, int k,
-                                                 const T* shared) {
+                                                 bool adds, const T* shared) {
   T right[GROUPS];
 #pragma unroll
   for (int j = 0; j < GROUPS; j++)
-    if (j >= group) right[j] = -shared[j * SIDE + crew()];
+    if (j >= group) right[j] = adds ? shared[j * SIDE + crew()] : -shared[j * SIDE + crew()];
 #pragma unroll
   for (int i = 0; i < GROUPS + ROW_GROUPS; i++) {
     if (i < group) continue;
@@ -119,9 +138,9 @@ __device__ __forceinline__ void store_square(const Entries<T, GROUPS>& own, cons
 }
 
 // Finish the rows that start `top` rows under the square. If `top` is 0, store the square too.
-template <int GROUPS, class T>
+template <int GROUPS, class T, bool MENDS>
 __device__ __forceinline__ void finish_rows(const Panel<T>& panel, int top, T* pivots,
-                                            FinishSpace<T>& space) {
+                                            Scaler<T, MENDS> scaler, FinishSpace<T>& space) {
   Entries<T, GROUPS> own = load_entries<GROUPS>(panel, top);
 #pragma unroll
   for (int group = 0; group < GROUPS; group++) {
@@ -129,9 +148,10 @@ __device__ __forceinline__ void finish_rows(const Panel<T>& panel, int top, T* p
 #pragma unroll 1
     for (int k = 0; k < count; k++) {
       T* shared = space.columns[k % 2];
-      if (crew() == k) scale_column(own, group, shared);
+      if (crew() == k) scale_column(own, group, scaler, shared);
       __syncthreads();
-      if (crew() < panel.width) eliminate_column(own, group, k, shared);
+      if (crew() >= panel.width) continue;
+      eliminate_column(own, group, k, scaler.is_negative(shared[group * SIDE + k]), shared);
     }
   }
   store_below(own, panel, top);
@@ -139,15 +159,16 @@ __device__ __forceinline__ void finish_rows(const Panel<T>& panel, int top, T* p
 }
 
 // As `finish_rows`, for a panel of at most WIDEST columns. Pivots go where their reciprocals will.
-template <int WIDEST, class T>
+template <int WIDEST, bool MENDS, class T>
 __device__ __forceinline__ void finish_tile(Factor<T> factor, const Panel<T>& panel, int top,
-                                            FinishSpace<T>& space) {
+                                            const Rule<T>& rule, FinishSpace<T>& space) {
   T* pivots = &factor.reciprocal(panel.first);
+  Scaler<T, MENDS> scaler{rule, &factor.diagonal(panel.first)};
   if (panel.width <= SIDE) {
-    finish_rows<1>(panel, top, pivots, space);
+    finish_rows<1>(panel, top, pivots, scaler, space);
   } else if (WIDEST <= SUBTREE_COLUMNS || panel.width <= SUBTREE_COLUMNS) {
-    finish_rows<SUBTREE_COLUMNS / SIDE>(panel, top, pivots, space);
+    finish_rows<SUBTREE_COLUMNS / SIDE>(panel, top, pivots, scaler, space);
   } else {
-    finish_rows<WIDEST / SIDE>(panel, top, pivots, space);
+    finish_rows<WIDEST / SIDE>(panel, top, pivots, scaler, space);
   }
 }

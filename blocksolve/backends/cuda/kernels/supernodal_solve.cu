@@ -6,27 +6,43 @@
 // Shared memory would admit four blocks to a multiprocessor of an H100, but they would spill.
 constexpr int SOLVE_BLOCKS = 3;
 
-// Where entry `index` of the solutions is in b and x.
+// The solutions hold `width` of the caller's columns, from `first` on.
+struct Columns {
+  int first;
+  int width;
+};
+
+// Where this thread's entry of the solutions is in b and x, or -1 if it has none that is chosen.
 template <class T>
-__device__ __forceinline__ long long caller_index(const Layout& layout, const Work<T>& work,
-                                                  long long index) {
-  long long system = index / layout.unknowns;
-  int row = layout.caller_row[index % layout.unknowns];
-  return vector_index(work, system / work.columns, row, system % work.columns);
+__device__ __forceinline__ long long caller_index(const Layout& layout, Columns columns,
+                                                  const Work<T>& work) {
+  long long system = grid_thread() / layout.unknowns, world = system / columns.width;
+  int row = layout.caller_row[grid_thread() % layout.unknowns];
+  if (world >= work.worlds || !is_chosen(work, world, row)) return -1;
+  return vector_index(work, world, row, columns.first + system % columns.width);
 }
 
-// A thread owns one of the `count` entries of the solutions.
+// A thread owns one entry of the solutions.
 template <class T>
-__global__ void gather_vectors(Layout layout, T* solutions, long long count, Work<T> work) {
-  long long index = grid_thread();
-  if (index < count) solutions[index] = work.b[caller_index(layout, work, index)];
+__global__ void gather_vectors(Layout layout, T* solutions, Columns columns, Work<T> work) {
+  long long index = caller_index(layout, columns, work);
+  if (index >= 0) solutions[grid_thread()] = work.b[index];
 }
 
 // A thread owns one entry of x.
 template <class T>
-__global__ void scatter_vectors(Layout layout, const T* solutions, long long count, Work<T> work) {
-  long long index = grid_thread();
-  if (index < count) work.x[caller_index(layout, work, index)] = solutions[index];
+__global__ void scatter_vectors(Layout layout, const T* solutions, Columns columns, Work<T> work) {
+  long long index = caller_index(layout, columns, work);
+  if (index >= 0) work.x[index] = solutions[grid_thread()];
+}
+
+// Between the substitutions of an indefinite factor. A thread owns one entry of the solutions.
+template <class T>
+__global__ void apply_signs(Layout layout, const T* storage, T* solutions, Work<T> work) {
+  if (caller_index(layout, {0, work.columns}, work) < 0) return;
+  int world = grid_thread() / layout.unknowns / work.columns;
+  Factor<const T> factor = open_factor(layout, storage, world);
+  if (factor.reciprocal(grid_thread() % layout.unknowns) < 0) solutions[grid_thread()] *= -1;
 }
 
 // A block does one task for one right-hand side of one world, and owns the solution in the
@@ -34,21 +50,24 @@ __global__ void scatter_vectors(Layout layout, const T* solutions, long long cou
 // A panel of this stage is substituted as soon as it has this last part of its updates.
 template <class T, bool FORWARD>
 __device__ __forceinline__ void solve_task(const Layout& layout, const Jobs& jobs, Stage stage,
-                                           const T* storage, T* solutions, int columns) {
+                                           const T* storage, T* solutions, const Work<T>& work) {
   __shared__ SolveSpace<T> space;
+  int columns = work.columns;
   int column = blockIdx.x % columns, world = blockIdx.x / columns / stage.tasks;
   int task = stage.first + blockIdx.x / columns % stage.tasks;
   Factor<const T> factor = open_factor(layout, storage, world);
   T* x = solutions + ((long long)world * columns + column) * layout.unknowns;
   int first = jobs.task_start[task], count = jobs.task_start[task + 1] - first;
+  if (!has_panel(work, layout, world, jobs.owner[first])) return;
   for (int turn = 0; turn < count; turn++) {
     int job = first + (FORWARD ? turn : count - 1 - turn), p = jobs.owner[job];
     Panel<const T> panel = open_panel(layout, factor, p);
     bool substitutes = layout.stage[p] == stage.number;
     if (turn > 0) __syncthreads();
+    if (FORWARD && work.half && !is_reached(layout, jobs, job, panel, x)) continue;
     if (substitutes) share_square(panel, space);
     if (FORWARD) {
-      sum_slices(layout, factor, jobs, job, panel, x, space);
+      sum_slices(layout, factor, jobs, job, panel, x, work.half, space);
     } else {
       sum_rows(jobs, job, panel, x, space);
     }
@@ -59,14 +78,14 @@ __device__ __forceinline__ void solve_task(const Layout& layout, const Jobs& job
 
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS, SOLVE_BLOCKS)
-solve_forward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions, int columns) {
-  solve_task<T, true>(layout, jobs, stage, storage, solutions, columns);
+solve_forward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions, Work<T> work) {
+  solve_task<T, true>(layout, jobs, stage, storage, solutions, work);
 }
 
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS, SOLVE_BLOCKS)
-solve_backward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions, int columns) {
-  solve_task<T, false>(layout, jobs, stage, storage, solutions, columns);
+solve_backward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions, Work<T> work) {
+  solve_task<T, false>(layout, jobs, stage, storage, solutions, work);
 }
 
 // The sum of a column's squared entries under the diagonal, each over the matrix's diagonal in its
@@ -98,7 +117,7 @@ profile_panels(Layout layout, int panels, const T* storage, int n, Profile<T> ou
     T diagonal = factor.diagonal(panel.first + column);
     long long at = (long long)world * n + layout.caller_row[panel.first + column];
     out.diagonal[at] = diagonal;
-    out.pivots[at] = root * root;
+    out.pivots[at] = root * fabs(root);
     out.weights[at] = weight + root * root / diagonal;
   }
 }

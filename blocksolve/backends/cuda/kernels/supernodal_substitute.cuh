@@ -58,14 +58,38 @@ __device__ __forceinline__ void add_slice(const Panel<const T>& source, int firs
     if (own + i * SIDE < stop) sums[rows[i] - target_first] += products[i];
 }
 
+// Whether a slice meets any of the solution that is not zero.
+template <class T>
+__device__ __forceinline__ bool is_slice_reached(const Layout& layout, const Jobs& jobs, int item,
+                                                 const T* x) {
+  const int* fields = jobs.items + (long long)item * SLICE_FIELDS;
+  int first = layout.first[fields[0]] + fields[3], last = layout.first[fields[0] + 1] - 1;
+  bool reached = false;
+#pragma unroll
+  for (int k = 0; k < SLICE_COLUMNS; k++) reached |= x[min(first + k, last)] != 0;
+  return reached;
+}
+
+// Whether a forward job has anything to do. With a sparse right-hand side, few have.
+template <class T>
+__device__ __forceinline__ bool is_reached(const Layout& layout, const Jobs& jobs, int job,
+                                           const Panel<const T>& panel, const T* x) {
+  bool reached = threadIdx.x < panel.width && x[panel.first + threadIdx.x] != 0;
+  int stop = jobs.item_start[job + 1];
+  for (int item = jobs.item_start[job] + threadIdx.x; item < stop; item += PANEL_THREADS)
+    reached |= is_slice_reached(layout, jobs, item, x);
+  return __syncthreads_or(reached);
+}
+
 // Forward: the crews take a job's slices in rotation. Crew c owns `sums[c]`.
 template <class T>
 __device__ __forceinline__ void sum_slices(const Layout& layout, Factor<const T> factor,
                                            const Jobs& jobs, int job, const Panel<const T>& target,
-                                           const T* x, SolveSpace<T>& space) {
+                                           const T* x, bool sparse, SolveSpace<T>& space) {
   T* sums = space.sums[crew()];
   for (int column = member(); column < target.width; column += SIDE) sums[column] = 0;
   for (int item = jobs.item_start[job] + crew(); item < jobs.item_start[job + 1]; item += SIDE) {
+    if (sparse && !is_slice_reached(layout, jobs, item, x)) continue;
     const int* fields = jobs.items + (long long)item * SLICE_FIELDS;
     Panel<const T> source = open_panel(layout, factor, fields[0]);
     int first = fields[1], stop = fields[2], from = fields[3];

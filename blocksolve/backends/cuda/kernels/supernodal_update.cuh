@@ -22,6 +22,7 @@ struct Piece {
   int columns;
   int begin;
   int rows;
+  const T* pivots;  // the source's, if their signs matter
 };
 
 template <class T>
@@ -39,10 +40,11 @@ template <class T, int GROUPS>
 struct Operands {
   T left[ROW_GROUPS];
   T right[GROUPS];
+  bool negative;  // whether the column's pivot is
 };
 
 // Crew c reads the source's column `from + c`. Whatever lies outside the piece is zero.
-template <int GROUPS, class T>
+template <int GROUPS, bool MENDS, class T>
 __device__ __forceinline__ Operands<T, GROUPS> fetch_operands(const Piece<T>& piece, int from) {
   Operands<T, GROUPS> fetched = {};
   if (from + crew() >= piece.source.width) return fetched;
@@ -55,6 +57,7 @@ __device__ __forceinline__ Operands<T, GROUPS> fetch_operands(const Piece<T>& pi
 #pragma unroll
   for (int j = 0; j < GROUPS; j++)
     if (j * SIDE < columns) fetched.right[j] = right[j * SIDE];
+  if (MENDS && piece.pivots) fetched.negative = copysign(T(1), piece.pivots[from + crew()]) < 0;
   return fetched;
 }
 
@@ -65,7 +68,8 @@ __device__ __forceinline__ void share_operands(const Operands<T, GROUPS>& fetche
 #pragma unroll
   for (int i = 0; i < ROW_GROUPS; i++) column[i * SIDE] = fetched.left[i];
 #pragma unroll
-  for (int j = 0; j < GROUPS; j++) column[TILE_ROWS + j * SIDE] = fetched.right[j];
+  for (int j = 0; j < GROUPS; j++)
+    column[TILE_ROWS + j * SIDE] = fetched.negative ? -fetched.right[j] : fetched.right[j];
 }
 
 template <int GROUPS, class T>
@@ -125,11 +129,11 @@ __device__ __forceinline__ void scatter(const Panel<T>& target, const UpdateSpac
 
 // The next columns are on their way from global memory while these are multiplied. The first
 // barrier also puts this piece after the last one, which other threads scattered.
-template <int GROUPS, class T>
+template <int GROUPS, bool MENDS, class T>
 __device__ __forceinline__ void subtract_piece(const Panel<T>& target, int top,
                                                const Piece<T>& piece, UpdateSpace<T>& space) {
   T sums[ROW_GROUPS][GROUPS] = {};
-  Operands<T, GROUPS> fetched = fetch_operands<GROUPS>(piece, 0);
+  Operands<T, GROUPS> fetched = fetch_operands<GROUPS, MENDS>(piece, 0);
   int row = operand_row(piece), width = piece.source.width;
   bool has_entries = member() < piece.rows && crew() < piece.columns;
   for (int from = 0; from < width; from += SIDE) {
@@ -138,7 +142,7 @@ __device__ __forceinline__ void subtract_piece(const Panel<T>& target, int top,
     if (from == 0 && threadIdx.x < OPERAND_ROWS)
       space.place[threadIdx.x] = place_in_target(target, top, row, space);
     __syncthreads();
-    fetched = fetch_operands<GROUPS>(piece, from + SIDE);
+    fetched = fetch_operands<GROUPS, MENDS>(piece, from + SIDE);
     if (has_entries) multiply(space, min(SIDE, width - from), sums);
   }
   if (!has_entries) return;
@@ -148,33 +152,36 @@ __device__ __forceinline__ void subtract_piece(const Panel<T>& target, int top,
 
 template <class T>
 __device__ __forceinline__ Piece<T> open_piece(const Layout& layout, Factor<T> factor,
-                                               const Jobs& jobs, int item) {
+                                               const Jobs& jobs, int item, bool is_signed) {
   const int* fields = jobs.items + (long long)item * PIECE_FIELDS;
-  return {open_panel(layout, factor, fields[0]), fields[1], fields[2] - fields[1], fields[3],
-          fields[4] - fields[3]};
+  Panel<T> source = open_panel(layout, factor, fields[0]);
+  return {source, fields[1], fields[2] - fields[1], fields[3], fields[4] - fields[3],
+          is_signed ? &factor.reciprocal(source.first) : nullptr};
 }
 
 // Do one job, whose tile has at most WIDEST columns. Narrow pieces take fewer registers and steps.
-template <int WIDEST, class T>
+template <int WIDEST, bool MENDS, class T>
 __device__ __forceinline__ void update_tile(const Layout& layout, Factor<T> factor,
-                                            const Jobs& jobs, int job, UpdateSpace<T>& space) {
+                                            const Jobs& jobs, int job, const Rule<T>& rule,
+                                            UpdateSpace<T>& space) {
   int tile = jobs.owner[job], top = layout.tile_top[tile], rank = threadIdx.x;
   Panel<T> target = open_panel(layout, factor, layout.tile_panel[tile]);
   int stop = jobs.item_start[job + 1];
   for (int next = jobs.item_start[job]; next < stop; next += PIECES_AT_ONCE) {
     int count = min(PIECES_AT_ONCE, stop - next);
     __syncthreads();
-    if (rank < count) space.pieces[rank] = open_piece(layout, factor, jobs, next + rank);
+    if (rank < count)
+      space.pieces[rank] = open_piece(layout, factor, jobs, next + rank, MENDS && rule.indefinite);
     if (rank < min(TILE_ROWS, target.height - top)) space.tile_rows[rank] = target.rows[top + rank];
     __syncthreads();
     for (int i = 0; i < count; i++) {
       const Piece<T>& piece = space.pieces[i];
       if (piece.columns <= SIDE) {
-        subtract_piece<1>(target, top, piece, space);
+        subtract_piece<1, MENDS>(target, top, piece, space);
       } else if (WIDEST <= SUBTREE_COLUMNS || piece.columns <= SUBTREE_COLUMNS) {
-        subtract_piece<SUBTREE_COLUMNS / SIDE>(target, top, piece, space);
+        subtract_piece<SUBTREE_COLUMNS / SIDE, MENDS>(target, top, piece, space);
       } else {
-        subtract_piece<WIDEST / SIDE>(target, top, piece, space);
+        subtract_piece<WIDEST / SIDE, MENDS>(target, top, piece, space);
       }
     }
   }

@@ -47,6 +47,20 @@ __device__ __forceinline__ T sum_task(const Tree<T, Vector>& tree, Task task, bo
   });
 }
 
+// Multiply by 0 the rest of each of a level's columns that has been marked by a negative reciprocal.
+template <class T, class Vector>
+__device__ __forceinline__ void drop_columns(const Tree<T, Vector>& tree, const Worker& worker,
+                                             const Level& level) {
+  for (int t = level.start + worker.index; worker.live && t < level.first_entry; t += worker.count) {
+    Column column = tree.program.columns[tree.program.tasks[t].column];
+    if (!(tree.L[column.top] < 0)) continue;
+    tree.L[column.top] *= -1;
+#pragma unroll 1
+    for (int e = column.top + 1; e < column.top + column.count; e++) tree.L[e] *= 0;
+  }
+  __syncthreads();
+}
+
 // From the leaves up: factor, substitute forward, or both at once. The sums are the same each way.
 template <class T, class Vector>
 __device__ __forceinline__ void ascend(const Tree<T, Vector>& tree, const Worker& worker,
@@ -67,14 +81,15 @@ __device__ __forceinline__ void ascend(const Tree<T, Vector>& tree, const Worker
       T& entry = tree.L[program.columns[task.column].top + abs(task.offset)];
       T value = entry - total;
       if (task.offset == 0) {
-        if (divisor_fails(value, entry)) report_failure(work, block.world, block.rows[task.column]);
-        value = 1 / value;
+        T pivot = mend_pivot(work, block.world, block.rows[task.column], value, entry);
+        value = 1 / (drops_column(value, work.rule) ? -pivot : pivot);
       }
       entry = value;
     };
     int bits = sharing_bits(worker, level.stop - level.start, level.most_updates);
     run_level<T>(worker, solves ? level.start : level.first_entry,
                  factors ? level.stop : level.first_entry, bits, sum, finish);
+    if (factors && work.rule.floors) drop_columns(tree, worker, level);
   }
 }
 
@@ -101,6 +116,15 @@ __device__ __forceinline__ void descend(const Tree<T, Vector>& tree, const Worke
   }
 }
 
+// End a half solve: x ← √D⁻¹ x.
+template <class T, class Vector>
+__device__ __forceinline__ void scale_by_roots(const Tree<T, Vector>& tree, const Worker& worker,
+                                               int size) {
+  for (int j = worker.index; worker.live && j < size; j += worker.count)
+    tree.x[j] *= sqrt(tree.L[tree.program.columns[j].top]);
+  __syncthreads();
+}
+
 // For a pack that fits in shared memory, which holds its program and then, as [entry][lane], its
 // factors and one column of x. A row is padded to an odd length, so that both the lanes of one
 // entry and the entries of one lane lie in different banks. Blocks come and go by adjacent threads.
@@ -110,11 +134,12 @@ run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work
   Pack pack = find_pack(groups, packs, work.worlds);
   int thread = threadIdx.x, lane_bits = __ffs(pack.width) - 1, pitch = pack.width | 1;
   int lane = thread & (pack.width - 1), workers = blockDim.x >> lane_bits;
-  Worker worker{lane_bits, thread >> lane_bits, workers, lane < pack.live};
   Mover mover{thread % workers, workers};
   int moved = thread / workers;
-  bool moves = moved < pack.live, factors = work.values;
   Block own = find_block(groups, pack, lane), block = find_block(groups, pack, moved);
+  Worker worker{lane_bits, thread >> lane_bits, workers, is_live(pack, lane, own, work)};
+  bool moves = is_live(pack, moved, block, work), factors = work.values;
+  if (work.where && !__syncthreads_or(moves)) return;
 
   int first_word = programs.start[pack.group], length = programs.start[pack.group + 1] - first_word;
   int* words = reinterpret_cast<int*>(dynamic_shared);
@@ -124,7 +149,7 @@ run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work
   Tree<T, Strided<T>> tree{program, {L + lane, pitch}, {x + lane, pitch}};
 
   copy<int>({thread, int(blockDim.x)}, length, words, programs.words + first_word);
-  if (factors) clear_fill(pack, L, pack.stored * pitch);
+  if (factors && has_fill(pack)) clear(L, pack.stored * pitch);
   if (moves && factors) gather_values(mover, pack, block, work, moved_L);
   if (moves && !factors) copy<T>(mover, pack.stored, moved_L, storage + block.storage_start);
 
@@ -136,7 +161,8 @@ run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work
     if (moves && factors) copy<T>(mover, pack.stored, storage + block.storage_start, moved_L);
     factors = false;
     if (!solves) break;
-    descend(tree, worker);
+    if (work.half) scale_by_roots(tree, worker, pack.size);
+    else descend(tree, worker);
     if (moves) copy<T>(mover, pack.size, column_of(work.x, work, block, column), moved_x);
   }
 }
@@ -147,6 +173,7 @@ __global__ void __launch_bounds__(TREE_THREADS, 1)
 run_large_trees(Groups groups, Programs programs, Packs packs, T* storage, Work<T> work) {
   Pack pack = find_pack(groups, packs, work.worlds);
   Block block = find_block(groups, pack, 0);
+  if (!is_live(pack, 0, block, work)) return;
   Mover mover{int(threadIdx.x), int(blockDim.x)};
   Worker worker{0, mover.index, mover.count, true};
   const int* words = programs.words + programs.start[pack.group];
@@ -155,7 +182,7 @@ run_large_trees(Groups groups, Programs programs, Packs packs, T* storage, Work<
 
   bool factors = work.values;
   if (factors) {
-    clear_fill(pack, L, pack.stored);
+    if (has_fill(pack)) clear(L, pack.stored);
     gather_values(mover, pack, block, work, L);
   }
   for (int column = blockIdx.y; factors || column < work.columns; column += gridDim.y) {
@@ -165,7 +192,9 @@ run_large_trees(Groups groups, Programs programs, Packs packs, T* storage, Work<
     __syncthreads();
     ascend(tree, worker, block, work, factors, solves);
     factors = false;
-    if (solves) descend(tree, worker);
+    if (!solves) break;
+    if (work.half) scale_by_roots(tree, worker, pack.size);
+    else descend(tree, worker);
   }
 }
 
