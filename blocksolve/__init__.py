@@ -1,8 +1,9 @@
 """Linear solvers for physics engines: one pattern, new values at every step.
 
-The names in `__all__` are the public interface. Every submodule is private.
+The names in `__all__` are the public interface. Submodules are private, the adapters aside.
 """
 
+from blocksolve import mujoco as mujoco  # not in __all__, where it would hide MuJoCo itself
 from blocksolve.backends import stream
 from blocksolve.backends.cpu.threads import get_num_threads, set_num_threads
 from blocksolve.direct.api import analyze, factor, solve
