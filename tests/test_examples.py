@@ -8,9 +8,10 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from tests.cuda_host.tools import require_module
-from tests.environment import ROOT, TIMEOUT_SECONDS
+from tests.environment import ROOT, TIMEOUT_SECONDS, run_python
 
 EXAMPLES = ROOT / "examples"
 
@@ -34,10 +35,108 @@ def number(pattern, printed):
     return float(re.search(pattern, printed)[1])
 
 
-def test_the_soft_beam_sags_and_its_steps_are_solved(tmp_path):
-    printed = run(tmp_path, "soft_beam.py", "--length", 12, "--steps", 5)
-    assert number(r"sank by (\S+) in 5 steps", printed) > 0
+@pytest.fixture
+def simulate(tmp_path, monkeypatch, capsys):
+    """Run a simulation in this process, which is quicker, and check that it leaves a picture."""
+    require_module("matplotlib", "matplotlib")
+    require_module("tqdm", "tqdm")
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+
+    def printed(name, *arguments, picture=True):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        assert not picture or (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        return capsys.readouterr().out
+
+    return printed
+
+
+def test_the_soft_beam_comes_to_lie_on_the_floor(simulate):
+    printed = simulate("soft_beam", "--length", 26, "--steps", 13)
+    assert number(r"sank by (\S+) in 13 steps", printed) > 0.15
+    assert number(r"carries (\d+) nodes", printed) > 0
+    assert abs(number(r"least gap is (\S+) m", printed)) < 1e-12
     assert number(r"residual was (\S+)\.", printed) < 1e-10
+
+
+def test_the_beams_stiffness_is_the_derivative_of_its_force_in_any_orientation(monkeypatch, rng):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    beam = runpy.run_path(str(EXAMPLES / "soft_beam.py"))["Beam"]((3, 2, 2))
+    beam.position = Rotation.from_rotvec([0.3, 1.0, -2.0]).apply(beam.position)
+    stiffness, force = beam._elasticity()
+    np.testing.assert_allclose(force, 0, atol=1e-11)
+    change = 1e-9 * rng.standard_normal(beam.position.shape)
+    beam.position += change
+    expected = -np.einsum("eij,ej->ei", stiffness, change[beam.tetrahedra].reshape(-1, 12))
+    np.testing.assert_allclose(beam._elasticity()[1], expected, atol=1e-5 * abs(expected).max())
+
+
+def test_the_cloth_drapes_over_the_ball_and_its_contacts_change_at_most_steps(simulate):
+    printed = simulate("cloth", "--size", 20, "--steps", 150)
+    assert number(r"changed in (\d+) of 150", printed) > 75
+    assert number(r"stretched by more than (\S+)%", printed) < 30
+    assert 0 < number(r"(\S+) mm into the ball", printed) < 30
+
+
+def test_the_cloths_benchmark_runs_and_its_two_routes_agree(simulate):
+    printed = simulate("cloth_benchmark", "--size", 16, "--skip", 65, "--steps", 8, picture=False)
+    changed = number(r"(\d+) timed steps changed", printed)
+    assert number(r"(\d+) reused", printed) + number(r"(\d+) replaced", printed) == changed > 0
+    assert all(row in printed for row in ("whole step", "solver alone", "COO route"))
+
+
+def test_a_long_cloth_rollout_has_the_same_bits_on_any_number_of_threads():
+    script = """
+        import hashlib, sys
+        from blocksolve.backends.cpu import threads
+
+        sys.path.insert(0, "examples")
+        from cloth import Cloth
+
+        shared, run = [], threads.run
+
+        def counting(kernel, workers, *arguments):
+            shared.append(workers > 1)
+            run(kernel, workers, *arguments)
+
+        threads.run = counting
+        cloth, bits, patterns = Cloth(20), hashlib.sha256(), set()
+        for _ in range(500):
+            patterns.add(cloth.step().tobytes())
+            bits.update(cloth.velocity)
+        print(bits.hexdigest(), len(patterns), sum(shared))
+    """
+    (one, patterns, unshared), (several, _, shared) = (
+        run_python(script, BLOCKSOLVE_NUM_THREADS=count).split() for count in "13"
+    )
+    assert one == several
+    assert int(patterns) > 250
+    assert int(unshared) == 0
+    assert int(shared) >= 500
+
+
+def test_the_puppets_accelerations_are_mujocos(simulate):
+    require_module("mujoco", "mujoco")
+    printed = simulate("mujoco_worlds", "--worlds", 20, "--steps", 30)
+    assert number(r"accelerations is (\S+)\.", printed) < 1e-12
+
+
+def test_the_chain_keeps_its_joints_and_its_energy(simulate):
+    printed = simulate("chain", "--links", 5, "--steps", 500)
+    assert "15 positive eigenvalues and 10 negative" in printed
+    assert number(r"swung to x = (\S+) m", printed) < -1
+    assert number(r"opened by more than (\S+) m", printed) <= 1e-12
+    assert number(r"stayed within (\S+) of", printed) < 1e-4
+
+
+def test_the_readmes_example_needs_neither_tqdm_nor_matplotlib(tmp_path):
+    hide = "import sys\nsys.modules['matplotlib'] = sys.modules['tqdm'] = None\n"
+    (tmp_path / "sitecustomize.py").write_text(hide)
+    printed = run(tmp_path, "soft_beam.py", "--length", 2, "--steps", 1)
+    assert number(r"residual was (\S+)\.", printed) < 1e-10
+    assert "pip install tqdm" in printed
+    assert printed.splitlines()[-1].endswith("pip install matplotlib")
 
 
 def test_both_cg_loops_converge_alike_and_soonest_with_the_stale_factor(tmp_path):
@@ -93,6 +192,8 @@ def test_the_flow_matrix_is_the_derivative_of_its_residual(rng):
     ("name", "option", "value", "message"),
     [
         ("soft_beam.py", "--length", 1, "length of 2 or more"),
+        ("cloth.py", "--size", 7, "must be 8 or more"),
+        ("chain.py", "--output", "chain.txt", "must end in .png"),
         ("own_cg_loop.py", "--size", 0, "size of 1 or more"),
         ("euler_flow.py", "--size", 1, "size of 2 or more"),
         ("euler_flow.py", "--output", "absent/plot.png", "no folder absent"),
