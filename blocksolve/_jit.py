@@ -35,6 +35,11 @@ def kernel(function: Function) -> Function:
     return _cached(function, numba.njit(function, _nrt=False, **_OPTIONS))
 
 
+def task(function: Function) -> Function:
+    """Compile a kernel that is called through its address, and never from Python."""
+    return _cached(function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
+
+
 def step(function: Function) -> Function:
     """Compile a named step, which is inlined into the kernels and routines that call it."""
     options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}

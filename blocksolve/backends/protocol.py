@@ -168,9 +168,38 @@ class Part(Protocol):
     def nbytes(self) -> int:
         """Its storage and workspaces."""
 
-    def run(self, step: Step) -> None: ...
-
     def profile(self, out: Profile) -> None: ...
+
+
+class Stages(NamedTuple):
+    """What a step goes through. Tables are uploaded.
+
+    The later row of each pair of `mirrors` that differ by more than rounding is reported. The parts
+    factor and solve. If there is a `status`, the step is then settled:
+
+    - If it factored, its failures move to `status`, leaving NO_FAILURE behind. With a ledger, the
+      chosen blocks' news replace their records first, and `status` and `floored` are the records'.
+    - If it solved, the chosen rows of each world with a non-zero status are filled with NaN.
+    """
+
+    mirrors: Mirrors | None
+    parts: list[Part]
+    perm: Array
+    status: Array | None
+
+
+class Run(Protocol):
+    """Takes a step through its stages. The arguments are `Step`'s."""
+
+    def __call__(
+        self,
+        values: Array | None,
+        b: Array | None,
+        x: Array | None,
+        columns: int,
+        where: Array | None = None,
+        half: bool = False,
+    ) -> None: ...
 
 
 class Backend(Protocol):
@@ -232,7 +261,12 @@ class Backend(Protocol):
 
     def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part: ...
 
-    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part: ...
+    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
+        """`old` is the part that this will replace. Its memory may be used, from the first step."""
+
+    def sequence(
+        self, stages: Stages, sizes: Sizes, failures: Failures, ledger: Ledger | None
+    ) -> Run: ...
 
     # Schur complements.
     def spread(self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array) -> None:
@@ -246,18 +280,6 @@ class Backend(Protocol):
 
         Both are `(worlds, n, width)`, where width is m rounded up to `GRAM_COLUMNS`. If they are
         one array, most of it is zero, and a product with a zero may be skipped.
-        """
-
-    # Checks. These take uploaded tables.
-    def check_mirrors(self, mirrors: Mirrors, sizes: Sizes, step: Step) -> None:
-        """Report the later row of each pair of values that differ by more than rounding."""
-
-    def settle(self, perm: Array, status: Array, sizes: Sizes, step: Step) -> None:
-        """End a step. If it factored, move its failures to `status`, leaving NO_FAILURE behind.
-
-        With a ledger, the chosen blocks' news replace their records first, and `status` and
-        `floored` are those of the records. If it solved, fill the chosen rows of the solution of
-        each world with a non-zero status with NaN.
         """
 
     # The condition estimate. Results are float64, by world.

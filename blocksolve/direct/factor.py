@@ -238,9 +238,9 @@ class Factor(Inverse):
         self._numeric.load(contents)
         self._failure, self._rcond = failure, rcond
 
-    def _adopt(self, plan: Plan) -> None:
+    def _adopt(self, plan: Plan, old: Numeric | None = None) -> None:
         kind = Indefinite if self._options.pivoting.indefinite else Numeric
-        self._numeric, self._intake = kind(plan, self._options), Intake(plan, self._options)
+        self._numeric, self._intake = kind(plan, self._options, old), Intake(plan, self._options)
 
     def _read(self, A: Any) -> Stored:
         options = self._options
@@ -266,7 +266,7 @@ class Factor(Inverse):
                 "can be kept; leave out the mask"
             )
         else:
-            self._adopt(grow_plan(self.plan, pattern, match))
+            self._adopt(grow_plan(self.plan, pattern, match), self._numeric)
             self._failure = INTERRUPTED
 
     def _factor(

@@ -25,14 +25,16 @@ EQUILIBRATION_PASSES = 4
 
 
 class Indefinite(Numeric):
-    def __init__(self, plan: Plan, options: Options) -> None:
+    def __init__(self, plan: Plan, options: Options, old: Numeric | None = None) -> None:
         backend, dtype, worlds = options.backend, options.dtype, options.worlds
         require_memory(backend.free_bytes, (plan.nnz + 2 * plan._slots) * worlds * dtype.itemsize)
         lower, caller_row = plan._symbolic.lower, plan._symbolic.rows
         rows = plan._memo.get(
             (Rows, backend), lambda: backend.upload(symmetric_rows(lower, caller_row))
         )
-        super().__init__(plan, options)
+        super().__init__(plan, options, old)
+        self._check = self._sequence(self._mirrors, [], None)  # it reads the caller's values
+        self._run = self._sequence(None, self._parts, self.status)
         kept, scaled = (backend.empty((worlds, plan._slots), dtype) for _ in range(2))
         self.scales, self._spare = (backend.empty((worlds, self.sizes.n), dtype) for _ in range(2))
         self._matrix = Balanced(rows, kept, scaled, self.scales)
@@ -48,9 +50,9 @@ class Indefinite(Numeric):
         self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
     ) -> None:
         if self._parts and values is not None:
-            self._factor(self._step(values, None, None, 0, where))
+            self._factor(Step(values, self._failures, None, None, 0, self._ledger, where))
         if self._parts and columns:
-            self._solve(self._step(None, b, x, columns, where))
+            self._solve(Step(None, self._failures, b, x, columns, self._ledger, where))
 
     def profile(self) -> Profile:
         """That of the equilibrated matrix, whose largest entries are 1."""
@@ -65,14 +67,14 @@ class Indefinite(Numeric):
 
     def _factor(self, step: Step) -> None:
         kernels, matrix = self.backend.refining, self._matrix
-        self._check(step)
+        self._check(step.values, None, None, 0, step.where)
         old, new = self.scales, self._spare
         kernels.rescale(matrix.rows, None, old, self.sizes, step)
         for _ in range(EQUILIBRATION_PASSES):
             kernels.rescale(matrix.rows, old, new, self.sizes, step)
             old, new = new, old
         kernels.balance(matrix, self.sizes, step)
-        self._compute(step._replace(values=matrix.scaled))
+        self._run(matrix.scaled, None, None, 0, step.where)
 
     def _solve(self, step: Step) -> None:
         kernels, matrix, sizes = self.backend.refining, self._matrix, self.sizes
@@ -89,7 +91,7 @@ class Indefinite(Numeric):
             looks = raises or self.backend.iterative.reads_freely
             if done == solves or (looks and not to_host(systems.running).any()):
                 break
-            self._compute(step._replace(b=systems.r, x=systems.r, where=where))
+            self._run(None, systems.r, systems.r, step.columns, where)
             kernels.correct(matrix, systems, sizes, step)
         if raises:
             self._require_accuracy(to_host(systems.verdict))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blocksolve.analysis.schedule import Schedule, build_schedule
+from blocksolve.analysis.schedule import Mirrors, Schedule, build_schedule
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocol import (
     NO_FAILURE,
@@ -10,10 +10,12 @@ from blocksolve.backends.protocol import (
     Backend,
     Failures,
     Ledger,
+    Memo,
     Part,
     Profile,
+    Run,
     Sizes,
-    Step,
+    Stages,
     require_memory,
 )
 from blocksolve.direct import cache
@@ -28,7 +30,7 @@ class Numeric:
     Its arrays are ready for the back end: nothing is checked here, and nothing is read back.
     """
 
-    def __init__(self, plan: Plan, options: Options) -> None:
+    def __init__(self, plan: Plan, options: Options, old: "Numeric | None" = None) -> None:
         backend, dtype, worlds = options.backend, options.dtype, options.worlds
         require_memory(backend.free_bytes, plan.nnz * max(worlds, 1) * dtype.itemsize)
         memo, held, symbolic = plan._memo, plan._memo.nbytes, plan._symbolic
@@ -40,11 +42,13 @@ class Numeric:
         blocks = len(symbolic.kernel)
         self.plan, self.backend = plan, backend
         self.sizes = Sizes(worlds, len(schedule.perm), plan._slots, dtype, blocks, options.pivoting)
-        self._parts = _make_parts(backend, schedule, self.sizes, plan) if worlds else []
+        replaced = old._parts[-1] if old is not None and old._parts else None
+        self._parts = _make_parts(backend, schedule, self.sizes, memo, replaced) if worlds else []
         self._failures = Failures(backend.empty((worlds,), INT32), rank)
         self.status, self.floored = (backend.empty((worlds,), INT32) for _ in range(2))
         news, records = (backend.empty((2 * worlds * blocks,), INT32) for _ in range(2))
         self._ledger = Ledger(block_of_row, news, records, self.floored)
+        self._run = self._sequence(self._mirrors, self._parts, self.status)
         self.forget_failures()
         if memo.nbytes != held:
             cache.trim()
@@ -59,13 +63,11 @@ class Numeric:
     ) -> None:
         """Factor if there are `values`, and then solve for `columns` right-hand sides."""
         if self._parts and (values is not None or columns):
-            step = self._step(values, b, x, columns, where)
-            self._check(step)
-            self._compute(step)
+            self._run(values, b, x, columns, where)
 
     def substitute(self, x: Array, columns: int, half: bool = False) -> None:
         """Solve in place with the factor as it is stored. See `Step` for `half`."""
-        self._compute(self._step(None, x, x, columns, None)._replace(half=half))
+        self._run(None, x, x, columns, None, half)
 
     def forget_failures(self) -> None:
         """Clear all that has been reported. Every block must then be factored."""
@@ -92,24 +94,15 @@ class Numeric:
         findings = self.status, self.floored, self._ledger.records
         return [*findings, *(part.storage for part in self._parts)]
 
-    def _step(
-        self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None
-    ) -> Step:
-        b, x = (b, x) if columns else (None, None)
-        return Step(values, self._failures, b, x, columns, self._ledger, where)
-
-    def _check(self, step: Step) -> None:
-        if step.values is not None and self._mirrors is not None:
-            self.backend.check_mirrors(self._mirrors, self.sizes, step)
-
-    def _compute(self, step: Step) -> None:
-        for part in self._parts:
-            part.run(step)
-        self.backend.settle(self._perm, self.status, self.sizes, step)
+    def _sequence(self, mirrors: Mirrors | None, parts: list[Part], status: Array | None) -> Run:
+        stages = Stages(mirrors, parts, self._perm, status)
+        return self.backend.sequence(stages, self.sizes, self._failures, self._ledger)
 
 
-def _make_parts(backend: Backend, schedule: Schedule, sizes: Sizes, plan: Plan) -> list[Part]:
-    parts, memo = [], plan._memo
+def _make_parts(
+    backend: Backend, schedule: Schedule, sizes: Sizes, memo: Memo, old: Part | None
+) -> list[Part]:
+    parts = []
     if schedule.diagonal is not None:
         parts.append(backend.diagonal(schedule.diagonal, sizes, memo))
     if schedule.dense is not None:
@@ -117,5 +110,5 @@ def _make_parts(backend: Backend, schedule: Schedule, sizes: Sizes, plan: Plan) 
     if schedule.tree is not None:
         parts.append(backend.tree(schedule.tree, sizes, memo))
     if schedule.supernodal is not None:
-        parts.append(backend.supernodal(schedule.supernodal, sizes, memo))
+        parts.append(backend.supernodal(schedule.supernodal, sizes, memo, old))
     return parts

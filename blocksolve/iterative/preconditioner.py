@@ -8,7 +8,7 @@ from blocksolve.analysis.indexing import arange
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.iterative_protocol import Flow
-from blocksolve.backends.protocol import NO_FAILURE, Array, Failures, Memo, Sizes, Step
+from blocksolve.backends.protocol import NO_FAILURE, Array, Failures, Memo, Sizes, Stages
 from blocksolve.direct.inverse import INTERRUPTED, Inverse
 from blocksolve.direct.options import Options
 from blocksolve.errors import SingularMatrixError
@@ -33,6 +33,8 @@ class Preconditioner(Inverse):
         worlds, natural = self._sizes.worlds, backend.upload(arange(shape[0]))
         self._failures = Failures(backend.upload(np.full(worlds, NO_FAILURE, INT32)), natural)
         self._codes = backend.upload(np.zeros(worlds, INT32))
+        settling = Stages(None, [], natural, self._codes)
+        self._settle = backend.sequence(settling, self._sizes, self._failures, None)
         self._layout: Any = None  # what the arrays were laid out for
         self._pattern: Pattern | None = None  # what a bare array of values would follow
 
@@ -114,7 +116,7 @@ class Preconditioner(Inverse):
         if self._sizes.worlds and self._sizes.n:
             values = self._staging.values(stored.values)
             self._fill(values)
-            self._settle(Step(values, self._failures, None, None, 0))
+            self._settle(values, None, None, 0)
         if raises and np.count_nonzero(status := to_host(self._codes)):
             first = int(np.flatnonzero(status)[0])
             row, world = int(status[first]) - 1, None if batch is None else first
@@ -141,7 +143,4 @@ class Preconditioner(Inverse):
 
     def _spoil_failed_worlds(self, flow: Flow) -> None:
         if not self._options.raises:
-            self._settle(Step(None, self._failures, flow.x, flow.y, flow.columns))
-
-    def _settle(self, step: Step) -> None:
-        self._options.backend.settle(self._failures.rank, self._codes, self._sizes, step)
+            self._settle(None, flow.x, flow.y, flow.columns)

@@ -1,6 +1,7 @@
 """The CPU back end: Numba kernels on explicit vectors, under a thread pool of our own."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +14,23 @@ from blocksolve.backends.cpu.diagonal import DiagonalPart
 from blocksolve.backends.cpu.groups import GroupsPart
 from blocksolve.backends.cpu.iterative import CpuIterative
 from blocksolve.backends.cpu.refining import CpuRefining
+from blocksolve.backends.cpu.sequence import Sequence
 from blocksolve.backends.cpu.supernodal import SupernodalPart
 from blocksolve.backends.cpu.tree import TREE
+from blocksolve.backends.cpu.work import NO_LEDGER, as_work
 from blocksolve.backends.protocol import (
     Array,
     Backend,
     DType,
+    Failures,
+    Ledger,
     Memo,
     Part,
     Profile,
+    Run,
     Sizes,
+    Stages,
+    Step,
     Summary,
     Tables,
 )
@@ -73,23 +81,36 @@ class CpuBackend:
     gather = staticmethod(products.gather)
     spread = staticmethod(schur.spread)
     gram = staticmethod(schur.gram)
-    check_mirrors = staticmethod(checks.check_mirrors)
-    settle = staticmethod(checks.settle)
 
     def scale(self, alpha: float, values: Array, out: Array) -> None:
         np.multiply(values, alpha, out=out)
 
     def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part:
-        return DiagonalPart(tables, sizes)
+        return DiagonalPart(tables, sizes, memo, self._width(sizes))
 
     def dense(self, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
-        return GroupsPart(DENSE, tables, sizes, memo, self.vector_bytes // sizes.dtype.itemsize)
+        return GroupsPart(DENSE, tables, sizes, memo, self._width(sizes))
 
     def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
-        return GroupsPart(TREE, tables, sizes, memo, self.vector_bytes // sizes.dtype.itemsize)
+        return GroupsPart(TREE, tables, sizes, memo, self._width(sizes))
 
-    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part:
-        return SupernodalPart(tables, sizes, memo, self.vector_bytes // sizes.dtype.itemsize)
+    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
+        return SupernodalPart(tables, sizes, memo, self._width(sizes), old)
+
+    def sequence(
+        self, stages: Stages, sizes: Sizes, failures: Failures, ledger: Ledger | None
+    ) -> Run:
+        mirrors, parts, perm, status = stages
+        work = as_work(Step(None, failures, None, None, 0, ledger), sizes)
+        ordered: list[Any] = list(parts)
+        if mirrors is not None:
+            ordered.append(checks.MirrorCheck(mirrors, sizes))
+            if parts and all(part.compares_mirrors for part in ordered[:-1]):
+                suspects = np.zeros(sizes.worlds, np.uint8)
+                work = work._replace(mirrors=mirrors.lower.mirrors, suspects=suspects)
+        if status is not None:
+            ordered.append(checks.Settlement(perm, status, *(ledger or NO_LEDGER)[2:]))
+        return Sequence(ordered, work)
 
     def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None:
         condition.summarize(profile, summary)
@@ -99,6 +120,9 @@ class CpuBackend:
 
     def advance_probe(self, diagonal: Array, sizes: Sizes, x: Array, growth: Array) -> None:
         condition.advance_probe(diagonal, x, growth)
+
+    def _width(self, sizes: Sizes) -> int:
+        return self.vector_bytes // sizes.dtype.itemsize
 
 
 CPU: Backend = CpuBackend(host.vector_bytes())

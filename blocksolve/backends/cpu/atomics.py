@@ -55,7 +55,12 @@ def atomic_max(typing: Any, cells: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _atomic_load(typing: Any, cells: Any, index: Any) -> Any:
+def atomic_swap(typing: Any, cells: Any, index: Any, value: Any) -> Any:
+    return _update("xchg", cells)
+
+
+@intrinsic
+def atomic_load(typing: Any, cells: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         cell = _cell(context, builder, signature, values)
         return builder.load_atomic(cell, "acquire", cells.dtype.bitwidth // 8)
@@ -64,7 +69,7 @@ def _atomic_load(typing: Any, cells: Any, index: Any) -> Any:
 
 
 @intrinsic
-def _yield_core(typing: Any) -> Any:
+def yield_core(typing: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(ir.IntType(32), [])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, _YIELD), [])
@@ -76,7 +81,7 @@ def _yield_core(typing: Any) -> Any:
 def wait_until(cells: Indices, index: int, target: int) -> None:
     """Wait for a counter to reach `target`. The thread that raises it may need this core."""
     spins = 0
-    while _atomic_load(cells, index) < target:
+    while atomic_load(cells, index) < target:
         spins += 1
         if spins > SPINS_BEFORE_YIELD:
-            _yield_core()
+            yield_core()

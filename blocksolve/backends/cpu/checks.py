@@ -1,66 +1,79 @@
 """The check of symmetry, and the end of a step: each world's status, and NaN where it failed."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
-
-from blocksolve._jit import kernel, step
+from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.flow import rows_from
+from blocksolve.backends.cpu.frames import Frame, load
+from blocksolve.backends.cpu.sequence import Demand, Task
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.cpu.work import (
-    NO_LEDGER,
-    Work,
-    as_work,
-    is_chosen,
-    report_failure,
-    skips_world,
-)
-from blocksolve.backends.protocol import MIRROR_EPSILONS, NO_FAILURE, Array, Sizes, Step
+from blocksolve.backends.cpu.work import Work, is_chosen, report_failure, skips_world
+from blocksolve.backends.protocol import NO_FAILURE, Sizes
 
 NANOSECONDS_PER_PAIR = 1.0
 
 
-def check_mirrors(mirrors: Mirrors, sizes: Sizes, step: Step) -> None:
-    pairs = sizes.worlds * len(mirrors.lower.slots)
-    workers = threads.workers_for(NANOSECONDS_PER_PAIR * pairs, sizes.worlds * sizes.n)
-    tolerance = MIRROR_EPSILONS * float(np.finfo(sizes.dtype).eps)
-    threads.run(_check_mirrors, workers, mirrors, tolerance, as_work(step, sizes))
+class MirrorCheck(NamedTuple):
+    """If packs have compared the values already, it visits only the worlds that they suspect."""
+
+    mirrors: Mirrors
+    sizes: Sizes
+
+    def tasks(self, demand: Demand) -> Iterator[Task]:
+        worlds, n = self.sizes.worlds, self.sizes.n
+        nanoseconds = NANOSECONDS_PER_PAIR * worlds * len(self.mirrors.lower.slots)
+        if demand.factors:
+            workers = threads.workers_for(nanoseconds, worlds * n)
+            yield Task(_check_mirrors, self.mirrors, workers)
 
 
-def settle(perm: Indices, status: Array, sizes: Sizes, step: Step) -> None:
-    _, _, records, floored = step.ledger or NO_LEDGER
-    _settle(perm, status, records, floored, as_work(step, sizes))
+class Settlement(NamedTuple):
+    perm: Indices
+    status: Indices
+    records: Indices
+    floored: Indices
+
+    def tasks(self, demand: Demand) -> Iterator[Task]:
+        yield Task(_settle, self)
 
 
-@kernel
-def _check_mirrors(
-    worker: int, workers: int, mirrors: Mirrors, tolerance: float, work: Work
-) -> None:
+@task
+def _check_mirrors(worker: int, workers: int, bound: Frame, call: Frame) -> None:
+    mirrors, work = load(bound), load(call)
     lower, start = mirrors.lower, numbers(mirrors.lower.start, 0)
     slot, mirror = numbers(lower.slots, 0), numbers(lower.mirrors, 0)
     position, end = share_of(work.worlds * work.n, worker, workers)
+    if len(work.suspects):
+        position, end = position // work.n * work.n, end // work.n * work.n
     while position < end:
         world, first, stop = rows_from(position, end, work.n)
+        position += stop - first
+        if len(work.suspects):
+            if not work.suspects[world]:
+                continue
+            work.suspects[world] = 0
         values = numbers(work.values, world * work.slots)
         # Most matrices are exactly symmetric, and pass in one loop with no branch.
         exact = True
         for e in range(start[first], 0 if skips_world(work, world) else start[stop]):
             exact &= values[slot[e]] == values[mirror[e]]
         if not exact:
-            _check_rows(mirrors, first, stop, values, tolerance, work, world)
-        position += stop - first
+            _check_rows(mirrors, first, stop, values, work, world)
 
 
 @step
 def _check_rows(
-    mirrors: Mirrors, first: int, stop: int, values: Span, tolerance: float, work: Work, world: int
+    mirrors: Mirrors, first: int, stop: int, values: Span, work: Work, world: int
 ) -> None:
     start, column = numbers(mirrors.lower.start, 0), numbers(mirrors.lower.columns, 0)
     slot, mirror = numbers(mirrors.lower.slots, 0), numbers(mirrors.lower.mirrors, 0)
+    tolerance = work.rule.asymmetry
     for i in range(first, stop):
         allowed = tolerance * math.sqrt(abs(values[slot[start[i + 1] - 1]]))
         for e in range(start[i], start[i + 1] - 1):
@@ -72,8 +85,9 @@ def _check_rows(
                 report_failure(work, world, a if work.rank[a] > work.rank[b] else b)
 
 
-@kernel
-def _settle(perm: Indices, status: Indices, records: Indices, floored: Indices, work: Work) -> None:
+@task
+def _settle(worker: int, workers: int, bound: Frame, call: Frame) -> None:
+    (perm, status, records, floored), work = load(bound), load(call)
     for world in range(work.worlds):
         if work.factors:
             lowest, work.lowest[world] = work.lowest[world], NO_FAILURE

@@ -1,37 +1,43 @@
 """Rows that are coupled to nothing. Their factor is `(worlds, rows)` reciprocals."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from blocksolve._jit import kernel, step
+from blocksolve._jit import step, task
 from blocksolve.analysis.groups import Diagonals
+from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.flow import rows_from
-from blocksolve.backends.cpu.spans import Span, numbers
+from blocksolve.backends.cpu.frames import Frame, load
+from blocksolve.backends.cpu.packs import doubtful_lanes
+from blocksolve.backends.cpu.sequence import Demand, Task
+from blocksolve.backends.cpu.simd import Lanes, lanes_of
+from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.cpu.work import Work, as_work, is_chosen, mend_pivot, passes
-from blocksolve.backends.protocol import Array, Profile, Sizes, Step
+from blocksolve.backends.cpu.work import Work, is_chosen, mend_pivot, passes, skips_world
+from blocksolve.backends.protocol import Memo, Profile, Sizes
 
-NANOSECONDS_PER_ROW = 1.5
-# Rows are gathered, inverted and applied this many at a time, so that they stay in L1.
-CHUNK_ROWS = 512
+NANOSECONDS_PER_ROW = 0.5
 
 
 class DiagonalPart:
-    def __init__(self, tables: Diagonals, sizes: Sizes) -> None:
-        self._tables, self._sizes = tables, sizes
+    compares_mirrors = True  # it has none
+
+    def __init__(self, tables: Diagonals, sizes: Sizes, memo: Memo, width: int) -> None:
+        self._tables, self._lanes = tables, lanes_of(width)
+        self._adjacent = memo.get(Diagonals, lambda: _count_adjacent(tables))
         self.storage = np.empty(sizes.worlds * len(tables.rows), sizes.dtype)
 
     @property
     def nbytes(self) -> int:
         return self.storage.nbytes
 
-    def run(self, step: Step) -> None:
-        sweeps = step.columns + (step.values is not None)
-        count = self.storage.size
+    def tasks(self, demand: Demand) -> Iterator[Task]:
+        count, sweeps = self.storage.size, demand.factors + demand.columns
         workers = threads.workers_for(NANOSECONDS_PER_ROW * count * sweeps, count)
-        threads.run(_run, workers, self._tables, self.storage, as_work(step, self._sizes))
+        yield Task(_run, (self._tables, self._adjacent, self._lanes, self.storage), workers)
 
     def profile(self, out: Profile) -> None:
         rows = self._tables.rows
@@ -40,40 +46,57 @@ class DiagonalPart:
         out.weights[:, rows] = 1
 
 
-@kernel
-def _run(worker: int, workers: int, tables: Diagonals, storage: Array, work: Work) -> None:
+def _count_adjacent(tables: Diagonals) -> Indices:
+    """For each row, how many from it on follow one another, and have slots that do too."""
+    count = len(tables.rows)
+    breaks = np.flatnonzero((np.diff(tables.rows) != 1) | (np.diff(tables.slots) != 1)) + 1
+    stops = np.append(breaks, count)
+    return (np.repeat(stops, np.diff(stops, prepend=0)) - np.arange(count)).astype(np.int32)
+
+
+@task
+def _run(worker: int, workers: int, bound: Frame, call: Frame) -> None:
+    (tables, adjacent, lanes, storage), work = load(bound), load(call)
+    rows, slots = numbers(tables.rows, 0), numbers(tables.slots, 0)
+    in_vectors = work.columns <= 1 and not work.half and len(work.where) <= work.worlds
     position, end = share_of(len(storage), worker, workers)
     while position < end:
-        world, first, stop = rows_from(position, min(end, position + CHUNK_ROWS), len(tables.rows))
-        inverse, rows = numbers(storage, position), numbers(tables.rows, first)
-        count, chosen = _alike(rows, stop - first, work, world)
-        if chosen and work.factors:
-            _factor(inverse, rows, numbers(tables.slots, first), count, work, world)
-        for column in range(work.columns if chosen else 0):
-            offset = world * work.n * work.columns + column
-            b, x = numbers(work.b, offset), numbers(work.x, offset)
-            for i in range(count):
-                multiplier = math.sqrt(inverse[i]) if work.half else inverse[i]
-                x[rows[i] * work.columns] = b[rows[i] * work.columns] * multiplier
-        position += count
+        world, i, stop = rows_from(position, end, len(tables.rows))
+        position += stop - i
+        inverse = numbers(storage, world * len(tables.rows))
+        while i < stop and not skips_world(work, world):
+            if in_vectors:
+                count = min(numbers(adjacent, i)[0], stop - i) // len(lanes)
+                at, slot = world * work.n + rows[i], world * work.slots + slots[i]
+                i += _run_vectors(vectors(inverse, i, lanes), count, at, slot, work, lanes)
+            if i < stop and is_chosen(work, world, rows[i]):
+                _run_row(numbers(inverse, i), world, rows[i], slots[i], work)
+            i += 1
 
 
 @step
-def _alike(rows: Span, count: int, work: Work, world: int) -> tuple[int, bool]:
-    """How many of these rows the mask treats as it does the first, and whether it chooses them."""
-    chosen = is_chosen(work, world, rows[0])
-    for i in range(1, count if len(work.where) > work.worlds else 0):
-        if is_chosen(work, world, rows[i]) != chosen:
-            return i, chosen
-    return count, chosen
+def _run_vectors(inverse: Span, count: int, at: int, slot: int, work: Work, lanes: Lanes) -> int:
+    """Take adjacent rows for as long as their pivots pass, and return how many."""
+    pivots = vectors(work.values, slot, lanes)
+    b, x = vectors(work.b, at, lanes), vectors(work.x, at, lanes)
+    for v in range(count):
+        if work.factors:
+            if doubtful_lanes(pivots[v], pivots[v], work):
+                return v * len(lanes)
+            inverse[v] = 1 / pivots[v]
+        if work.columns:
+            x[v] = b[v] * inverse[v]
+    return count * len(lanes)
 
 
 @step
-def _factor(inverse: Span, rows: Span, slots: Span, count: int, work: Work, world: int) -> None:
-    values = numbers(work.values, world * work.slots)
-    for i in range(count):
-        pivot = inverse[i] = values[slots[i]]
+def _run_row(inverse: Span, world: int, row: int, slot: int, work: Work) -> None:
+    if work.factors:
+        pivot = inverse[0] = numbers(work.values, world * work.slots)[slot]
         if not passes(pivot, pivot, work):
-            inverse[i] = mend_pivot(work, world, rows[i], pivot, pivot)
-    for i in range(count):
-        inverse[i] = np.float32(1) / inverse[i]
+            inverse[0] = mend_pivot(work, world, row, pivot, pivot)
+        inverse[0] = np.float32(1) / inverse[0]
+    at = (world * work.n + row) * work.columns
+    b, x = numbers(work.b, at), numbers(work.x, at)
+    for column in range(work.columns):
+        x[column] = b[column] * (math.sqrt(inverse[0]) if work.half else inverse[0])

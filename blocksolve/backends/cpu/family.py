@@ -7,10 +7,10 @@ is in cache.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from blocksolve._jit import index, kernel, step
+from blocksolve._jit import index, kernel, step, task
 from blocksolve.analysis.groups import Groups
 from blocksolve.analysis.indexing import Indices
-from blocksolve.backends.cpu.atomics import atomic_add
+from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.packs import (
     Pack,
     deal,
@@ -29,7 +29,7 @@ from blocksolve.backends.cpu.spans import (
     vectors,
     write_lanes,
 )
-from blocksolve.backends.cpu.work import Work, is_chosen
+from blocksolve.backends.cpu.work import Work, is_chosen, take_ticket
 from blocksolve.backends.protocol import Array, Profile
 
 # The columns of a table of chunks. A chunk is a range of one group's packs, stored from OFFSET on.
@@ -51,23 +51,13 @@ def make_family(factor: Any, solve: Any, profile: Any, registers: int, room: int
 
 
 def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
-    @kernel
-    def run_packs(
-        worker: int,
-        workers: int,
-        tables: Any,
-        chunks: Indices,
-        ticket: Indices,
-        lanes: Lanes,
-        storage: Array,
-        scratch: Array,
-        cells: Indices,
-        work: Work,
-    ) -> None:
+    @task
+    def run_packs(worker: int, workers: int, bound: Frame, call: Frame) -> None:
+        (tables, chunks, lanes, storage, scratch, cells), work = load(bound), load(call)
         groups, x = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
         own_cells = numbers(cells, worker * cells.shape[1])
         while True:
-            taken = atomic_add(ticket, 0, 1)
+            taken = take_ticket(work)
             if taken >= len(chunks):
                 return
             chunk = numbers(chunks, taken * chunks.shape[1])
@@ -88,24 +78,14 @@ def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
 
 
 def _make_run_chosen(factor: Any, solve: Any) -> Callable[..., None]:
-    @kernel
-    def run_chosen(
-        worker: int,
-        workers: int,
-        tables: Any,
-        chunks: Indices,
-        ticket: Indices,
-        lanes: Lanes,
-        storage: Array,
-        scratch: Array,
-        cells: Indices,
-        work: Work,
-    ) -> None:
+    @task
+    def run_chosen(worker: int, workers: int, bound: Frame, call: Frame) -> None:
         """The chosen blocks are dealt anew, into a pack at the start of the workspace."""
+        (tables, chunks, lanes, storage, scratch, cells), work = load(bound), load(call)
         groups, L = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
         own_cells = numbers(cells, worker * cells.shape[1])
         while True:
-            taken = atomic_add(ticket, 0, 1)
+            taken = take_ticket(work)
             if taken >= len(chunks):
                 return
             chunk = numbers(chunks, taken * chunks.shape[1])

@@ -1,5 +1,6 @@
 """The part of a factor that holds packed triangles or trees: its packs, and their threads."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import Scratch, aligned_zeros
 from blocksolve.backends.cpu.family import Family
 from blocksolve.backends.cpu.packs import LANE_CELLS
+from blocksolve.backends.cpu.sequence import Demand, Task
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
-from blocksolve.backends.cpu.work import as_work, chosen_share
-from blocksolve.backends.protocol import Memo, Profile, Sizes, Step
+from blocksolve.backends.protocol import Memo, Profile, Sizes
 
 # Threads take packs in chunks of about this many stored numbers, which is some 50 µs of work.
 CHUNK_NUMBERS = 32_768
@@ -49,24 +50,26 @@ class GroupsPart:
         self._scratch = Scratch(room, sizes.dtype)
         self._masked = Scratch(room + max(launch.pack for launch in self._launches), sizes.dtype)
         self._cells = Scratch(LANE_CELLS * width + largest, np.int64)
-        self._ticket = np.zeros(1, np.int64)
 
     @property
     def nbytes(self) -> int:
         return sum(held.nbytes for held in (self.storage, self._scratch, self._masked, self._cells))
 
-    def run(self, step: Step) -> None:
-        work = as_work(step, self._sizes)
-        cost = NANOSECONDS_TO_FACTOR * work.factors + NANOSECONDS_TO_SOLVE * work.columns
-        kernel, scratch, share = self._family.run, self._scratch, chosen_share(work)
-        if step.where is not None:
+    @property
+    def compares_mirrors(self) -> bool:
+        """Whether its packs can, which takes the same slots in all lanes."""
+        groups = self._tables.groups
+        return len(groups.member_row) == len(groups.member_start) - 1
+
+    def tasks(self, demand: Demand) -> Iterator[Task]:
+        cost = NANOSECONDS_TO_FACTOR * demand.factors + NANOSECONDS_TO_SOLVE * demand.columns
+        kernel, scratch = self._family.run, self._scratch
+        if demand.masked:
             kernel, scratch = self._family.run_chosen, self._masked
         for lanes, chunks, stored, _, _ in self._launches:
             workers = threads.workers_for(cost * stored, len(chunks))
             memory = self.storage, scratch.rows(workers), self._cells.rows(workers)
-            workers = threads.workers_for(cost * stored * share, workers)
-            self._ticket[0] = 0
-            threads.run(kernel, workers, self._tables, chunks, self._ticket, lanes, *memory, work)
+            yield Task(kernel, (self._tables, chunks, lanes, *memory), workers)
 
     def profile(self, out: Profile) -> None:
         scratch = np.empty((len(out), self._vector_numbers), self._sizes.dtype)

@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 from blocksolve._jit import index, step
 from blocksolve.analysis.groups import Groups
-from blocksolve.backends.cpu.simd import Lanes, Vector, absolute, fma, not_positive, zero_like
+from blocksolve.backends.cpu.simd import (
+    Lanes,
+    Vector,
+    absolute,
+    exceeds,
+    fma,
+    not_positive,
+    zero_like,
+)
 from blocksolve.backends.cpu.spans import (
     Span,
     lane_starts,
@@ -103,6 +111,24 @@ def gather_values(
             L[place[i]] = read_lanes(work.values, starts, own[i])
             prefetch(ahead, i)
         e = stop
+    if len(work.mirrors):
+        _compare_mirrors(pack, L, place, entries, work, lanes)
+
+
+@step
+def _compare_mirrors(
+    pack: Pack, L: Span, place: Span, entries: int, work: Work, lanes: Lanes
+) -> None:
+    """Mark the worlds in which a value is not plainly its mirror's. All lanes have one member."""
+    mirror, suspect = numbers(work.mirrors, pack.slot_start[0]), 0
+    starts = lane_starts(pack.start, lanes)
+    for i in range(entries):
+        value = L[place[i]]
+        gap = absolute(read_lanes(work.values, starts, mirror[i]) - value)
+        suspect |= exceeds(gap, absolute(value) * (work.rule.asymmetry / 2))
+    for k in range(len(lanes) if suspect else 0):
+        if suspect >> k & 1:
+            work.suspects[pack.world[k]] = 1
 
 
 @step

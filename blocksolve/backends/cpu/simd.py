@@ -123,24 +123,33 @@ def zero_like(typing: Any, a: Any) -> Any:
     return _lanewise(lambda builder, x: ir.Constant(x.type, None), a)
 
 
-def _lane_bits(a: Any, comparison: str) -> Any:
+def _lane_bits(comparison: str, a: Any, *other: Any) -> Any:
+    """Compare with the other vector, or else with zero."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        found = builder.fcmp_unordered(comparison, values[0], ir.Constant(values[0].type, None))
+        right = values[1] if other else ir.Constant(values[0].type, None)
+        found = builder.fcmp_unordered(comparison, values[0], right)
         return builder.zext(builder.bitcast(found, ir.IntType(a.width)), ir.IntType(64))
 
-    return types.int64(a), lower
+    return types.int64(a, *other), lower
 
 
 @intrinsic
 def not_positive(typing: Any, a: Any) -> Any:
     """A bit for each lane that is zero, negative or NaN."""
-    return _lane_bits(a, "<=")
+    return _lane_bits("<=", a)
 
 
 @intrinsic
 def not_zero(typing: Any, a: Any) -> Any:
     """A bit for each lane that is anything but zero."""
-    return _lane_bits(a, "!=")
+    return _lane_bits("!=", a)
+
+
+@intrinsic
+def exceeds(typing: Any, a: Any, limit: Any) -> Any:
+    """A bit for each lane that is over its limit, or NaN."""
+    return _lane_bits(">", a, limit)
 
 
 @intrinsic
@@ -167,6 +176,21 @@ def horizontal_sum(typing: Any, a: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = [builder.extract_element(values[0], _INT32(k)) for k in range(a.width)]
         return functools.reduce(builder.fadd, lanes)
+
+    return a.dtype(a), lower
+
+
+@intrinsic
+def fold(typing: Any, a: Any) -> Any:
+    """The sum of the lanes, by adding halves. Their number is a power of two."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, half = values[0], a.width // 2
+        while half:
+            low, high = (ir.VectorType(_INT32, half)(list(range(k, k + half))) for k in (0, half))
+            parts = (builder.shuffle_vector(vector, vector, picks) for picks in (low, high))
+            vector, half = builder.fadd(*parts), half // 2
+        return builder.extract_element(vector, _INT32(0))
 
     return a.dtype(a), lower
 

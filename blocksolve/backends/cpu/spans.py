@@ -116,6 +116,25 @@ def read_lanes(typing: Any, source: Any, starts: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def read_at(typing: Any, source: Any, indices: Any, count: Any, lanes: Any) -> Any:
+    """The vector whose lane k is `source[indices[k]]`. Lanes from `count` on repeat the last."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        window, last = _open(context, builder, source, values[0]), builder.sub(values[2], _INT64(1))
+        load = context.get_function(operator.getitem, types.intp(indices, types.intp))
+        vector = ir.Constant(context.get_value_type(signature.return_type), None)
+        for k in map(_INT64, range(len(lanes))):
+            at = load(
+                builder, (values[1], builder.select(builder.icmp_signed("<", k, last), k, last))
+            )
+            number = builder.load(_address(context, builder, window, at, source.dtype))
+            vector = builder.insert_element(vector, number, k)
+        return vector
+
+    return VectorType(source.dtype, len(lanes))(source, indices, types.intp, lanes), lower
+
+
+@intrinsic
 def read_strided(typing: Any, source: Any, offset: Any, stride: Any, lanes: Any) -> Any:
     """The vector whose lane k is `source[offset + k * stride]`."""
 

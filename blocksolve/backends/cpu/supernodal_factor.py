@@ -4,17 +4,18 @@ The unit of work is a *tile*: a range of one panel's rows. Its one owner gathers
 entries into a workspace, subtracts the updates of earlier panels in the order of the tables, and
 writes the finished rows to the factor. So the bits do not depend on who runs which tile.
 
-Threads take tasks by ticket, in an order in which every tile follows those it reads, and wait for
+Threads take jobs by ticket, in an order in which every tile follows those it reads, and wait for
 a panel only when they reach its update. Whatever they wait for is thus already running.
 """
 
 import math
 from typing import NamedTuple
 
-from blocksolve._jit import kernel, step
+from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu.atomics import atomic_add, wait_until
+from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.simd import Lanes, fms, keep, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.strips import (
@@ -26,7 +27,14 @@ from blocksolve.backends.cpu.strips import (
     row_of,
     strip_of,
 )
-from blocksolve.backends.cpu.work import Work, is_chosen, mend_pivot, passes, skips_world
+from blocksolve.backends.cpu.work import (
+    Work,
+    is_chosen,
+    mend_pivot,
+    passes,
+    skips_world,
+    take_ticket,
+)
 from blocksolve.backends.protocol import Array
 
 
@@ -52,32 +60,31 @@ class _Sums(NamedTuple):
     place: Span  # for each of those rows of the matrix, its place in a column
 
 
-@kernel
-def factor_tiles(
-    worker: int,
-    workers: int,
-    panels: Panels,
-    tiles: Tiles,
-    tasks: Indices,
-    progress: Indices,
-    ticket: Indices,
-    signed: Flag,
-    lanes: Lanes,
-    storage: Array,
-    scratch: Array,
-    cells: Indices,
-    work: Work,
-) -> None:
-    """A row of `tasks` is a range of tiles. `progress` counts each panel's finished tiles."""
+class Factoring(NamedTuple):
+    panels: Panels
+    tiles: Tiles
+    jobs: Indices  # a row is a range of tiles
+    progress: Indices  # how many of each panel's tiles are finished, in each world
+    signed: Flag
+    lanes: Lanes
+    storage: Array
+    scratch: Array
+    cells: Indices
+
+
+@task
+def factor_tiles(worker: int, workers: int, bound: Frame, call: Frame) -> None:
+    panels, tiles, jobs, progress, signed, lanes, storage, scratch, cells = load(bound)
+    work = load(call)
     workspace = numbers(scratch, worker * scratch.shape[1] + len(lanes))
     runs = numbers(cells, worker * cells.shape[1])
     place, count = numbers(runs, 2 * len(lanes) + 2), len(panels.height)
     while True:
-        world, task = divmod(atomic_add(ticket, 0, 1), len(tasks))
+        world, job = divmod(take_ticket(work), len(jobs))
         if world >= work.worlds:
             return
         factor, done = numbers(storage, world * tiles.panel_start[count]), world * count
-        for tile in range(tasks[task, 0], 0 if skips_world(work, world) else tasks[task, 1]):
+        for tile in range(jobs[job, 0], 0 if skips_world(work, world) else jobs[job, 1]):
             p = numbers(tiles.panel, tile)[0]
             panel = open_panel(panels, tiles.panel_start, factor, p)
             caller_row = numbers(panels.caller_row, panel.first)
@@ -94,7 +101,7 @@ def factor_tiles(
 
             for u in range(panels.updates.start[p], panels.updates.start[p + 1]):
                 s = numbers(panels.updates.source, u)[0]
-                if len(tasks) > 1:
+                if len(jobs) > 1:
                     wait_until(progress, done + s, tiles.start[s + 1] - tiles.start[s])
                 source = open_panel(panels, tiles.panel_start, factor, s)
                 first, stop = (
@@ -103,10 +110,10 @@ def factor_tiles(
                 )
                 _subtract_update(panel, sums, source, first, stop, runs, signed, lanes)
 
-            if top > 0 and len(tasks) > 1:
+            if top > 0 and len(jobs) > 1:
                 wait_until(progress, done + p, 1)  # only the diagonal's tile can finish first
             _finish(panel, sums, caller_row, work, world, signed, lanes)
-            if len(tasks) > 1:
+            if len(jobs) > 1:
                 atomic_add(progress, done + p, 1)
 
 

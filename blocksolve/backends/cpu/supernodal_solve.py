@@ -1,34 +1,23 @@
-"""Substitutions with a supernodal factor, and its profile.
+"""Substitutions with a supernodal factor for several right-hand sides, one in each lane.
 
 One thread solves one world for a vector of right-hand sides, reading the panels four rows at a
 time, which is the order they are stored in.
 """
 
-from blocksolve._jit import kernel, step
-from blocksolve.analysis.indexing import Indices
-from blocksolve.analysis.supernodes import Panels
+from blocksolve._jit import step, task
+from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.simd import Lanes, fms, not_zero, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.strips import Panel, open_panel, row_of
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.cpu.work import Work, is_chosen, skips_world
-from blocksolve.backends.protocol import Array, Profile
+from blocksolve.backends.cpu.work import is_chosen, skips_world
 
 ROWS = 4  # a divisor of every strip's height
 
 
-@kernel
-def solve_panels(
-    worker: int,
-    workers: int,
-    panels: Panels,
-    panel_start: Indices,
-    strip: Lanes,
-    lanes: Lanes,
-    storage: Array,
-    scratch: Array,
-    work: Work,
-) -> None:
+@task
+def solve_panels(worker: int, workers: int, bound: Frame, call: Frame) -> None:
+    (panels, panel_start, lanes, storage, scratch), work = load(bound), load(call)
     x, count = vectors(scratch, worker * scratch.shape[1], lanes), len(panels.height)
     passes = (work.columns + len(lanes) - 1) // len(lanes)
     begin, end = share_of(work.worlds * passes, worker, workers)
@@ -49,13 +38,13 @@ def solve_panels(
         for p in range(count):
             panel = open_panel(panels, panel_start, factor, p)
             if is_chosen(work, world, rows[panel.first]) and _is_reached(panel, x):
-                _forward(panel, factor, x, strip, lanes)
+                _forward(panel, factor, x, lanes)
         for j in range(len(panels.caller_row) if work.rule.indefinite else 0):
             x[j] = x[j] * (-1 if factor[j] < 0 else 1)
         for p in range(-1 if work.half else count - 1, -1, -1):
             panel = open_panel(panels, panel_start, factor, p)
             if is_chosen(work, world, rows[panel.first]):
-                _backward(panel, factor, x, strip, lanes)
+                _backward(panel, factor, x, lanes)
         for j in range(len(panels.caller_row)):
             for k in range(live if is_chosen(work, world, rows[j]) else 0):
                 out[rows[j] * work.columns + k] = flat[j * len(lanes) + k]
@@ -71,10 +60,10 @@ def _is_reached(panel: Panel, x: Span) -> bool:
 
 
 @step
-def _forward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -> None:
-    own, step = vectors(x, panel.first * len(lanes), lanes), len(strip)
+def _forward(panel: Panel, inverse: Span, x: Span, lanes: Lanes) -> None:
+    own, step = vectors(x, panel.first * len(lanes), lanes), len(lanes)
     for top in range(0, panel.height, ROWS):
-        L, known = row_of(panel, top, strip), min(top, panel.width)
+        L, known = row_of(panel, top, lanes), min(top, panel.width)
         s0 = s1 = s2 = s3 = zero_like(x[0])
         for k in range(known):
             s0, s1 = fms(s0, own[k], L[k * step]), fms(s1, own[k], L[k * step + 1])
@@ -90,10 +79,10 @@ def _forward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -
 
 
 @step
-def _backward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -> None:
-    own, step, zero = vectors(x, panel.first * len(lanes), lanes), len(strip), zero_like(x[0])
+def _backward(panel: Panel, inverse: Span, x: Span, lanes: Lanes) -> None:
+    own, step, zero = vectors(x, panel.first * len(lanes), lanes), len(lanes), zero_like(x[0])
     for top in range((panel.height - 1) & -ROWS, -1, -ROWS):
-        L, earlier = row_of(panel, top, strip), min(top, panel.width)
+        L, earlier = row_of(panel, top, lanes), min(top, panel.width)
         if top < panel.width:
             for i in range(min(ROWS, panel.height - top) - 1, -1, -1):
                 row = panel.rows[top + i]
@@ -108,33 +97,3 @@ def _backward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) 
         for k in range(earlier):
             total = fms(fms(own[k], x0, L[k * step]), x1, L[k * step + 1])
             own[k] = fms(fms(total, x2, L[k * step + 2]), x3, L[k * step + 3])
-
-
-@kernel
-def profile_panels(
-    panels: Panels, panel_start: Indices, strip: Lanes, signed: bool, storage: Array, out: Profile
-) -> None:
-    count, rows, (worlds, n) = len(panels.height), numbers(panels.caller_row, 0), out.diagonal.shape
-    for world in range(worlds):
-        factor = numbers(storage, world * panel_start[count])
-        diagonal, weights = numbers(out.diagonal, world * n), numbers(out.weights, world * n)
-        for j in range(len(panels.caller_row)):
-            diagonal[rows[j]] = 1 / (factor[j] * factor[j])
-            out.pivots[world, rows[j]] = diagonal[rows[j]] * (-1 if signed and factor[j] < 0 else 1)
-        for p in range(count):
-            panel = open_panel(panels, panel_start, factor, p)
-            for i in range(panel.height):
-                L, total = row_of(panel, i, strip), 0.0
-                for k in range(min(i, panel.width)):
-                    total += L[k * len(strip)] * L[k * len(strip)]
-                diagonal[rows[panel.rows[i]]] += total
-        for j in range(len(panels.caller_row)):
-            weights[rows[j]] = out.pivots[world, rows[j]] / diagonal[rows[j]]
-        for p in range(count):
-            panel = open_panel(panels, panel_start, factor, p)
-            for i in range(panel.height):
-                L, inverse = row_of(panel, i, strip), 1 / diagonal[rows[panel.rows[i]]]
-                for k in range(min(i, panel.width)):
-                    weights[rows[panel.first + k]] += (
-                        L[k * len(strip)] * inverse * L[k * len(strip)]
-                    )

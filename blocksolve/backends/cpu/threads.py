@@ -80,6 +80,13 @@ def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
         raise
 
 
+def lend(kernel: Callable[..., object], helpers: int, *arguments: Any) -> None:
+    """Have some threads call a kernel, if and when they are free. Nobody waits for them."""
+    with contextlib.suppress(RuntimeError):
+        for _ in range(helpers):
+            _get_pool().submit(kernel, *arguments)
+
+
 @step
 def share_of(count: int, worker: int, workers: int) -> tuple[int, int]:
     """One worker's even share of `range(count)`."""

@@ -12,6 +12,7 @@ from blocksolve.backends.cpu.atomics import atomic_add, atomic_max, atomic_min
 from blocksolve.backends.cpu.spans import numbers
 from blocksolve.backends.protocol import (
     ALTERED,
+    MIRROR_EPSILONS,
     PIVOT_EPSILONS,
     Array,
     DType,
@@ -22,6 +23,8 @@ from blocksolve.backends.protocol import (
 )
 
 NO_LEDGER = Ledger(*[np.empty(0, np.int32)] * 4)
+_UNSHARED = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8)
+TICKET = 0  # the board's cell from which a task's workers take numbers; each task starts it at 0
 
 
 class Rule(NamedTuple):
@@ -31,6 +34,7 @@ class Rule(NamedTuple):
     absolute: float
     floors: bool
     indefinite: bool  # then its magnitude is compared
+    asymmetry: float  # see `MIRROR_EPSILONS`
 
 
 class Work(NamedTuple):
@@ -40,13 +44,16 @@ class Work(NamedTuple):
     b: Array
     x: Array
     where: Array  # empty if everything is chosen
+    factors: bool
+    half: bool
+    columns: int  # 0 if nothing is solved
     lowest: Array
     rank: Array
     block_of_row: Array
     news: Array
-    factors: bool
-    half: bool
-    columns: int  # 0 if nothing is solved
+    board: Array  # see `Sequence`
+    mirrors: Array  # if packs are to compare each value with its mirror: the slots of those
+    suspects: Array  # and a byte for each world, which they set if a pair may differ too much
     worlds: int
     n: int
     slots: int
@@ -63,13 +70,14 @@ def as_work(step: Step, sizes: Sizes) -> Work:
         no_input if b is None else as_input(b),
         no_output if x is None else x.ravel(),
         as_mask(where),
+        values is not None,
+        half,
+        columns,
         lowest,
         rank,
         block_of_row,
         news,
-        values is not None,
-        half,
-        columns,
+        *_UNSHARED,
         sizes.worlds,
         sizes.n,
         sizes.slots,
@@ -78,9 +86,9 @@ def as_work(step: Step, sizes: Sizes) -> Work:
     )
 
 
-def chosen_share(work: Work) -> float:
-    """The fraction of the mask that is true, for estimates of time."""
-    return np.count_nonzero(work.where) / len(work.where) if len(work.where) else 1.0
+@step
+def take_ticket(work: Work) -> int:
+    return atomic_add(work.board, TICKET, 1)
 
 
 @step
@@ -134,9 +142,10 @@ def _block(work: Work, world: int, row: int) -> int:
 @functools.lru_cache(maxsize=64)
 def _constants(dtype: DType, pivoting: Pivoting) -> tuple[Array, Array, Rule]:
     limits, empty = np.finfo(dtype), np.empty(0, dtype)
+    asymmetry = MIRROR_EPSILONS * float(limits.eps)
     if pivoting.indefinite:
-        rule = Rule(0.0, float(np.sqrt(limits.eps)), False, True)
+        rule = Rule(0.0, float(np.sqrt(limits.eps)), False, True, asymmetry)
     else:
         relative = float(dtype.type(pivoting.floor or PIVOT_EPSILONS * limits.eps))
-        rule = Rule(relative, float(limits.tiny), pivoting.floor > 0, False)
+        rule = Rule(relative, float(limits.tiny), pivoting.floor > 0, False, asymmetry)
     return as_input(empty), empty, rule

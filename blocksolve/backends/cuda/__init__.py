@@ -7,26 +7,29 @@ import numpy as np
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.rows import Rows
-from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
-from blocksolve.backends.cuda import checks, condition, interop, products, schur, work
+from blocksolve.backends.cuda import condition, interop, products, schur, work
 from blocksolve.backends.cuda.assembly import CudaAssembly
 from blocksolve.backends.cuda.dense import dense_part
 from blocksolve.backends.cuda.device import Device, open_device
 from blocksolve.backends.cuda.diagonal import DiagonalPart
 from blocksolve.backends.cuda.iterative import CudaIterative
 from blocksolve.backends.cuda.refining import CudaRefining
+from blocksolve.backends.cuda.sequence import Sequence
 from blocksolve.backends.cuda.supernodal import SupernodalPart
 from blocksolve.backends.cuda.tree import tree_part
 from blocksolve.backends.iterative_protocol import Iterative
 from blocksolve.backends.protocol import (
     Array,
     DType,
+    Failures,
+    Ledger,
     Memo,
     Part,
     Profile,
+    Run,
     Sizes,
-    Step,
+    Stages,
     Summary,
     Tables,
 )
@@ -100,7 +103,7 @@ class CudaBackend:
     def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
         return tree_part(self.device, tables, sizes, memo)
 
-    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo) -> Part:
+    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
         return SupernodalPart(self.device, tables, sizes, memo)
 
     def spread(self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array) -> None:
@@ -109,11 +112,10 @@ class CudaBackend:
     def gram(self, left: Array, right: Array, sizes: Sizes, out: Array) -> None:
         schur.gram(self.device, left, right, sizes, out)
 
-    def check_mirrors(self, mirrors: Mirrors, sizes: Sizes, step: Step) -> None:
-        checks.check_mirrors(self.device, mirrors, sizes, step)
-
-    def settle(self, perm: Array, status: Array, sizes: Sizes, step: Step) -> None:
-        checks.settle(self.device, perm, status, sizes, step)
+    def sequence(
+        self, stages: Stages, sizes: Sizes, failures: Failures, ledger: Ledger | None
+    ) -> Run:
+        return Sequence(self.device, stages, sizes, failures, ledger)
 
     def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None:
         condition.summarize(self.device, profile, sizes, summary)

@@ -1,0 +1,155 @@
+"""A step as one native call: a list of tasks, each shared among threads and finished in turn.
+
+The calling thread leads. It asks the pool for helpers but never waits for one to wake: shares are
+taken by ticket, and it runs those that nobody took.
+"""
+
+import struct
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.indexing import Indices
+from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.atomics import (
+    SPINS_BEFORE_YIELD,
+    atomic_add,
+    atomic_load,
+    atomic_swap,
+    wait_until,
+    yield_core,
+)
+from blocksolve.backends.cpu.frames import Frame, call_task, task_address
+from blocksolve.backends.cpu.work import TICKET, Work
+from blocksolve.backends.protocol import Array
+
+# The cells of the board on which threads meet; `TICKET` is the tasks' own. Two of them count runs.
+STARTED, ENDED, UNTAKEN, FINISHED, FAULT = range(8, 13)
+# The task at hand. A program has a row of these for each task.
+ADDRESS, BOUND, WORK, WORKERS = range(13, 17)
+# A helper gives up on a run that has not started by then: an interrupt may have cancelled it.
+SPINS_TO_START = 50_000
+MOST_PROGRAMS = 32  # there is one for each number of right-hand sides
+
+# The fields of `Work` that change from call to call come first: four arrays and three numbers.
+_set_call = struct.Struct("11q").pack_into
+_NOTHING = np.empty(0)
+
+
+class Demand(NamedTuple):
+    """All that the choice of tasks depends on, the number of threads aside."""
+
+    factors: bool
+    columns: int
+    masked: bool
+
+
+class Task(NamedTuple):
+    kernel: Callable[..., None]
+    bound: tuple[object, ...]
+    workers: int = 1
+
+
+class Stage(Protocol):
+    def tasks(self, demand: Demand) -> Iterable[Task]: ...
+
+
+class _Program(NamedTuple):
+    rows: Indices
+    helpers: int
+    frames: list[Frame]
+
+
+class Sequence:
+    """See `Run`."""
+
+    def __init__(self, stages: list[Stage], work: Work) -> None:
+        self._stages, self._board = stages, np.zeros(WORKERS + 1, np.int64)
+        self._work = Frame(work._replace(board=self._board))
+        self._programs: dict[tuple[int, ...], _Program] = {}
+        self._runs = 0
+
+    def __call__(
+        self,
+        values: Array | None,
+        b: Array | None,
+        x: Array | None,
+        columns: int,
+        where: Array | None = None,
+        half: bool = False,
+    ) -> None:
+        factors = values is not None
+        key = factors, columns, where is not None, threads.get_num_threads()
+        rows, helpers, _ = self._programs.get(key) or self._compile(key)
+        values = _NOTHING if values is None else values
+        where = _NOTHING if where is None else where
+        if b is None or x is None:
+            b = x = _NOTHING
+        arrays = id(values), values.size, id(b), b.size, id(x), x.size, id(where), where.size
+        _set_call(self._work.cells, 0, *arrays, factors, half, columns)
+        self._runs = run = self._runs + 1
+        if helpers:
+            threads.lend(_take_part, helpers, rows, self._board, run, False)
+        if _take_part(rows, self._board, run, True):
+            raise IndexError("a kernel went out of bounds")
+
+    def _compile(self, key: tuple[int, ...]) -> _Program:
+        demand = Demand(bool(key[0]), key[1], bool(key[2]))
+        tasks = [task for stage in self._stages for task in stage.tasks(demand)]
+        frames = [Frame(task.bound) for task in tasks]
+        rows = np.empty((len(tasks), 4), np.int64)
+        for row, (task, frame) in enumerate(zip(tasks, frames, strict=True)):
+            address = task_address(task.kernel, frame, self._work)
+            rows[row] = address, id(frame.cells), id(self._work.cells), task.workers
+        if len(self._programs) >= MOST_PROGRAMS:
+            self._programs.clear()
+        helpers = max([task.workers for task in tasks], default=1) - 1
+        self._programs[key] = _Program(rows, helpers, frames)
+        return self._programs[key]
+
+
+@kernel
+def _take_part(program: Indices, board: Indices, run: int, leads: bool) -> bool:
+    if not leads:
+        _help(board, run)
+        return False
+    board[UNTAKEN] = board[FAULT] = 0
+    atomic_swap(board, STARTED, run)
+    for task in range(len(program)):
+        for cell in range(program.shape[1]):
+            board[ADDRESS + cell] = program[task, cell]
+        board[FINISHED] = board[TICKET] = 0
+        atomic_swap(board, UNTAKEN, board[WORKERS])
+        _take_shares(board)
+        wait_until(board, FINISHED, board[WORKERS])
+    atomic_swap(board, ENDED, run)
+    return board[FAULT] != 0
+
+
+@step
+def _help(board: Indices, run: int) -> None:
+    idle = 0
+    while atomic_load(board, ENDED) < run:
+        idle += 1
+        if atomic_load(board, STARTED) < run:
+            if idle > SPINS_TO_START:
+                return
+        elif atomic_load(board, UNTAKEN) > 0:
+            _take_shares(board)
+            idle = 0
+        elif idle > SPINS_BEFORE_YIELD:
+            yield_core()
+
+
+@step
+def _take_shares(board: Indices) -> None:
+    while True:
+        left = atomic_add(board, UNTAKEN, -1)
+        if left <= 0:
+            return
+        workers = board[WORKERS]  # the task cannot change before this share is finished
+        if call_task(board[ADDRESS], workers - left, workers, board[BOUND], board[WORK]):
+            board[FAULT] = 1
+        atomic_add(board, FINISHED, 1)

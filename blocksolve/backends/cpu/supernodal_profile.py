@@ -1,0 +1,68 @@
+"""The `Profile` of a supernodal factor, in two passes over the squares of its entries."""
+
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fold, keep, lane, zero_like
+from blocksolve.backends.cpu.spans import Span, numbers, read_at, vectors
+from blocksolve.backends.cpu.strips import Panel, open_panel, strip_of
+from blocksolve.backends.protocol import Array, Profile
+
+
+@kernel
+def profile_panels(
+    panels: Panels,
+    panel_start: Indices,
+    lanes: Lanes,
+    signed: bool,
+    storage: Array,
+    room: Array,
+    out: Profile,
+) -> None:
+    count, n, row = len(panels.height), len(panels.caller_row), numbers(panels.caller_row, 0)
+    diagonal, sums = numbers(room, 0), vectors(room, n, lanes)
+    for world in range(len(out.pivots)):
+        factor, at = numbers(storage, world * panel_start[count]), world * out.pivots.shape[1]
+        pivots, weights = numbers(out.pivots, at), numbers(out.weights, at)
+        for j in range(n):
+            diagonal[j] = 1 / (factor[j] * factor[j])
+            pivots[row[j]] = -diagonal[j] if signed and factor[j] < 0 else diagonal[j]
+        for p in range(count):
+            _add_rows(open_panel(panels, panel_start, factor, p), diagonal, lanes)
+        for j in range(n):
+            numbers(out.diagonal, at)[row[j]] = diagonal[j]
+            diagonal[j] = 1 / diagonal[j]
+        for p in range(count):
+            panel = open_panel(panels, panel_start, factor, p)
+            _weigh_columns(panel, diagonal, sums, lanes)
+            for j in range(panel.first, panel.first + panel.width):
+                weights[row[j]] = fold(sums[j - panel.first]) + pivots[row[j]] * diagonal[j]
+
+
+@step
+def _below_diagonal(strip: Span, k: int, top: int, lanes: Lanes) -> Vector:
+    return strip[k] if k < top else keep(strip[k], k + 1 - top, len(lanes))
+
+
+@step
+def _add_rows(panel: Panel, diagonal: Span, lanes: Lanes) -> None:
+    for top in range(0, panel.height, len(lanes)):
+        strip = strip_of(panel, top, lanes)
+        squares = zero_like(strip[0])
+        for k in range(min(top + len(lanes), panel.width)):
+            entries = _below_diagonal(strip, k, top, lanes)
+            squares = fma(squares, entries, entries)
+        for i in range(top, min(top + len(lanes), panel.height)):
+            diagonal[panel.rows[i]] += lane(squares, i - top)
+
+
+@step
+def _weigh_columns(panel: Panel, inverse: Span, sums: Span, lanes: Lanes) -> None:
+    for k in range(panel.width):
+        sums[k] = zero_like(sums[0])
+    for top in range(0, panel.height, len(lanes)):
+        strip, live = strip_of(panel, top, lanes), min(panel.height - top, len(lanes))
+        scales = read_at(inverse, numbers(panel.rows, top), live, lanes)
+        for k in range(min(top + len(lanes), panel.width)):
+            entries = _below_diagonal(strip, k, top, lanes)
+            sums[k] = fma(sums[k], entries * scales, entries)

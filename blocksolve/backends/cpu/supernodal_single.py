@@ -1,0 +1,182 @@
+"""Substitutions with a supernodal factor for one right-hand side, a strip of rows to a vector.
+
+The tree is cut into *pieces*, which threads take by ticket: whole subtrees, and the single panels
+above them. Going forward, a piece sums what it owes to later rows in its worker's own `debts`, and
+then exports them. A panel above collects exports in the order of its updates, so the bits depend on
+the pieces alone. Going backward, a piece only reads the rows above it.
+"""
+
+from typing import NamedTuple
+
+from blocksolve._jit import step, task
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.cpu.atomics import atomic_add, wait_until
+from blocksolve.backends.cpu.frames import Frame, load
+from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fold, keep, lane, zero_like
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, read_at, vectors
+from blocksolve.backends.cpu.strips import Panel, open_panel, strip_of
+from blocksolve.backends.cpu.work import Work, is_chosen, take_ticket
+from blocksolve.backends.protocol import Array
+
+FORWARD, BACKWARD = 1, 2  # a piece's progress, once it has gone that way
+STRIPS_AHEAD = 24  # how far the factor is prefetched, in columns of strips
+
+
+class Subtrees(NamedTuple):
+    first: Indices  # by piece: its panels are first : root + 1
+    root: Indices
+    whole: int  # the pieces from this one on are single panels, with children in other pieces
+    export: Indices  # by panel: where a root's rows are among the exports, or -1
+    exported: int
+
+
+class Solving(NamedTuple):
+    panels: Panels
+    panel_start: Indices
+    pieces: Subtrees
+    progress: Indices  # by system and root; empty if each worker takes whole systems
+    lanes: Lanes
+    storage: Array
+    solutions: Array  # a row for each system, or else for each worker: x, and then the exports
+    scratch: Array  # a row for each worker: debts, which are zero between pieces, and then sums
+
+
+@task
+def solve_subtrees(worker: int, workers: int, bound: Frame, call: Frame) -> None:
+    job, work = load(bound), load(call)
+    panels, pieces, shares = job.panels, job.pieces, len(job.progress) > 0
+    count, n, lanes = len(pieces.root), len(panels.caller_row), job.lanes
+    debts = numbers(job.scratch, worker * job.scratch.shape[1])
+    sums = vectors(debts, (n + len(lanes)) & -len(lanes), lanes)
+    while True:
+        system, turn = divmod(take_ticket(work), 2 * count if shares else 1)
+        world, column = divmod(system, work.columns)
+        if world >= work.worlds:
+            return
+        x = numbers(job.solutions, (system if shares else worker) * job.solutions.shape[1])
+        factor = numbers(job.storage, world * job.panel_start[len(panels.height)])
+        at, done = world * work.n * work.columns + column, system * len(panels.height)
+        for stage in range(turn, turn + 1 if shares else 2 * count):
+            piece = min(stage, 2 * count - 1 - stage)
+            first, root = numbers(pieces.first, piece)[0], numbers(pieces.root, piece)[0]
+            if not is_chosen(work, world, panels.caller_row[panels.first[root]]):
+                continue
+            if stage < count:
+                _read(panels, first, root, numbers(work.b, at), work.columns, x)
+                if piece >= pieces.whole:
+                    _collect(job, root, done, x)
+                _go_forward(job, first, root, factor, x, debts)
+            else:
+                above = numbers(panels.parent, root)[0]
+                if shares:
+                    wait_until(job.progress, done + root, FORWARD)
+                if shares and above >= 0:
+                    wait_until(job.progress, done + above, BACKWARD)
+                _go_backward(job, first, root, factor, x, sums, work)
+                _write(panels, first, root, x, numbers(work.x, at), work.columns)
+            if shares:
+                atomic_add(job.progress, done + root, 1)
+
+
+@step
+def _read(panels: Panels, first: int, root: int, b: Span, stride: int, x: Span) -> None:
+    row, column = numbers(panels.caller_row, 0), numbers(panels.first, 0)
+    for j in range(column[first], column[root + 1]):
+        x[j] = b[row[j] * stride]
+
+
+@step
+def _write(panels: Panels, first: int, root: int, x: Span, out: Span, stride: int) -> None:
+    row, column = numbers(panels.caller_row, 0), numbers(panels.first, 0)
+    for j in range(column[first], column[root + 1]):
+        out[row[j] * stride] = x[j]
+
+
+@step
+def _collect(job: Solving, p: int, done: int, x: Span) -> None:
+    updates, exports = job.panels.updates, numbers(x, len(job.panels.caller_row) + len(job.lanes))
+    for u in range(updates.start[p], updates.start[p + 1]):
+        source = numbers(updates.source, u)[0]
+        start = numbers(job.pieces.export, source)[0]
+        if start >= 0:
+            if len(job.progress):
+                wait_until(job.progress, done + source, FORWARD)
+            rows = numbers(job.panels.rows, numbers(job.panels.row_start, source)[0])
+            for i in range(numbers(updates.first, u)[0], numbers(updates.stop, u)[0]):
+                x[rows[i]] -= exports[start + i]
+
+
+@step
+def _go_forward(job: Solving, first: int, root: int, factor: Span, x: Span, debts: Span) -> None:
+    for p in range(first, root + 1):
+        _forward(open_panel(job.panels, job.panel_start, factor, p), x, debts, job.lanes)
+    panel = open_panel(job.panels, job.panel_start, factor, root)
+    start = len(job.panels.caller_row) + len(job.lanes) + job.pieces.export[root]
+    for i in range(panel.width, panel.height):
+        x[start + i], debts[panel.rows[i]] = debts[panel.rows[i]], 0
+
+
+@step
+def _forward(panel: Panel, x: Span, debts: Span, lanes: Lanes) -> None:
+    own = numbers(x, panel.first)
+    for top in range(0, panel.height, len(lanes)):
+        strip, known = strip_of(panel, top, lanes), min(top, panel.width)
+        owed = _times(strip, own, known)
+        for j in range(known, min(top + len(lanes), panel.width)):
+            own[j] = (own[j] - debts[panel.first + j] - lane(owed, j - top)) * abs(panel.inverse[j])
+            debts[panel.first + j] = 0
+            owed = fma(owed, strip[j], own[j])  # spoils only the lanes that are done with
+        if panel.width <= top and top + len(lanes) <= panel.height:
+            for k in range(len(lanes)):
+                debts[panel.rows[top + k]] += lane(owed, k)
+        else:
+            for i in range(max(top, panel.width), min(top + len(lanes), panel.height)):
+                debts[panel.rows[i]] += lane(owed, i - top)
+
+
+@step
+def _times(strip: Span, x: Span, count: int) -> Vector:
+    """The first columns of a strip times x, in two sums so that neither waits for the other."""
+    even = odd = zero_like(strip[0])
+    for k in range(0, count - 1, 2):
+        prefetch(strip, k + STRIPS_AHEAD)
+        prefetch(strip, k + STRIPS_AHEAD + 1)
+        even, odd = fma(even, strip[k], x[k]), fma(odd, strip[k + 1], x[k + 1])
+    if count & 1:
+        even = fma(even, strip[count - 1], x[count - 1])
+    return even + odd
+
+
+@step
+def _go_backward(
+    job: Solving, first: int, root: int, factor: Span, x: Span, sums: Span, work: Work
+) -> None:
+    for p in range(-1 if work.half else root, first - 1, -1):
+        panel = open_panel(job.panels, job.panel_start, factor, p)
+        _backward(panel, x, sums, work.rule.indefinite, job.lanes)
+
+
+@step
+def _backward(panel: Panel, x: Span, sums: Span, signed: bool, lanes: Lanes) -> None:
+    """It reads the panel from its end, as it does the factor. `sums` has a vector a column."""
+    own = numbers(x, panel.first)
+    for k in range(panel.width):
+        sums[k] = zero_like(sums[0])
+    for top in range((panel.height - 1) & -len(lanes), -1, -len(lanes)):
+        strip, live = strip_of(panel, top, lanes), min(panel.height - top, len(lanes))
+        rows = numbers(panel.rows, top)
+        if top >= panel.width and live == len(lanes):
+            known = read_at(x, rows, len(lanes), lanes)
+        elif top + live > panel.width:
+            known = keep(read_at(x, rows, live, lanes), panel.width - top, live)
+        else:
+            known = zero_like(sums[0])
+        for j in range(min(top + len(lanes), panel.width) - 1, top - 1, -1):
+            total = fold(fma(sums[j], keep(strip[j], j + 1 - top, live), known))
+            y = -own[j] if signed and panel.inverse[j] < 0 else own[j]
+            own[j] = (y - total) * abs(panel.inverse[j])
+            known = known + keep(zero_like(known) + own[j], j - top, j + 1 - top)
+        for k in range(min(top, panel.width) - 1, -1, -1):
+            prefetch(strip, k - STRIPS_AHEAD)
+            sums[k] = fma(sums[k], strip[k], known)
