@@ -43,7 +43,9 @@ class Numeric:
         self.plan, self.backend = plan, backend
         self.sizes = Sizes(worlds, len(schedule.perm), plan._slots, dtype, blocks, options.pivoting)
         replaced = old._parts[-1] if old is not None and old._parts else None
-        self._parts = _make_parts(backend, schedule, self.sizes, memo, replaced) if worlds else []
+        self._parts: list[Part] = (
+            _make_parts(backend, schedule, self.sizes, memo, replaced) if worlds else []
+        )
         self._failures = Failures(backend.empty((worlds,), INT32), rank)
         self.status, self.floored = (backend.empty((worlds,), INT32) for _ in range(2))
         news, records = (backend.empty((2 * worlds * blocks,), INT32) for _ in range(2))

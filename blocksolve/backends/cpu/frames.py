@@ -27,13 +27,14 @@ _addresses: dict[Hashable, int] = {}
 class Frame:
     """Nested tuples of contiguous arrays and numbers. It keeps them alive."""
 
-    __slots__ = ("cells", "content", "key")
+    __slots__ = ("bytes", "cells", "content", "key")
 
     def __init__(self, content: tuple[Any, ...]) -> None:
         codes: list[str] = []
         items: list[Any] = []
         self.content, self.key = content, _flatten(content, codes, items)
-        self.cells = np.frombuffer(bytearray(struct.pack("".join(codes), *items)), np.int64)
+        self.bytes = bytearray(struct.pack("".join(codes), *items))
+        self.cells = np.frombuffer(self.bytes, np.int64)
 
 
 def task_address(task: Callable[..., None], bound: Frame, work: Frame) -> int:
@@ -48,7 +49,7 @@ def task_address(task: Callable[..., None], bound: Frame, work: Frame) -> int:
     return _addresses[key]
 
 
-def _flatten(item: Any, codes: list[str], items: list[Any]) -> Hashable:
+def _flatten(item: Any, codes: list[str], items: list[Any]) -> Any:
     """Append an item's cells. The result is the same for items that have the same Numba type."""
     kind = type(item)
     if kind is np.ndarray:

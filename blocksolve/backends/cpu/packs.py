@@ -147,7 +147,7 @@ def gather_rows(pack: Pack, b: Span, n: int, stride: int, x: Span, lanes: Lanes)
 
 @step
 def scatter_rows(pack: Pack, x: Span, out: Span, n: int, stride: int, lanes: Lanes) -> None:
-    """Write them. A spare lane writes again what the lane that it repeats has written."""
+    """Write them. A spare lane, which a mask may have left stale, yields to the one it repeats."""
     own, j = numbers(pack.rows, pack.row_start[0]), 0
     while j < pack.size:
         starts = _locate(pack, pack.rows, pack.row_start, j, n, stride, lanes)

@@ -144,7 +144,7 @@ def _residual(
         for k in range(0 if skips_world(work, world) else stride):
             at, running = world * work.n * stride + k, systems.verdict[world, k] == RUNNING
             b, x, r = numbers(work.b, at), numbers(systems.x, at), numbers(systems.r, at)
-            norms = 0.0, 0.0, 0.0, 0.0
+            norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0
             for i in range(top, bottom):
                 if not is_chosen(work, world, i):
                     continue

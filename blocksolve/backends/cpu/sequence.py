@@ -88,7 +88,7 @@ class Sequence:
         if b is None or x is None:
             b = x = _NOTHING
         arrays = id(values), values.size, id(b), b.size, id(x), x.size, id(where), where.size
-        _set_call(self._work.cells, 0, *arrays, factors, half, columns)
+        _set_call(self._work.bytes, 0, *arrays, factors, half, columns)
         self._runs = run = self._runs + 1
         if helpers:
             threads.lend(_take_part, helpers, rows, self._board, run, False)

@@ -151,10 +151,10 @@ def read_strided(typing: Any, source: Any, offset: Any, stride: Any, lanes: Any)
 
 @intrinsic
 def write_lanes(typing: Any, target: Any, starts: Any, offset: Any, vector: Any) -> Any:
-    """Store lane k at `target[starts[k] + offset]`."""
+    """Store lane k at `target[starts[k] + offset]`. Of lanes with one start, the first stands."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for k, address in enumerate(_lane_addresses(context, builder, target, values)):
+        for k, address in list(enumerate(_lane_addresses(context, builder, target, values)))[::-1]:
             builder.store(builder.extract_element(values[3], _INT32(k)), address)
         return context.get_dummy_value()
 
