@@ -248,7 +248,7 @@ def test_a_second_factor_of_a_plan_uploads_no_tables(machine, host_device):
     A = definite(mesh(4, 4, 5))
     plan = bs.analyze(A)
     first, second = uploads(A), uploads(A.astype(np.float32))
-    assert second == 3 < first  # the values, the status and the failures
+    assert second == 2 < first  # the values and the failures
 
 
 @pytest.mark.parametrize("columns", [1, 2])

@@ -2,10 +2,7 @@
 #pragma once
 #include "common.cuh"
 
-// As in protocol.py, which gives the reasons.
-constexpr int MIRROR_EPSILONS = 64;
-constexpr int NO_FAILURE = 2147483647;
-constexpr int ALTERED = NO_FAILURE - 1;
+constexpr int ALTERED = NO_FAILURE - 1;  // as in protocol.py
 
 // A pivot passes as it is if it exceeds `relative` · |A[r, r]| + `absolute`. See `Pivoting`.
 template <class T>
