@@ -27,7 +27,7 @@ class Intake:
         """Follow `pattern` if its map is at hand, and say whether it was."""
         if pattern is self.pattern:
             return True
-        if self._part.holds(pattern):
+        if self._part.select(pattern):
             self.pattern = pattern
         elif pattern == self._plan._pattern:
             self.pattern = self._plan._pattern
@@ -36,7 +36,7 @@ class Intake:
         return True
 
     def follow(self, pattern: Pattern, gather: Gather) -> None:
-        self._part.replace(pattern, gather)
+        self._part.add(pattern, gather)
         self.pattern = pattern
 
     def merge(self, values: Array, where: Array | None) -> Array:

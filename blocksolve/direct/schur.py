@@ -13,12 +13,17 @@ from blocksolve.backends.protocol import GRAM_COLUMNS, Array
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.direct.tables import LastTables
-from blocksolve.matrix.arrays import check_out
-from blocksolve.matrix.reading import Stored, read_matrix
+from blocksolve.matrix.arrays import as_array, check_out
+from blocksolve.matrix.reading import Stored, is_matrix, read_matrix
 from blocksolve.matrix.staging import Buffers, Staging
+
+# The patterns of J whose tables are kept: a step may take contacts, joints and limits in turn.
+JACOBIANS = 4
 
 
 def read_jacobian(J: Any, n: int, batch: int | None) -> Stored:
+    if not is_matrix(J) and (J := as_array(J, "J")).ndim not in (2, 3):
+        raise ValueError(f"J must have shape (m, {n}) or (batch, m, {n}), not {J.shape}")
     stored = read_matrix(J)
     if stored.pattern.shape[1] != n:
         raise ValueError(f"J must have shape (m, {n}), not {stored.pattern.shape}")
@@ -34,7 +39,7 @@ class Schur:
     def __init__(self, options: Options) -> None:
         self._options, self._buffers = options, Buffers(options.backend)
         self._staging = Staging(options.backend, options.dtype)
-        self._rows: LastTables[Pattern, Rows] = LastTables(options.backend)
+        self._rows: LastTables[Pattern, Rows] = LastTables(options.backend, JACOBIANS)
 
     @property
     def nbytes(self) -> int:
@@ -59,9 +64,9 @@ class Schur:
         backend, sizes = numeric.backend, numeric.sizes
         width = -(-J.pattern.shape[0] // GRAM_COLUMNS) * GRAM_COLUMNS
         shape = sizes.worlds, sizes.n, width
-        if not self._rows.holds(J.pattern):
+        if not self._rows.select(J.pattern):
             backend.require_host_access("take a new pattern of J", "call schur before the capture")
-            self._rows.replace(J.pattern, stored_rows(J.pattern))
+            self._rows.add(J.pattern, stored_rows(J.pattern))
         left = right = self._buffers.get("left", shape, sizes.dtype)
         values = self._staging.values(J.values)
         backend.spread(self._rows.use(), values, J.batch is None, sizes, left)
