@@ -1,0 +1,238 @@
+"""`assume_a="sym"`: solved to a small backward error, or refused."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import blocksolve as bs
+from tests import patterns
+from tests.constraints import inertia_of, jointed_chain, kkt, make_indefinite
+from tests.direct.test_corpus import CORPUS, names_in
+from tests.environment import ORDERINGS, require_ordering
+from tests.oracles import assert_close, assert_logdet, assert_same_bits, backward_error
+from tests.problems import make_problem
+from tests.targets import fetch
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def assert_accurate(A, x, b):
+    """A solve accepts 64ε of ‖b‖ + ‖A‖ ‖x‖, and ‖b‖ is at most the second term."""
+    assert backward_error(A, x, b) < 128 * np.finfo(x.dtype).eps
+
+
+def repeated_constraint(rng, dtype=np.float64):
+    """A KKT matrix whose last row repeats the one before, and a `b` that agrees with it."""
+    M, J = jointed_chain(3, rng)
+    K = kkt(M, sp.vstack([J, J[[-1]]])).astype(dtype)
+    b = rng.standard_normal(K.shape[0]).astype(dtype)
+    b[-1] = b[-2]
+    return K, b
+
+
+def test_every_family_gives_the_solution_inertia_and_determinant(target, family, dtype):
+    problem = make_indefinite(family, dtype, batch=2)
+    F, b = target.factor(problem.matrix, assume_a="sym"), problem.rhs(3)
+    problem.assert_solved(target.solve(F, b), b)
+    np.testing.assert_array_equal(F.inertia, inertia_of(problem.dense))
+    assert_logdet(F.logdet(), problem.dense, dtype)
+    assert fetch(F.floored).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("method", ["dense", "sparse"])
+@pytest.mark.parametrize(
+    ("A", "b", "x", "inertia"),
+    [
+        ([[2, 0, 1], [0, 2, 1], [1, 1, 0]], [3, 3, 2], [1, 1, 1], (2, 1)),
+        ([[1, 1, 0], [1, 1, 1], [0, 1, 1]], [2, 3, 2], [1, 1, 1], (2, 1)),
+        ([[0, 1], [1, 0]], [1, 0], [0, 1], (1, 1)),
+    ],
+    ids=["a constraint", "a pivot that cancels", "no diagonal"],
+)
+def test_small_systems_that_need_pivoting_elsewhere(target, dtype, method, A, b, x, inertia):
+    A = sp.csr_array(np.array(A, dtype))
+    F = target.factor(A, assume_a="sym", ordering="natural", method=method)
+    assert_close(target.solve(F, b), x)
+    assert F.inertia == inertia
+    assert [type(count) for count in F.inertia] == [int, int]
+
+
+@pytest.mark.parametrize("ordering", ORDERINGS)
+def test_a_jointed_chain_is_solved_under_every_ordering(target, dtype, rng, ordering):
+    require_ordering(ordering)
+    K = kkt(*jointed_chain(8, rng, mass_ratio=10)).astype(dtype)
+    b = rng.standard_normal(K.shape[0]).astype(dtype)
+    F = target.factor(K, assume_a="sym", ordering=ordering)
+    assert_accurate(K, target.solve(F, b), b)
+    assert F.inertia == (48, 24)
+
+
+@pytest.mark.parametrize("first", ["dofs", "constraints"])
+def test_a_mesh_with_tied_dofs_is_solved_by_supernodes(target, rng, first):
+    M = make_problem("supernodal").scipy
+    tied = rng.permutation(180)[:24].reshape(2, 12)
+    K = kkt(M, np.eye(180)[tied[0]] - np.eye(180)[tied[1]])
+    order, b = bs.analyze(M).perm, rng.standard_normal((192, 2))
+    order = np.r_[order, 180:192] if first == "dofs" else np.r_[180:192, order]
+    F = target.factor(K, assume_a="sym", ordering=order)
+    assert_accurate(K, target.solve(F, b), b)
+    assert (F.inertia, int(fetch(F.floored))) == ((180, 12), 0 if first == "dofs" else 12)
+
+
+@pytest.mark.parametrize("ordering", ["auto", "natural"])
+def test_a_repeated_constraint_is_solved_only_if_the_two_agree(target, dtype, rng, ordering):
+    K, b = repeated_constraint(rng, dtype)
+    F = target.factor(K, assume_a="sym", ordering=ordering)
+    x = target.solve(F, b)
+    assert_accurate(K, x, b)
+    once = np.linalg.solve(K.toarray()[:-1, :-1].astype(float), b[:-1])
+    assert_close(x[:18], once[:18], amplification=100)
+
+    b[-1] += 1
+    out = target.put(b)
+    for call in (lambda: F.solve(out, out=out), lambda: F.factor_solve(K, out, out=out)):
+        with pytest.raises(bs.SingularMatrixError, match="contradict") as caught:
+            call()
+        assert caught.value.world is None
+        assert_same_bits(fetch(out), b)
+    b[-1] = b[-2]
+    assert_same_bits(target.solve(F, b), x)
+
+
+def test_a_contradiction_spoils_its_own_world_and_not_its_status(target, rng):
+    K, b = repeated_constraint(rng)
+    A, b = bs.CSR((np.tile(K.data, (3, 1)), K.indices, K.indptr)), np.tile(b[:, None], (3, 1, 2))
+    F = target.factor(A, assume_a="sym", errors="status")
+    before = target.solve(F, b)
+    b[1, -1, 1] += 1
+    x = target.solve(F, b)
+    assert np.isnan(x[1]).all()
+    assert_same_bits(x[::2], before[::2])
+    assert not fetch(F.status).any()
+
+    F = target.factor(A, assume_a="sym")
+    with pytest.raises(bs.SingularMatrixError, match="world 1") as caught:
+        target.solve(F, b)
+    assert caught.value.world == 1
+    others = fetch(F.solve(target.put(b), where=target.put([True, False, True])))
+    assert_same_bits(others[::2], before[::2])
+
+
+def test_a_zero_matrix_solves_only_a_zero_right_hand_side(target):
+    F = target.factor(sp.csr_array((3, 3)), assume_a="sym")
+    assert target.solve(F, np.zeros(3)).tolist() == [0, 0, 0]
+    assert fetch(F.floored) == 3
+    with pytest.raises(bs.SingularMatrixError):
+        target.solve(F, np.ones(3))
+
+
+def test_refine_bounds_the_steps_but_never_lets_an_error_pass(target):
+    A, b = np.array([[0.0, 1.0], [1.0, 1.0]]), np.array([1.0, 3.0])
+    with pytest.raises(bs.SingularMatrixError, match="refine=0"):
+        target.solve(target.factor(A, assume_a="sym", refine=0), b)
+    assert_close(target.solve(target.factor(A, assume_a="sym", refine=2), b), [2, 1])
+    assert_close(target.solve(target.factor(A[::-1, ::-1], assume_a="sym", refine=0), b), [3, -2])
+
+
+def test_random_systems_are_never_wrong_in_silence(fast_target, dtype, rng):
+    """Entries over eight decades, half of them zero: many are singular, or need pivoting."""
+    A = rng.standard_normal((400, 7, 7)) * 10 ** rng.uniform(-4, 4, (400, 7, 7))
+    A = np.tril(A * (rng.random(A.shape) < 0.5))
+    A, b = (A + A.swapaxes(1, 2)).astype(dtype), rng.standard_normal((400, 7)).astype(dtype)
+    x = fast_target.solve(fast_target.factor(A, assume_a="sym", errors="status"), b)
+    refused = np.isnan(x).all(axis=1)
+    assert 0 < refused.sum() < 200
+    for world in np.flatnonzero(~refused):
+        assert_accurate(A[world], x[world], b[world])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("uplo", [None, "L"])
+def test_a_value_that_is_not_finite_fails_its_world_alone(fast_target, family, value, uplo):
+    problem = make_indefinite(family, batch=4)
+    row = np.diff(problem.pattern.indptr).argmax()
+    near = problem.pattern.indices[problem.pattern.indptr[row]]
+    problem.values[1, problem.slot(row, row)] = problem.values[2, problem.slot(row, near)] = value
+    problem.values[2, problem.slot(near, row)] = value
+    F = fast_target.factor(problem.matrix, assume_a="sym", errors="status", uplo=uplo)
+    failed = [False, True, True, False]
+    assert (fetch(F.status) != 0).tolist() == failed
+    assert np.isnan(fast_target.solve(F, problem.rhs())).T.tolist() == [failed] * problem.n
+    assert np.isnan(F.logdet()).tolist() == (sum(F.inertia) == 0).tolist() == failed
+    with pytest.raises(bs.NonFiniteError, match="world 1"):
+        fast_target.factor(problem.matrix, assume_a="sym", uplo=uplo)
+
+
+def test_a_nan_in_b_spoils_only_its_column_and_raises_nothing(target):
+    problem = make_indefinite("tree")
+    b = problem.rhs(3)
+    b[4, 1] = np.nan
+    x = target.solve(target.factor(problem.matrix, assume_a="sym"), b)
+    assert np.isnan(x[:, 1]).all()
+    problem.assert_solved(x[:, ::2], b[:, ::2])
+
+
+def test_symmetry_is_checked_where_the_diagonal_is_zero(target):
+    target.factor(np.array([[0, 1], [1 + 2**-51, 0]]), assume_a="sym")
+    with pytest.raises(bs.NotSymmetricError):
+        target.factor(np.array([[0, 1], [1.001, 0]]), assume_a="sym")
+
+
+def test_the_units_of_each_row_do_not_matter(target, dtype, rng):
+    K = kkt(*jointed_chain(4, rng)).toarray()
+    b, units = rng.standard_normal(36), 10 ** rng.uniform(-8, 8, 36)
+    scaled = sp.csr_array((units[:, None] * K * units).astype(dtype))
+    x = target.solve(target.factor(scaled, assume_a="sym"), units * b)
+    assert_close((x * units).astype(dtype), np.linalg.solve(K, b), amplification=30)
+
+
+def test_rcond_is_that_of_the_equilibrated_matrix(target):
+    A = np.array([[1, 1], [1, 1 - 1e-5]]) * np.outer([1, 1e9], [1, 1e9])
+    assert 1e-6 < target.factor(A, assume_a="sym").rcond() < 1e-5
+
+
+def test_bits_depend_on_neither_threads_nor_neighbours(fast_target, family, dtype, set_threads):
+    """The worlds have zero pivots in different rows, so some refine for longer than others."""
+    problem = make_indefinite(family, dtype, batch=9)
+    for world, row in enumerate(bs.analyze(problem.matrix).perm[:5]):
+        problem.values[world, problem.slot(row, row)] = 0
+
+    def solve(worlds, threads):
+        set_threads(threads)
+        A = problem.with_values(problem.values[worlds]).matrix
+        F = fast_target.factor(A, assume_a="sym", errors="status")
+        return fast_target.solve(F, problem.rhs(3)[worlds])
+
+    expected, worlds = solve(np.arange(9), 1), [8, 0, 0, 7, 1, 2, 6, 0, 3]
+    assert np.isfinite(expected[5:]).all()
+    assert_same_bits(solve(worlds, 3), expected[worlds])
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"refine": -1}, ValueError),
+        ({"refine": 1.5}, TypeError),
+        ({"pivot_floor": 0.1}, ValueError),
+    ],
+)
+def test_bad_options_are_named(options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        bs.factor(patterns.diagonal(2), assume_a="sym", **options)
+
+
+def test_a_definite_factor_has_an_inertia_too(target):
+    F = target.factor(np.array([np.eye(3), -np.eye(3)]), errors="status")
+    np.testing.assert_array_equal(F.inertia, [[3, 0], [0, 0]])
+
+
+@pytest.mark.parametrize("name", names_in("indefinite"))
+def test_real_kkt_systems_have_a_small_backward_error(fast_target, rng, name):
+    A = sp.load_npz(f"{CORPUS}/indefinite/{name}.npz")
+    n, F = A.shape[0], fast_target.factor(A, assume_a="sym")
+    b = np.c_[A @ rng.standard_normal(n), rng.standard_normal(n)]
+    if "_iter" in name:
+        b = np.c_[b, np.load(f"{CORPUS}/indefinite/{name}_rhs.npy")]
+    assert backward_error(A, fast_target.solve(F, b), b) < 1e-13
+    if n < 1000 and not fetch(F.floored):
+        assert F.inertia == inertia_of(A.toarray())
