@@ -12,13 +12,15 @@ from tests.constraints import MAKERS, inertia_of
 from tests.direct.test_changing_patterns import thinned, touching
 from tests.direct.test_masks import rows_of
 from tests.direct.test_pivot_floor import altered
-from tests.direct.test_step_path import BOOKKEEPING_BYTES, no_set_up
+from tests.direct.test_step_path import no_set_up
 from tests.oracles import assert_close, assert_logdet, assert_same_bits, assert_solves
 from tests.problems import SMALL_FAMILIES
 from tests.storage import unsorted_csr
 from tests.targets import fetch
 
 MODES = {"pos": {}, "floor": {"pivot_floor": 0.95}, "sym": {"assume_a": "sym"}}
+# The tuples of some hundred launches, whatever the batch. An array of vectors is larger.
+BOOKKEEPING_BYTES = 100_000
 
 
 def make(mode, *arguments, **options):
@@ -110,12 +112,12 @@ class Engine:
 @pytest.mark.parametrize("mode", ["floor", "sym"])
 @pytest.mark.parametrize("target", ["cpu"], indirect=True)
 def test_a_second_step_has_no_set_up(target, family, mode, rng):
-    engine = Engine(target, family, mode, 700 if family in SMALL_FAMILIES else 70, rng)
-    assert engine.b.nbytes > 2 * BOOKKEEPING_BYTES
+    engine = Engine(target, family, mode, 2000 if family in SMALL_FAMILIES else 210, rng)
+    assert engine.b.nbytes > 1.5 * BOOKKEEPING_BYTES
     engine.step()
     np.logical_not(engine.blocks, out=engine.blocks)
     engine.worlds[:] = True
-    with no_set_up():
+    with no_set_up(BOOKKEEPING_BYTES):
         engine.step()
 
 

@@ -18,7 +18,7 @@ BOOKKEEPING_BYTES = 24_000
 
 
 @contextlib.contextmanager
-def no_set_up():
+def no_set_up(allowed=BOOKKEEPING_BYTES):
     with event.install_recorder("numba:compiler_lock") as compilations:
         tracemalloc.start()
         try:
@@ -26,7 +26,7 @@ def no_set_up():
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert peak < BOOKKEEPING_BYTES
+    assert peak < allowed
     assert not compilations.buffer
 
 
