@@ -6,273 +6,276 @@ then the variables that no element joins it to. Variables that can no longer be 
 and a variable's *weight* is the number of rows it stands for.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from blocksolve._jit import index, kernel, step
-from blocksolve.analysis.graph import Graph
-from blocksolve.analysis.indexing import Indices, arange
+from blocksolve._jit import index
+from blocksolve.analysis.graph import Graph, row_lengths
+from blocksolve.analysis.indexing import Indices, arange, lengths
+from blocksolve.analysis.jit import kernel, step
 
 # A row with over max(16, 10 √n) entries would make the time quadratic. Such rows go last.
 DENSE_ROW_FACTOR, DENSE_ROW_MINIMUM = 10, 16
 
-# The rows of the state table. Each has one cell for each vertex, unless it says otherwise.
-(
-    START,  # where a variable's list starts in `lists`, or an element's in `cliques`
-    LENGTH,  # the length of that list; 0 for an element that was absorbed
-    ELEMENTS,  # how many elements open a variable's list
-    WEIGHT,  # 0 once a variable is merged or eliminated
-    DEGREE,  # a bound on a variable's external degree; the weight of an element's clique
-    OUTSIDE,  # the weight of an element's variables outside the pivot's clique
-    VISITED,  # the last pivot whose clique held this variable, or met this element
-    FIRST_OF_DEGREE,  # by degree: the head of a doubly linked list of variables
-    NEXT,
-    PREVIOUS,  # while a variable is out of those lists, these two chain and name its hash bucket
-    BUCKET,  # by hash: the head of that chain
-    LISTED_BY,  # the last variable to mark its list for a comparison
-    NEXT_MEMBER,  # a ring of the vertices that are eliminated together
-    PIVOTS,  # by step
-) = range(14)
+# All that is known of a vertex lies together, so that a visit costs one miss of the cache.
+_FIELDS = (
+    "start",  # where a variable's list starts in `lists`, or an element's in `cliques`
+    "length",  # of that list; 0 for an element that was absorbed
+    "elements",  # how many elements open a variable's list
+    "weight",  # 0 once a variable is merged or eliminated
+    "degree",  # a bound on a variable's external degree; the weight of an element's clique
+    "outside",  # the weight of an element's variables outside the pivot's clique
+    "visited",  # the last pivot whose clique held this variable, or met this element
+    "next",  # these two link the variables of one degree,
+    "previous",  # and while a variable is out of those lists, they chain and name its hash bucket
+    "listed_by",  # the last variable to mark its list for a comparison
+    "next_member",  # a ring of the vertices that are eliminated together
+)
+_VERTEX = np.dtype([(name, np.int32) for name in _FIELDS], align=True)
+Vertices = NDArray[Any]
 
 
 class _Quotient(NamedTuple):
-    state: Indices
+    vertices: Vertices
     lists: Indices
     cliques: Indices
+    of_degree: Indices  # the first variable of each degree
+    buckets: Indices  # the first variable of each hash; their number is a power of two
+    pivots: Indices  # by step
 
 
-def amd(graph: Graph, weights: Indices) -> Indices:
-    """An elimination order for `graph`, whose vertices stand for `weights` rows each."""
-    n, rows = len(weights), int(weights.sum())
-    state = np.full((PIVOTS + 1, rows + 1), -1, np.int32)
-    state[START, :n], state[LENGTH, :n] = graph.start[:-1], np.diff(graph.start)
-    state[ELEMENTS], state[WEIGHT, :n], state[NEXT_MEMBER, :n] = 0, weights, arange(n)
-    # The live cliques never hold more than the graph did, so this leaves room for any new one.
-    cliques = np.empty(len(graph.neighbours) + 2 * n, np.int32)
-    quotient = _Quotient(state, graph.neighbours.copy(), cliques)
+def amd(graph: Graph) -> Indices:
+    """An elimination order for `graph`."""
+    n, rows = len(graph.weights), int(graph.weights.sum())
+    degree = row_lengths(graph) - graph.weights
+    dense = degree > max(DENSE_ROW_MINIMUM, DENSE_ROW_FACTOR * rows**0.5)
+    if dense.any():
+        graph = graph._replace(weights=graph.weights * ~dense)
+        degree = row_lengths(graph) - graph.weights
 
-    _set_degrees(quotient, n)
-    dense = state[DEGREE, :n] > max(DENSE_ROW_MINIMUM, DENSE_ROW_FACTOR * rows**0.5)
-    state[WEIGHT, :n][dense] = 0
-    _set_degrees(quotient, n)
-    order = np.empty(n - np.count_nonzero(dense), np.int32)
-    _eliminate(quotient, n, int(state[WEIGHT, :n].sum()), order)
-    return np.concatenate([order, arange(n)[dense]])
+    vertices = np.full(n * len(_FIELDS), -1, np.int32).view(_VERTEX)
+    vertices["start"], vertices["length"] = graph.start[:-1], lengths(graph.start)
+    vertices["elements"], vertices["next_member"] = 0, arange(n)
+    vertices["weight"], vertices["degree"] = graph.weights, degree
+    quotient = _Quotient(
+        vertices=vertices,
+        lists=graph.neighbours.copy(),
+        # The live cliques never hold more than the graph did, so this leaves room for any new one.
+        cliques=np.empty(len(graph.neighbours) + 2 * n, np.int32),
+        of_degree=np.full(rows + 1, -1, np.int32),
+        buckets=np.full(1 << n.bit_length(), -1, np.int32),
+        pivots=np.empty(n, np.int32),
+    )
+    order = np.empty(n, np.int32)
+    placed = _eliminate(quotient, int(graph.weights.sum()), order)
+    order[placed:] = dense.nonzero()[0]
+    return order
 
 
 @kernel
-def _set_degrees(q: _Quotient, n: int) -> None:
-    s = q.state
-    for v in range(n):
-        s[DEGREE, v] = 0
-        for e in range(s[START, v], s[START, v] + s[LENGTH, v]):
-            s[DEGREE, v] += s[WEIGHT, q.lists[e]]
-
-
-@kernel
-def _eliminate(q: _Quotient, n: int, remaining: int, order: Indices) -> None:
-    s = q.state
-    for v in range(n):
-        if s[WEIGHT, v] > 0:
-            _enlist(s, v)
+def _eliminate(q: _Quotient, remaining: int, order: Indices) -> int:
+    """Fill `order` with the vertices that have a weight, and return their number."""
+    for v in range(len(order)):
+        if q.vertices[v].weight > 0:
+            _enlist(q.vertices, q.of_degree, v)
     steps = placed = used = lowest = index(0)
     while remaining > 0:
-        while s[FIRST_OF_DEGREE, lowest] < 0:
+        while q.of_degree[lowest] < 0:
             lowest += 1
-        pivot = s[FIRST_OF_DEGREE, lowest]
-        if used + n > len(q.cliques):
+        pivot = q.of_degree[lowest]
+        if used + len(order) > len(q.cliques):
             used = _compact(q, steps)
-        s[PIVOTS, steps] = pivot
+        q.pivots[steps] = pivot
         steps += 1
-        remaining -= s[WEIGHT, pivot]
+        remaining -= q.vertices[pivot].weight
 
-        _form_clique(q, pivot, used)
-        _measure_outside(q, pivot)
-        remaining -= _update_variables(q, pivot)
-        _merge_twins(q, pivot)
-        lowest = min(lowest, _settle_degrees(q, pivot, remaining))
-        used += s[LENGTH, pivot]
-        placed = _emit(s, pivot, order, placed)
+        stop = _form_clique(q, pivot, used)
+        _measure_outside(q, pivot, used, stop)
+        remaining -= _update_variables(q, pivot, used, stop)
+        _merge_twins(q, used, stop)
+        lowest = min(lowest, _settle_degrees(q, pivot, used, stop, remaining))
+        used += q.vertices[pivot].length
+        placed = _emit(q.vertices, pivot, order, placed)
+    return placed
 
 
 @step
-def _form_clique(q: _Quotient, pivot: int, start: int) -> None:
-    """Turn the pivot into an element, which absorbs the elements that it belonged to."""
-    s = q.state
-    _delist(s, pivot)
-    s[WEIGHT, pivot] = s[DEGREE, pivot] = 0
-    stop, first = start, s[START, pivot]
-    for k in range(s[LENGTH, pivot]):
-        source, begin, count = q.lists, first + k, index(1)
-        if k < s[ELEMENTS, pivot]:
-            element = q.lists[begin]
-            source, begin, count = q.cliques, s[START, element], s[LENGTH, element]
-            s[LENGTH, element] = 0
-        for e in range(begin, begin + count):
+def _form_clique(q: _Quotient, pivot: int, start: int) -> int:
+    """Turn the pivot into an element, which absorbs its own. Return where its clique stops."""
+    vertices, own = q.vertices, q.vertices[pivot]
+    _delist(vertices, q.of_degree, pivot)
+    stop, own.weight, weight = start, 0, 0
+    for k in range(own.length):
+        source, begin, end = q.lists, own.start + k, own.start + k + 1
+        if k < own.elements:
+            element = vertices[q.lists[begin]]
+            source, begin, end = q.cliques, index(element.start), element.start + element.length
+            element.length = 0
+        for e in range(begin, end):
             v = source[e]
-            if s[WEIGHT, v] > 0 and s[VISITED, v] != pivot:
-                s[VISITED, v], q.cliques[stop] = pivot, v
-                s[DEGREE, pivot] += s[WEIGHT, v]
-                stop += 1
-                _delist(s, v)
-    s[START, pivot], s[LENGTH, pivot] = start, stop - start
+            if vertices[v].weight > 0 and vertices[v].visited != pivot:
+                vertices[v].visited, q.cliques[stop] = pivot, v
+                stop, weight = stop + 1, weight + vertices[v].weight
+                _delist(vertices, q.of_degree, v)
+    own.start, own.length, own.degree = start, stop - start, weight
+    return stop
 
 
 @step
-def _measure_outside(q: _Quotient, pivot: int) -> None:
-    s = q.state
-    for c in range(s[START, pivot], s[START, pivot] + s[LENGTH, pivot]):
-        v = q.cliques[c]
-        for e in range(s[START, v], s[START, v] + s[ELEMENTS, v]):
-            element = q.lists[e]
-            if s[VISITED, element] != pivot:
-                s[VISITED, element], s[OUTSIDE, element] = pivot, s[DEGREE, element]
-            s[OUTSIDE, element] -= s[WEIGHT, v]
+def _measure_outside(q: _Quotient, pivot: int, start: int, stop: int) -> None:
+    for c in range(start, stop):
+        variable = q.vertices[q.cliques[c]]
+        weight = variable.weight
+        for e in range(variable.start, variable.start + variable.elements):
+            element = q.vertices[q.lists[e]]
+            outside, whole = element.outside, element.degree
+            element.outside = (outside if element.visited == pivot else whole) - weight
+            element.visited = pivot
 
 
 @step
-def _update_variables(q: _Quotient, pivot: int) -> int:
+def _update_variables(q: _Quotient, pivot: int, start: int, stop: int) -> int:
     """Prune the clique's lists. Variables with nothing outside it go now: return their weight."""
-    s = q.state
-    gone = 0
-    for c in range(s[START, pivot], s[START, pivot] + s[LENGTH, pivot]):
+    gone, own = 0, q.vertices[pivot]
+    for c in range(start, stop):
         v = q.cliques[c]
-        outside, digest = _prune(q, v, pivot)
+        variable = q.vertices[v]
+        outside, digest = _prune(q.vertices, q.lists, variable, pivot)
         if outside == 0:
-            gone += s[WEIGHT, v]
-            _join(s, pivot, v)
+            gone += variable.weight
+            _join(own, variable)
         else:
-            s[DEGREE, v] = min(s[DEGREE, v], outside)
-            bucket = digest % s.shape[1]
-            s[PREVIOUS, v], s[NEXT, v], s[BUCKET, bucket] = bucket, s[BUCKET, bucket], v
-    s[DEGREE, pivot] -= gone
+            variable.degree = min(variable.degree, outside)
+            bucket = digest & (len(q.buckets) - 1)
+            variable.previous, variable.next, q.buckets[bucket] = bucket, q.buckets[bucket], v
+    own.degree -= gone
     return gone
 
 
 @step
-def _prune(q: _Quotient, v: int, pivot: int) -> tuple[int, int]:
+def _prune(vertices: Vertices, lists: Indices, variable: Any, pivot: int) -> tuple[int, int]:
     """Replace what the pivot covers in a list. Return the rest's weight at most, and its hash."""
-    s, lists = q.state, q.lists
-    first = index(s[START, v])
+    first = index(variable.start)
+    middle, end = first + variable.elements, first + variable.length
     stop, outside, digest = first, 0, 0
-    for e in range(first, first + s[ELEMENTS, v]):
-        element = lists[e]
-        if s[OUTSIDE, element] == 0:
-            s[LENGTH, element] = 0  # it lies wholly in the pivot's clique
-        elif s[LENGTH, element] > 0:
-            outside, digest = outside + s[OUTSIDE, element], digest + element
-            lists[stop] = element
-            stop += 1
+    for e in range(first, middle):
+        name = lists[e]
+        element = vertices[name]
+        element.length *= element.outside != 0  # or else it lies wholly in the pivot's clique
+        stays = element.length > 0
+        outside, digest = outside + stays * element.outside, digest + stays * name
+        lists[stop] = name
+        stop += stays
     variables = stop
-    for e in range(first + s[ELEMENTS, v], first + s[LENGTH, v]):
-        u = lists[e]
-        if s[WEIGHT, u] > 0 and s[VISITED, u] != pivot:
-            outside, digest = outside + s[WEIGHT, u], digest + u
-            lists[stop] = u
-            stop += 1
+    for e in range(middle, end):
+        name = lists[e]
+        weight = vertices[name].weight * (vertices[name].visited != pivot)
+        outside, digest = outside + weight, digest + (weight > 0) * name
+        lists[stop] = name
+        stop += weight > 0
     # The pivot, or an element it absorbed, has left the list, so there is room for one entry.
     lists[stop] = lists[variables]
     lists[variables] = lists[first]
     lists[first] = pivot
-    s[ELEMENTS, v], s[LENGTH, v] = variables - first + 1, stop - first + 1
+    variable.elements, variable.length = variables - first + 1, stop - first + 1
     return outside, digest
 
 
 @step
-def _merge_twins(q: _Quotient, pivot: int) -> None:
+def _merge_twins(q: _Quotient, start: int, stop: int) -> None:
     """Merge the clique's variables that have equal lists. Only those in one bucket can."""
-    s = q.state
-    for c in range(s[START, pivot], s[START, pivot] + s[LENGTH, pivot]):
-        if s[WEIGHT, q.cliques[c]] == 0:
-            continue
-        bucket = s[PREVIOUS, q.cliques[c]]
-        v, s[BUCKET, bucket] = s[BUCKET, bucket], -1
-        while v >= 0 and s[NEXT, v] >= 0:
-            if s[WEIGHT, v] > 0:
-                _absorb_equals(q, v)
-            v = s[NEXT, v]
+    for c in range(start, stop):
+        variable = q.vertices[q.cliques[c]]
+        if variable.weight > 0:
+            v, q.buckets[variable.previous] = q.buckets[variable.previous], -1
+            while v >= 0 and q.vertices[v].next >= 0:
+                if q.vertices[v].weight > 0:
+                    _absorb_equals(q.vertices, q.lists, v)
+                v = q.vertices[v].next
 
 
 @step
-def _absorb_equals(q: _Quotient, v: int) -> None:
-    s, length = q.state, q.state[LENGTH, v]
-    for e in range(s[START, v], s[START, v] + length):
-        s[LISTED_BY, q.lists[e]] = v
-    u = s[NEXT, v]
+def _absorb_equals(vertices: Vertices, lists: Indices, v: int) -> None:
+    keeper = vertices[v]
+    start, length, u = keeper.start, keeper.length, keeper.next
+    for e in range(start, start + length):
+        vertices[lists[e]].listed_by = v
     while u >= 0:
-        if s[WEIGHT, u] > 0 and s[LENGTH, u] == length:
-            matched = 0
-            while matched < length and s[LISTED_BY, q.lists[s[START, u] + matched]] == v:
+        other, matched = vertices[u], 0
+        if other.weight > 0 and other.length == length:
+            while matched < length and vertices[lists[other.start + matched]].listed_by == v:
                 matched += 1
             if matched == length:
-                s[WEIGHT, v] += s[WEIGHT, u]
-                _join(s, v, u)
-        u = s[NEXT, u]
-    for e in range(s[START, v], s[START, v] + length):
-        s[LISTED_BY, q.lists[e]] = -1
+                keeper.weight += other.weight
+                _join(keeper, other)
+        u = other.next
+    for e in range(start, start + length):
+        vertices[lists[e]].listed_by = -1
 
 
 @step
-def _settle_degrees(q: _Quotient, pivot: int, remaining: int) -> int:
+def _settle_degrees(q: _Quotient, pivot: int, start: int, stop: int, remaining: int) -> int:
     """Add the clique to its variables' degrees and list them again. Return the lowest."""
-    s = q.state
-    stop, lowest = index(s[START, pivot]), remaining
-    for c in range(stop, stop + s[LENGTH, pivot]):
+    own, kept, lowest = q.vertices[pivot], start, remaining
+    for c in range(start, stop):
         v = q.cliques[c]
-        if s[WEIGHT, v] > 0:
-            s[DEGREE, v] = min(s[DEGREE, v] + s[DEGREE, pivot], remaining) - s[WEIGHT, v]
-            lowest = min(lowest, s[DEGREE, v])
-            _enlist(s, index(v))
-            q.cliques[stop] = v
-            stop += 1
-    s[LENGTH, pivot] = stop - s[START, pivot]
+        variable = q.vertices[v]
+        if variable.weight > 0:
+            variable.degree = min(variable.degree + own.degree, remaining) - variable.weight
+            lowest = min(lowest, variable.degree)
+            _enlist(q.vertices, q.of_degree, index(v))
+            q.cliques[kept] = v
+            kept += 1
+    own.length = kept - start
     return lowest
 
 
 @step
 def _compact(q: _Quotient, steps: int) -> int:
     """Close the gaps that absorbed elements left. Return the room in use."""
-    s, used = q.state, 0
+    used = 0
     for k in range(steps):
-        element = s[PIVOTS, k]
-        for e in range(s[LENGTH, element]):
-            q.cliques[used + e] = q.cliques[s[START, element] + e]
-        s[START, element] = used
-        used += s[LENGTH, element]
+        element = q.vertices[q.pivots[k]]
+        for e in range(element.length):
+            q.cliques[used + e] = q.cliques[element.start + e]
+        element.start = used
+        used += element.length
     return used
 
 
 @step
-def _join(s: Indices, keeper: int, v: int) -> None:
-    s[WEIGHT, v] = 0
-    s[NEXT_MEMBER, keeper], s[NEXT_MEMBER, v] = s[NEXT_MEMBER, v], s[NEXT_MEMBER, keeper]
+def _join(keeper: Any, other: Any) -> None:
+    other.weight = 0
+    keeper.next_member, other.next_member = other.next_member, keeper.next_member
 
 
 @step
-def _emit(s: Indices, pivot: int, order: Indices, placed: int) -> int:
+def _emit(vertices: Vertices, pivot: int, order: Indices, placed: int) -> int:
     v = pivot
     while True:
-        order[placed], v = v, s[NEXT_MEMBER, v]
+        order[placed], v = v, vertices[v].next_member
         placed += 1
         if v == pivot:
             return placed
 
 
 @step
-def _enlist(s: Indices, v: int) -> None:
-    head = s[FIRST_OF_DEGREE, s[DEGREE, v]]
-    s[NEXT, v], s[PREVIOUS, v], s[FIRST_OF_DEGREE, s[DEGREE, v]] = head, -1, v
+def _enlist(vertices: Vertices, of_degree: Indices, v: int) -> None:
+    variable = vertices[v]
+    head = of_degree[variable.degree]
+    variable.next, variable.previous, of_degree[variable.degree] = head, -1, v
     if head >= 0:
-        s[PREVIOUS, head] = v
+        vertices[head].previous = v
 
 
 @step
-def _delist(s: Indices, v: int) -> None:
-    before, after = s[PREVIOUS, v], s[NEXT, v]
+def _delist(vertices: Vertices, of_degree: Indices, v: int) -> None:
+    before, after = vertices[v].previous, vertices[v].next
     if after >= 0:
-        s[PREVIOUS, after] = before
+        vertices[after].previous = before
     if before >= 0:
-        s[NEXT, before] = after
+        vertices[before].next = after
     else:
-        s[FIRST_OF_DEGREE, s[DEGREE, v]] = after
+        of_degree[vertices[v].degree] = after

@@ -4,11 +4,10 @@ import enum
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse.csgraph import connected_components
 
-from blocksolve._jit import routine, step
-from blocksolve.analysis.graph import as_scipy
-from blocksolve.analysis.indexing import Indices
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.etree import find_root
+from blocksolve.analysis.indexing import Indices, arange
 from blocksolve.analysis.lower import Lower
 
 # So few rows leave a sparse schedule nothing to save.
@@ -37,8 +36,24 @@ class Kernel(enum.IntEnum):
 
 def find_blocks(lower: Lower) -> tuple[int, Indices]:
     """The number of connected components, and each row's, numbered by their first rows."""
-    count, labels = connected_components(as_scipy(lower.start, lower.columns), directed=False)
-    return count, labels.astype(np.int32, copy=False)
+    labels = arange(len(lower.start) - 1)
+    return _label_components(lower.start, lower.columns, labels), labels
+
+
+@kernel
+def _label_components(start: Indices, columns: Indices, label: Indices) -> int:
+    """Union-find, in which a set's root is its first row. Then the roots are numbered."""
+    for row in range(len(label)):
+        root = row
+        for e in range(start[row], start[row + 1] - 1):
+            other = find_root(label, columns[e])
+            label[max(root, other)] = root = min(root, other)
+    count = 0
+    for row in range(len(label)):
+        is_root = label[row] == row
+        label[row] = count if is_root else label[label[row]]
+        count += is_root
+    return count
 
 
 def dense_cost(size: Indices) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -66,20 +81,24 @@ def choose_kernels(
     return kernels
 
 
-@routine
 def find_leaders(lower: Lower, block_start: Indices) -> Indices:
     """For each block, the first one with the same pattern. Each block's rows are adjacent."""
-    count = len(block_start) - 1
-    leader = np.empty(count, np.int32)
-    table = np.full(2 * count + 1, -1, np.int32)  # open addressing, never over half full
-    for block in range(count):
+    leader = arange(len(block_start) - 1)
+    if len(leader) > 1:
+        _look_up_blocks(lower, block_start, np.full(2 * len(leader) + 1, -1, np.int32), leader)
+    return leader
+
+
+@kernel
+def _look_up_blocks(lower: Lower, block_start: Indices, table: Indices, leader: Indices) -> None:
+    """`table` is a hash table with open addressing, which is never over half full."""
+    for block in range(len(leader)):
         cell = _digest(lower, block_start[block], block_start[block + 1]) % len(table)
         while table[cell] >= 0 and not _same_pattern(lower, block_start, table[cell], block):
             cell = (cell + 1) % len(table)
         if table[cell] < 0:
             table[cell] = block
         leader[block] = table[cell]
-    return leader
 
 
 @step

@@ -1,119 +1,153 @@
 """The elimination tree, its postorder, and the column counts of the Cholesky factor."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import routine, step
-from blocksolve.analysis.graph import Graph, subgraph
-from blocksolve.analysis.indexing import Indices, inverse
+from blocksolve._jit import kernel, step
+from blocksolve.analysis.graph import Graph
+from blocksolve.analysis.indexing import Indices, arange, inverse
 
 
-def count_factor(graph: Graph, order: Indices) -> tuple[Indices, Indices]:
-    """The parent and the entry count of each column, if `graph` is eliminated in `order`."""
-    graph = subgraph(graph, order)
-    parent = elimination_tree(graph)
+class Elimination(NamedTuple):
+    """What becomes of a graph in one order. Each table is by step."""
+
+    order: Indices  # the vertex
+    parent: Indices  # its parent's step, or -1
+    counts: Indices  # the entries of its first column
+
+
+def eliminate(graph: Graph, order: Indices) -> Elimination:
+    n, rank = len(order), inverse(order)
+    parent, ancestor = np.full((2, n), -1, np.int32)
+    _elimination_tree(graph, order, rank, parent, ancestor)
     size = subtree_sizes(parent)
     position = postorder_positions(parent, size, size)
-    return parent, column_counts(graph, parent, size, position, inverse(position))
+    counts, last_leaf = np.zeros(n, np.int32), np.full(n, -1, np.int32)
+    tree = parent, size, position, inverse(position)
+    _column_counts(graph, order, rank, graph.weights[order], *tree, arange(n), last_leaf, counts)
+    return Elimination(order, parent, counts)
 
 
-@routine
-def elimination_tree(graph: Graph) -> Indices:
-    """The first off-diagonal row of each column of the factor, or -1 (Liu's algorithm)."""
-    n = len(graph.start) - 1
-    parent, ancestor = np.full(n, -1, np.int32), np.full(n, -1, np.int32)
-    for row in range(n):
-        for e in range(graph.start[row], graph.start[row + 1]):
-            column = graph.neighbours[e]
+@kernel
+def _elimination_tree(
+    graph: Graph, order: Indices, rank: Indices, parent: Indices, ancestor: Indices
+) -> None:
+    """The first off-diagonal row of each column of the factor (Liu's algorithm)."""
+    for row in range(len(order)):
+        for e in range(graph.start[order[row]], graph.start[order[row] + 1]):
+            column = rank[graph.neighbours[e]]
             while 0 <= column < row:
                 above, ancestor[column] = ancestor[column], row
                 if above < 0:
                     parent[column] = row
                 column = above
-    return parent
 
 
 def subtree_sizes(parent: Indices) -> Indices:
     return subtree_sums(parent, np.ones(len(parent), np.int64)).astype(np.int32)
 
 
-@routine
 def subtree_sums(parent: Indices, terms: NDArray[np.int64]) -> NDArray[np.int64]:
     """Replace each term by the sum over its subtree."""
-    for v in range(len(parent)):
-        if parent[v] >= 0:
-            terms[parent[v]] += terms[v]
+    _add_to_parents(parent, terms)
     return terms
 
 
-@routine
-def tree_heights(parent: Indices) -> Indices:
-    """Each vertex's distance from its deepest leaf."""
-    height = np.full(len(parent), 0, np.int32)
+@kernel
+def _add_to_parents(parent: Indices, terms: NDArray[np.int64]) -> None:
     for v in range(len(parent)):
         if parent[v] >= 0:
-            height[parent[v]] = max(height[parent[v]], height[v] + 1)
+            terms[parent[v]] += terms[v]
+
+
+def tree_heights(parent: Indices) -> Indices:
+    """Each vertex's distance from its deepest leaf."""
+    height = np.zeros(len(parent), np.int32)
+    _raise_parents(parent, height)
     return height
 
 
-@routine
+@kernel
+def _raise_parents(parent: Indices, height: Indices) -> None:
+    for v in range(len(parent)):
+        if parent[v] >= 0:
+            height[parent[v]] = max(height[parent[v]], height[v] + 1)
+
+
 def postorder_positions(parent: Indices, size: Indices, weight: Indices) -> Indices:
     """Each vertex's place in a postorder that puts the heaviest child just before its parent."""
-    n = len(parent)
-    heaviest = np.full(n, -1, np.int32)
-    for v in range(n):
-        p = parent[v]
-        if p >= 0 and (heaviest[p] < 0 or weight[v] >= weight[heaviest[p]]):
-            heaviest[p] = v
-    position = np.empty(n, np.int32)
-    free = np.empty(n + 1, np.int32)  # the last free place under each vertex; [-1] is the forest's
-    free[-1] = n - 1
-    for v in range(n - 1, -1, -1):
-        p = parent[v]
-        if p >= 0 and heaviest[p] == v:
-            position[v] = position[p] - 1
-        else:
-            position[v] = free[p]
-            free[p] -= size[v]
-        free[v] = position[v] - 1 - (size[heaviest[v]] if heaviest[v] >= 0 else 0)
+    position, (heaviest, free) = np.empty_like(parent), np.full((2, len(parent)), -1, np.int32)
+    _place_subtrees(parent, size, weight, heaviest, free, position)
     return position
 
 
-@routine
-def column_counts(
-    graph: Graph, parent: Indices, size: Indices, position: Indices, postorder: Indices
-) -> Indices:
+@kernel
+def _place_subtrees(
+    parent: Indices,
+    size: Indices,
+    weight: Indices,
+    heaviest: Indices,
+    free: Indices,
+    position: Indices,
+) -> None:
+    """From the roots down. `free` is the last place under each vertex that is not yet given."""
+    for v in range(len(parent)):
+        p = parent[v]
+        if p >= 0 and (heaviest[p] < 0 or weight[v] >= weight[heaviest[p]]):
+            heaviest[p] = v
+    free_for_roots = len(parent) - 1
+    for v in range(len(parent) - 1, -1, -1):
+        p = parent[v]
+        if p < 0:
+            position[v], free_for_roots = free_for_roots, free_for_roots - size[v]
+        elif heaviest[p] == v:
+            position[v] = position[p] - 1
+        else:
+            position[v], free[p] = free[p], free[p] - size[v]
+        free[v] = position[v] - 1 - (size[heaviest[v]] if heaviest[v] >= 0 else 0)
+
+
+@kernel
+def _column_counts(
+    graph: Graph,
+    order: Indices,
+    rank: Indices,
+    weight: Indices,
+    parent: Indices,
+    size: Indices,
+    position: Indices,
+    postorder: Indices,
+    ancestor: Indices,
+    last_leaf: Indices,
+    count: Indices,
+) -> None:
     """The entries of each column, in time almost linear in the graph (Gilbert, Ng and Peyton).
 
     Row i of the factor is a subtree of the elimination tree, and a column's count is the number
     of such subtrees that hold it. Put +1 on each subtree's leaves, and -1 on the common ancestor
     of each two successive leaves and on the parent of its root. A sum up the tree then counts them.
+    A vertex counts as its weight. `last_leaf` holds positions in the postorder.
     """
-    n = len(parent)
-    count, ancestor = np.empty(n, np.int32), np.empty(n, np.int32)
-    last_leaf = np.full(n, -1, np.int32)
-    for v in range(n):
-        count[v], ancestor[v] = size[v] == 1, v
     for column in postorder:
-        for e in range(graph.start[column], graph.start[column + 1]):
-            row = graph.neighbours[e]
-            leaf = last_leaf[row]
-            if row > column and (leaf < 0 or position[leaf] <= position[column] - size[column]):
-                count[column] += 1
-                if leaf >= 0:
-                    count[_find_root(ancestor, leaf)] -= 1
-                last_leaf[row] = column
+        before_subtree = position[column] - size[column]
+        count[column] += weight[column] if size[column] == 1 else 0
+        for e in range(graph.start[order[column]], graph.start[order[column] + 1]):
+            row = rank[graph.neighbours[e]]
+            if row > column and last_leaf[row] <= before_subtree:
+                count[column] += weight[row]
+                if last_leaf[row] >= 0:
+                    count[find_root(ancestor, postorder[last_leaf[row]])] -= weight[row]
+                last_leaf[row] = position[column]
         if parent[column] >= 0:
-            count[parent[column]] -= 1
+            count[parent[column]] += count[column] - weight[column]
             ancestor[column] = parent[column]
-    for v in range(n):
-        if parent[v] >= 0:
-            count[parent[v]] += count[v]
-    return count
 
 
 @step
-def _find_root(ancestor: Indices, v: int) -> int:
+def find_root(ancestor: Indices, v: int) -> int:
+    """The root of a set in a union-find forest. The path to it is halved."""
     while ancestor[v] != v:
         ancestor[v] = ancestor[ancestor[v]]
         v = ancestor[v]

@@ -1,13 +1,13 @@
-"""The graph of a symmetric pattern: a vertex for each row, an edge for each coupling."""
+"""The graph of a symmetric pattern: a vertex for each node, an edge for each coupling."""
 
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from blocksolve._jit import index, routine, step
-from blocksolve.analysis.indexing import Indices, arange, inverse
+from blocksolve._jit import index, kernel, step
+from blocksolve.analysis.indexing import Indices, inverse, is_identity, lengths
 from blocksolve.analysis.lower import Lower
+from blocksolve.analysis.nodes import Nodes
 
 
 class Graph(NamedTuple):
@@ -15,38 +15,56 @@ class Graph(NamedTuple):
 
     start: Indices
     neighbours: Indices
+    weights: Indices  # the rows that each vertex stands for
 
 
-def adjacency(lower: Lower) -> Graph:
-    """The graph of a triangle."""
+def adjacency(nodes: Nodes) -> Graph:
+    """The graph of a triangle's nodes."""
+    lower = nodes.lower
     edges = len(lower.columns) - (len(lower.start) - 1)
-    graph = Graph(np.zeros_like(lower.start), np.empty(2 * edges, np.int32))
+    graph = Graph(np.zeros_like(lower.start), np.empty(2 * edges, np.int32), lengths(nodes.first))
     _list_edges(lower, graph.start, graph.neighbours)
     return graph
 
 
 def subgraph(graph: Graph, vertices: Indices) -> Graph:
     """The graph that `vertices` induce, numbered in their order."""
-    if np.array_equal(vertices, arange(len(graph.start) - 1)):
+    if len(vertices) == len(graph.weights) and is_identity(vertices):
         return graph
     position = inverse(vertices, len(graph.start) - 1)
     start = np.zeros(len(vertices) + 1, np.int32)
-    neighbours = np.empty(np.diff(graph.start)[vertices].sum(), np.int32)
+    neighbours = np.empty(lengths(graph.start)[vertices].sum(), np.int32)
     _copy_edges(graph, vertices, position, start, neighbours)
-    return Graph(start, neighbours[: start[-1]])
+    return Graph(start, neighbours[: start[-1]], graph.weights[vertices])
 
 
-def as_scipy(start: Indices, neighbours: Indices) -> scipy.sparse.csr_array:
-    n = len(start) - 1
-    return scipy.sparse.csr_array((np.ones(len(neighbours)), neighbours, start), shape=(n, n))
+def row_lengths(graph: Graph) -> Indices:
+    """The entries in a row of each vertex, in both triangles and with the diagonal."""
+    total = graph.weights.copy()
+    _add_neighbours(graph, total)
+    return total
 
 
-@routine
+@kernel
+def _add_neighbours(graph: Graph, total: Indices) -> None:
+    for v in range(len(total)):
+        weight = 0
+        for e in range(graph.start[v], graph.start[v + 1]):
+            weight += graph.weights[graph.neighbours[e]]
+        total[v] += weight
+
+
 def find_twins(graph: Graph) -> Indices:
-    """For each vertex, the first one whose row has the same pattern, such as a node's first dof."""
-    n = len(graph.start) - 1
-    twin, digest = np.empty(n, np.int32), np.empty(n, np.int64)
-    seen_by = np.full(n, -1, np.int32)
+    """For each vertex, the first one whose row has the same pattern, however far away."""
+    n = len(graph.weights)
+    twin = np.empty(n, np.int32)
+    _compare_neighbours(graph, np.empty(n, np.int64), np.full(n, -1, np.int32), twin)
+    return twin
+
+
+@kernel
+def _compare_neighbours(graph: Graph, digest: Indices, seen_by: Indices, twin: Indices) -> None:
+    n = len(twin)
     for v in range(n):
         twin[v], digest[v] = v, _scramble(v)
         for e in range(graph.start[v], graph.start[v + 1]):
@@ -61,7 +79,6 @@ def find_twins(graph: Graph) -> Indices:
             u = graph.neighbours[e]
             if u > v and digest[u] == digest[v] and _has_same_row(graph, u, v, seen_by):
                 twin[u] = v
-    return twin
 
 
 @step
@@ -78,7 +95,7 @@ def _has_same_row(graph: Graph, u: int, v: int, seen_by: Indices) -> bool:
     return graph.start[u + 1] - graph.start[u] == graph.start[v + 1] - graph.start[v]
 
 
-@routine
+@kernel
 def _list_edges(lower: Lower, cursor: Indices, neighbours: Indices) -> None:
     """Count each list, scan the counts to find its end, and fill it from there."""
     n = len(lower.start) - 1
@@ -96,7 +113,7 @@ def _list_edges(lower: Lower, cursor: Indices, neighbours: Indices) -> None:
             neighbours[cursor[row]], neighbours[cursor[column]] = column, row
 
 
-@routine
+@kernel
 def _copy_edges(
     graph: Graph, vertices: Indices, position: Indices, start: Indices, neighbours: Indices
 ) -> None:

@@ -8,7 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve.analysis.blocks import Kernel
-from blocksolve.analysis.indexing import Indices, arange, group_by, inverse, offsets, owners, ranges
+from blocksolve.analysis.indexing import (
+    Indices,
+    arange,
+    group_by,
+    inverse,
+    lengths,
+    offsets,
+    owners,
+    ranges,
+)
 from blocksolve.analysis.lower import Lower, renumber
 from blocksolve.analysis.structure import find_structure, find_updates
 from blocksolve.analysis.symbolic import Symbolic
@@ -81,7 +90,7 @@ def build_trees(symbolic: Symbolic) -> Trees | None:
         return None
     groups, columns, lower = _find_groups(symbolic, Kernel.TREE)
     each, counts = arange(len(columns) + 1), symbolic.counts[columns]
-    structure = find_structure(lower, each, symbolic.parent_step[columns], counts)
+    structure = find_structure(lower, each, each, symbolic.parent_step[columns], counts)
     updates = find_updates(each, structure.start[:-1], counts, structure.rows)
 
     group = owners(groups.column_start)
@@ -92,7 +101,7 @@ def build_trees(symbolic: Symbolic) -> Trees | None:
         groups=groups,
         diagonal=diagonal,
         counts=counts,
-        updates=np.diff(updates.start),
+        updates=lengths(updates.start),
         entry_row=structure.rows - np.repeat(base, counts),
         update_column=updates.source - base[updates.source],
         update_entry=diagonal[updates.source] + updates.first,
@@ -113,12 +122,12 @@ def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, L
     )
     members = members[grouped]
 
-    size, slot_start = np.diff(block_start)[leaders], symbolic.lower.start[block_start]
+    size, slot_start = lengths(block_start)[leaders], symbolic.lower.start[block_start]
     columns, column_start = ranges(block_start[leaders], size), offsets(size)
     numbered = symbolic.lower._replace(slots=arange(len(symbolic.lower.slots)), mirrors=arange(0))
     lower = renumber(numbered, symbolic.order[columns])
     entry_start, origin = lower.start[column_start], lower.slots
-    origin += np.repeat(entry_start[:-1] - slot_start[leaders], np.diff(entry_start))
+    origin += np.repeat(entry_start[:-1] - slot_start[leaders], lengths(entry_start))
     groups = Groups(
         column_start=column_start,
         factor_start=offsets(symbolic.counts[columns])[column_start],

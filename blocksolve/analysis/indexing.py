@@ -22,10 +22,15 @@ def arange(count: int) -> Indices:
     return np.arange(count, dtype=np.int32)
 
 
-def offsets(lengths: Indices, dtype: type = np.int32) -> Indices:
-    """The exclusive scan of `lengths`, followed by their total."""
-    scan = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=scan[1:])
+def lengths(start: Indices) -> Indices:
+    """The length of each segment. On a short array, `np.diff` takes five times as long."""
+    return start[1:] - start[:-1]
+
+
+def offsets(sizes: Indices, dtype: type = np.int32) -> Indices:
+    """The exclusive scan of `sizes`, followed by their total."""
+    scan = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, dtype=np.int64, out=scan[1:])
     if dtype is np.int32 and scan[-1] > MAX_INDEX:
         raise ValueError(f"an index table needs {scan[-1]:,} entries; the limit is {MAX_INDEX:,}")
     return scan.astype(dtype, copy=False)
@@ -33,13 +38,13 @@ def offsets(lengths: Indices, dtype: type = np.int32) -> Indices:
 
 def owners(start: Indices) -> Indices:
     """For each position, the segment `start[s] : start[s + 1]` that holds it."""
-    return np.repeat(arange(len(start) - 1), np.diff(start))
+    return arange(len(start) - 1).repeat(lengths(start))
 
 
-def ranges(first: Indices, lengths: Indices) -> Indices:
-    """The ranges `first[s] : first[s] + lengths[s]`, one after another."""
-    start = offsets(lengths)
-    positions = np.repeat((first - start[:-1]).astype(np.int32), lengths)
+def ranges(first: Indices, sizes: Indices) -> Indices:
+    """The ranges `first[s] : first[s] + sizes[s]`, one after another."""
+    start = offsets(sizes)
+    positions = (first - start[:-1]).astype(np.int32, copy=False).repeat(sizes)
     positions += arange(start[-1])
     return positions
 
@@ -49,6 +54,11 @@ def inverse(order: Indices, size: int | None = None) -> Indices:
     position = np.full(len(order) if size is None else size, -1, np.int32)
     position[order] = arange(len(order))
     return position
+
+
+def is_identity(order: Indices) -> bool:
+    """Whether a permutation leaves everything in place."""
+    return bool((order[1:] > order[:-1]).all())
 
 
 def segment_sums(terms: NDArray[Any], start: Indices) -> NDArray[np.float64]:

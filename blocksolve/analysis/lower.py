@@ -1,12 +1,22 @@
 """The lower triangle of a symmetric matrix, in the one form that the rest of the analysis reads."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blocksolve._jit import kernel, step
-from blocksolve.analysis.indexing import Gather, Indices, arange, group_by, inverse, sort_entries
+from blocksolve.analysis.canonical import expand_blocks, read_canonical
+from blocksolve.analysis.indexing import (
+    Gather,
+    Indices,
+    arange,
+    group_by,
+    inverse,
+    lengths,
+    sort_entries,
+)
 from blocksolve.analysis.pattern import Pattern
 
 
@@ -25,6 +35,19 @@ def read_lower(pattern: Pattern) -> tuple[Lower, Gather | None]:
     Kernels expect each entry, each mirror and each diagonal in exactly one slot. A pattern with
     duplicates or gaps is made so by the map, and the triangle's slots then refer to its output.
     """
+    size = pattern.block[0]
+    if pattern.format in ("csr", "csc") and (triangle := read_canonical(pattern)) is not None:
+        return Lower(*triangle), None
+    if pattern.format == "bsr" and size == pattern.block[1]:
+        shape = pattern.shape[0] // size, pattern.shape[1] // size
+        blocks, merge = read_lower(replace(pattern, format="csr", shape=shape, block=(1, 1)))
+        if merge is None:
+            return Lower(*expand_blocks(blocks, size, pattern.uplo == "U")), None
+    return read_any(pattern)
+
+
+def read_any(pattern: Pattern) -> tuple[Lower, Gather | None]:
+    """The same for every storage, by sorting its slots."""
     n, mirrored = pattern.shape[0], pattern.uplo is None
     rows, columns = pattern.coordinates()
     above = rows < columns
@@ -53,9 +76,9 @@ def read_lower(pattern: Pattern) -> tuple[Lower, Gather | None]:
 
 def renumber(lower: Lower, order: Indices) -> Lower:
     """The triangle of `A[order][:, order]`. `order` may leave out whole blocks."""
-    count = int(np.diff(lower.start)[order].sum())
-    lengths = count, count, count if len(lower.mirrors) else 0
-    result = Lower(np.zeros(len(order) + 1, np.int32), *(np.empty(n, np.int32) for n in lengths))
+    count = int(lengths(lower.start)[order].sum())
+    sizes = count, count, count if len(lower.mirrors) else 0
+    result = Lower(np.zeros(len(order) + 1, np.int32), *(np.empty(n, np.int32) for n in sizes))
     _move_entries(lower, order, inverse(order, len(lower.start) - 1), result)
     return result
 

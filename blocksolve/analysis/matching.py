@@ -16,27 +16,17 @@ class Match(NamedTuple):
     known: Lower
     lower: Lower
     merge: Gather | None  # see `read_lower`
-    place: Indices  # for each entry of `lower`, the same one of `known`, or -1
-    new: int  # how many are -1
-
-    @property
-    def is_part(self) -> bool:
-        """Whether the known tables serve. They must check the mirrors, if those are stored."""
-        return not self.new and (len(self.known.mirrors) > 0 or not len(self.lower.mirrors))
-
-    @property
-    def stale(self) -> int:
-        """How many known entries the new pattern lacks."""
-        return len(self.known.columns) - (len(self.place) - self.new)
+    is_part: (
+        bool  # whether the known tables serve; they must check the mirrors, if those are stored
+    )
+    place: Indices  # if so, for each entry of `lower`, the same one of `known`
 
 
 def match_pattern(known: Lower, pattern: Pattern) -> Match:
     lower, merge = read_lower(pattern)
-    place, entry_of = (
-        np.empty(len(lower.columns), np.int32),
-        np.full(len(lower.start), -1, np.int32),
-    )
-    return Match(known, lower, merge, place, _find_places(known, lower, entry_of, place))
+    place, new = _locate(known, lower, most_new=0)
+    is_part = not new and (len(known.mirrors) > 0 or not len(lower.mirrors))
+    return Match(known, lower, merge, is_part, place)
 
 
 def map_part(match: Match, slots: int) -> Gather:
@@ -44,19 +34,30 @@ def map_part(match: Match, slots: int) -> Gather:
     return _map_entries(match.lower, match.merge, match.known, match.place, slots)
 
 
-def unite(match: Match) -> tuple[Lower, Gather]:
-    """The triangle of both patterns, and the map from the new one's values to its own."""
+def unite(match: Match, most_stale: float) -> tuple[Lower, Gather] | None:
+    """The triangle of both patterns, and the map from the new one's values to its own.
+
+    It is None if the new pattern lacks none of the known entries, or more than `most_stale`.
+    """
     known, lower = match.known, match.lower
-    count, mirrored = len(known.columns) + match.new, len(lower.mirrors) > 0
+    place, new = _locate(known, lower, most_new=len(lower.columns))
+    count, mirrored = len(known.columns) + new, len(lower.mirrors) > 0
+    if not 0 < count - len(place) <= most_stale:
+        return None
     cells = arange(count * (1 + mirrored))
     union = Lower(
         np.zeros_like(known.start), np.empty(count, np.int32), cells[:count], cells[count:]
     )
-    place = match.place.copy()
     _unite_rows(known, lower, place, union)
     if mirrored:
         union.mirrors[union.start[1:] - 1] -= count
     return union, _map_entries(lower, match.merge, union, place, len(cells))
+
+
+def _locate(known: Lower, lower: Lower, most_new: int) -> tuple[Indices, int]:
+    """Each entry's place in `known` or -1, and how many are -1. It stops after too many."""
+    place, entry_of = np.empty_like(lower.columns), np.full_like(lower.start, -1)
+    return place, _find_places(known, lower, most_new, entry_of, place)
 
 
 def _map_entries(
@@ -73,7 +74,9 @@ def _map_entries(
 
 
 @kernel
-def _find_places(known: Lower, lower: Lower, entry_of: Indices, place: Indices) -> int:
+def _find_places(
+    known: Lower, lower: Lower, most_new: int, entry_of: Indices, place: Indices
+) -> int:
     new = 0
     for row in range(len(lower.start) - 1):
         for e in range(known.start[row], known.start[row + 1]):
@@ -82,6 +85,8 @@ def _find_places(known: Lower, lower: Lower, entry_of: Indices, place: Indices) 
             found = entry_of[lower.columns[e]]
             place[e] = found if found >= known.start[row] else -1
             new += place[e] < 0
+        if new > most_new:
+            break
     return new
 
 

@@ -4,14 +4,22 @@ import importlib.util
 from collections.abc import Callable
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from blocksolve._jit import routine
+from blocksolve._jit import kernel
 from blocksolve.analysis.amd import amd
-from blocksolve.analysis.etree import count_factor
-from blocksolve.analysis.graph import Graph, as_scipy, find_twins, subgraph
-from blocksolve.analysis.indexing import Indices, arange, group_by, inverse, owners, segment_sums
+from blocksolve.analysis.etree import Elimination, eliminate
+from blocksolve.analysis.graph import Graph, find_twins, row_lengths, subgraph
+from blocksolve.analysis.indexing import (
+    Indices,
+    arange,
+    group_by,
+    inverse,
+    lengths,
+    owners,
+    segment_sums,
+)
 
 ORDERINGS = ("auto", "natural", "rcm", "amd", "metis")
 
@@ -20,53 +28,56 @@ ORDERINGS = ("auto", "natural", "rcm", "amd", "metis")
 DISSECT_FLOPS_PER_ENTRY, DISSECT_FILL = 500, 5
 
 
-def find_order(graph: Graph, block_start: Indices, ordering: str) -> Indices:
-    """The elimination order that `ordering` names. The vertices of each block are adjacent."""
-    natural = arange(len(graph.start) - 1)
-    if ordering == "natural":
-        return natural
+def find_order(graph: Graph, block_start: Indices, ordering: str) -> Elimination:
+    """Eliminate in the order that `ordering` names. The vertices of each block are adjacent."""
     if ordering == "auto":
         return _best_order(graph, block_start)
-    method = {"rcm": _rcm, "amd": _minimum_degree, "metis": _dissection}[ordering]
-    return _reorder(graph, block_start, natural, np.diff(block_start) > 1, method)
+    order = arange(len(graph.weights))
+    if ordering != "natural":
+        method = {"rcm": _rcm, "amd": _minimum_degree, "metis": _dissection}[ordering]
+        order = _reorder(graph, block_start, order, lengths(block_start) > 1, method)
+    return eliminate(graph, order)
+
+
+def factor_cost(
+    graph: Graph, block_start: Indices, elimination: Elimination
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each block's entries and flops. A vertex's columns each have one entry less than the last."""
+    width = graph.weights[elimination.order].astype(np.float64)
+    mean = elimination.counts - (width - 1) / 2
+    flops = width * (mean * mean + (width * width - 1) / 12)
+    return segment_sums(width * mean, block_start), segment_sums(flops, block_start).round()
 
 
 def has_metis() -> bool:
     return importlib.util.find_spec("pymetis") is not None
 
 
-def _best_order(graph: Graph, block_start: Indices) -> Indices:
+def _best_order(graph: Graph, block_start: Indices) -> Elimination:
     """For each block, the first of these that is good enough: by degree, AMD, METIS.
 
     In a kinematic tree a dof is coupled to its ancestors and its descendants, so an ancestor has
     all the neighbours of its descendant. Rising degree thus goes from the leaves to the root, with
     no fill, however the dofs are numbered.
     """
-    block, degree = owners(block_start), np.diff(graph.start)
-    order = by_block(group_by(degree, len(degree))[1], block_start)
-    fills = _makes_fill(graph, order, inverse(order), block, len(block_start) - 1)
+    block, degree = owners(block_start), row_lengths(graph)
+    order = by_block(group_by(degree, int(degree.max(initial=0)) + 1)[1], block_start)
+    fills, marks = np.zeros(len(block_start) - 1, np.bool_), np.full((2, len(order)), -1, np.int32)
+    _find_fill(graph, order, inverse(order), block, marks[0], marks[1], fills)
     if not fills.any():
-        return order
-    order = _reorder(graph, block_start, order, fills, _minimum_degree)
-    # No column is longer than its block, so a small block cannot meet the rule.
-    if np.diff(block_start)[fills].max() < DISSECT_FLOPS_PER_ENTRY or not has_metis():
-        return order
+        return eliminate(graph, order)
+    best = eliminate(graph, _reorder(graph, block_start, order, fills, _minimum_degree))
+    if best.counts.max() < DISSECT_FLOPS_PER_ENTRY:  # no block can meet the rule
+        return best
 
-    nnz, flops = _cost(graph, block_start, order)
-    stored = segment_sums(degree / 2 + 1, block_start)
+    nnz, flops = factor_cost(graph, block_start, best)
+    stored = segment_sums(graph.weights * (degree + 1.0) / 2, block_start)
     costly = fills & (flops >= DISSECT_FLOPS_PER_ENTRY * nnz) & (nnz >= DISSECT_FILL * stored)
-    if not costly.any():
-        return order
-    dissected = _reorder(graph, block_start, order, costly, _dissection)
-    better = _cost(graph, block_start, dissected)[1] < flops
-    return np.where(better[block], dissected, order)
-
-
-def _cost(
-    graph: Graph, block_start: Indices, order: Indices
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    counts = count_factor(graph, order)[1].astype(np.float64)
-    return segment_sums(counts, block_start), segment_sums(counts**2, block_start)
+    if not costly.any() or not has_metis():
+        return best
+    dissected = eliminate(graph, _reorder(graph, block_start, best.order, costly, _dissection))
+    better = (factor_cost(graph, block_start, dissected)[1] < flops)[block]
+    return Elimination(*np.where(better, dissected, best))
 
 
 def _reorder(
@@ -77,7 +88,9 @@ def _reorder(
     method: Callable[[Graph], Indices],
 ) -> Indices:
     """`order`, with the chosen blocks ordered by one call of `method`."""
-    vertices = arange(len(order))[np.repeat(chosen, np.diff(block_start))]
+    if len(order) and chosen.all():
+        return by_block(method(graph), block_start)
+    vertices = arange(len(order))[chosen.repeat(lengths(block_start))]
     order = order.copy()
     if len(vertices):
         order[vertices] = by_block(vertices[method(subgraph(graph, vertices))], block_start)
@@ -85,11 +98,17 @@ def _reorder(
 
 
 def by_block(order: Indices, block_start: Indices) -> Indices:
+    if len(block_start) <= 2:
+        return order
     return order[group_by(owners(block_start)[order], len(block_start) - 1)[1]]
 
 
 def _rcm(graph: Graph) -> Indices:
-    return reverse_cuthill_mckee(as_scipy(*graph), symmetric_mode=True)
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    n, ones = len(graph.weights), np.ones(len(graph.neighbours), np.int8)
+    matrix = scipy.sparse.csr_array((ones, graph.neighbours, graph.start), shape=(n, n))
+    return reverse_cuthill_mckee(matrix, symmetric_mode=True).astype(np.int32)
 
 
 def _minimum_degree(graph: Graph) -> Indices:
@@ -100,37 +119,43 @@ def _dissection(graph: Graph) -> Indices:
     return _order_twins_together(graph, _metis)
 
 
-def _order_twins_together(graph: Graph, method: Callable[[Graph, Indices], Indices]) -> Indices:
-    """Order the smaller graph in which rows with one pattern are a single, weighted vertex."""
+def _order_twins_together(graph: Graph, method: Callable[[Graph], Indices]) -> Indices:
+    """Order the smaller graph in which all rows with one pattern are a single vertex."""
     twin = find_twins(graph)
     n = len(twin)
     kept = arange(n)[twin == arange(n)]
-    weights = np.bincount(twin)[kept].astype(np.int32)
-    order = kept[method(subgraph(graph, kept), weights)]
+    if len(kept) == n:
+        return method(graph)
+    weights = np.bincount(twin, graph.weights)[kept].astype(np.int32)
+    order = kept[method(subgraph(graph, kept)._replace(weights=weights))]
     return group_by(inverse(order, n)[twin], len(kept))[1]
 
 
-def _metis(graph: Graph, weights: Indices) -> Indices:
+def _metis(graph: Graph) -> Indices:
     import pymetis
 
     if not len(graph.neighbours):
-        return arange(len(weights))
+        return arange(len(graph.weights))
     index = pymetis.zero_copy_dtype()
     adjacency = pymetis.CSRAdjacency(graph.start.astype(index), graph.neighbours.astype(index))
-    order, _ = pymetis.nested_dissection(adjacency, vweights=weights.astype(index))
+    order, _ = pymetis.nested_dissection(adjacency, vweights=graph.weights.astype(index))
     return np.asarray(order, np.int32)
 
 
-@routine
-def _makes_fill(
-    graph: Graph, order: Indices, position: Indices, block: Indices, blocks: int
-) -> NDArray[np.bool_]:
+@kernel
+def _find_fill(
+    graph: Graph,
+    order: Indices,
+    position: Indices,
+    block: Indices,
+    follower: Indices,
+    seen_by: Indices,
+    fills: NDArray[np.bool_],
+) -> None:
     """Which blocks fill in under `order` (the test of Tarjan and Yannakakis).
 
     There is no fill if a vertex's later neighbours are all adjacent to the first of them.
     """
-    fills = np.zeros(blocks, np.bool_)
-    follower, seen_by = np.full(len(order), -1, np.int32), np.full(len(order), -1, np.int32)
     for v in order:
         if fills[block[v]]:
             continue
@@ -144,4 +169,3 @@ def _makes_fill(
             u = graph.neighbours[e]
             if position[u] < position[v] and seen_by[follower[u]] != v:
                 fills[block[v]] = True
-    return fills

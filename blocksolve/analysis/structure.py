@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._jit import routine
-from blocksolve.analysis.indexing import Indices, arange, offsets, owners
+from blocksolve._jit import kernel
+from blocksolve.analysis.indexing import Indices, arange, lengths, offsets, owners
 from blocksolve.analysis.lower import Lower
 
 
@@ -30,14 +30,20 @@ class Updates(NamedTuple):
 
 
 def find_structure(
-    lower: Lower, first: Indices, parent_step: Indices, counts: Indices
+    lower: Lower, node_first: Indices, first: Indices, parent_step: Indices, counts: Indices
 ) -> Structure:
-    """The sorted rows of the runs of columns `first[s] : first[s + 1]`."""
+    """The sorted rows of the runs of columns `first[s] : first[s + 1]`.
+
+    `lower` is a triangle of nodes, and `v` has the columns `node_first[v] : node_first[v + 1]`.
+    No node lies in two runs, and an entry's position is that of its node's first row.
+    """
     last, run_of = first[1:] - 1, owners(first)
-    start = offsets(np.diff(first) + counts[last] - 1)
+    start = offsets(lengths(first) + counts[last] - 1)
     rows, position = np.empty(start[-1], np.int32), np.empty(len(lower.columns), np.int32)
     structure = Structure(start, rows, position)
-    _walk_rows(lower, run_of, run_of[last + parent_step[last]], start.copy(), structure)
+    parent, reached_by = run_of[last + parent_step[last]], np.full(len(last), -1, np.int32)
+    home = run_of[node_first[:-1]]
+    _walk_rows(lower, node_first, home, parent, reached_by, start.copy(), structure)
     return structure
 
 
@@ -51,24 +57,32 @@ def find_updates(first: Indices, row_start: Indices, height: Indices, rows: Indi
     return updates
 
 
-@routine
+@kernel
 def _walk_rows(
-    lower: Lower, run_of: Indices, parent: Indices, cursor: Indices, structure: Structure
+    lower: Lower,
+    node_first: Indices,
+    run_of: Indices,
+    parent: Indices,
+    reached_by: Indices,
+    cursor: Indices,
+    structure: Structure,
 ) -> None:
     """Row i of the factor lies on the tree's paths from row i's entries up to i."""
-    reached_by = np.full(len(parent), -1, np.int32)
-    for row in range(len(run_of)):
-        for e in range(lower.start[row + 1] - 1, lower.start[row] - 1, -1):
+    for node in range(len(run_of)):
+        top, height = node_first[node], node_first[node + 1] - node_first[node]
+        for e in range(lower.start[node + 1] - 1, lower.start[node] - 1, -1):
             home = run = run_of[lower.columns[e]]
-            while reached_by[run] != row:
-                reached_by[run], structure.rows[cursor[run]] = row, row
-                cursor[run] += 1
-                if run != run_of[row]:
+            while reached_by[run] != node:
+                for r in range(height):
+                    structure.rows[cursor[run] + r] = top + r
+                reached_by[run] = node
+                cursor[run] += height
+                if run != run_of[node]:
                     run = parent[run]
-            structure.entry_position[e] = cursor[home] - 1 - structure.start[home]
+            structure.entry_position[e] = cursor[home] - height - structure.start[home]
 
 
-@routine
+@kernel
 def _list_updates(
     first: Indices,
     row_start: Indices,

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import index, kernel, routine, step
+from blocksolve._jit import index, kernel, step
 from blocksolve.analysis.blocks import Kernel
-from blocksolve.analysis.indexing import Indices, arange, offsets, owners
+from blocksolve.analysis.indexing import Indices, arange, lengths, offsets, owners
 from blocksolve.analysis.lower import Lower, renumber
+from blocksolve.analysis.nodes import Nodes
 from blocksolve.analysis.structure import Updates, find_structure, find_updates
 from blocksolve.analysis.symbolic import Symbolic
 
@@ -42,26 +43,28 @@ class Panels(NamedTuple):
 
 
 def build_panels(symbolic: Symbolic) -> Panels | None:
-    chosen = np.repeat(symbolic.kernel == Kernel.SUPERNODAL, np.diff(symbolic.block_start))
-    if not chosen.any():
+    is_chosen = symbolic.kernel == Kernel.SUPERNODAL
+    if not is_chosen.any():
         return None
+    chosen = is_chosen.repeat(lengths(symbolic.block_start))
     order, parent_step = symbolic.order[chosen], symbolic.parent_step[chosen]
-    counts = symbolic.counts[chosen]
-    lower = renumber(symbolic.lower._replace(mirrors=arange(0)), order)
+    counts, nodes = symbolic.counts[chosen], symbolic.nodes
+    node_order = symbolic.node_order[chosen[nodes.first[:-1]]]
+    nodes = Nodes(offsets(lengths(nodes.first)[node_order]), renumber(nodes.lower, node_order))
     supernode_first = find_supernodes(parent_step, counts)
-    structure = find_structure(lower, supernode_first, parent_step, counts)
+    structure = find_structure(nodes.lower, nodes.first, supernode_first, parent_step, counts)
 
     # A panel's rows are a tail of its supernode's.
-    supernode, skipped = _cut_panels(np.diff(supernode_first))
+    supernode, skipped = _cut_panels(lengths(supernode_first))
     first = np.append(supernode_first[supernode] + skipped, np.int32(len(order)))
     row_start = structure.start[supernode] + skipped
     height = structure.start[supernode + 1] - row_start
-    panel_of, width = owners(first), np.diff(first)
+    panel_of, width = owners(first), lengths(first)
     above = panel_of[structure.rows[row_start + np.minimum(width, height - 1)]]
     following = arange(len(height)) + 1
     parent = np.maximum(panel_of[supernode_first[supernode[above]]], following)
 
-    count = len(lower.columns)
+    count = lengths(symbolic.lower.start[symbolic.block_start])[is_chosen].sum()
     panels = Panels(
         caller_row=symbolic.rows[order],
         first=first,
@@ -70,31 +73,66 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
         height=height,
         rows=structure.rows,
         updates=find_updates(first, row_start, height, structure.rows),
-        entry_start=np.zeros(len(height) + 1, np.int32),
+        entry_start=offsets(_column_entries(nodes))[first],
         entry_slot=np.empty(count, np.int32),
         entry_row=np.empty(count, np.int32),
         entry_column=np.empty(count, np.uint8),
     )
-    _sort_entries(lower, structure.entry_position, panel_of, skipped, panels)
+    source = symbolic.lower.slots, symbolic.lower.start[order]
+    layout = panel_of, first, skipped, panels.entry_start.copy()
+    tables = panels.entry_slot, panels.entry_row, panels.entry_column
+    _deal_entries(nodes.lower, nodes.first, structure.entry_position, *source, *layout, *tables)
     return panels
 
 
+def _column_entries(nodes: Nodes) -> Indices:
+    """The matrix's entries in each column."""
+    total = np.empty(nodes.first[-1], np.int32)
+    _count_entries(nodes.lower, nodes.first, total)
+    return total
+
+
 @kernel
-def _sort_entries(
-    lower: Lower, position: Indices, panel_of: Indices, skipped: Indices, panels: Panels
+def _count_entries(blocks: Lower, node_first: Indices, total: Indices) -> None:
+    for v in range(len(node_first) - 1):
+        total[node_first[v]] = 0
+        for e in range(blocks.start[v], blocks.start[v + 1]):
+            total[node_first[blocks.columns[e]]] += node_first[v + 1] - node_first[v]
+    for v in range(len(node_first) - 1):
+        for j in range(node_first[v] + 1, node_first[v + 1]):
+            total[j] = total[j - 1] - 1
+
+
+@kernel
+def _deal_entries(
+    blocks: Lower,
+    node_first: Indices,
+    position: Indices,
+    slots: Indices,
+    stored_at: Indices,
+    panel_of: Indices,
+    first: Indices,
+    skipped: Indices,
+    cursor: Indices,
+    entry_slot: Indices,
+    entry_row: Indices,
+    entry_column: NDArray[np.uint8],
 ) -> None:
-    """Fill the panels' tables of entries, by a stable counting sort."""
-    cursor = panels.entry_start
-    for column in lower.columns:
-        cursor[panel_of[column]] += 1
-    for p in range(len(cursor) - 1):
-        cursor[p + 1] += cursor[p]
-    for e in range(len(lower.columns) - 1, -1, -1):
-        p = panel_of[lower.columns[e]]
-        cursor[p] -= 1
-        panels.entry_slot[cursor[p]] = lower.slots[e]
-        panels.entry_row[cursor[p]] = position[e] - skipped[p]
-        panels.entry_column[cursor[p]] = lower.columns[e] - panels.first[p]
+    """Deal the entries of the nodes' blocks to their panels, row after row.
+
+    Row i starts at `slots[stored_at[i]]`. Entry (i, j) is in whichever row is stored later.
+    """
+    for v in range(len(node_first) - 1):
+        for i in range(node_first[v], node_first[v + 1]):
+            r, own = i - node_first[v], stored_at[i]
+            for e in range(blocks.start[v], blocks.start[v + 1]):
+                u, along, row = blocks.columns[e], blocks.slots[e], position[e] + r
+                left = node_first[u]
+                for j in range(left, min(node_first[u + 1], i + 1)):
+                    p, other = panel_of[j], stored_at[j]
+                    at, source = cursor[p], own + j - left if own >= other else other + r
+                    entry_slot[at], cursor[p] = slots[source + along], at + 1
+                    entry_row[at], entry_column[at] = row - skipped[p], j - first[p]
 
 
 def _cut_panels(width: Indices) -> tuple[Indices, Indices]:
@@ -106,12 +144,15 @@ def _cut_panels(width: Indices) -> tuple[Indices, Indices]:
     return supernode, (arange(start[-1]) - start[supernode]) * stride[supernode]
 
 
-@routine
 def find_supernodes(parent_step: Indices, counts: Indices) -> Indices:
     """The first column of each supernode, and then the number of columns."""
-    n = len(counts)
-    first, entries = np.empty(n + 1, np.int32), np.empty(n, np.int64)
-    found = stop = 0
+    first, entries = np.empty(len(counts) + 1, np.int32), np.empty(len(counts), np.int64)
+    return first[: _merge_columns(parent_step, counts, first, entries) + 1]
+
+
+@kernel
+def _merge_columns(parent_step: Indices, counts: Indices, first: Indices, entries: Indices) -> int:
+    n, found, stop = len(counts), 0, 0
     while stop < n:
         # Take the columns that share their rows exactly, then what children are worth their zeros.
         begin, nnz = stop, index(counts[stop])
@@ -128,7 +169,7 @@ def find_supernodes(parent_step: Indices, counts: Indices) -> Indices:
         first[found], entries[found] = begin, nnz
         found += 1
     first[found] = n
-    return first[: found + 1]
+    return found
 
 
 @step

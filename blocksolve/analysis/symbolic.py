@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blocksolve.analysis.blocks import choose_kernels, find_blocks, find_leaders, is_dense
-from blocksolve.analysis.etree import count_factor, postorder_positions, subtree_sizes
+from blocksolve.analysis.etree import Elimination, eliminate, postorder_positions, subtree_sizes
 from blocksolve.analysis.graph import Graph, adjacency, subgraph
 from blocksolve.analysis.indexing import (
     Gather,
@@ -14,13 +14,16 @@ from blocksolve.analysis.indexing import (
     arange,
     group_by,
     inverse,
+    is_identity,
+    lengths,
     offsets,
     owners,
     ranges,
-    segment_sums,
 )
 from blocksolve.analysis.lower import Lower, read_lower, renumber
-from blocksolve.analysis.ordering import by_block, find_order
+from blocksolve.analysis.mending import Kept, kept_order
+from blocksolve.analysis.nodes import Nodes, find_nodes
+from blocksolve.analysis.ordering import by_block, factor_cost, find_order
 from blocksolve.analysis.pattern import Pattern
 
 
@@ -32,6 +35,8 @@ class Symbolic(NamedTuple):
     """
 
     lower: Lower  # in the grouped numbering
+    nodes: Nodes  # of that triangle
+    node_order: Indices  # the nodes, as their columns follow each other
     merge: Gather | None  # see `read_lower`
     perm: Indices  # the elimination order; the columns' order gives the same pivots
     block_of_row: Indices
@@ -47,14 +52,23 @@ class Symbolic(NamedTuple):
     counts: Indices  # the entries, diagonal included
 
 
-class _Columns(NamedTuple):
-    """The result for the leading blocks alone."""
+class _Grouped(NamedTuple):
+    """The triangle with the rows of each block adjacent. The fields are those of `Symbolic`."""
+
+    lower: Lower
+    nodes: Nodes
+    block_of_row: Indices
+    rows: Indices
+    block_start: Indices
+
+
+class _Forest(NamedTuple):
+    """The elimination of some blocks. Each table has a cell for each node."""
 
     perm: Indices
-    order: Indices
+    order: Indices  # a postorder, which the next two follow
     parent_step: Indices
-    counts: Indices
-    dense: NDArray[np.bool_]
+    counts: Indices  # of the node's first column
 
 
 def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> Symbolic:
@@ -66,75 +80,102 @@ def analyze_lower(
     merge: Gather | None,
     ordering: str | Indices,
     method: str,
-    kept: Indices | None = None,
+    kept: Kept | None = None,
 ) -> Symbolic:
     """Split a triangle into blocks, and analyse one block of each distinct pattern.
 
-    `kept` is an order of all rows, which stands in for the search that `ordering` names.
+    `kept` is an earlier order, which stands in for the search that `ordering` names.
     """
-    blocks, block_of_row = find_blocks(lower)
-    natural = arange(len(block_of_row))
-    given, name = (natural, ordering) if isinstance(ordering, str) else (ordering, "natural")
-    block_start, grouped = group_by(block_of_row[given], blocks)
-    rows = given[grouped]
-    if not np.array_equal(rows, natural):
-        lower = renumber(lower, rows)
-
-    size = np.diff(block_start)
+    given, name = (None, ordering) if isinstance(ordering, str) else (ordering, "natural")
+    lower, nodes, block_of_row, rows, block_start = _group_blocks(lower, given)
+    size, node_start = lengths(block_start), nodes.first.searchsorted(block_start)
+    blocks, node_count = arange(len(size)), lengths(node_start)
     leader = find_leaders(lower, block_start)
-    leaders = arange(blocks)[leader == arange(blocks)]
-    leading, leader_start = ranges(block_start[leaders], size[leaders]), offsets(size[leaders])
-    graph = subgraph(adjacency(lower), leading)
+    leaders = blocks[leader == blocks]
+    leader_start = offsets(node_count[leaders])
+    leading = ranges(node_start[leaders], node_count[leaders])
+    graph = subgraph(adjacency(nodes), leading)
     if kept is None:
         needs_no_order = name == "auto" and method == "dense"
-        perm = find_order(graph, leader_start, "natural" if needs_no_order else name)
+        found = find_order(graph, leader_start, "natural" if needs_no_order else name)
     else:
-        perm = inverse(rows[leading], len(rows))[kept]
-        perm = by_block(perm[perm >= 0], leader_start)
-    columns = _analyze_leaders(graph, leader_start, perm, name == "auto", method)
+        order = kept_order(graph, rows[nodes.first[leading]], kept)
+        found = eliminate(graph, by_block(order, leader_start))
 
-    # Every block takes a copy of its leader's result.
-    group = inverse(leaders, blocks)[leader]
-    source = ranges(leader_start[group], size)
-    shift = natural - source
-    counts, dense = columns.counts[source], columns.dense[group]
-    nnz, flops = segment_sums(counts, block_start), _flops(counts, block_start)
+    nnz, flops = factor_cost(graph, leader_start, found)
+    dense = is_dense(size[leaders], flops, method)
+    kernel = choose_kernels(size[leaders], dense, nnz, flops)
+    if dense.any():
+        found = _fill_in(graph, leader_start, found, dense, keeps_order=name != "auto")
+    forest = _postorder(graph, found)
+    if len(leaders) < len(blocks):
+        group = inverse(leaders, len(blocks))[leader]
+        forest = _copy_forest(forest, ranges(leader_start[group], node_count))
+        dense, kernel = dense[group], kernel[group]
+
+    perm = given
+    if perm is None:
+        perm = arange(len(rows)) if name == "natural" else rows[nodes.rows(forest.perm)]
+    classes, by_column = (block_start, leader, dense, kernel), _columns(nodes, forest)
     return Symbolic(
-        lower=lower,
-        merge=merge,
-        perm=given if name == "natural" else rows[columns.perm[source] + shift],
-        block_of_row=block_of_row,
-        rows=rows,
-        block_start=block_start,
-        leader=leader,
-        dense=dense,
-        kernel=choose_kernels(size, dense, nnz, flops),
-        order=columns.order[source] + shift,
-        parent_step=columns.parent_step[source],
-        counts=counts,
+        lower, nodes, forest.order, merge, perm, block_of_row, rows, *classes, *by_column
     )
 
 
-def _analyze_leaders(
-    graph: Graph, block_start: Indices, perm: Indices, automatic: bool, method: str
-) -> _Columns:
-    parent, counts = count_factor(graph, perm)
-    dense = is_dense(np.diff(block_start), _flops(counts, block_start), method)
+def _group_blocks(lower: Lower, given: Indices | None) -> _Grouped:
+    """Within a block, the rows are in the `given` order, or else in the caller's."""
+    nodes = find_nodes(lower)
+    blocks, block_of_node = find_blocks(nodes.lower)
+    block_of_row = block_of_node.repeat(lengths(nodes.first))
+    block_start, rows = group_by(block_of_row if given is None else block_of_row[given], blocks)
+    if given is not None:
+        rows = given[rows]
+    if not is_identity(rows):
+        lower = renumber(lower, rows)
+        nodes = find_nodes(lower)
+    return _Grouped(lower, nodes, block_of_row, rows, block_start)
 
-    # A dense block's tree is a chain, and no order is better than the caller's.
-    block, natural = owners(block_start), arange(len(perm))
-    in_dense, below = dense[block], block_start[1:][block] - natural - 1
-    counts = np.where(in_dense, below + 1, counts)
-    parent = np.where(in_dense & (below > 0), natural + 1, parent)
-    if automatic:
-        perm = np.where(in_dense, natural, perm)
 
-    # With the fullest child next to its parent, the two can share a supernode.
-    position = postorder_positions(parent, subtree_sizes(parent), counts)
+def _fill_in(
+    graph: Graph,
+    block_start: Indices,
+    found: Elimination,
+    dense: NDArray[np.bool_],
+    keeps_order: bool,
+) -> Elimination:
+    """A dense block's tree is a chain, and no order is better than the caller's."""
+    block, natural = owners(block_start), arange(len(found.order))
+    in_dense, stop = dense[block], block_start[1:][block]
+    order = found.order if keeps_order else np.where(in_dense, natural, found.order)
+    first = offsets(graph.weights[order])
+    parent = np.where(in_dense & (natural + 1 < stop), natural + 1, found.parent)
+    return Elimination(order, parent, np.where(in_dense, first[stop] - first[:-1], found.counts))
+
+
+def _postorder(graph: Graph, found: Elimination) -> _Forest:
+    """With the fullest child next to its parent, the two can share a supernode."""
+    perm, parent, counts = found
+    position = postorder_positions(parent, subtree_sizes(parent), counts - graph.weights[perm])
     postorder = inverse(position)
     parent_step = np.where(parent >= 0, position[parent] - position, np.int32(0))
-    return _Columns(perm, perm[postorder], parent_step[postorder], counts[postorder], dense)
+    return _Forest(perm, perm[postorder], parent_step[postorder], counts[postorder])
 
 
-def _flops(counts: Indices, block_start: Indices) -> NDArray[np.float64]:
-    return segment_sums(counts.astype(np.float64) ** 2, block_start)
+def _copy_forest(forest: _Forest, source: Indices) -> _Forest:
+    """Give every block its leader's result. `source` is each node's place among the leaders'."""
+    shift = arange(len(source)) - source
+    perm, order, parent_step, counts = (table[source] for table in forest)
+    return _Forest(perm + shift, order + shift, parent_step, counts)
+
+
+def _columns(nodes: Nodes, forest: _Forest) -> tuple[Indices, Indices, Indices]:
+    """The order, parent steps and counts by column. Within a node, the tree is a chain."""
+    if nodes.are_rows:
+        return forest.order, forest.parent_step, forest.counts
+    width = lengths(nodes.first)[forest.order]
+    first = offsets(width)
+    within = arange(first[-1]) - first[:-1].repeat(width)
+    last, parent_step = first[1:] - 1, np.ones_like(within)
+    parent_step[last] = np.maximum(first[arange(len(width)) + forest.parent_step] - last, 0)
+    order = nodes.first[forest.order].repeat(width) + within
+    return order, parent_step, forest.counts.repeat(width) - within

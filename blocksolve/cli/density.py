@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse
 
 from blocksolve._jit import routine
-from blocksolve.analysis.etree import elimination_tree
+from blocksolve.analysis.etree import eliminate
 from blocksolve.analysis.graph import Graph
-from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.indexing import Indices, arange
 from blocksolve.direct.blocks import KINDS
 from blocksolve.direct.plan import Plan
 
@@ -47,11 +47,14 @@ def factor_density(A: Any, plan: Plan) -> np.ndarray:
     order = plan.perm[np.argsort(plan.block_of_row[plan.perm], kind="stable")]
     block = plan.block_of_row[order]
     pattern = symmetric_pattern(A)[order][:, order]
-    graph = Graph(pattern.indptr.astype(np.int32), pattern.indices.astype(np.int32))
+    graph = Graph(
+        pattern.indptr.astype(np.int32), pattern.indices.astype(np.int32), np.ones(n, np.int32)
+    )
     stride = max(1, min(-(-plan.nnz // COUNTED_ENTRIES), n // PIXELS))
     counts = np.zeros((len(KINDS), _side(n), _side(n)), np.int64)
     kinds, first = block_kinds(plan)[block], np.searchsorted(block, block)
-    _count_rows(graph, elimination_tree(graph), kinds, first, _pixels_of(n), stride, counts)
+    parent = eliminate(graph, arange(n)).parent
+    _count_rows(graph, parent, kinds, first, _pixels_of(n), stride, counts)
     return counts
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Indices, arange, inverse, table_bytes
+from blocksolve.analysis.indexing import Indices, inverse, is_identity, table_bytes
 from blocksolve.analysis.lower import renumber
 from blocksolve.analysis.matching import Match, match_pattern
 from blocksolve.analysis.ordering import ORDERINGS, has_metis
@@ -56,6 +56,7 @@ class Plan:
 
     __slots__ = (
         "_bytes",
+        "_flops",
         "_fresh_flops",
         "_memo",
         "_method",
@@ -76,7 +77,8 @@ class Plan:
         self._pattern, self._ordering, self._method = pattern, ordering, method
         self._symbolic = symbolic
         self._nnz = int(symbolic.counts.sum(dtype=np.int64))
-        self._fresh_flops = fresh_flops or self.flops  # the cost when its order was found
+        self._flops = int(np.square(symbolic.counts, dtype=np.float64).sum())
+        self._fresh_flops = fresh_flops or self._flops  # the cost when its order was found
         self._bytes = pattern.nbytes + table_bytes(symbolic)
         self._memo = Memo()  # the tables of numeric factorizations, built when one is first made
 
@@ -103,7 +105,7 @@ class Plan:
     @property
     def flops(self) -> int:
         """The cost of factoring one world: the sum of the squares of the column counts."""
-        return int(np.square(self._symbolic.counts, dtype=np.float64).sum())
+        return self._flops
 
     def factor(
         self,
@@ -164,7 +166,7 @@ class Plan:
 
     def _match(self, pattern: Pattern) -> Match:
         lower, rows = self._symbolic.lower, self._symbolic.rows
-        natural = np.array_equal(rows, arange(len(rows)))
+        natural = is_identity(rows)
         known = lower if natural else self._memo.get(Match, lambda: renumber(lower, inverse(rows)))
         return match_pattern(known, pattern)
 
