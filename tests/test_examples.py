@@ -89,31 +89,25 @@ def test_the_cloths_benchmark_runs_and_its_two_routes_agree(simulate):
 def test_a_long_cloth_rollout_has_the_same_bits_on_any_number_of_threads():
     script = """
         import hashlib, sys
-        from blocksolve.backends.cpu import threads
+        from concurrent.futures import ThreadPoolExecutor as Pool
 
         sys.path.insert(0, "examples")
         from cloth import Cloth
 
-        shared, run = [], threads.run
-
-        def counting(kernel, workers, *arguments):
-            shared.append(workers > 1)
-            run(kernel, workers, *arguments)
-
-        threads.run = counting
-        cloth, bits, patterns = Cloth(20), hashlib.sha256(), set()
-        for _ in range(500):
+        cloth, bits, patterns, shared_steps = Cloth(20), hashlib.sha256(), set(), set()
+        submit = Pool.submit
+        Pool.submit = lambda *arguments: shared_steps.add(step) or submit(*arguments)
+        for step in range(500):
             patterns.add(cloth.step().tobytes())
             bits.update(cloth.velocity)
-        print(bits.hexdigest(), len(patterns), sum(shared))
+        print(bits.hexdigest(), len(patterns), len(shared_steps))
     """
     (one, patterns, unshared), (several, _, shared) = (
         run_python(script, BLOCKSOLVE_NUM_THREADS=count).split() for count in "13"
     )
     assert one == several
     assert int(patterns) > 250
-    assert int(unshared) == 0
-    assert int(shared) >= 500
+    assert (unshared, shared) == ("0", "500"), "every step must be large enough for threads"
 
 
 def test_the_puppets_accelerations_are_mujocos(simulate):
