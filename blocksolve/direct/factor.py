@@ -236,7 +236,8 @@ class Factor(Inverse):
         self._start(plan, options)
         self._follow(pattern, masked=False)
         self._numeric.load(contents)
-        self._failure, self._rcond = failure, rcond
+        self._failure = INTERRUPTED if isinstance(failure, RuntimeError) else failure
+        self._rcond = rcond
 
     def _adopt(self, plan: Plan, old: Numeric | None = None) -> None:
         kind = Indefinite if self._options.pivoting.indefinite else Numeric

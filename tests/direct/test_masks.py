@@ -1,10 +1,13 @@
 """`where=` and `changed=`: what a mask leaves out is neither read nor written."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
+from blocksolve.direct.numeric import Numeric
 from tests import patterns
 from tests.constraints import MAKERS
 from tests.oracles import assert_close, assert_same_bits
@@ -132,6 +135,22 @@ def test_a_bad_mask_is_refused_and_costs_nothing(target, batch, mask, error, mes
     with pytest.raises(error, match=f"changed.*{message}"):
         F.factor_solve(values, b, out=b, changed=mask)
     problem.assert_solved(fetch(F.solve(b)), problem.rhs())
+
+
+def test_an_interrupted_factor_takes_no_mask_even_through_a_pickle(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    problem = make_problem(FOREST)
+    F = bs.factor(problem.matrix)
+    with monkeypatch.context() as patch:
+        patch.setattr(Numeric, "run", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            F.refactor(problem.values)
+    for G in F, pickle.loads(pickle.dumps(F)):
+        with pytest.raises(RuntimeError, match="no mask"):
+            G.refactor(problem.values, where=[True, False, False])
+        problem.assert_solved(G.factor_solve(problem.values, problem.rhs()), problem.rhs())
 
 
 def test_a_mask_must_be_on_the_factors_device(cuda_target):
