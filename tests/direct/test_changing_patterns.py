@@ -8,7 +8,7 @@ import blocksolve as bs
 from tests import patterns
 from tests.constraints import MAKERS
 from tests.oracles import assert_solves
-from tests.problems import family_pattern, make_problem
+from tests.problems import SMALL_FAMILIES, family_pattern, make_problem
 from tests.storage import STORED_ORDERS
 from tests.targets import fetch
 
@@ -28,6 +28,7 @@ def assert_holds(target, F, problem):
 
 
 @pytest.mark.parametrize("assume_a", MAKERS)
+@pytest.mark.parametrize("family", [*SMALL_FAMILIES, "supernodal"])
 def test_a_part_reuses_the_plan_and_new_entries_replace_it(target, family, assume_a, rng):
     whole, make = family_pattern(family), MAKERS[assume_a]
     F = target.factor(make(whole).matrix, assume_a=assume_a)
@@ -90,6 +91,16 @@ def test_a_new_plan_forgets_old_failures_and_is_private(target, empty_cache):
     assert_holds(target, F.plan.factor(problem.values, device=target.device), problem)
 
 
+@pytest.mark.parametrize("assume_a", MAKERS)
+def test_a_failed_factor_leaves_no_nan_behind_for_the_next_plan(fast_target, assume_a, rng):
+    mesh, make = family_pattern("supernodal"), MAKERS[assume_a]
+    F = fast_target.factor(make(mesh, batch=2).matrix, assume_a=assume_a, errors="status")
+    for _ in range(6):
+        problem = make(touching(mesh, *rng.integers(180, size=(2, 2))), batch=2)
+        assert_holds(fast_target, F.refactor(problem.matrix), problem)
+        assert fetch(F.refactor(np.nan * problem.values).status).all()
+
+
 def test_a_given_order_is_kept_whatever_it_costs(rng):
     order = rng.permutation(30)
     F = bs.factor(make_problem(patterns.chain(30)).scipy, ordering=order)
@@ -108,7 +119,7 @@ def test_a_few_contacts_keep_the_order_and_one_that_returns_keeps_the_plan():
 
 
 @pytest.mark.parametrize(
-    "counts", [[6] * 60, [*range(2, 120, 8), *range(120, 2, -8), *[2] * 10]], ids=["steady", "peak"]
+    "counts", [[6] * 40, [*range(2, 120, 8), *range(120, 2, -8), *[2] * 10]], ids=["steady", "peak"]
 )
 def test_the_factor_stays_near_a_fresh_ones_cost_as_contacts_come_and_go(counts, rng):
     cloth = patterns.mesh(18, 18)

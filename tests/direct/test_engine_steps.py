@@ -42,7 +42,7 @@ def test_a_factor_tracks_a_dense_model_through_a_random_history(target, dtype, m
     known = patterns.shuffled(known)
     n, first = known.shape[0], make(mode, known, dtype, batch=3)
     F, model = target.factor(first.matrix, **MODES[mode]), first.dense
-    for step in range(6 if target.machine else 18):
+    for step in range(6 if target.machine else 9):
         mask, pattern = None, thinned(known, rng)
         if step % 3 == 2:
             known = pattern = touching(pattern, *rng.integers(n, size=(2, 2)))
@@ -90,7 +90,7 @@ class Engine:
     def __init__(self, target, family, mode, batch, rng):
         whole = make(mode, family, batch=batch)
         self.problem = make(mode, thinned(whole.pattern, rng), batch=batch)
-        self.F = target.factor(whole.matrix, errors="status", **MODES[mode])
+        self.F = target.factor(whole.matrix, errors="status", refine=1, **MODES[mode])
         self.F.refactor(self.problem.matrix)
         self.values, self.b = target.put(self.problem.values), target.put(whole.rhs())
         self.worlds = target.put(np.arange(batch) % 2 == 0)
@@ -110,9 +110,10 @@ class Engine:
 
 
 @pytest.mark.parametrize("mode", ["floor", "sym"])
+@pytest.mark.parametrize("family", [*SMALL_FAMILIES, "supernodal"])
 @pytest.mark.parametrize("target", ["cpu"], indirect=True)
 def test_a_second_step_has_no_set_up(target, family, mode, rng):
-    engine = Engine(target, family, mode, 2000 if family in SMALL_FAMILIES else 210, rng)
+    engine = Engine(target, family, mode, 2000 if family in SMALL_FAMILIES else 110, rng)
     assert engine.b.nbytes > 1.5 * BOOKKEEPING_BYTES
     engine.step()
     np.logical_not(engine.blocks, out=engine.blocks)

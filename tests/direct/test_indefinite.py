@@ -79,6 +79,16 @@ def test_a_mesh_with_tied_dofs_is_solved_by_supernodes(target, rng, first):
     assert (F.inertia, int(fetch(F.floored))) == ((180, 12), 0 if first == "dofs" else 12)
 
 
+def test_a_taut_rope_needs_no_perturbation_if_constraints_follow_their_dofs(target):
+    """Under its own weight and a heavy end, each link carries all that hangs below it."""
+    mass = np.r_[np.ones(99), 1000]
+    K = kkt(sp.diags_array(mass), sp.eye_array(100) - sp.eye_array(100, k=-1)).astype(np.float32)
+    F = target.factor(K, assume_a="sym", ordering=np.c_[:100, 100:200].ravel())
+    assert fetch(F.floored) == 0
+    tension = target.solve(F, np.r_[mass, 0 * mass])[100:]
+    assert_close(tension, np.cumsum(mass[::-1])[::-1], amplification=100)  # for the mass ratio
+
+
 @pytest.mark.parametrize("ordering", ["auto", "natural"])
 def test_a_repeated_constraint_is_solved_only_if_the_two_agree(target, dtype, rng, ordering):
     K, b = repeated_constraint(rng, dtype)

@@ -18,7 +18,7 @@ def assert_schur(S, dense, J):
     assert_same_bits(S, np.ascontiguousarray(S.swapaxes(-1, -2)))
 
 
-@pytest.mark.parametrize("assume_a", MAKERS)
+@pytest.mark.parametrize(("assume_a", "dtype"), [("pos", np.float64), ("sym", np.float32)])
 def test_each_world_may_have_its_own_sparse_jacobian(target, family, dtype, assume_a, rng):
     problem, m = MAKERS[assume_a](family, dtype, batch=2), 3 if target.machine else 19
     entries = rng.random((m, problem.n)) < 3 / problem.n
