@@ -7,10 +7,9 @@ from typing import NamedTuple
 from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.schedule import Mirrors
-from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.frames import Frame, load
-from blocksolve.backends.cpu.sequence import Demand, Task
+from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.cpu.work import Work, is_chosen, report_failure, skips_world
@@ -29,7 +28,7 @@ class MirrorCheck(NamedTuple):
         worlds, n = self.sizes.worlds, self.sizes.n
         nanoseconds = NANOSECONDS_PER_PAIR * worlds * len(self.mirrors.lower.slots)
         if demand.factors:
-            workers = threads.workers_for(nanoseconds, worlds * n)
+            workers = task_workers(nanoseconds, worlds * n)
             yield Task(_check_mirrors, self.mirrors, workers)
 
 

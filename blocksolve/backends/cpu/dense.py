@@ -7,13 +7,14 @@ factored in place, a panel of four columns at a time.
 from blocksolve._jit import step
 from blocksolve.analysis.groups import Triangles
 from blocksolve.backends.cpu.family import make_family
-from blocksolve.backends.cpu.packs import Pack, doubtful_lanes, mend_pivots
+from blocksolve.backends.cpu.packs import Pack, Traffic, doubtful_lanes, mend_pivots, send_home
 from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fms, sqrt, zero_like
-from blocksolve.backends.cpu.spans import Span, numbers, prefetch, vectors
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, short_loop, vectors
 from blocksolve.backends.cpu.work import Work
 
 # Two rows of four sums fill both multiply-add pipes, and leave registers for their operands.
 PANEL = 4
+NUMBERS_PER_LINE = 8  # of the cache, at the least
 
 Sums = tuple[Vector, Vector, Vector, Vector]
 
@@ -24,32 +25,48 @@ def _row(i: int) -> int:
 
 
 @step
-def factor(tables: Triangles, pack: Pack, L: Span, room: Span, work: Work, lanes: Lanes) -> None:
+def factor(
+    tables: Triangles, pack: Pack, L: Span, room: Span, traffic: Traffic, work: Work, lanes: Lanes
+) -> None:
     """`room` holds the matrix's diagonal, which turns into D, and the panel's rows of L D."""
     n = pack.size
     D, LD = room, vectors(room, n * len(lanes), lanes)
     for i in range(n):
+        short_loop()
         D[i] = L[_row(i) + i]
+    ahead, share = traffic.ahead, 2 * PANEL * (2 if len(work.mirrors) else 1)
     for first in range(0, n, PANEL):
         for c in range(PANEL):
             row = _row(min(first + c, n - 1))
             for k in range(first):
+                short_loop()
                 LD[PANEL * k + c] = L[row + k] * D[k]
-        if first:
-            _update_panel(L, LD, n, first)
-        for j in range(first, min(first + PANEL, n)):
-            for e in range(_row(j), _row(j + 1), 2):
-                prefetch(L, pack.stored + e)  # the next pack's, while memory is otherwise idle
+        ahead = _update_panel(L, LD, n, first, ahead, share, lanes)
+        stop = min(first + PANEL, n)
+        for j in range(first, stop):
             _finish_column(pack, L, D, LD, first, j, work, lanes)
+        send_home(L, _row(first), _row(stop), traffic)
 
 
 @step
-def _update_panel(L: Span, LD: Span, n: int, first: int) -> None:
-    """Subtract the products of all earlier columns. Rows past the end repeat the last one."""
+def _update_panel(
+    L: Span, LD: Span, n: int, first: int, ahead: Span, share: int, lanes: Lanes
+) -> Span:
+    """Subtract the products of all earlier columns. Rows past the end repeat the last one.
+
+    Each tile prefetches its `share` of the next pack's values. Return where that has got to.
+    """
     for i in range(first, n, 2):
+        for e in range(0, share, 1 if len(lanes) >= NUMBERS_PER_LINE else 2):
+            short_loop()
+            prefetch(ahead, e)
+        ahead = vectors(ahead, share * len(lanes), lanes)
+        if not first:
+            continue
         upper, lower = _row(i), _row(min(i + 1, n - 1))
         s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = zero_like(L[0])
         for k in range(first):
+            short_loop()
             a, b, at = L[upper + k], L[lower + k], PANEL * k
             s0, t0 = fma(s0, a, LD[at]), fma(t0, b, LD[at])
             s1, t1 = fma(s1, a, LD[at + 1]), fma(t1, b, LD[at + 1])
@@ -58,6 +75,7 @@ def _update_panel(L: Span, LD: Span, n: int, first: int) -> None:
         _subtract(L, upper + first, i - first, (s0, s1, s2, s3))
         if i < n - 1:
             _subtract(L, lower + first, i + 1 - first, (t0, t1, t2, t3))
+    return ahead
 
 
 @step
@@ -75,6 +93,7 @@ def _finish_column(
     top = _row(j)
     pivot = L[top + j]
     for k in range(first, j):
+        short_loop()
         LD[k] = L[top + k] * D[k]
         pivot = fms(pivot, L[top + k], LD[k])
     multiplier = inverse = 1 / pivot
@@ -88,6 +107,7 @@ def _finish_column(
         multiplier = inverse * D[j]
     D[j], L[top + j], row = pivot, inverse, top
     for i in range(j + 1, pack.size):
+        short_loop()
         row += i
         entry = L[row + j]
         for k in range(PANEL - 1):
@@ -99,15 +119,19 @@ def _finish_column(
 @step
 def solve(tables: Triangles, pack: Pack, L: Span, x: Span, half: bool) -> None:
     for i in range(pack.size):
+        short_loop()
         row, total = _row(i), x[i]
         for k in range(i):
+            short_loop()
             total = fms(total, L[row + k], x[k])
         x[i] = total
     for i in range(pack.size):
+        short_loop()
         x[i] = x[i] * (sqrt(L[_row(i) + i]) if half else L[_row(i) + i])
     for i in range(0 if half else pack.size - 1, 0, -1):
         row, known = _row(i), x[i]
         for k in range(i):
+            short_loop()
             x[k] = fms(x[k], L[row + k], known)
 
 
@@ -116,14 +140,17 @@ def profile(
     tables: Triangles, pack: Pack, L: Span, diagonal: Span, pivots: Span, weights: Span
 ) -> None:
     for i in range(pack.size):
+        short_loop()
         row = _row(i)
         total = pivots[i] = 1 / L[row + i]
         for k in range(i):
+            short_loop()
             total = fma(total, L[row + k] * pivots[k], L[row + k])
         diagonal[i], weights[i] = total, pivots[i] / total
         for k in range(i):
+            short_loop()
             weights[k] = fma(weights[k], L[row + k] * pivots[k] / total, L[row + k])
 
 
-# One register a vector: the update tile needs all the registers there are.
-DENSE = make_family(factor, solve, profile, registers=1, room=PANEL)
+# Larger blocks live on the update tile, which needs all the registers there are.
+DENSE = make_family(factor, solve, profile, doubled_rows=3 * PANEL, room=PANEL)

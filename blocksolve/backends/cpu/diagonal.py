@@ -8,11 +8,10 @@ import numpy as np
 from blocksolve._jit import step, task
 from blocksolve.analysis.groups import Diagonals
 from blocksolve.analysis.indexing import Indices
-from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.packs import doubtful_lanes
-from blocksolve.backends.cpu.sequence import Demand, Task
+from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.threads import share_of
@@ -36,7 +35,7 @@ class DiagonalPart:
 
     def tasks(self, demand: Demand) -> Iterator[Task]:
         count, sweeps = self.storage.size, demand.factors + demand.columns
-        workers = threads.workers_for(NANOSECONDS_PER_ROW * count * sweeps, count)
+        workers = task_workers(NANOSECONDS_PER_ROW * count * sweeps, count)
         yield Task(_run, (self._tables, self._adjacent, self._lanes, self.storage), workers)
 
     def profile(self, out: Profile) -> None:

@@ -13,6 +13,7 @@ from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.packs import (
     Pack,
+    Traffic,
     deal,
     gather_rows,
     gather_values,
@@ -40,21 +41,22 @@ class Family(NamedTuple):
     run: Callable[..., None]
     run_chosen: Callable[..., None]  # under a mask
     profile: Callable[..., None]
-    registers: int  # that one of its vectors takes
+    # Up to this size its vectors take two registers each, which halves the index work.
+    doubled_rows: int
     room: int  # the vectors of workspace that it needs for each row, besides one
 
 
-def make_family(factor: Any, solve: Any, profile: Any, registers: int, room: int) -> Family:
+def make_family(factor: Any, solve: Any, profile: Any, doubled_rows: int, room: int) -> Family:
     """Build kernels around three steps. `factor` and `solve` work in place."""
     runs = _make_run(factor, solve), _make_run_chosen(factor, solve)
-    return Family(*runs, _make_profile(profile), registers, room)
+    return Family(*runs, _make_profile(profile), doubled_rows, room)
 
 
 def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
     @task
     def run_packs(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-        (tables, chunks, lanes, storage, scratch, cells), work = load(bound), load(call)
-        groups, x = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
+        (tables, chunks, lanes, storage, streams, scratch, cells), work = load(bound), load(call)
+        groups, own = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
         own_cells = numbers(cells, worker * cells.shape[1])
         while True:
             taken = take_ticket(work)
@@ -62,17 +64,19 @@ def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
                 return
             chunk = numbers(chunks, taken * chunks.shape[1])
             pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, own_cells, lanes)
-            L = vectors(storage, chunk[OFFSET], lanes)
+            home = vectors(storage, chunk[OFFSET], lanes)
+            x = vectors(own, pack.stored * len(lanes) * streams, lanes)
             for number in range(chunk[FIRST], chunk[STOP]):
                 deal(groups, chunk[GROUP], number, work.worlds, pack, lanes)
+                L = own if streams else home
                 if work.factors:
-                    gather_values(groups, chunk[GROUP], pack, L, work, lanes)
-                    factor(tables, pack, L, x, work, lanes)
+                    ahead = gather_values(groups, chunk[GROUP], pack, L, work, lanes)
+                    factor(tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
                 for column in range(work.columns):
                     gather_rows(pack, numbers(work.b, column), work.n, work.columns, x, lanes)
                     solve(tables, pack, L, x, work.half)
                     scatter_rows(pack, x, numbers(work.x, column), work.n, work.columns, lanes)
-                L = vectors(L, pack.stored * len(lanes), lanes)
+                home = vectors(home, pack.stored * len(lanes), lanes)
 
     return run_packs
 
@@ -81,7 +85,7 @@ def _make_run_chosen(factor: Any, solve: Any) -> Callable[..., None]:
     @task
     def run_chosen(worker: int, workers: int, bound: Frame, call: Frame) -> None:
         """The chosen blocks are dealt anew, into a pack at the start of the workspace."""
-        (tables, chunks, lanes, storage, scratch, cells), work = load(bound), load(call)
+        (tables, chunks, lanes, storage, streams, scratch, cells), work = load(bound), load(call)
         groups, L = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
         own_cells = numbers(cells, worker * cells.shape[1])
         while True:
@@ -97,8 +101,8 @@ def _make_run_chosen(factor: Any, solve: Any) -> Callable[..., None]:
                     break
                 homes = lane_starts(pack.home, lanes)
                 if work.factors:
-                    gather_values(groups, chunk[GROUP], pack, L, work, lanes)
-                    factor(tables, pack, L, x, work, lanes)
+                    ahead = gather_values(groups, chunk[GROUP], pack, L, work, lanes)
+                    factor(tables, pack, L, x, Traffic(ahead, L, streams), work, lanes)
                     for e in range(pack.stored):
                         write_lanes(storage, homes, e * len(lanes), L[e])
                 else:

@@ -8,19 +8,23 @@ import numpy as np
 from blocksolve._jit import routine, step
 from blocksolve.analysis.groups import Groups, Trees, Triangles
 from blocksolve.analysis.indexing import Indices, offsets
-from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import Scratch, aligned_zeros
 from blocksolve.backends.cpu.family import Family
 from blocksolve.backends.cpu.packs import LANE_CELLS
-from blocksolve.backends.cpu.sequence import Demand, Task
+from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.protocol import Memo, Profile, Sizes
 
 # Threads take packs in chunks of about this many stored numbers, which is some 50 µs of work.
-CHUNK_NUMBERS = 32_768
+# Several groups take turns over a range of worlds while its values are in cache, in chunks that are
+# up to so many times smaller.
+CHUNK_NUMBERS, FINEST_CHUNK = 32_768, 16
 NANOSECONDS_TO_FACTOR, NANOSECONDS_TO_SOLVE = 1.5, 0.5  # for each stored number
 # One vector costs about as much as this many scalar blocks; smaller groups go one at a time.
 FEWEST_IN_LANES = 3
+# A factor of over this size would only push the values out of the caches. It is computed in a
+# workspace and written around them, if its packs are small enough to stay in L2 meanwhile.
+STREAMED_BYTES, STREAMED_PACK_BYTES = 2**21, 2**18
 
 
 class _Launch(NamedTuple):
@@ -38,22 +42,23 @@ class GroupsPart:
         self, family: Family, tables: Triangles | Trees, sizes: Sizes, memo: Memo, width: int
     ) -> None:
         self._family, self._tables, self._sizes = family, tables, sizes
-        width *= family.registers
         self._launches = memo.get(
             (type(tables), sizes.worlds, width),
-            lambda: _plan_launches(tables.groups, sizes.worlds, width),
+            lambda: _plan_launches(tables.groups, sizes, width, family),
         )
         self.storage = aligned_zeros(sum(launch.stored for launch in self._launches), sizes.dtype)
         self._vector_numbers = max(launch.largest * len(launch.lanes) for launch in self._launches)
         largest = max(launch.largest for launch in self._launches)
         room = self._vector_numbers * (1 + family.room)
         self._scratch = Scratch(room, sizes.dtype)
-        self._masked = Scratch(room + max(launch.pack for launch in self._launches), sizes.dtype)
-        self._cells = Scratch(LANE_CELLS * width + largest, np.int64)
+        self._with_pack = Scratch(room + max(launch.pack for launch in self._launches), sizes.dtype)
+        self._cells = Scratch(LANE_CELLS * len(self._launches[0].lanes) + largest, np.int64)
 
     @property
     def nbytes(self) -> int:
-        return sum(held.nbytes for held in (self.storage, self._scratch, self._masked, self._cells))
+        return sum(
+            held.nbytes for held in (self.storage, self._scratch, self._with_pack, self._cells)
+        )
 
     @property
     def compares_mirrors(self) -> bool:
@@ -63,12 +68,14 @@ class GroupsPart:
 
     def tasks(self, demand: Demand) -> Iterator[Task]:
         cost = NANOSECONDS_TO_FACTOR * demand.factors + NANOSECONDS_TO_SOLVE * demand.columns
-        kernel, scratch = self._family.run, self._scratch
-        if demand.masked:
-            kernel, scratch = self._family.run_chosen, self._masked
-        for lanes, chunks, stored, _, _ in self._launches:
-            workers = threads.workers_for(cost * stored, len(chunks))
-            memory = self.storage, scratch.rows(workers), self._cells.rows(workers)
+        kernel = self._family.run_chosen if demand.masked else self._family.run
+        for lanes, chunks, stored, _, pack in self._launches:
+            itemsize, in_packs = self.storage.itemsize, len(lanes) > 1 and not demand.masked
+            large = stored * itemsize > STREAMED_BYTES and pack * itemsize <= STREAMED_PACK_BYTES
+            streams = demand.factors and in_packs and large
+            scratch = self._with_pack if streams or demand.masked else self._scratch
+            workers = task_workers(cost * stored, len(chunks))
+            memory = self.storage, streams, scratch.rows(workers), self._cells.rows(workers)
             yield Task(kernel, (self._tables, chunks, lanes, *memory), workers)
 
     def profile(self, out: Profile) -> None:
@@ -79,9 +86,10 @@ class GroupsPart:
             )
 
 
-def _plan_launches(groups: Groups, worlds: int, width: int) -> list[_Launch]:
+def _plan_launches(groups: Groups, sizes: Sizes, width: int, family: Family) -> list[_Launch]:
     """The wide groups and then the narrow ones, stored in that order."""
-    blocks = np.diff(groups.member_start).astype(np.int64) * worlds
+    width *= 2 if np.diff(groups.column_start).max() <= family.doubled_rows else 1
+    blocks = np.diff(groups.member_start).astype(np.int64) * sizes.worlds
     wide = blocks >= max(FEWEST_IN_LANES, width // 2)  # so spare lanes at most double the memory
     launches: list[_Launch] = []
     for chosen, count in (np.flatnonzero(wide), width), (np.flatnonzero(~wide), 1):
@@ -97,7 +105,8 @@ def _plan_launch(
     packs = -(-blocks // width)
     pack_numbers = np.diff(groups.factor_start)[chosen].astype(np.int64) * width
     storage_start = offsets(packs * pack_numbers, np.int64)
-    stride = np.maximum(1, CHUNK_NUMBERS // pack_numbers)
+    stride = np.maximum(CHUNK_NUMBERS * packs // storage_start[-1], 1)
+    stride = np.maximum(stride, CHUNK_NUMBERS // (FINEST_CHUNK * pack_numbers))
     chunk_start = offsets(-(-packs // stride), np.int64)
     g = np.repeat(np.arange(len(chosen)), np.diff(chunk_start))
     begin = (np.arange(len(g)) - chunk_start[g]) * stride[g]
@@ -108,6 +117,7 @@ def _plan_launch(
     chunks = np.column_stack(
         [chosen[g], _find_regular(groups)[chosen[g]], begin, stop, first + offset]
     )
+    chunks = chunks[np.argsort(begin / packs[g], kind="stable")]
     largest = int(np.diff(groups.column_start)[chosen].max())
     return _Launch(
         lanes_of(width), chunks, int(storage_start[-1]), largest, int(pack_numbers.max())

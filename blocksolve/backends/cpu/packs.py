@@ -26,12 +26,22 @@ from blocksolve.backends.cpu.spans import (
     numbers,
     prefetch,
     read_lanes,
+    short_loop,
     vectors,
+    write_around,
     write_lanes,
 )
 from blocksolve.backends.cpu.work import Work, mend_pivot
 
 LANE_CELLS = 5  # the integers that a `Pack` needs for each lane
+
+
+class Traffic(NamedTuple):
+    """The memory that a factorization moves as it goes, so that its arithmetic hides the wait."""
+
+    ahead: Span  # the next pack's values, to prefetch
+    home: Span  # where the factor is stored
+    streams: bool  # whether it is computed elsewhere, and written there around the caches
 
 
 class Pack(NamedTuple):
@@ -94,7 +104,8 @@ def seat(groups: Groups, member: int, world: int, pack: Pack, k: int) -> None:
 @step
 def gather_values(
     groups: Groups, group: int, pack: Pack, L: Span, work: Work, lanes: Lanes
-) -> None:
+) -> Span:
+    """Return where the next pack's values most likely are: after the last lane's."""
     entry_start = numbers(groups.entry_start, group)
     place, entries = numbers(groups.place, entry_start[0]), entry_start[1] - entry_start[0]
     if entries < pack.stored:
@@ -105,14 +116,13 @@ def gather_values(
     while e < entries:
         starts = _locate(pack, slots, pack.slot_start, e, work.slots, index(1), lanes)
         stop = entries if pack.regular else e + 1
-        # The next pack's values most likely follow the last lane's.
-        ahead = vectors(work.values, starts[-1] + own[entries - 1], lanes)
         for i in range(e, stop):
+            short_loop()
             L[place[i]] = read_lanes(work.values, starts, own[i])
-            prefetch(ahead, i)
         e = stop
     if len(work.mirrors):
         _compare_mirrors(pack, L, place, entries, work, lanes)
+    return vectors(work.values, pack.start[len(lanes) - 1] + own[entries - 1], lanes)
 
 
 @step
@@ -123,6 +133,7 @@ def _compare_mirrors(
     mirror, suspect = numbers(work.mirrors, pack.slot_start[0]), 0
     starts = lane_starts(pack.start, lanes)
     for i in range(entries):
+        short_loop()
         value = L[place[i]]
         gap = absolute(read_lanes(work.values, starts, mirror[i]) - value)
         suspect |= exceeds(gap, absolute(value) * (work.rule.asymmetry / 2))
@@ -140,6 +151,7 @@ def gather_rows(pack: Pack, b: Span, n: int, stride: int, x: Span, lanes: Lanes)
         stop = pack.size if pack.regular else j + 1
         ahead = vectors(b, starts[-1] + own[pack.size - 1] * stride, lanes)
         for i in range(j, stop):
+            short_loop()
             x[i] = read_lanes(b, starts, own[i] * stride)
             prefetch(ahead, i)
         j = stop
@@ -154,6 +166,7 @@ def scatter_rows(pack: Pack, x: Span, out: Span, n: int, stride: int, lanes: Lan
         stop = pack.size if pack.regular else j + 1
         ahead = vectors(out, starts[-1] + own[pack.size - 1] * stride, lanes)
         for i in range(j, stop):
+            short_loop()
             write_lanes(out, starts, own[i] * stride, x[i])
             prefetch(ahead, i)
         j = stop
@@ -168,6 +181,15 @@ def _locate(
     for k in range(len(lanes)):
         pack.start[k] = (pack.world[k] * length + table[start[k] + item] - own) * stride
     return lane_starts(pack.start, lanes)
+
+
+@step
+def send_home(L: Span, first: int, stop: int, traffic: Traffic) -> None:
+    """Store these finished entries of the factor, if it is computed elsewhere."""
+    if traffic.streams:
+        for e in range(first, stop):
+            short_loop()
+            write_around(traffic.home, e, L[e])
 
 
 @step

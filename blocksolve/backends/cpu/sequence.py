@@ -31,6 +31,7 @@ STARTED, ENDED, UNTAKEN, FINISHED, FAULT = range(8, 13)
 ADDRESS, BOUND, WORK, WORKERS = range(13, 17)
 # A helper gives up on a run that has not started by then: an interrupt may have cancelled it.
 SPINS_TO_START = 50_000
+HELPER_DISCOUNT = 3  # a thread that nobody waits for pays on this many times less work
 MOST_PROGRAMS = 32  # there is one for each number of right-hand sides
 
 # The fields of `Work` that change from call to call come first: four arrays and three numbers.
@@ -50,6 +51,10 @@ class Task(NamedTuple):
     kernel: Callable[..., None]
     bound: tuple[object, ...]
     workers: int = 1
+
+
+def task_workers(nanoseconds: float, pieces: int) -> int:
+    return threads.workers_for(HELPER_DISCOUNT * nanoseconds, pieces)
 
 
 class Stage(Protocol):

@@ -162,6 +162,33 @@ def write_lanes(typing: Any, target: Any, starts: Any, offset: Any, vector: Any)
 
 
 @intrinsic
+def write_around(typing: Any, target: Any, item: Any, vector: Any) -> Any:
+    """`target[item] = vector`, around the caches. The address is a multiple of the vector's size.
+
+    Other threads may see it only after this one's next atomic operation.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        size = min(vector.width * vector.dtype.bitwidth // 8, 64)
+        store = builder.store(values[2], _item_address(context, builder, target, values), size)
+        store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, vector), lower
+
+
+@intrinsic
+def short_loop(typing: Any) -> Any:
+    """Keep LLVM from unrolling the loop that this is in. For a few turns that only adds tests."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.void(), lower
+
+
+@intrinsic
 def prefetch(typing: Any, source: Any, item: Any) -> Any:
     """Start to load the cache line of a span's item, which may lie outside the array."""
 

@@ -8,10 +8,9 @@ from blocksolve._jit import task
 from blocksolve.analysis.etree import subtree_sizes, subtree_sums, tree_heights
 from blocksolve.analysis.indexing import Indices, offsets, owners, ranges
 from blocksolve.analysis.supernodes import PANEL_COLUMNS, Panels
-from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import CACHE_LINE, Scratch, aligned_zeros
 from blocksolve.backends.cpu.frames import Frame, load
-from blocksolve.backends.cpu.sequence import Demand, Task
+from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import lanes_of
 from blocksolve.backends.cpu.supernodal_factor import Factoring, Tiles, factor_tiles
 from blocksolve.backends.cpu.supernodal_profile import profile_panels
@@ -79,7 +78,7 @@ class SupernodalPart:
     def _factor(self) -> Iterator[Task]:
         panels, tiles, worlds = self._panels, self._tiles, self._sizes.worlds
         nanoseconds = worlds * self._cost / MULTIPLY_ADDS_PER_NANOSECOND
-        workers = threads.workers_for(nanoseconds, worlds * len(tiles.panel))
+        workers = task_workers(nanoseconds, worlds * len(tiles.panel))
         sharing = workers if worlds < WORLDS_PER_WORKER * workers else 1
         jobs = self._memo.get(("jobs", sharing), lambda: _order_jobs(panels, tiles, sharing))
         progress = self._new_counters(worlds * len(panels.height) if sharing > 1 else 0)
@@ -92,7 +91,7 @@ class SupernodalPart:
     def _solve_in_lanes(self, columns: int) -> Task:
         passes = -(-columns // len(self._strip))
         nanoseconds = NANOSECONDS_TO_SOLVE * self.storage.size * passes
-        workers = threads.workers_for(nanoseconds, self._sizes.worlds * passes)
+        workers = task_workers(nanoseconds, self._sizes.worlds * passes)
         layout = self._panels, self._tiles.panel_start, self._strip
         return Task(solve_panels, (*layout, self.storage, self._solutions.rows(workers)), workers)
 
@@ -101,7 +100,7 @@ class SupernodalPart:
         cut = self._memo.get((Subtrees, height), lambda: _cut_subtrees(panels, start, height))
         systems, count = self._sizes.worlds * columns, len(cut.first)
         nanoseconds = NANOSECONDS_TO_SOLVE * self.storage.size * columns / 2
-        workers = threads.workers_for(nanoseconds, systems * count)
+        workers = task_workers(nanoseconds, systems * count)
         shares = workers > 1 and systems < WORLDS_PER_WORKER * workers
         if not self._single[0].nbytes:
             n, dtype = len(panels.caller_row), self._sizes.dtype

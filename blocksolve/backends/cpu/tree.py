@@ -6,10 +6,11 @@ Each column gathers the updates of earlier ones, in the order of the tables.
 
 from blocksolve._jit import step
 from blocksolve.analysis.groups import Trees
+from blocksolve.analysis.indexing import MAX_INDEX
 from blocksolve.backends.cpu.family import make_family
-from blocksolve.backends.cpu.packs import Pack, doubtful_lanes, mend_pivots
+from blocksolve.backends.cpu.packs import Pack, Traffic, doubtful_lanes, mend_pivots, send_home
 from blocksolve.backends.cpu.simd import Lanes, fma, fms, sqrt, zero_like
-from blocksolve.backends.cpu.spans import Span, numbers, prefetch
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, short_loop
 from blocksolve.backends.cpu.work import Work
 
 
@@ -24,14 +25,17 @@ def _columns(tables: Trees, pack: Pack) -> tuple[Span, Span, Span]:
 
 
 @step
-def factor(tables: Trees, pack: Pack, L: Span, room: Span, work: Work, lanes: Lanes) -> None:
+def factor(
+    tables: Trees, pack: Pack, L: Span, room: Span, traffic: Traffic, work: Work, lanes: Lanes
+) -> None:
     diagonal, count, row = _columns(tables, pack)
     updates, u = numbers(tables.updates, pack.column_start), pack.factor_start - pack.column_start
     for j in range(pack.size):
         top, length = diagonal[j], count[j]
         room[0] = L[top]
         for e in range(top, top + length):
-            prefetch(L, pack.stored + e)  # the next pack's, while memory is otherwise idle
+            short_loop()
+            prefetch(traffic.ahead, e)
         source, entry = numbers(tables.update_column, u), numbers(tables.update_entry, u)
         done = _subtract_nested(L, top, length, diagonal, count, source, entry, updates[j])
         if done < updates[j]:
@@ -41,6 +45,7 @@ def factor(tables: Trees, pack: Pack, L: Span, room: Span, work: Work, lanes: La
             first, other = entry[k], diagonal[source[k]]
             multiple = L[first] * L[other]
             for e in range(first, other + count[source[k]]):
+                short_loop()
                 target = pack.spare[row[e]]
                 L[target] = fms(L[target], multiple, L[e])
         doubtful = doubtful_lanes(L[top], room[0], work)
@@ -48,8 +53,10 @@ def factor(tables: Trees, pack: Pack, L: Span, room: Span, work: Work, lanes: La
             pivot = numbers(L, top * len(lanes))
             mend_pivots(pack, j, doubtful, pivot, numbers(room, 0), work, lanes)
             for e in range(top + 1, top + length):
+                short_loop()
                 L[e] = L[e] * room[0]
         L[top] = 1 / L[top]
+        send_home(L, top, top + length, traffic)
         u += updates[j]
 
 
@@ -77,12 +84,14 @@ def _subtract_nested(
             return done
         ma, mb, mc = L[a] * L[da], L[b] * L[db], L[c] * L[dc]
         for i in range(length):
+            short_loop()
             L[top + i] = fms(fms(fms(L[top + i], ma, L[a + i]), mb, L[b + i]), mc, L[c + i])
         done += 3
     while done < updates and diagonal[source[done]] + count[source[done]] - entry[done] == length:
         a = entry[done]
         multiple = L[a] * L[diagonal[source[done]]]
         for i in range(length):
+            short_loop()
             L[top + i] = fms(L[top + i], multiple, L[a + i])
         done += 1
     return done
@@ -94,6 +103,7 @@ def solve(tables: Trees, pack: Pack, L: Span, x: Span, half: bool) -> None:
     for j in range(pack.size):
         scaled = x[j] * L[diagonal[j]]
         for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
+            short_loop()
             x[row[e]] = fms(x[row[e]], L[e], scaled)
     if half:
         for j in range(pack.size):
@@ -103,6 +113,7 @@ def solve(tables: Trees, pack: Pack, L: Span, x: Span, half: bool) -> None:
         total = x[j]
         # From the root down, so that the entry solved last is needed last.
         for e in range(diagonal[j] + count[j] - 1, diagonal[j], -1):
+            short_loop()
             total = fms(total, L[e], x[row[e]])
         x[j] = total * L[diagonal[j]]
 
@@ -124,5 +135,4 @@ def profile(
         weights[j] = total + pivots[j] / diagonal[j]
 
 
-# Two registers a vector, which halves the index work of these short loops.
-TREE = make_family(factor, solve, profile, registers=2, room=0)
+TREE = make_family(factor, solve, profile, doubled_rows=MAX_INDEX, room=0)
