@@ -47,7 +47,6 @@ def reciprocal_conditions(numeric: Numeric, stored: Stored | None = None) -> Flo
     """Estimate 1 / (‖Â‖₂ ‖Â⁻¹‖₂) for each world, where Â is A scaled to a unit diagonal.
 
     An indefinite matrix is equilibrated instead, and its norm taken as 1.
-
     Both norms are estimated from below: the first by the largest column of Â's factor, the second
     by inverse iteration. The matrix itself, if it is at hand, settles the doubtful worlds.
     """
@@ -67,10 +66,15 @@ def reciprocal_conditions(numeric: Numeric, stored: Stored | None = None) -> Flo
 
     # A pivot gathers one rounding error for each entry of its row. In a long row of equal entries
     # they add up, and make the factor of a singular matrix look as if it were not.
-    epsilon, longest = np.finfo(sizes.dtype).eps, np.diff(numeric.plan._symbolic.block_start).max()
-    unaltered = to_host(numeric.floored) == 0
+    epsilon = np.finfo(sizes.dtype).eps
+    if stored is None or sizes.pivoting.indefinite or rcond.min() >= epsilon * sizes.n:
+        return rcond
+    longest, unaltered = (
+        np.diff(numeric.plan._symbolic.block_start).max(),
+        to_host(numeric.floored) == 0,
+    )
     doubtful = np.flatnonzero((rcond >= epsilon) & (rcond < epsilon * longest) & unaltered)
-    if stored is not None and len(doubtful) and not sizes.pivoting.indefinite:
+    if len(doubtful):
         quotients = _rayleigh_quotients(
             stored, numeric.plan.block_of_row, doubtful, to_host(x), to_host(profile.diagonal)
         )

@@ -27,7 +27,7 @@ from blocksolve.direct.plan import Plan
 from blocksolve.direct.schur import Schur, read_jacobian
 from blocksolve.matrix.arrays import made_ready
 from blocksolve.matrix.reading import Stored, read_update
-from blocksolve.matrix.staging import overwrites_input
+from blocksolve.matrix.staging import are_plain, overwrites_input
 
 
 class Factor(Inverse):
@@ -49,6 +49,9 @@ class Factor(Inverse):
 
     def _start(self, plan: Plan, options: Options) -> None:
         super().__init__(plan._pattern.shape, options)
+        n, batch = self.shape[0], options.batch
+        one_each = (n,) if batch is None else (batch, n)
+        self._plain = (one_each, options.dtype) if options.backend.name == "cpu" else None
         self._adopt(plan)
 
     @property
@@ -102,6 +105,11 @@ class Factor(Inverse):
         SingularMatrixError
             If `assume_a="sym"` and refinement cannot make `x` accurate. `out` is then untouched.
         """
+        if where is None and self._plain is not None and are_plain(b, out, *self._plain):
+            with self._lock:
+                self._require_factor()
+                self._numeric.run(None, b, out, 1)
+            return out
         vectors = self._check_vectors(b, out)
         with self._lock:
             mask = self._mask(where, "where")

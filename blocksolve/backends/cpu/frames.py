@@ -50,19 +50,23 @@ def task_address(task: Callable[..., None], bound: Frame, work: Frame) -> int:
 
 
 def _flatten(item: Any, codes: list[str], items: list[Any]) -> Any:
-    """Append an item's cells. The result is the same for items that have the same Numba type."""
-    kind = type(item)
-    if kind is np.ndarray:
-        if not item.flags.c_contiguous:
-            raise ValueError("a kernel's arrays must be contiguous")
-        codes.append("q" * (1 + item.ndim))
-        items += id(item), *item.shape
-        return item.dtype, item.ndim
-    if kind in _SCALARS:
-        codes.append(_SCALARS[kind][0])
-        items.append(item)
-        return kind
-    return kind, *[_flatten(part, codes, items) for part in item]
+    """Append a tuple's cells. The result is the same for tuples that have the same Numba type."""
+    key: list[Any] = [type(item)]
+    for part in item:
+        kind = type(part)
+        if kind is np.ndarray:
+            if not part.flags.c_contiguous:
+                raise ValueError("a kernel's arrays must be contiguous")
+            codes.append("q" * (1 + part.ndim))
+            items += id(part), *part.shape
+            key += part.dtype, part.ndim
+        elif kind in _SCALARS:
+            codes.append(_SCALARS[kind][0])
+            items.append(part)
+            key.append(kind)
+        else:
+            key.append(_flatten(part, codes, items))
+    return tuple(key)
 
 
 def _type_of(item: Any) -> Any:
