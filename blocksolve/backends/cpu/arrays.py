@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from blocksolve._jit import step
 from blocksolve.backends.cpu.host import free_bytes
+from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.protocol import Array, DType, require_memory
 
 CACHE_LINE = 64
@@ -45,6 +47,11 @@ class Scratch:
         if len(self._rows) < workers:
             self._rows = aligned_zeros(workers * self._length, self._dtype).reshape(workers, -1)
         return self._rows
+
+
+@step
+def own_row(table: Array, row: int) -> Span:
+    return numbers(table, row * table.shape[1])
 
 
 _NO_MASK = as_input(np.empty(0, np.uint8))

@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from blocksolve._jit import step
 from blocksolve.analysis.indexing import Indices
+from blocksolve.backends.cpu.spans import number_address
 
 # Some microseconds of spinning: most waits end sooner than a call to the scheduler would.
 SPINS_BEFORE_YIELD = 4000
@@ -26,8 +27,7 @@ llvmlite.binding.add_symbol(_YIELD, ctypes.cast(_system_yield, ctypes.c_void_p).
 
 
 def _cell(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    return builder.gep(array.data, [values[1]])
+    return number_address(context, builder, signature.args[0], values[0], values[1])
 
 
 def _update(operation: str, cells: Any) -> Any:

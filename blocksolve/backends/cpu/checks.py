@@ -8,7 +8,6 @@ from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.backends.cpu.flow import rows_from
-from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
@@ -43,10 +42,9 @@ class Settlement(NamedTuple):
 
 
 @task
-def _check_mirrors(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-    mirrors, work = load(bound), load(call)
-    lower, start = mirrors.lower, numbers(mirrors.lower.start, 0)
-    slot, mirror = numbers(lower.slots, 0), numbers(lower.mirrors, 0)
+def _check_mirrors(worker: int, workers: int, mirrors: Mirrors, work: Work) -> None:
+    lower, start = mirrors.lower, mirrors.lower.start
+    slot, mirror = lower.slots, lower.mirrors
     position, end = share_of(work.worlds * work.n, worker, workers)
     if len(work.suspects):
         position, end = position // work.n * work.n, end // work.n * work.n
@@ -70,8 +68,8 @@ def _check_mirrors(worker: int, workers: int, bound: Frame, call: Frame) -> None
 def _check_rows(
     mirrors: Mirrors, first: int, stop: int, values: Span, work: Work, world: int
 ) -> None:
-    start, column = numbers(mirrors.lower.start, 0), numbers(mirrors.lower.columns, 0)
-    slot, mirror = numbers(mirrors.lower.slots, 0), numbers(mirrors.lower.mirrors, 0)
+    start, column = mirrors.lower.start, mirrors.lower.columns
+    slot, mirror = mirrors.lower.slots, mirrors.lower.mirrors
     tolerance = work.rule.asymmetry
     for i in range(first, stop):
         allowed = tolerance * math.sqrt(abs(values[slot[start[i + 1] - 1]]))
@@ -85,8 +83,8 @@ def _check_rows(
 
 
 @task
-def _settle(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-    (perm, status, records, floored), work = load(bound), load(call)
+def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
+    perm, status, records, floored = job.perm, job.status, job.records, job.floored
     for world in range(work.worlds):
         if work.factors:
             lowest, work.lowest[world] = work.lowest[world], NO_FAILURE

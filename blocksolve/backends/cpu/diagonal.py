@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,16 +10,22 @@ from blocksolve._jit import step, task
 from blocksolve.analysis.groups import Diagonals
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu.flow import rows_from
-from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.packs import doubtful_lanes
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.cpu.work import Work, is_chosen, mend_pivot, passes, skips_world
-from blocksolve.backends.protocol import Memo, Profile, Sizes
+from blocksolve.backends.protocol import Array, Memo, Profile, Sizes
 
 NANOSECONDS_PER_ROW = 0.5
+
+
+class _Job(NamedTuple):
+    tables: Diagonals
+    adjacent: Indices  # see `_count_adjacent`
+    lanes: Lanes
+    storage: Array
 
 
 class DiagonalPart:
@@ -36,7 +43,7 @@ class DiagonalPart:
     def tasks(self, demand: Demand) -> Iterator[Task]:
         count, sweeps = self.storage.size, demand.factors + demand.columns
         workers = task_workers(NANOSECONDS_PER_ROW * count * sweeps, count)
-        yield Task(_run, (self._tables, self._adjacent, self._lanes, self.storage), workers)
+        yield Task(_run, _Job(self._tables, self._adjacent, self._lanes, self.storage), workers)
 
     def profile(self, out: Profile) -> None:
         rows = self._tables.rows
@@ -54,9 +61,9 @@ def _count_adjacent(tables: Diagonals) -> Indices:
 
 
 @task
-def _run(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-    (tables, adjacent, lanes, storage), work = load(bound), load(call)
-    rows, slots = numbers(tables.rows, 0), numbers(tables.slots, 0)
+def _run(worker: int, workers: int, job: _Job, work: Work) -> None:
+    tables, adjacent, lanes, storage = job.tables, job.adjacent, job.lanes, job.storage
+    rows, slots = tables.rows, tables.slots
     in_vectors = work.columns <= 1 and not work.half and len(work.where) <= work.worlds
     position, end = share_of(len(storage), worker, workers)
     while position < end:
@@ -65,7 +72,7 @@ def _run(worker: int, workers: int, bound: Frame, call: Frame) -> None:
         inverse = numbers(storage, world * len(tables.rows))
         while i < stop and not skips_world(work, world):
             if in_vectors:
-                count = min(numbers(adjacent, i)[0], stop - i) // len(lanes)
+                count = min(adjacent[i], stop - i) // len(lanes)
                 at, slot = world * work.n + rows[i], world * work.slots + slots[i]
                 i += _run_vectors(vectors(inverse, i, lanes), count, at, slot, work, lanes)
             if i < stop and is_chosen(work, world, rows[i]):

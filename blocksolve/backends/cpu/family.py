@@ -7,10 +7,10 @@ is in cache.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from blocksolve._jit import index, kernel, step, task
+from blocksolve._jit import index, step, task
 from blocksolve.analysis.groups import Groups
 from blocksolve.analysis.indexing import Indices
-from blocksolve.backends.cpu.frames import Frame, load
+from blocksolve.backends.cpu.arrays import own_row
 from blocksolve.backends.cpu.packs import (
     Pack,
     Traffic,
@@ -37,6 +37,18 @@ from blocksolve.backends.protocol import Array, Profile
 GROUP, REGULAR, FIRST, STOP, OFFSET = range(5)
 
 
+class Packs(NamedTuple):
+    """The job of a family's tasks."""
+
+    tables: Any
+    chunks: Indices
+    lanes: Lanes
+    storage: Array
+    streams: bool  # see `Traffic`
+    scratch: Array  # a row for each worker
+    cells: Indices  # likewise
+
+
 class Family(NamedTuple):
     run: Callable[..., None]
     run_chosen: Callable[..., None]  # under a mask
@@ -54,15 +66,21 @@ def make_family(factor: Any, solve: Any, profile: Any, doubled_rows: int, room: 
 
 def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
     @task
-    def run_packs(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-        (tables, chunks, lanes, storage, streams, scratch, cells), work = load(bound), load(call)
-        groups, own = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
-        own_cells = numbers(cells, worker * cells.shape[1])
+    def run_packs(worker: int, workers: int, job: Packs, work: Work) -> None:
+        tables, chunks, lanes, storage, streams = (
+            job.tables,
+            job.chunks,
+            job.lanes,
+            job.storage,
+            job.streams,
+        )
+        groups, own = tables.groups, vectors(own_row(job.scratch, worker), 0, lanes)
+        own_cells = own_row(job.cells, worker)
         while True:
             taken = take_ticket(work)
             if taken >= len(chunks):
                 return
-            chunk = numbers(chunks, taken * chunks.shape[1])
+            chunk = own_row(chunks, taken)
             pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, own_cells, lanes)
             home = vectors(storage, chunk[OFFSET], lanes)
             x = vectors(own, pack.stored * len(lanes) * streams, lanes)
@@ -83,16 +101,22 @@ def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
 
 def _make_run_chosen(factor: Any, solve: Any) -> Callable[..., None]:
     @task
-    def run_chosen(worker: int, workers: int, bound: Frame, call: Frame) -> None:
+    def run_chosen(worker: int, workers: int, job: Packs, work: Work) -> None:
         """The chosen blocks are dealt anew, into a pack at the start of the workspace."""
-        (tables, chunks, lanes, storage, streams, scratch, cells), work = load(bound), load(call)
-        groups, L = tables.groups, vectors(scratch, worker * scratch.shape[1], lanes)
-        own_cells = numbers(cells, worker * cells.shape[1])
+        tables, chunks, lanes, storage, streams = (
+            job.tables,
+            job.chunks,
+            job.lanes,
+            job.storage,
+            job.streams,
+        )
+        groups, L = tables.groups, vectors(own_row(job.scratch, worker), 0, lanes)
+        own_cells = own_row(job.cells, worker)
         while True:
             taken = take_ticket(work)
             if taken >= len(chunks):
                 return
-            chunk = numbers(chunks, taken * chunks.shape[1])
+            chunk = own_row(chunks, taken)
             pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, own_cells, lanes)
             x, position = vectors(L, pack.stored * len(lanes), lanes), chunk[FIRST] * len(lanes)
             while True:
@@ -140,31 +164,25 @@ def _deal_chosen(
 
 
 def _make_profile(profile: Any) -> Callable[..., None]:
-    @kernel
-    def profile_packs(
-        tables: Any,
-        chunks: Indices,
-        lanes: Lanes,
-        storage: Array,
-        scratch: Array,
-        cells: Indices,
-        out: Profile,
-    ) -> None:
-        groups, (worlds, n) = tables.groups, out.diagonal.shape
-        parts = (
-            vectors(scratch, 0, lanes),
-            vectors(scratch, scratch.shape[1], lanes),
-            vectors(scratch, 2 * scratch.shape[1], lanes),
-        )
-        for taken in range(len(chunks)):
-            chunk = numbers(chunks, taken * chunks.shape[1])
-            pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, numbers(cells, 0), lanes)
-            L = vectors(storage, chunk[OFFSET], lanes)
+    @task
+    def profile_packs(worker: int, workers: int, job: Packs, out: Profile) -> None:
+        groups, lanes, (worlds, n) = job.tables.groups, job.lanes, out.diagonal.shape
+        diagonal = vectors(own_row(job.scratch, index(0)), 0, lanes)
+        pivots = vectors(own_row(job.scratch, index(1)), 0, lanes)
+        weights = vectors(own_row(job.scratch, index(2)), 0, lanes)
+        for taken in range(len(job.chunks)):
+            chunk, cells = own_row(job.chunks, taken), own_row(job.cells, worker)
+            pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
+            L = vectors(job.storage, chunk[OFFSET], lanes)
             for number in range(chunk[FIRST], chunk[STOP]):
                 deal(groups, chunk[GROUP], number, worlds, pack, lanes)
-                profile(tables, pack, L, parts[0], parts[1], parts[2])
-                for k in range(3):
-                    scatter_rows(pack, parts[k], numbers(out[k], 0), n, index(1), lanes)
+                profile(job.tables, pack, L, diagonal, pivots, weights)
+                for part, target in (
+                    (diagonal, out.diagonal),
+                    (pivots, out.pivots),
+                    (weights, out.weights),
+                ):
+                    scatter_rows(pack, part, numbers(target, 0), n, index(1), lanes)
                 L = vectors(L, pack.stored * len(lanes), lanes)
 
     return profile_packs

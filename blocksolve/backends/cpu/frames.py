@@ -1,10 +1,12 @@
 """Frames: a kernel's arguments, laid out once so that any thread can call it without Python.
 
-Numba takes microseconds to convert a tuple of tables at each call, and needs the GIL for it. A
-*task* takes two frames instead, which it opens with `load`. All tasks thus have one native
-signature, and one loop can run any list of them.
+Numba takes microseconds to convert a tuple of tables at each call, and needs the GIL for it. So a
+*task* is given the addresses of two frames. It reads a frame as it would the named tuple, except
+that a flat array is a span. All tasks have one native signature, and one loop can run any of them.
 """
 
+import hashlib
+import itertools
 import struct
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -14,7 +16,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import intrinsic, lower_getattr_generic, models, register_model
+
+from blocksolve.backends.cpu.spans import SpanType
 
 _CELL = ir.IntType(64)
 # A frame holds an array's `id`. In NumPy's ABI, the address of its data follows the object's head.
@@ -25,7 +30,7 @@ _addresses: dict[Hashable, int] = {}
 
 
 class Frame:
-    """Nested tuples of contiguous arrays and numbers. It keeps them alive."""
+    """Nested named tuples of contiguous arrays, numbers and lanes. It keeps them alive."""
 
     __slots__ = ("bytes", "cells", "content", "key")
 
@@ -37,12 +42,12 @@ class Frame:
         self.cells = np.frombuffer(self.bytes, np.int64)
 
 
-def task_address(task: Callable[..., None], bound: Frame, work: Frame) -> int:
-    """Compile `task(worker, workers, bound, work)` for frames like these."""
-    key = task, bound.key, work.key
+def task_address(task: Callable[..., None], job: Frame, work: Frame) -> int:
+    """Compile `task(worker, workers, job, work)` for frames like these."""
+    key = task, job.key, work.key
     if key not in _addresses:
         dispatcher: Any = task
-        signature = types.intp, types.intp, _FrameType(bound), _FrameType(work)
+        signature = types.intp, types.intp, _FrameType(job.content), _FrameType(work.content)
         dispatcher.compile(signature)
         compiled = dispatcher.overloads[signature]
         _addresses[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
@@ -64,6 +69,8 @@ def _flatten(item: Any, codes: list[str], items: list[Any]) -> Any:
             codes.append(_SCALARS[kind][0])
             items.append(part)
             key.append(kind)
+        elif kind is tuple:
+            key.append(len(part))
         else:
             key.append(_flatten(part, codes, items))
     return tuple(key)
@@ -71,52 +78,78 @@ def _flatten(item: Any, codes: list[str], items: list[Any]) -> Any:
 
 def _type_of(item: Any) -> Any:
     if isinstance(item, np.ndarray):
-        return types.Array(numba.from_dtype(item.dtype), item.ndim, "C")
+        dtype = numba.from_dtype(item.dtype)
+        return SpanType(dtype) if item.ndim == 1 else types.Array(dtype, item.ndim, "C")
+    if hasattr(item, "_fields"):
+        return _FrameType(item)
     if isinstance(item, tuple):
-        return types.BaseTuple.from_types([_type_of(part) for part in item], type(item))
+        return types.UniTuple(types.intp, len(item))  # lanes: only their number counts
     return _SCALARS[type(item)][1]
 
 
+def _count_cells(item: Any) -> int:
+    if isinstance(item, tuple):
+        return sum(map(_count_cells, item)) if hasattr(item, "_fields") else 0
+    return 1 + np.ndim(item)
+
+
 class _FrameType(types.Type):
-    def __init__(self, frame: Frame) -> None:
-        self.content = _type_of(frame.content)
-        super().__init__(f"Frame({self.content})")
+    """The address of a named tuple's first cell."""
+
+    def __init__(self, content: Any) -> None:
+        starts = itertools.accumulate(map(_count_cells, content), initial=0)
+        self.starts = dict(zip(content._fields, starts, strict=False))
+        self.fields = dict(zip(content._fields, map(_type_of, content), strict=True))
+        # Its name goes into every symbol, so the fields stand there as a digest.
+        digest = hashlib.sha256(repr(self.fields).encode()).hexdigest()[:16]
+        super().__init__(f"{type(content).__name__}_{digest}")
 
 
 @register_model(_FrameType)
 class _FrameModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _FrameType) -> None:
-        super().__init__(manager, kind, _CELL)
+        super().__init__(manager, kind, _CELL.as_pointer())
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = _FrameType
+
+    def generic_resolve(self, frame: _FrameType, name: str) -> Any:
+        return frame.fields.get(name)
+
+
+@lower_getattr_generic(_FrameType)
+def _read_field(context: Any, builder: Any, frame: _FrameType, cells: Any, name: str) -> Any:
+    kind, start = frame.fields[name], frame.starts[name]
+
+    def cell(k: int) -> Any:
+        return _load_constant(builder, builder.gep(cells, [_CELL(start + k)]))
+
+    if isinstance(kind, _FrameType):
+        return builder.gep(cells, [_CELL(start)])
+    if isinstance(kind, types.UniTuple):
+        return context.get_constant_null(kind)
+    if isinstance(kind, SpanType | types.Array):
+        data = _data(builder, cell(0), context.get_data_type(kind.dtype))
+        if isinstance(kind, SpanType):
+            return cgutils.pack_struct(builder, [data, _CELL(0), cell(1)])
+        return _array(context, builder, kind, data, [cell(1 + k) for k in range(kind.ndim)])
+    if kind == types.boolean:
+        return builder.trunc(cell(0), ir.IntType(1))
+    return builder.bitcast(cell(0), context.get_value_type(kind))
+
+
+def _load_constant(builder: Any, address: Any) -> Any:
+    """No frame changes while a task runs, so LLVM may move this load out of any loop."""
+    value = builder.load(address)
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
 
 
 def _data(builder: Any, array_id: Any, item: Any) -> Any:
     address = builder.add(array_id, _CELL(_DATA_OFFSET))
-    return builder.load(builder.inttoptr(address, item.as_pointer().as_pointer()))
-
-
-@intrinsic
-def load(typing: Any, frame: Any) -> Any:
-    """A frame's content."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        cells, positions = _data(builder, values[0], _CELL), iter(range(2**31))
-
-        def cell() -> Any:
-            return builder.load(builder.gep(cells, [_CELL(next(positions))]))
-
-        def read(kind: Any) -> Any:
-            if isinstance(kind, types.BaseTuple):
-                return context.make_tuple(builder, kind, [read(part) for part in kind])
-            if isinstance(kind, types.Array):
-                data = _data(builder, cell(), context.get_data_type(kind.dtype))
-                return _array(context, builder, kind, data, [cell() for _ in range(kind.ndim)])
-            if kind == types.boolean:
-                return builder.trunc(cell(), ir.IntType(1))
-            return builder.bitcast(cell(), context.get_value_type(kind))
-
-        return read(frame.content)
-
-    return frame.content(frame), lower
+    return _load_constant(builder, builder.inttoptr(address, item.as_pointer().as_pointer()))
 
 
 def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
@@ -131,15 +164,16 @@ def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -
 
 
 @intrinsic
-def call_task(typing: Any, address: Any, worker: Any, workers: Any, bound: Any, work: Any) -> Any:
+def call_task(typing: Any, address: Any, worker: Any, workers: Any, job: Any, work: Any) -> Any:
     """Call a task with the `id` of each frame's cells. Return whether a bounds check failed."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention, kinds = context.call_conv, signature.args[1:]
-        kind = convention.get_function_type(types.void, kinds)
-        task = builder.inttoptr(values[0], kind.as_pointer())
+        convention, frame = context.call_conv, types.CPointer(types.int64)
+        kind = convention.get_function_type(types.void, [types.intp, types.intp, frame, frame])
         result, error = (cgutils.alloca_once(builder, part.pointee) for part in kind.args[:2])
-        code = builder.call(task, [result, error, *values[1:]])
+        frames = [_data(builder, cells, _CELL) for cells in values[3:]]
+        task = builder.inttoptr(values[0], kind.as_pointer())
+        code = builder.call(task, [result, error, *values[1:3], *frames])
         return convention._get_return_status(builder, code, builder.load(error)).is_error
 
     return types.boolean(*[types.intp] * 5), lower

@@ -9,9 +9,9 @@ from blocksolve._jit import routine, step
 from blocksolve.analysis.groups import Groups, Trees, Triangles
 from blocksolve.analysis.indexing import Indices, offsets
 from blocksolve.backends.cpu.arrays import Scratch, aligned_zeros
-from blocksolve.backends.cpu.family import Family
+from blocksolve.backends.cpu.family import Family, Packs
 from blocksolve.backends.cpu.packs import LANE_CELLS
-from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
+from blocksolve.backends.cpu.sequence import Demand, Task, run_once, task_workers
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.protocol import Memo, Profile, Sizes
 
@@ -76,14 +76,13 @@ class GroupsPart:
             scratch = self._with_pack if streams or demand.masked else self._scratch
             workers = task_workers(cost * stored, len(chunks))
             memory = self.storage, streams, scratch.rows(workers), self._cells.rows(workers)
-            yield Task(kernel, (self._tables, chunks, lanes, *memory), workers)
+            yield Task(kernel, Packs(self._tables, chunks, lanes, *memory), workers)
 
     def profile(self, out: Profile) -> None:
         scratch = np.empty((len(out), self._vector_numbers), self._sizes.dtype)
         for lanes, chunks, _, _, _ in self._launches:
-            self._family.profile(
-                self._tables, chunks, lanes, self.storage, scratch, self._cells.rows(1), out
-            )
+            memory = self.storage, False, scratch, self._cells.rows(1)
+            run_once(Task(self._family.profile, Packs(self._tables, chunks, lanes, *memory)), out)
 
 
 def _plan_launches(groups: Groups, sizes: Sizes, width: int, family: Family) -> list[_Launch]:

@@ -70,7 +70,7 @@ def open_pack(groups: Groups, group: int, regular: bool, cells: Span, lanes: Lan
         columns[0],
         entries[0],
         regular,
-        numbers(groups.rows, 0),
+        groups.rows,
         cells,
         numbers(cells, width),
         numbers(cells, 2 * width),
@@ -97,8 +97,8 @@ def deal(groups: Groups, group: int, number: int, worlds: int, pack: Pack, lanes
 @step
 def seat(groups: Groups, member: int, world: int, pack: Pack, k: int) -> None:
     pack.world[k] = world
-    pack.row_start[k] = numbers(groups.member_row, member)[0]
-    pack.slot_start[k] = numbers(groups.member_slot, member)[0]
+    pack.row_start[k] = groups.member_row[member]
+    pack.slot_start[k] = groups.member_slot[member]
 
 
 @step
@@ -111,7 +111,7 @@ def gather_values(
     if entries < pack.stored:
         for e in range(pack.stored):
             L[e] = zero_like(L[0])
-    slots = numbers(groups.slots, 0)
+    slots = groups.slots
     own, e = numbers(slots, pack.slot_start[0]), 0
     while e < entries:
         starts = _locate(pack, slots, pack.slot_start, e, work.slots, index(1), lanes)

@@ -28,7 +28,7 @@ from blocksolve.backends.protocol import Array
 # The cells of the board on which threads meet; `TICKET` is the tasks' own. Two of them count runs.
 STARTED, ENDED, UNTAKEN, FINISHED, FAULT = range(8, 13)
 # The task at hand. A program has a row of these for each task.
-ADDRESS, BOUND, WORK, WORKERS = range(13, 17)
+ADDRESS, JOB, WORK, WORKERS = range(13, 17)
 # A helper gives up on a run that has not started by then: an interrupt may have cancelled it.
 SPINS_TO_START = 50_000
 HELPER_DISCOUNT = 3  # a thread that nobody waits for pays on this many times less work
@@ -49,7 +49,7 @@ class Demand(NamedTuple):
 
 class Task(NamedTuple):
     kernel: Callable[..., None]
-    bound: tuple[object, ...]
+    job: tuple[object, ...]  # a named one
     workers: int = 1
 
 
@@ -97,22 +97,39 @@ class Sequence:
         self._runs = run = self._runs + 1
         if helpers:
             threads.lend(_take_part, helpers, rows, self._board, run, False)
-        if _take_part(rows, self._board, run, True):
-            raise IndexError("a kernel went out of bounds")
+        _lead(rows, self._board, run)
 
     def _compile(self, key: tuple[int, ...]) -> _Program:
         demand = Demand(bool(key[0]), key[1], bool(key[2]))
         tasks = [task for stage in self._stages for task in stage.tasks(demand)]
-        frames = [Frame(task.bound) for task in tasks]
-        rows = np.empty((len(tasks), 4), np.int64)
-        for row, (task, frame) in enumerate(zip(tasks, frames, strict=True)):
-            address = task_address(task.kernel, frame, self._work)
-            rows[row] = address, id(frame.cells), id(self._work.cells), task.workers
         if len(self._programs) >= MOST_PROGRAMS:
             self._programs.clear()
-        helpers = max([task.workers for task in tasks], default=1) - 1
-        self._programs[key] = _Program(rows, helpers, frames)
-        return self._programs[key]
+        self._programs[key] = program = _lay_out(tasks, self._work)
+        return program
+
+
+def run_once(task: Task, work: tuple[object, ...]) -> None:
+    """Run a task that is no part of a step, on this thread."""
+    program = _lay_out([task], Frame(work))
+    _lead(program.rows, np.zeros(WORKERS + 1, np.int64), 1)
+
+
+def _lay_out(tasks: list[Task], work: Frame) -> _Program:
+    rows, frames = np.empty((len(tasks), 4), np.int64), [work]
+    for row, task in enumerate(tasks):
+        frames.append(job := Frame(task.job))
+        rows[row] = (
+            task_address(task.kernel, job, work),
+            id(job.cells),
+            id(work.cells),
+            task.workers,
+        )
+    return _Program(rows, max([task.workers for task in tasks], default=1) - 1, frames)
+
+
+def _lead(program: Indices, board: Indices, run: int) -> None:
+    if _take_part(program, board, run, True):
+        raise IndexError("a kernel went out of bounds")
 
 
 @kernel
@@ -155,6 +172,6 @@ def _take_shares(board: Indices) -> None:
         if left <= 0:
             return
         workers = board[WORKERS]  # the task cannot change before this share is finished
-        if call_task(board[ADDRESS], workers - left, workers, board[BOUND], board[WORK]):
+        if call_task(board[ADDRESS], workers - left, workers, board[JOB], board[WORK]):
             board[FAULT] = 1
         atomic_add(board, FINISHED, 1)

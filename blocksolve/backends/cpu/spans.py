@@ -69,6 +69,11 @@ def _new_span(source: Any, item: Any, *others: Any) -> Any:
     return result(source, types.intp, *others), lower
 
 
+def number_address(context: Any, builder: Any, source: Any, value: Any, index: Any) -> Any:
+    """For intrinsics: where a number of an array or a span is."""
+    return _address(context, builder, _open(context, builder, source, value), index, source.dtype)
+
+
 @intrinsic
 def numbers(typing: Any, source: Any, offset: Any) -> Any:
     """The numbers of a contiguous array or a span, from its number `offset` on."""
@@ -202,6 +207,18 @@ def prefetch(typing: Any, source: Any, item: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(source, types.intp), lower
+
+
+@infer_global(len)
+class _Length(AbstractTemplate):
+    def generic(self, args: Any, keywords: Any) -> Any:
+        return types.intp(*args) if isinstance(args[0], SpanType) else None
+
+
+@lower_builtin(len, SpanType)
+def _length(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    span = signature.args[0]
+    return builder.sdiv(_open(context, builder, span, values[0]).high, _INT64(span.width))
 
 
 @infer_global(operator.getitem)

@@ -33,9 +33,9 @@ class Panel(NamedTuple):
 @step
 def open_panel(panels: Panels, panel_start: Indices, factor: Span, p: int) -> Panel:
     first = numbers(panels.first, p)
-    rows = numbers(panels.rows, numbers(panels.row_start, p)[0])
-    values = numbers(factor, numbers(panel_start, p)[0])
-    inverse, height = numbers(factor, first[0]), numbers(panels.height, p)[0]
+    rows = numbers(panels.rows, panels.row_start[p])
+    values = numbers(factor, panel_start[p])
+    inverse, height = numbers(factor, first[0]), panels.height[p]
     return Panel(values, rows, inverse, first[0], first[1] - first[0], height)
 
 

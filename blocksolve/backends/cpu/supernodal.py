@@ -1,6 +1,7 @@
 """The part of a factor that holds supernodal blocks: its tiles, and their order across threads."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +10,13 @@ from blocksolve.analysis.etree import subtree_sizes, subtree_sums, tree_heights
 from blocksolve.analysis.indexing import Indices, offsets, owners, ranges
 from blocksolve.analysis.supernodes import PANEL_COLUMNS, Panels
 from blocksolve.backends.cpu.arrays import CACHE_LINE, Scratch, aligned_zeros
-from blocksolve.backends.cpu.frames import Frame, load
-from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
+from blocksolve.backends.cpu.sequence import Demand, Task, run_once, task_workers
 from blocksolve.backends.cpu.simd import lanes_of
 from blocksolve.backends.cpu.supernodal_factor import Factoring, Tiles, factor_tiles
-from blocksolve.backends.cpu.supernodal_profile import profile_panels
+from blocksolve.backends.cpu.supernodal_profile import Profiling, profile_panels
 from blocksolve.backends.cpu.supernodal_single import Solving, Subtrees, solve_subtrees
-from blocksolve.backends.cpu.supernodal_solve import solve_panels
+from blocksolve.backends.cpu.supernodal_solve import SolvingInLanes, solve_panels
+from blocksolve.backends.cpu.work import Work
 from blocksolve.backends.protocol import Array, Memo, Part, Profile, Sizes
 
 # A tile's workspace and the rows that it is multiplied by then fit in half of a 512 KB L2 cache.
@@ -73,27 +74,29 @@ class SupernodalPart:
     def profile(self, out: Profile) -> None:
         layout = self._panels, self._tiles.panel_start, self._strip
         room = np.empty(self._sizes.n + PANEL_COLUMNS * len(self._strip), self._sizes.dtype)
-        profile_panels(*layout, self._sizes.pivoting.indefinite, self.storage, room, out)
+        job = Profiling(*layout, self._sizes.pivoting.indefinite, self.storage, room)
+        run_once(Task(profile_panels, job), out)
 
     def _factor(self) -> Iterator[Task]:
         panels, tiles, worlds = self._panels, self._tiles, self._sizes.worlds
         nanoseconds = worlds * self._cost / MULTIPLY_ADDS_PER_NANOSECOND
         workers = task_workers(nanoseconds, worlds * len(tiles.panel))
         sharing = workers if worlds < WORLDS_PER_WORKER * workers else 1
-        jobs = self._memo.get(("jobs", sharing), lambda: _order_jobs(panels, tiles, sharing))
+        order = self._memo.get(("ranges", sharing), lambda: _order_tiles(panels, tiles, sharing))
         progress = self._new_counters(worlds * len(panels.height) if sharing > 1 else 0)
         signed = lanes_of(self._sizes.pivoting.indefinite)
         memory = self.storage, self._sums.rows(workers), self._cells.rows(workers)
-        yield Task(_clear, (progress,))
-        bound = Factoring(panels, tiles, jobs, progress, signed, self._strip, *memory)
-        yield Task(factor_tiles, bound, workers)
+        yield Task(_clear, _Counters(progress))
+        job = Factoring(panels, tiles, order, progress, signed, self._strip, *memory)
+        yield Task(factor_tiles, job, workers)
 
     def _solve_in_lanes(self, columns: int) -> Task:
         passes = -(-columns // len(self._strip))
         nanoseconds = NANOSECONDS_TO_SOLVE * self.storage.size * passes
         workers = task_workers(nanoseconds, self._sizes.worlds * passes)
         layout = self._panels, self._tiles.panel_start, self._strip
-        return Task(solve_panels, (*layout, self.storage, self._solutions.rows(workers)), workers)
+        job = SolvingInLanes(*layout, self.storage, self._solutions.rows(workers))
+        return Task(solve_panels, job, workers)
 
     def _solve_singly(self, columns: int) -> Iterator[Task]:
         panels, start, height = self._panels, self._tiles.panel_start, len(self._strip)
@@ -108,9 +111,9 @@ class SupernodalPart:
             self._single = Scratch(room[0] + cut.exported, dtype), Scratch(room[1], dtype)
         x, own = self._single[0].rows(systems if shares else workers), self._single[1].rows(workers)
         progress = self._new_counters(systems * len(panels.height) if shares else 0)
-        yield Task(_clear, (progress,))
-        bound = Solving(panels, start, cut, progress, self._strip, self.storage, x, own)
-        yield Task(solve_subtrees, bound, workers)
+        yield Task(_clear, _Counters(progress))
+        job = Solving(panels, start, cut, progress, self._strip, self.storage, x, own)
+        yield Task(solve_subtrees, job, workers)
 
     def _new_counters(self, count: int) -> Indices:
         """Integers for one task at a time, which it clears first."""
@@ -119,11 +122,14 @@ class SupernodalPart:
         return self._counters[0][:count]
 
 
+class _Counters(NamedTuple):
+    cells: Indices
+
+
 @task
-def _clear(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-    (counters,) = load(bound)
-    for i in range(len(counters)):
-        counters[i] = 0
+def _clear(worker: int, workers: int, counters: _Counters, work: Work) -> None:
+    for i in range(len(counters.cells)):
+        counters.cells[i] = 0
 
 
 def _find_room(count: int, sizes: Sizes, old: Part | None) -> Array:
@@ -151,7 +157,7 @@ def _multiply_adds(panels: Panels) -> Indices:
     return np.diff(offsets(updates, np.int64)[start]) + width**2 * panels.height // 2
 
 
-def _order_jobs(panels: Panels, tiles: Tiles, workers: int) -> Indices:
+def _order_tiles(panels: Panels, tiles: Tiles, workers: int) -> Indices:
     """Ranges of tiles: whole subtrees, the largest first, and then single tiles, level by level."""
     if workers == 1:
         return np.array([[0, len(tiles.panel)]], np.int32)

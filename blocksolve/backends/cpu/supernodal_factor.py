@@ -4,8 +4,8 @@ The unit of work is a *tile*: a range of one panel's rows. Its one owner gathers
 entries into a workspace, subtracts the updates of earlier panels in the order of the tables, and
 writes the finished rows to the factor. So the bits do not depend on who runs which tile.
 
-Threads take jobs by ticket, in an order in which every tile follows those it reads, and wait for
-a panel only when they reach its update. Whatever they wait for is thus already running.
+Threads take ranges of tiles by ticket, in an order in which every tile follows those it reads, and
+wait for a panel only when they reach its update. Whatever they wait for is thus already running.
 """
 
 import math
@@ -14,8 +14,8 @@ from typing import NamedTuple
 from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.cpu.arrays import own_row
 from blocksolve.backends.cpu.atomics import atomic_add, wait_until
-from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.simd import Lanes, fms, keep, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.strips import (
@@ -63,7 +63,7 @@ class _Sums(NamedTuple):
 class Factoring(NamedTuple):
     panels: Panels
     tiles: Tiles
-    jobs: Indices  # a row is a range of tiles
+    ranges: Indices  # of tiles, a row each
     progress: Indices  # how many of each panel's tiles are finished, in each world
     signed: Flag
     lanes: Lanes
@@ -73,19 +73,18 @@ class Factoring(NamedTuple):
 
 
 @task
-def factor_tiles(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-    panels, tiles, jobs, progress, signed, lanes, storage, scratch, cells = load(bound)
-    work = load(call)
-    workspace = numbers(scratch, worker * scratch.shape[1] + len(lanes))
-    runs = numbers(cells, worker * cells.shape[1])
+def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
+    panels, tiles, ranges, progress = job.panels, job.tiles, job.ranges, job.progress
+    signed, lanes, storage = job.signed, job.lanes, job.storage
+    workspace, runs = numbers(own_row(job.scratch, worker), len(lanes)), own_row(job.cells, worker)
     place, count = numbers(runs, 2 * len(lanes) + 2), len(panels.height)
     while True:
-        world, job = divmod(take_ticket(work), len(jobs))
+        world, taken = divmod(take_ticket(work), len(ranges))
         if world >= work.worlds:
             return
         factor, done = numbers(storage, world * tiles.panel_start[count]), world * count
-        for tile in range(jobs[job, 0], 0 if skips_world(work, world) else jobs[job, 1]):
-            p = numbers(tiles.panel, tile)[0]
+        for tile in range(ranges[taken, 0], 0 if skips_world(work, world) else ranges[taken, 1]):
+            p = tiles.panel[tile]
             panel = open_panel(panels, tiles.panel_start, factor, p)
             caller_row = numbers(panels.caller_row, panel.first)
             if not is_chosen(work, world, caller_row[0]):
@@ -100,20 +99,20 @@ def factor_tiles(worker: int, workers: int, bound: Frame, call: Frame) -> None:
                     panel.inverse[j] = workspace[j * sums.stride + j]
 
             for u in range(panels.updates.start[p], panels.updates.start[p + 1]):
-                s = numbers(panels.updates.source, u)[0]
-                if len(jobs) > 1:
+                s = panels.updates.source[u]
+                if len(ranges) > 1:
                     wait_until(progress, done + s, tiles.start[s + 1] - tiles.start[s])
                 source = open_panel(panels, tiles.panel_start, factor, s)
                 first, stop = (
-                    numbers(panels.updates.first, u)[0],
-                    numbers(panels.updates.stop, u)[0],
+                    panels.updates.first[u],
+                    panels.updates.stop[u],
                 )
                 _subtract_update(panel, sums, source, first, stop, runs, signed, lanes)
 
-            if top > 0 and len(jobs) > 1:
+            if top > 0 and len(ranges) > 1:
                 wait_until(progress, done + p, 1)  # only the diagonal's tile can finish first
             _finish(panel, sums, caller_row, work, world, signed, lanes)
-            if len(jobs) > 1:
+            if len(ranges) > 1:
                 atomic_add(progress, done + p, 1)
 
 
@@ -133,8 +132,8 @@ def _open_sums(
 
 @step
 def _gather_entries(panels: Panels, p: int, sums: _Sums, values: Span) -> None:
-    row, column = numbers(panels.entry_row, 0), numbers(panels.entry_column, 0)
-    slot, start = numbers(panels.entry_slot, 0), numbers(panels.entry_start, p)
+    row, column = panels.entry_row, panels.entry_column
+    slot, start = panels.entry_slot, numbers(panels.entry_start, p)
     e = _first_at_least(row, start[0], start[1], sums.top)
     while e < start[1] and row[e] < sums.bottom:
         sums.values[column[e] * sums.stride + row[e] - sums.top] = values[slot[e]]

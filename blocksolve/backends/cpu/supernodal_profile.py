@@ -1,6 +1,8 @@
 """The `Profile` of a supernodal factor, in two passes over the squares of its entries."""
 
-from blocksolve._jit import kernel, step
+from typing import NamedTuple
+
+from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fold, keep, lane, zero_like
@@ -9,20 +11,22 @@ from blocksolve.backends.cpu.strips import Panel, open_panel, strip_of
 from blocksolve.backends.protocol import Array, Profile
 
 
-@kernel
-def profile_panels(
-    panels: Panels,
-    panel_start: Indices,
-    lanes: Lanes,
-    signed: bool,
-    storage: Array,
-    room: Array,
-    out: Profile,
-) -> None:
-    count, n, row = len(panels.height), len(panels.caller_row), numbers(panels.caller_row, 0)
-    diagonal, sums = numbers(room, 0), vectors(room, n, lanes)
+class Profiling(NamedTuple):
+    panels: Panels
+    panel_start: Indices
+    lanes: Lanes
+    signed: bool
+    storage: Array
+    room: Array
+
+
+@task
+def profile_panels(worker: int, workers: int, job: Profiling, out: Profile) -> None:
+    panels, panel_start, lanes, signed = job.panels, job.panel_start, job.lanes, job.signed
+    count, n, row = len(panels.height), len(panels.caller_row), panels.caller_row
+    diagonal, sums = job.room, vectors(job.room, n, lanes)
     for world in range(len(out.pivots)):
-        factor, at = numbers(storage, world * panel_start[count]), world * out.pivots.shape[1]
+        factor, at = numbers(job.storage, world * panel_start[count]), world * out.pivots.shape[1]
         pivots, weights = numbers(out.pivots, at), numbers(out.weights, at)
         for j in range(n):
             diagonal[j] = 1 / (factor[j] * factor[j])

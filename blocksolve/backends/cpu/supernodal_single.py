@@ -11,8 +11,8 @@ from typing import NamedTuple
 from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.cpu.arrays import own_row
 from blocksolve.backends.cpu.atomics import atomic_add, wait_until
-from blocksolve.backends.cpu.frames import Frame, load
 from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fold, keep, lane, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, prefetch, read_at, vectors
 from blocksolve.backends.cpu.strips import Panel, open_panel, strip_of
@@ -43,23 +43,22 @@ class Solving(NamedTuple):
 
 
 @task
-def solve_subtrees(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-    job, work = load(bound), load(call)
+def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
     panels, pieces, shares = job.panels, job.pieces, len(job.progress) > 0
     count, n, lanes = len(pieces.root), len(panels.caller_row), job.lanes
-    debts = numbers(job.scratch, worker * job.scratch.shape[1])
+    debts = own_row(job.scratch, worker)
     sums = vectors(debts, (n + len(lanes)) & -len(lanes), lanes)
     while True:
         system, turn = divmod(take_ticket(work), 2 * count if shares else 1)
         world, column = divmod(system, work.columns)
         if world >= work.worlds:
             return
-        x = numbers(job.solutions, (system if shares else worker) * job.solutions.shape[1])
+        x = own_row(job.solutions, system if shares else worker)
         factor = numbers(job.storage, world * job.panel_start[len(panels.height)])
         at, done = world * work.n * work.columns + column, system * len(panels.height)
         for stage in range(turn, turn + 1 if shares else 2 * count):
             piece = min(stage, 2 * count - 1 - stage)
-            first, root = numbers(pieces.first, piece)[0], numbers(pieces.root, piece)[0]
+            first, root = pieces.first[piece], pieces.root[piece]
             if not is_chosen(work, world, panels.caller_row[panels.first[root]]):
                 continue
             if stage < count:
@@ -68,7 +67,7 @@ def solve_subtrees(worker: int, workers: int, bound: Frame, call: Frame) -> None
                     _collect(job, root, done, x)
                 _go_forward(job, first, root, factor, x, debts)
             else:
-                above = numbers(panels.parent, root)[0]
+                above = panels.parent[root]
                 if shares:
                     wait_until(job.progress, done + root, FORWARD)
                 if shares and above >= 0:
@@ -81,14 +80,14 @@ def solve_subtrees(worker: int, workers: int, bound: Frame, call: Frame) -> None
 
 @step
 def _read(panels: Panels, first: int, root: int, b: Span, stride: int, x: Span) -> None:
-    row, column = numbers(panels.caller_row, 0), numbers(panels.first, 0)
+    row, column = panels.caller_row, panels.first
     for j in range(column[first], column[root + 1]):
         x[j] = b[row[j] * stride]
 
 
 @step
 def _write(panels: Panels, first: int, root: int, x: Span, out: Span, stride: int) -> None:
-    row, column = numbers(panels.caller_row, 0), numbers(panels.first, 0)
+    row, column = panels.caller_row, panels.first
     for j in range(column[first], column[root + 1]):
         out[row[j] * stride] = x[j]
 
@@ -97,13 +96,13 @@ def _write(panels: Panels, first: int, root: int, x: Span, out: Span, stride: in
 def _collect(job: Solving, p: int, done: int, x: Span) -> None:
     updates, exports = job.panels.updates, numbers(x, len(job.panels.caller_row) + len(job.lanes))
     for u in range(updates.start[p], updates.start[p + 1]):
-        source = numbers(updates.source, u)[0]
-        start = numbers(job.pieces.export, source)[0]
+        source = updates.source[u]
+        start = job.pieces.export[source]
         if start >= 0:
             if len(job.progress):
                 wait_until(job.progress, done + source, FORWARD)
-            rows = numbers(job.panels.rows, numbers(job.panels.row_start, source)[0])
-            for i in range(numbers(updates.first, u)[0], numbers(updates.stop, u)[0]):
+            rows = numbers(job.panels.rows, job.panels.row_start[source])
+            for i in range(updates.first[u], updates.stop[u]):
                 x[rows[i]] -= exports[start + i]
 
 

@@ -4,25 +4,38 @@ One thread solves one world for a vector of right-hand sides, reading the panels
 time, which is the order they are stored in.
 """
 
+from typing import NamedTuple
+
 from blocksolve._jit import step, task
-from blocksolve.backends.cpu.frames import Frame, load
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.cpu.arrays import own_row
 from blocksolve.backends.cpu.simd import Lanes, fms, not_zero, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.strips import Panel, open_panel, row_of
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.cpu.work import is_chosen, skips_world
+from blocksolve.backends.cpu.work import Work, is_chosen, skips_world
+from blocksolve.backends.protocol import Array
 
 ROWS = 4  # a divisor of every strip's height
 
 
+class SolvingInLanes(NamedTuple):
+    panels: Panels
+    panel_start: Indices
+    lanes: Lanes
+    storage: Array
+    scratch: Array
+
+
 @task
-def solve_panels(worker: int, workers: int, bound: Frame, call: Frame) -> None:
-    (panels, panel_start, lanes, storage, scratch), work = load(bound), load(call)
-    x, count = vectors(scratch, worker * scratch.shape[1], lanes), len(panels.height)
+def solve_panels(worker: int, workers: int, job: SolvingInLanes, work: Work) -> None:
+    panels, panel_start, lanes, storage = job.panels, job.panel_start, job.lanes, job.storage
+    x, count = vectors(own_row(job.scratch, worker), 0, lanes), len(panels.height)
     passes = (work.columns + len(lanes) - 1) // len(lanes)
     begin, end = share_of(work.worlds * passes, worker, workers)
-    for job in range(begin, end):
-        world, column = job // passes, job % passes * len(lanes)
+    for share in range(begin, end):
+        world, column = share // passes, share % passes * len(lanes)
         if skips_world(work, world):
             continue
         factor = numbers(storage, world * panel_start[count])
@@ -30,7 +43,7 @@ def solve_panels(worker: int, workers: int, bound: Frame, call: Frame) -> None:
             world * work.n * work.columns + column,
             min(len(lanes), work.columns - column),
         )
-        rows, flat = numbers(panels.caller_row, 0), numbers(x, 0)
+        rows, flat = panels.caller_row, numbers(x, 0)
         b, out = numbers(work.b, offset), numbers(work.x, offset)
         for j in range(len(panels.caller_row)):
             for k in range(len(lanes)):
