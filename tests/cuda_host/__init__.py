@@ -1,7 +1,8 @@
 """Run the CUDA back end with no GPU: the real launchers, and the unmodified kernels.
 
 `stand_in()` replaces CuPy by a strict imitation (standin/), whose kernels g++ builds against
-native/shim.h and the executor runs under race and bounds checks. `nvrtc` compiles for real GPUs.
+native/shim.h and the executor runs under race and bounds checks, counting their `Traffic` on
+request. `nvrtc` compiles for real GPUs.
 
 This says nothing about NVIDIA's generated code or about speed. Multiplies and adds are not fused
 and subnormals are not flushed, so compare with a GPU by tolerance. A spin-wait hangs, and an
@@ -11,5 +12,6 @@ overrun from one argument into another is missed when both are slices of one all
 from tests.cuda_host.executor import ORDERS, KernelError
 from tests.cuda_host.standin import real_gpu_present, stand_in
 from tests.cuda_host.standin.foreign import ForeignTensor
+from tests.cuda_host.traffic import Traffic
 
-__all__ = ["ORDERS", "ForeignTensor", "KernelError", "real_gpu_present", "stand_in"]
+__all__ = ["ORDERS", "ForeignTensor", "KernelError", "Traffic", "real_gpu_present", "stand_in"]

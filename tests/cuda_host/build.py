@@ -24,6 +24,7 @@ KERNEL_FLAGS = (
     "-fno-optimize-sibling-calls",  # A barrier's return address stays on its own line.
     "-fno-tree-loop-distribute-patterns",  # A loop turned into memset would go unchecked.
     "-fno-tree-loop-im",  # A load hoisted out of its condition would look like a race.
+    "-fno-thread-jumps",  # A copied load would be counted as two requests of a warp.
     "-ftrivial-auto-var-init=pattern",
     "-Werror=return-type",
     # A module's thread-local segment must be the shared memory of its one kernel, and no more.
@@ -52,7 +53,7 @@ class CompileError(Exception):
 @functools.cache
 def runtime_library():
     def build(scratch):
-        sources = (NATIVE / "scheduler.cpp", NATIVE / "checker.cpp")
+        sources = sorted(NATIVE.glob("*.cpp"))
         _compile(*COMMON_FLAGS, "-O2", "-fno-semantic-interposition", *sources, "-o", scratch)
 
     return cached("runtime", _toolchain(), build)
@@ -94,9 +95,20 @@ def _max_threads(code, instance):
 
 def source_line(library, offset):
     """Return `file:line` for an instruction, with the lines that it was inlined into."""
-    command = [require_program("addr2line"), "-i", "-s", "-e", library, hex(offset)]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    lines = _locate(library, offset)
     return ", from ".join(line.split()[0] for line in lines if not line.startswith("shim.h"))
+
+
+def source_functions(library, offset):
+    """Return the name of an instruction's function, and of those that it was inlined into."""
+    # A mangled name spells each part as its length and then its letters.
+    found = (re.search(r"(\d+)(\w+)", line) for line in _locate(library, offset, "-f")[::2])
+    return [name[2][: int(name[1])] for name in found if name]
+
+
+def _locate(library, offset, *options):
+    command = [require_program("addr2line"), "-i", "-s", *options, "-e", library, hex(offset)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
 
 
 def cached(kind, recipe, build, suffix=".so"):

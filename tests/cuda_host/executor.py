@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from tests.cuda_host import build
+from tests.cuda_host.traffic import Site
 
 ORDERS = ("forward", "reverse", "shuffled")
 
@@ -28,6 +29,10 @@ class _Buffer(ctypes.Structure):
     _fields_ = [(name, ctypes.c_size_t) for name in Region._fields[1:]]
 
 
+class _Site(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_long) for name in Site._fields[1:]]
+
+
 class _Launch(ctypes.Structure):
     _fields_ = [
         ("entry", ctypes.c_void_p),
@@ -37,10 +42,13 @@ class _Launch(ctypes.Structure):
         ("dynamic_bytes", ctypes.c_size_t),
         ("order", ctypes.c_size_t),
         ("checked", ctypes.c_size_t),
+        ("counted", ctypes.c_size_t),
         ("grid", ctypes.c_uint * 3),
         ("block", ctypes.c_uint * 3),
         ("fault_offset", ctypes.c_size_t),
         ("fault", ctypes.c_char * 256),
+        ("sites", ctypes.POINTER(_Site)),
+        ("site_count", ctypes.c_size_t),
     ]
 
 
@@ -64,8 +72,13 @@ class HostKernel:
         self.max_threads = library.host_max_threads()
         self.static_shared_bytes = runtime.host_static_shared_bytes(self._entry)
 
-    def run(self, grid, block, arguments, regions, shared_bytes, order):
-        """Run the grid. `arguments` are bytes; `order` is one of ORDERS, or a shuffle's seed."""
+    def run(self, grid, block, arguments, regions, shared_bytes, order, traffic=None):
+        """Run the grid. `arguments` are bytes; `order` is one of ORDERS, or a shuffle's seed.
+
+        What is counted is added to `traffic`, if there is one.
+        """
+        if traffic is not None and not self._checked:
+            raise ValueError("only a checked launch can be counted")
         launch = _Launch(
             entry=self._entry,
             arguments=(ctypes.c_char_p * len(arguments))(*arguments),
@@ -74,6 +87,7 @@ class HostKernel:
             dynamic_bytes=shared_bytes,
             order=ORDERS.index(order) if isinstance(order, str) else len(ORDERS) + order,
             checked=self._checked,
+            counted=traffic is not None,
             grid=grid,
             block=block,
         )
@@ -82,6 +96,10 @@ class HostKernel:
             problem = _name_addresses(launch.fault.decode(), regions)
             line = build.source_line(self._path, launch.fault_offset)
             raise KernelError(f"{self._instance} at {line}: {problem}")
+        for found in launch.sites[: launch.site_count]:
+            offset, argument, writes, *counts = (getattr(found, name) for name in Site._fields[1:])
+            name = None if argument < 0 else regions[argument].name
+            traffic.append(Site(self._path, offset, name, bool(writes), *counts))
 
 
 load_kernel = functools.cache(HostKernel)

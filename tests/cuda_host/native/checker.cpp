@@ -113,6 +113,7 @@ void check(void* pointer, size_t size, Kind kind, void* caller) {
   const char* address = static_cast<char*>(pointer);
   if (Span{running->fiber.stack, STACK_BYTES}.holds(address, size)) return;
   if (!check_bounds(address, size, kind, caller)) return;
+  count_access(address, size, kind != Kind::read, caller);
   for (Shadow& shadow : shadows) {
     if (!shadow.span.holds(address, size)) continue;
     if (!shadow.cells)

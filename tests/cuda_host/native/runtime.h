@@ -1,4 +1,4 @@
-// What the scheduler and the memory checker share. One launch runs at a time.
+// What the scheduler, the memory checker and the counter share. One launch runs at a time.
 #pragma once
 
 #include <cstddef>
@@ -18,11 +18,20 @@ struct Span {
   }
 };
 
-// `Buffer` and `Launch` are mirrored in executor.py.
+// `Buffer`, `Site` and `Launch` are mirrored in executor.py.
 struct Buffer {
   Span span;
   size_t item_size;
   size_t writable;
+};
+
+constexpr long SHARED = -1;  // stands for an argument
+
+// See traffic.py.
+struct Site {
+  size_t offset;
+  long argument;
+  size_t writes, requests, sectors, moved, passes, worst;
 };
 
 struct Launch {
@@ -33,10 +42,14 @@ struct Launch {
   size_t dynamic_bytes;
   size_t order;  // 0 is forward, 1 is reverse, and anything else seeds a shuffle.
   size_t checked;
+  size_t counted;  // only if checked
   uint3 grid, block;
   // What went wrong, and the offset in the kernel's module of the instruction that did it.
   size_t fault_offset;
   char fault[256];
+  // What was counted. It is valid until the next launch.
+  const Site* sites;
+  size_t site_count;
 };
 
 enum class State { ready, at_barrier, at_collective, finished };
@@ -66,3 +79,9 @@ extern unsigned epoch;         // The number of barriers passed so far.
 void begin_checking(const Launch& launch, Span image, Span static_shared, Span dynamic_shared);
 void begin_checking_block();
 void end_checking();
+
+void begin_counting(const Launch& launch);
+void begin_counting_block();
+void count_access(const char* address, size_t size, bool writes, void* caller);
+void end_counting_round();
+void end_counting(Launch& launch, const char* load_bias);

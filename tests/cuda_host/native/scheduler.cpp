@@ -178,6 +178,7 @@ void run_block(const std::vector<unsigned>& turns) {
       scheduler.switch_to(running->fiber);
       if (launch->fault[0]) return;
     }
+    end_counting_round();
     progress = false;
     for (Thread* thread = threads; thread < threads + thread_count; thread++)
       if (thread->state == State::at_collective) progress |= release_collective(*thread);
@@ -231,6 +232,7 @@ void host_launch(Launch* request) {
   for (int rank = 0; rank < thread_count; rank++) threads[rank].index = unflatten(rank, blockDim);
   Span dynamic{reinterpret_cast<char*>(dynamic_shared), launch->dynamic_bytes};
   if (launch->checked) begin_checking(*launch, module.image, module.static_shared, dynamic);
+  begin_counting(*launch);
 
   std::mt19937 random(launch->order);
   for (unsigned rank : ordering(size_t(gridDim.x) * gridDim.y * gridDim.z, random)) {
@@ -240,10 +242,12 @@ void host_launch(Launch* request) {
     // Stale shared memory reads as NaN or -1, which shows even when nothing is checked.
     for (Span shared : {module.static_shared, dynamic}) std::fill_n(shared.start, shared.size, -1);
     begin_checking_block();
+    begin_counting_block();
     run_block(ordering(thread_count, random));
     if (launch->fault[0]) break;
   }
   end_checking();
+  end_counting(*launch, module.load_bias);
 }
 
 }  // extern "C"

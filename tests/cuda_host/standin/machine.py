@@ -26,6 +26,7 @@ class Machine:
 
     order: str | int = "forward"
     checked: bool = True
+    traffic: list | None = None  # see traffic.py
     devices: int = MAX_DEVICES
     driver_version: int = 13000
     free_bytes: int = 8 << 30

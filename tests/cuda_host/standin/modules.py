@@ -65,10 +65,10 @@ class RawKernel:
         run = functools.partial(self._load().run, grid, block, values, regions, shared_mem)
         # A GPU's pool reuses memory in stream order, so pending work keeps the bytes it uses.
         run.memory = [array._view for _, array in pointers]
-        order = machine().order
+        order, traffic = machine().order, machine().traffic
         allocations = tuple(array._allocation for _, array in pointers)
         launch = Launch(self.name, grid, block, shared_mem)
-        active_queue().submit(Work(lambda: run(order), allocations, launch))
+        active_queue().submit(Work(lambda: run(order, traffic), allocations, launch))
 
     def _load(self):
         return load_kernel(self._code, self.name, machine().checked)
