@@ -1,8 +1,11 @@
 """Packed Cholesky factors, in one launch for each class of size. See kernels/dense.cu."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from blocksolve.analysis.groups import Groups, Triangles
+from blocksolve.analysis.indexing import Indices, arange, offsets, owners, ranges
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.cuda.packs import (
     Family,
@@ -31,15 +34,43 @@ INSTANCES: dict[str, tuple[str, ...]] = {
 }
 
 
+class Spacing(NamedTuple):
+    """By member, how the values of a whole triangle lie, as the struct in dense.cu."""
+
+    first: Indices  # its first slot, or -1 if it needs the tables
+    pitch: Indices  # from each row to the next, or 0 if they are packed
+
+
 def dense_part(device: Device, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
     groups = tables.groups
-    uploaded = memo.get((Triangles, device), lambda: (upload_if_room(device, groups),))
+    uploaded = memo.get(
+        (Triangles, device), lambda: upload_if_room(device, (groups, find_spacing(groups)))
+    )
     launches = memo.get(
         (Triangles, device, sizes.worlds, sizes.dtype),
         lambda: _plan_launches(device, groups, sizes),
     )
     family = Family(FILE, instance("profile_dense", sizes.dtype), uploaded)
     return PacksPart(device, family, launches, int(storage_starts(groups, sizes.worlds)[-1]), sizes)
+
+
+def find_spacing(groups: Groups) -> Spacing:
+    """Find the members whose rows are runs of slots, packed or evenly spaced."""
+    group = owners(groups.member_start)
+    count = np.diff(groups.entry_start)[group]
+    start = offsets(count)
+    member, slots = owners(start), groups.slots[ranges(groups.member_slot, count)]
+    place = groups.place[ranges(groups.entry_start[group], count)]
+    # Rows 0 and 1 start at entries 0 and 1, and every block has both.
+    first, pitch = slots[start[:-1]], slots[start[:-1] + 1] - slots[start[:-1]]
+    pitch[pitch == 1] = 0
+    row_start = offsets(1 + arange(int(np.diff(groups.column_start).max())))
+    row = np.where(pitch[member] != 0, owners(row_start)[place], 0)
+    expected = place - row_start[row] + row * pitch[member].astype(np.int64) + first[member]
+    simple = np.logical_and.reduceat(slots == expected, start[:-1])
+    return Spacing(
+        np.where(simple & (count == np.diff(groups.factor_start)[group]), first, -1), pitch
+    )
 
 
 def _plan_launches(device: Device, groups: Groups, sizes: Sizes) -> list[Launch]:

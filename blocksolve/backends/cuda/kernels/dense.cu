@@ -1,169 +1,17 @@
-// Packed Cholesky factors without square roots, one for each *team* of SIDE × SIDE threads: a
-// thread, half a warp or the thread block.
-//
-// The triangle is stored row after row. A column holds the reciprocal of its pivot, and below it
-// its entries of L D. Triangular numbers permute the banks, so in shared memory both a row and a
-// column are read without conflicts.
-#include "packs.cuh"
+// The kernels that take packed triangles through their packs: gather, factor, store and solve.
+#include "triangles.cuh"
 
-constexpr int DENSE_THREADS = 64;  // as in dense.py
-// Eight adjacent floats fill a sector of global memory.
-constexpr int FEWEST_MOVERS = 8;
+// The row of an entry. The root is never within 1 / (3 i + 3) of a step, so it may be approximate.
+__device__ __forceinline__ int row_of(int entry) {
+  float square = 2 * entry + 1;
+  return square * rsqrtf(square) - 0.5f;
+}
 
-__device__ __forceinline__ constexpr int row_start(int i) { return i * (i + 1) / 2; }
-
-// The sizes for blocks of up to SIDE · TILES rows.
-template <class T, int SIDE, int TILES>
-struct Shape {
-  static constexpr int ROWS = SIDE * TILES, TEAM = SIDE * SIDE, TEAMS = DENSE_THREADS / TEAM;
-  static constexpr int MOVERS = TEAM > FEWEST_MOVERS ? TEAM : FEWEST_MOVERS;
-  static constexpr int LANES = TEAM < WARP ? TEAM : WARP;  // that solve for one column
-  // From one team's triangle to the next: an odd multiple of LANES, so they start in other banks.
-  static constexpr int PITCH = ((ROWS * (ROWS + 1) / 2 + LANES - 1) / LANES | 1) * LANES;
+// How the values of a whole triangle lie, where that is simple enough to need no table.
+struct Spacing {
+  const int* first;  // by member: its first slot, or -1 if it needs the tables
+  const int* pitch;  // by member: from each row to the next, or 0 if they are packed
 };
-
-// Every SIDE-th entry of a column. It is an odd number of 16-byte loads, again for the banks.
-template <class T, int TILES>
-struct __align__(16) Strip {
-  T at[((TILES * sizeof(T) + 15) / 16 | 1) * 16 / sizeof(T)];
-};
-
-// Thread (r, c) of a team owns entry (r, c) of each SIDE × SIDE tile, and keeps it in a register.
-// Dealing entries so keeps every thread busy as the trailing triangle shrinks.
-template <class T, int SIDE, int TILES>
-struct Tiles {
-  T at[TILES][TILES];
-  int r, c;
-
-  // Call visit(entry, i, j) for those of this thread's entries that are in the lower tiles.
-  template <class Visit>
-  __device__ __forceinline__ void for_each(Visit visit) {
-#pragma unroll
-    for (int a = 0; a < TILES; a++) {
-#pragma unroll
-      for (int b = 0; b <= a; b++) visit(at[a][b], a * SIDE + r, b * SIDE + c);
-    }
-  }
-};
-
-template <int SIDE>
-__device__ __forceinline__ void sync_team() {
-  if constexpr (SIDE * SIDE > WARP) __syncthreads();
-  else if constexpr (SIDE > 1) __syncwarp();
-}
-
-// What scales the updates of a column: the reciprocal of its pivot, as the rule leaves that.
-template <class T>
-__device__ __forceinline__ T multiplier(T pivot, const T& diagonal, const Rule<T>& rule) {
-  if (!mends(rule)) return 1 / pivot;
-  return drops_column(pivot, rule) ? 0 : 1 / mended(pivot, diagonal, rule);
-}
-
-// Publish column j of the tiles `panel`, and subtract its outer product from all later columns.
-template <class T, int SIDE, int TILES>
-__device__ __forceinline__ void eliminate(Tiles<T, SIDE, TILES>& tiles, int panel, int j,
-                                          Strip<T, TILES>* column, const T* L,
-                                          const Rule<T>& rule) {
-  if (tiles.c == j) {
-#pragma unroll
-    for (int a = panel; a < TILES; a++) column[tiles.r].at[a] = tiles.at[a][panel];
-  }
-  sync_team<SIDE>();
-  T inverse = multiplier(column[j].at[panel], L[row_start(panel * SIDE + j + 1) - 1], rule);
-#pragma unroll
-  for (int b = panel; b < TILES; b++) {
-    T multiple = -column[tiles.c].at[b] * inverse;
-#pragma unroll
-    for (int a = b; a < TILES; a++) {
-      T updated = fma(multiple, column[tiles.r].at[a], tiles.at[a][b]);
-      if (b > panel || tiles.c > j) tiles.at[a][b] = updated;
-    }
-  }
-}
-
-// Test pivot j of the triangle L, whose diagonal is still the matrix's, and store its reciprocal.
-template <class T>
-__device__ __forceinline__ void finish_column(T* L, int n, int j, T pivot, const Block& block,
-                                              const Work<T>& work) {
-  T& diagonal = L[row_start(j) + j];
-  diagonal = 1 / mend_pivot(work, block.world, block.rows[j], pivot, diagonal);
-  if (!drops_column(pivot, work.rule)) return;
-#pragma unroll 1
-  for (int i = j + 1; i < n; i++) L[row_start(i) + j] *= 0;
-}
-
-// Factor the triangle L in place. Columns are published in two buffers by turns, so that each
-// costs one barrier. The diagonal stays as it is, and the pivots go to an array of their own.
-template <class T, int SIDE, int TILES>
-__device__ __forceinline__ void factor(T* L, int n, Strided<T> pivots, const Rule<T>& rule) {
-  using S = Shape<T, SIDE, TILES>;
-  __shared__ Strip<T, TILES> published[SIDE > 1 ? S::TEAMS * 2 * SIDE : 1];
-  Strip<T, TILES> own;  // a lone thread publishes to its registers
-  int team = threadIdx.x / S::TEAM, member = threadIdx.x % S::TEAM;
-
-  Tiles<T, SIDE, TILES> tiles;
-  tiles.r = member % SIDE, tiles.c = member / SIDE;
-  tiles.for_each([&](T& entry, int i, int j) {
-    entry = j <= i && i < n ? L[row_start(i) + j] : 0;
-  });
-#pragma unroll
-  for (int panel = 0; panel < TILES; panel++) {
-#pragma unroll 1
-    for (int j = 0; j < SIDE && panel * SIDE + j < n; j++) {
-      Strip<T, TILES>* column = SIDE > 1 ? published + (j % 2 * S::TEAMS + team) * SIDE : &own;
-      eliminate(tiles, panel, j, column, L, rule);
-    }
-  }
-  tiles.for_each([&](T& entry, int i, int j) {
-    if (j < i && i < n) L[row_start(i) + j] = entry;
-  });
-#pragma unroll
-  for (int a = 0; a < TILES; a++)
-    if (tiles.r == tiles.c) pivots[a * SIDE + tiles.r] = tiles.at[a][a];
-  sync_team<SIDE>();
-}
-
-template <int LANES, class T>
-__device__ __forceinline__ T from_lane(T value, int lane) {
-  if constexpr (LANES == 1) return value;
-  else return __shfl_sync(ALL_LANES, value, lane, LANES);
-}
-
-// Both substitutions, by LANES threads of one warp. Row i stays in x[i / LANES] of lane i % LANES.
-template <int LANES, int HELD, class T>
-__device__ __forceinline__ void solve(const T* L, int n, int lane, bool half, T (&x)[HELD]) {
-#pragma unroll
-  for (int s = 0; s < HELD; s++) {
-    for (int owner = 0; owner < min(LANES, n - s * LANES); owner++) {
-      int j = s * LANES + owner;
-      T scaled = from_lane<LANES>(x[s], owner) * L[row_start(j) + j];
-#pragma unroll
-      for (int t = s; t < HELD; t++) {
-        int i = t * LANES + lane;
-        if (j < i && i < n) x[t] = fma(-L[row_start(i) + j], scaled, x[t]);
-      }
-    }
-  }
-  if (half) {
-#pragma unroll
-    for (int s = 0; s < HELD; s++)
-      if (s * LANES + lane < n) x[s] *= sqrt(L[row_start(s * LANES + lane + 1) - 1]);
-    return;
-  }
-#pragma unroll
-  for (int s = HELD - 1; s >= 0; s--) {
-    for (int owner = min(LANES, n - s * LANES) - 1; owner >= 0; owner--) {
-      int i = s * LANES + owner;
-      T known = from_lane<LANES>(x[s], owner) * L[row_start(i) + i];
-      if (lane == owner) x[s] = known;
-#pragma unroll
-      for (int t = 0; t <= s; t++) {
-        int j = t * LANES + lane;
-        if (j < i) x[t] = fma(-L[row_start(i) + j], known, x[t]);
-      }
-    }
-  }
-}
 
 // The columns of b are shared out over a team's warps, and over the grid's second axis.
 template <class S, class T>
@@ -186,6 +34,19 @@ __device__ __forceinline__ void solve_columns(const T* L, int n, const Block& bl
   }
 }
 
+// The tables are twice the size of float32 values, and a large block shares them with no other.
+template <class T>
+__device__ __forceinline__ void gather_triangle(Mover mover, const Pack& pack, const Block& block,
+                                                const Spacing& spacing, const Work<T>& work, T* L) {
+  int first = spacing.first[block.member], pitch = spacing.pitch[block.member];
+  if (first < 0) return gather_values(mover, pack, block, work, L);
+  const T* values = work.values + (long long)block.world * work.slots + first;
+  move<T>(mover, pack.stored, L, [](int e) { return e; }, [&](int e) {
+    int i = pitch ? row_of(e) : 0;
+    return values[e - row_start(i) + i * pitch];
+  });
+}
+
 // Call visit(mover, block, its place) for the live blocks that this thread helps to move.
 template <class S, class T, class Visit>
 __device__ __forceinline__ void for_each_moved(const Groups& groups, const Pack& pack,
@@ -197,13 +58,20 @@ __device__ __forceinline__ void for_each_moved(const Groups& groups, const Pack&
   }
 }
 
+// Thread blocks on a multiprocessor: as many pairs as leave a thread registers for its tiles, two
+// strips and 24 more. Left to itself, the compiler spills a few to fit in more.
+template <class T, int TILES>
+constexpr int REGISTERS = (TILES * (TILES + 1) / 2 + 2 * TILES) * sizeof(T) / 4 + 24;
+template <class T, int TILES>
+constexpr int DENSE_AT_ONCE = REGISTERS<T, TILES> < 64 ? 16 : 512 / REGISTERS<T, TILES> * 2;
+
 // A pack has a block for each team. Its triangles stay in shared memory from gather to solve.
 // A team with no work keeps step with the others, on zeros that go nowhere.
 template <class T, int SIDE, int TILES>
-__global__ void __launch_bounds__(DENSE_THREADS)
-run_dense(Groups groups, Packs packs, T* storage, Work<T> work) {
+__global__ void __launch_bounds__(DENSE_THREADS, DENSE_AT_ONCE<T, TILES>)
+run_dense(Groups groups, Spacing spacing, Packs packs, T* storage, Work<T> work) {
   using S = Shape<T, SIDE, TILES>;
-  __shared__ T triangles[S::TEAMS * S::PITCH], pivots[S::ROWS * S::TEAMS];
+  __shared__ T triangles[S::TEAMS * S::PITCH], pivots[S::TEAMS][S::ROWS | 1];
   Pack pack = find_pack(groups, packs, work.worlds);
   int team = threadIdx.x / S::TEAM, busy = pack.live;
   if (work.where)
@@ -212,13 +80,14 @@ run_dense(Groups groups, Packs packs, T* storage, Work<T> work) {
 
   if (busy < S::TEAMS || (work.values && has_fill(pack))) clear(triangles, S::TEAMS * S::PITCH);
   for_each_moved<S>(groups, pack, work, [&](Mover mover, const Block& block, int place) {
-    if (work.values) gather_values(mover, pack, block, work, triangles + place * S::PITCH);
-    else copy<T>(mover, pack.stored, triangles + place * S::PITCH, storage + block.storage_start);
+    T* moved = triangles + place * S::PITCH;
+    if (work.values) gather_triangle(mover, pack, block, spacing, work, moved);
+    else copy<T>(mover, pack.stored, moved, storage + block.storage_start);
   });
   __syncthreads();
   T* L = triangles + team * S::PITCH;
   if (work.values) {
-    factor<T, SIDE, TILES>(L, pack.size, {pivots + team, S::TEAMS}, work.rule);
+    factor<T, SIDE, TILES>(L, pack.size, pivots[team], work.rule);
     pack = find_pack(groups, packs, work.worlds);  // again, which leaves its registers to the tiles
   }
 
@@ -227,10 +96,10 @@ run_dense(Groups groups, Packs packs, T* storage, Work<T> work) {
   if (work.values) {
 #pragma unroll 1
     for (int j = threadIdx.x % S::TEAM; live && j < pack.size; j += S::TEAM)
-      finish_column(L, pack.size, j, pivots[j * S::TEAMS + team], own, work);
+      finish_column(L, pack.size, j, pivots[team][j], own, work);
     __syncthreads();
     for_each_moved<S>(groups, pack, work, [&](Mover mover, const Block& block, int place) {
-      copy<T>(mover, pack.stored, storage + block.storage_start, triangles + place * S::PITCH);
+      store_factor(mover, pack, block, storage, triangles + place * S::PITCH);
     });
   }
   solve_columns<S>(L, pack.size, own, live, work);
@@ -238,8 +107,8 @@ run_dense(Groups groups, Packs packs, T* storage, Work<T> work) {
 
 // A thread owns a row: first its diagonal and pivot, and then the weight of its column.
 template <class T>
-__global__ void profile_dense(Groups groups, Packs packs, const T* storage, int worlds, int n,
-                              Profile<T> out) {
+__global__ void profile_dense(Groups groups, Spacing spacing, Packs packs, const T* storage,
+                              int worlds, int n, Profile<T> out) {
   Pack pack = find_pack(groups, packs, worlds);
   for_each_row(groups, pack, [&](const Block& block, int i) {
     const T* L = storage + block.storage_start;

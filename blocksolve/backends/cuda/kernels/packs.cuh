@@ -7,6 +7,7 @@
 
 // Loads that a thread has in flight while it moves a block, which hides the latency of memory.
 constexpr int IN_FLIGHT = 8;
+constexpr int SECTOR_BYTES = 32;  // the least that global memory moves
 
 // As in analysis/groups.py.
 struct Groups {
@@ -46,6 +47,7 @@ struct Pack {
 
 struct Block {
   int world;
+  int member;
   const int* rows;
   const int* slots;
   long long storage_start;
@@ -104,7 +106,8 @@ __device__ __forceinline__ Block find_block(const Groups& groups, const Pack& pa
   place = min(place, pack.live - 1);
   long long index = pack.first_block + place;
   int world = index / pack.members, member = pack.member_start + index % pack.members;
-  return {world, groups.rows + groups.member_row[member], groups.slots + groups.member_slot[member],
+  return {world, member, groups.rows + groups.member_row[member],
+          groups.slots + groups.member_slot[member],
           pack.storage_start + (long long)place * pack.stored};
 }
 
@@ -143,6 +146,17 @@ __device__ __forceinline__ void move(Mover mover, int count, Target target, Plac
 template <class T, class Target, class Source>
 __device__ __forceinline__ void copy(Mover mover, int count, Target target, Source source) {
   move<T>(mover, count, target, [](int i) { return i; }, [&](int i) { return source[i]; });
+}
+
+// Store a block's factor. What comes before its first whole sector goes apart, so that no later
+// sector is written in two parts.
+template <class T, class Factor>
+__device__ __forceinline__ void store_factor(Mover mover, const Pack& pack, const Block& block,
+                                             T* storage, Factor L) {
+  T* stored = storage + block.storage_start;
+  int head = min(int(-block.storage_start & (SECTOR_BYTES / int(sizeof(T)) - 1)), pack.stored);
+  for (int i = mover.index; i < head; i += mover.count) stored[i] = L[i];
+  copy<T>({head + mover.index, mover.count}, pack.stored, stored, L);
 }
 
 // Put a block's values in their places in its factor, which holds zeros if there is fill.

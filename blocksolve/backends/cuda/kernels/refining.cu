@@ -60,7 +60,8 @@ __global__ void rescale(Rows rows, const T* old, T* scales, Work<T> work) {
   if (!is_wanted(work, at)) return;
   const T* values = work.values + at.world * work.slots;
   double diagonal = fabs(diagonal_of(rows, values, at.row));
-  double scale = old ? next_scale(rows, at.row, values, old + at.world * work.n) : 1 / sqrt(diagonal);
+  double scale =
+      old ? next_scale(rows, at.row, values, old + at.world * work.n) : 1 / sqrt(diagonal);
   scale = fmin(fmax(scale, double(Limits<T>::tiny)), double(Limits<T>::largest));
   scales[grid_thread()] = old || diagonal > 0 ? T(scale) : T(0);
 }
@@ -145,7 +146,8 @@ __global__ void judge(Systems<T> systems, const int* status, bool first, bool fi
     } else if (systems.verdict[system] == RUNNING) {
       bool stalled = !(first || norms[2] < STALLED * systems.last[system]);
       if (final || stalled || within(norms, CONVERGED_EPSILONS * epsilon)) {
-        systems.verdict[system] = within(norms, ACCURATE_EPSILONS * epsilon) ? ACCURATE : INACCURATE;
+        bool accurate = within(norms, ACCURATE_EPSILONS * epsilon);
+        systems.verdict[system] = accurate ? ACCURATE : INACCURATE;
       } else {
         running = true;
       }
@@ -160,7 +162,8 @@ template <class T>
 __global__ void correct(const T* scales, Systems<T> systems, Work<T> work) {
   long long position = grid_thread();
   Place at = find_place(position, work.n, work.columns);
-  if (!is_wanted(work, at) || systems.verdict[at.world * work.columns + at.column] != RUNNING) return;
+  if (!is_wanted(work, at)) return;
+  if (systems.verdict[at.world * work.columns + at.column] != RUNNING) return;
   double change = widen(scales[at.world * work.n + at.row]) * widen(systems.r[position]);
   systems.x[position] = narrow<T>(widen(systems.x[position]) + change);
 }

@@ -64,7 +64,8 @@ template <class T, bool MENDS>
 __global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
 update_tiles(Layout layout, Jobs jobs, Stage stage, T* storage, Work<T> work) {
   __shared__ UpdateSpace<T> space;
-  int world = blockIdx.x / stage.tasks, job = jobs.task_start[stage.first + blockIdx.x % stage.tasks];
+  int world = blockIdx.x / stage.tasks;
+  int job = jobs.task_start[stage.first + blockIdx.x % stage.tasks];
   if (!has_panel(work, layout, world, layout.tile_panel[jobs.owner[job]])) return;
   Factor<T> factor = open_factor(layout, storage, world);
   update_tile<PANEL_COLUMNS, MENDS>(layout, factor, jobs, job, work.rule, space);

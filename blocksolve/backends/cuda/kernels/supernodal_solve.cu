@@ -84,7 +84,8 @@ solve_forward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* soluti
 
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS, SOLVE_BLOCKS)
-solve_backward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions, Work<T> work) {
+solve_backward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions,
+               Work<T> work) {
   solve_task<T, false>(layout, jobs, stage, storage, solutions, work);
 }
 

@@ -47,11 +47,12 @@ __device__ __forceinline__ T sum_task(const Tree<T, Vector>& tree, Task task, bo
   });
 }
 
-// Multiply by 0 the rest of each of a level's columns that has been marked by a negative reciprocal.
+// Multiply by 0 the rest of each of a level's columns that is marked by a negative reciprocal.
 template <class T, class Vector>
 __device__ __forceinline__ void drop_columns(const Tree<T, Vector>& tree, const Worker& worker,
                                              const Level& level) {
-  for (int t = level.start + worker.index; worker.live && t < level.first_entry; t += worker.count) {
+  int stop = worker.live ? level.first_entry : 0;
+  for (int t = level.start + worker.index; t < stop; t += worker.count) {
     Column column = tree.program.columns[tree.program.tasks[t].column];
     if (!(tree.L[column.top] < 0)) continue;
     tree.L[column.top] *= -1;
@@ -158,7 +159,7 @@ run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work
     if (moves && solves) copy<T>(mover, pack.size, moved_x, column_of(work.b, work, block, column));
     __syncthreads();
     ascend(tree, worker, own, work, factors, solves);
-    if (moves && factors) copy<T>(mover, pack.stored, storage + block.storage_start, moved_L);
+    if (moves && factors) store_factor(mover, pack, block, storage, moved_L);
     factors = false;
     if (!solves) break;
     if (work.half) scale_by_roots(tree, worker, pack.size);
