@@ -46,11 +46,15 @@ class _Quotient(NamedTuple):
     pivots: Indices  # by step
 
 
+def dense_degree(rows: int) -> float:
+    return max(DENSE_ROW_MINIMUM, DENSE_ROW_FACTOR * rows**0.5)
+
+
 def amd(graph: Graph) -> Indices:
     """An elimination order for `graph`."""
     n, rows = len(graph.weights), int(graph.weights.sum())
     degree = row_lengths(graph) - graph.weights
-    dense = degree > max(DENSE_ROW_MINIMUM, DENSE_ROW_FACTOR * rows**0.5)
+    dense = degree > dense_degree(rows)
     if dense.any():
         graph = graph._replace(weights=graph.weights * ~dense)
         degree = row_lengths(graph) - graph.weights

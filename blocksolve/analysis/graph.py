@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from blocksolve._jit import index, kernel, step
 from blocksolve.analysis.indexing import Indices, inverse, is_identity, lengths
@@ -36,6 +37,11 @@ def subgraph(graph: Graph, vertices: Indices) -> Graph:
     neighbours = np.empty(lengths(graph.start)[vertices].sum(), np.int32)
     _copy_edges(graph, vertices, position, start, neighbours)
     return Graph(start, neighbours[: start[-1]], graph.weights[vertices])
+
+
+def as_scipy(graph: Graph) -> scipy.sparse.csr_array:
+    n, edges = len(graph.weights), np.ones(len(graph.neighbours), np.bool_)
+    return scipy.sparse.csr_array((edges, graph.neighbours, graph.start), shape=(n, n))
 
 
 def row_lengths(graph: Graph) -> Indices:

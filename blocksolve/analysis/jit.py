@@ -1,13 +1,15 @@
-"""The decorators of `blocksolve._jit`, for loops in which a computed index is never negative.
+"""The decorators of `blocksolve._jit`, for loops that are short and do little but follow indices.
 
-Numba tests every signed index, so that it may count from the end. Graph algorithms do little but
-follow indices, and those tests are a large part of their time. Here an index is read as unsigned.
-A constant one, such as `start[-1]`, keeps its usual meaning.
+Numba tests every signed index, so that it may count from the end. Here a computed index is never
+negative, and is read as unsigned. A constant one, such as `start[-1]`, keeps its usual meaning.
+Nor are loops unrolled or vectorised, which here gains nothing and takes long to compile.
 """
 
 from typing import Any
 
+import llvmlite.binding
 from numba.core import ir, types
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.typed_passes import NopythonRewrites
@@ -17,14 +19,14 @@ from blocksolve._jit import Function
 
 
 def kernel(function: Function) -> Function:
-    return _indexing_forwards(_jit.kernel(function))
+    return _for_indices(_jit.kernel(function))
 
 
 def step(function: Function) -> Function:
-    return _indexing_forwards(_jit.step(function))
+    return _for_indices(_jit.step(function))
 
 
-def _indexing_forwards(dispatcher: Any) -> Any:
+def _for_indices(dispatcher: Any) -> Any:
     dispatcher._compiler.pipeline_class = _Compiler
     return dispatcher
 
@@ -48,8 +50,24 @@ class _UnsignedIndices(FunctionPass):
         return True
 
 
+class _PlainLoops(JITCodeLibrary):
+    """Code that is optimised once, after its steps are linked in, and not three times."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = str(self.codegen.target_data)
+
+    def _optimize_final_module(self) -> None:
+        options = llvmlite.binding.create_pipeline_tuning_options(2)
+        options.loop_unrolling = options.loop_interleaving = False
+        options.loop_vectorization = options.slp_vectorization = False
+        builder = llvmlite.binding.create_pass_builder(self.codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
 class _Compiler(CompilerBase):
     def define_pipelines(self) -> list[Any]:
+        self.state.library = _PlainLoops(self.state.targetctx.codegen(), "analysis")
+        self.state.library.enable_object_caching()
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_UnsignedIndices, NopythonRewrites)
         passes.finalize()

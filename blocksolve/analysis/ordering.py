@@ -4,13 +4,12 @@ import importlib.util
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
 from blocksolve._jit import kernel
-from blocksolve.analysis.amd import amd
 from blocksolve.analysis.etree import Elimination, eliminate
-from blocksolve.analysis.graph import Graph, find_twins, row_lengths, subgraph
+from blocksolve.analysis.graph import Graph, as_scipy, find_twins, row_lengths, subgraph
+from blocksolve.analysis.hubs import minimum_degree
 from blocksolve.analysis.indexing import (
     Indices,
     arange,
@@ -26,12 +25,15 @@ ORDERINGS = ("auto", "natural", "rcm", "amd", "metis")
 # Nested dissection takes several times as long as AMD, so "auto" tries it only on a block whose
 # factor is this costly for its size and this much fuller than the matrix (CHOLMOD's rule).
 DISSECT_FLOPS_PER_ENTRY, DISSECT_FILL = 500, 5
+# For an order that is known to serve many factorizations, it pays much sooner.
+THOROUGH_FLOPS_PER_ENTRY = 100
 
 
-def find_order(graph: Graph, block_start: Indices, ordering: str) -> Elimination:
+def find_order(graph: Graph, block_start: Indices, ordering: str, thorough: bool) -> Elimination:
     """Eliminate in the order that `ordering` names. The vertices of each block are adjacent."""
     if ordering == "auto":
-        return _best_order(graph, block_start)
+        least = THOROUGH_FLOPS_PER_ENTRY if thorough else DISSECT_FLOPS_PER_ENTRY
+        return _best_order(graph, block_start, least)
     order = arange(len(graph.weights))
     if ordering != "natural":
         method = {"rcm": _rcm, "amd": _minimum_degree, "metis": _dissection}[ordering]
@@ -53,7 +55,7 @@ def has_metis() -> bool:
     return importlib.util.find_spec("pymetis") is not None
 
 
-def _best_order(graph: Graph, block_start: Indices) -> Elimination:
+def _best_order(graph: Graph, block_start: Indices, dissect_from: int) -> Elimination:
     """For each block, the first of these that is good enough: by degree, AMD, METIS.
 
     In a kinematic tree a dof is coupled to its ancestors and its descendants, so an ancestor has
@@ -67,12 +69,12 @@ def _best_order(graph: Graph, block_start: Indices) -> Elimination:
     if not fills.any():
         return eliminate(graph, order)
     best = eliminate(graph, _reorder(graph, block_start, order, fills, _minimum_degree))
-    if best.counts.max() < DISSECT_FLOPS_PER_ENTRY:  # no block can meet the rule
+    if best.counts.max() < dissect_from:  # no block can meet the rule
         return best
 
     nnz, flops = factor_cost(graph, block_start, best)
     stored = segment_sums(graph.weights * (degree + 1.0) / 2, block_start)
-    costly = fills & (flops >= DISSECT_FLOPS_PER_ENTRY * nnz) & (nnz >= DISSECT_FILL * stored)
+    costly = fills & (flops >= dissect_from * nnz) & (nnz >= DISSECT_FILL * stored)
     if not costly.any() or not has_metis():
         return best
     dissected = eliminate(graph, _reorder(graph, block_start, best.order, costly, _dissection))
@@ -106,13 +108,11 @@ def by_block(order: Indices, block_start: Indices) -> Indices:
 def _rcm(graph: Graph) -> Indices:
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    n, ones = len(graph.weights), np.ones(len(graph.neighbours), np.int8)
-    matrix = scipy.sparse.csr_array((ones, graph.neighbours, graph.start), shape=(n, n))
-    return reverse_cuthill_mckee(matrix, symmetric_mode=True).astype(np.int32)
+    return reverse_cuthill_mckee(as_scipy(graph), symmetric_mode=True).astype(np.int32)
 
 
 def _minimum_degree(graph: Graph) -> Indices:
-    return _order_twins_together(graph, amd)
+    return _order_twins_together(graph, minimum_degree)
 
 
 def _dissection(graph: Graph) -> Indices:

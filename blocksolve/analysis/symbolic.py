@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blocksolve.analysis.blocks import choose_kernels, find_blocks, find_leaders, is_dense
-from blocksolve.analysis.etree import Elimination, eliminate, postorder_positions, subtree_sizes
+from blocksolve.analysis.constraints import after_their_dofs, delay_constraints, lacks_diagonal
+from blocksolve.analysis.etree import Elimination, eliminate
+from blocksolve.analysis.forest import by_column, copy_forest, postorder_forest
 from blocksolve.analysis.graph import Graph, adjacency, subgraph
 from blocksolve.analysis.indexing import (
     Gather,
@@ -51,6 +53,10 @@ class Symbolic(NamedTuple):
     parent_step: Indices  # the distance to the parent in the elimination tree; 0 at a root
     counts: Indices  # the entries, diagonal included
 
+    @property
+    def flops(self) -> int:
+        return int(np.square(self.counts, dtype=np.float64).sum())
+
 
 class _Grouped(NamedTuple):
     """The triangle with the rows of each block adjacent. The fields are those of `Symbolic`."""
@@ -60,15 +66,6 @@ class _Grouped(NamedTuple):
     block_of_row: Indices
     rows: Indices
     block_start: Indices
-
-
-class _Forest(NamedTuple):
-    """The elimination of some blocks. Each table has a cell for each node."""
-
-    perm: Indices
-    order: Indices  # a postorder, which the next two follow
-    parent_step: Indices
-    counts: Indices  # of the node's first column
 
 
 def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> Symbolic:
@@ -81,45 +78,50 @@ def analyze_lower(
     ordering: str | Indices,
     method: str,
     kept: Kept | None = None,
+    thorough: bool = False,
 ) -> Symbolic:
     """Split a triangle into blocks, and analyse one block of each distinct pattern.
 
-    `kept` is an earlier order, which stands in for the search that `ordering` names.
+    `kept` is an earlier order, which stands in for the search that `ordering` names. A `thorough`
+    search may take longer.
     """
     given, name = (None, ordering) if isinstance(ordering, str) else (ordering, "natural")
     lower, nodes, block_of_row, rows, block_start = _group_blocks(lower, given)
     size, node_start = lengths(block_start), nodes.first.searchsorted(block_start)
-    blocks, node_count = arange(len(size)), lengths(node_start)
-    leader = find_leaders(lower, block_start)
-    leaders = blocks[leader == blocks]
-    leader_start = offsets(node_count[leaders])
+    leader, node_count = find_leaders(lower, block_start), lengths(node_start)
+    leaders = (leader == arange(len(leader))).nonzero()[0]
+    start = offsets(node_count[leaders])
     leading = ranges(node_start[leaders], node_count[leaders])
-    graph = subgraph(adjacency(nodes), leading)
+    graph, first_row = subgraph(adjacency(nodes), leading), nodes.first[leading]
     if kept is None:
         needs_no_order = name == "auto" and method == "dense"
-        found = find_order(graph, leader_start, "natural" if needs_no_order else name)
+        found = find_order(graph, start, "natural" if needs_no_order else name, thorough)
     else:
-        order = kept_order(graph, rows[nodes.first[leading]], kept)
-        found = eliminate(graph, by_block(order, leader_start))
+        found = eliminate(graph, by_block(kept_order(graph, rows[first_row], kept), start))
 
-    nnz, flops = factor_cost(graph, leader_start, found)
+    # If the choice is ours, no order is better for a dense block than the caller's.
+    dense_order = arange(len(leading)) if name == "auto" else found.order
+    if name == "auto" and merge is not None:
+        is_constraint = lacks_diagonal(lower, merge, first_row)
+        if is_constraint.any():
+            found = delay_constraints(graph, start, found, is_constraint)
+            dense_order = after_their_dofs(graph, dense_order, is_constraint)
+    nnz, flops = factor_cost(graph, start, found)
     dense = is_dense(size[leaders], flops, method)
     kernel = choose_kernels(size[leaders], dense, nnz, flops)
     if dense.any():
-        found = _fill_in(graph, leader_start, found, dense, keeps_order=name != "auto")
-    forest = _postorder(graph, found)
-    if len(leaders) < len(blocks):
-        group = inverse(leaders, len(blocks))[leader]
-        forest = _copy_forest(forest, ranges(leader_start[group], node_count))
+        found = _fill_in(graph, start, found, dense, dense_order)
+    forest = postorder_forest(graph, found)
+    if len(leaders) < len(leader):
+        group = inverse(leaders, len(leader))[leader]
+        forest = copy_forest(forest, ranges(start[group], node_count))
         dense, kernel = dense[group], kernel[group]
 
-    perm = given
-    if perm is None:
-        perm = arange(len(rows)) if name == "natural" else rows[nodes.rows(forest.perm)]
-    classes, by_column = (block_start, leader, dense, kernel), _columns(nodes, forest)
-    return Symbolic(
-        lower, nodes, forest.order, merge, perm, block_of_row, rows, *classes, *by_column
-    )
+    perm = rows[nodes.rows(forest.perm)]
+    if name == "natural":
+        perm = arange(len(rows)) if given is None else given
+    by_row, blocks = (perm, block_of_row, rows), (block_start, leader, dense, kernel)
+    return Symbolic(lower, nodes, forest.order, merge, *by_row, *blocks, *by_column(nodes, forest))
 
 
 def _group_blocks(lower: Lower, given: Indices | None) -> _Grouped:
@@ -141,41 +143,12 @@ def _fill_in(
     block_start: Indices,
     found: Elimination,
     dense: NDArray[np.bool_],
-    keeps_order: bool,
+    dense_order: Indices,
 ) -> Elimination:
-    """A dense block's tree is a chain, and no order is better than the caller's."""
+    """A dense block's tree is a chain, and its columns are full."""
     block, natural = owners(block_start), arange(len(found.order))
     in_dense, stop = dense[block], block_start[1:][block]
-    order = found.order if keeps_order else np.where(in_dense, natural, found.order)
+    order = np.where(in_dense, dense_order, found.order)
     first = offsets(graph.weights[order])
     parent = np.where(in_dense & (natural + 1 < stop), natural + 1, found.parent)
     return Elimination(order, parent, np.where(in_dense, first[stop] - first[:-1], found.counts))
-
-
-def _postorder(graph: Graph, found: Elimination) -> _Forest:
-    """With the fullest child next to its parent, the two can share a supernode."""
-    perm, parent, counts = found
-    position = postorder_positions(parent, subtree_sizes(parent), counts - graph.weights[perm])
-    postorder = inverse(position)
-    parent_step = np.where(parent >= 0, position[parent] - position, np.int32(0))
-    return _Forest(perm, perm[postorder], parent_step[postorder], counts[postorder])
-
-
-def _copy_forest(forest: _Forest, source: Indices) -> _Forest:
-    """Give every block its leader's result. `source` is each node's place among the leaders'."""
-    shift = arange(len(source)) - source
-    perm, order, parent_step, counts = (table[source] for table in forest)
-    return _Forest(perm + shift, order + shift, parent_step, counts)
-
-
-def _columns(nodes: Nodes, forest: _Forest) -> tuple[Indices, Indices, Indices]:
-    """The order, parent steps and counts by column. Within a node, the tree is a chain."""
-    if nodes.are_rows:
-        return forest.order, forest.parent_step, forest.counts
-    width = lengths(nodes.first)[forest.order]
-    first = offsets(width)
-    within = arange(first[-1]) - first[:-1].repeat(width)
-    last, parent_step = first[1:] - 1, np.ones_like(within)
-    parent_step[last] = np.maximum(first[arange(len(width)) + forest.parent_step] - last, 0)
-    order = nodes.first[forest.order].repeat(width) + within
-    return order, parent_step, forest.counts.repeat(width) - within

@@ -1,7 +1,7 @@
 """The plan: what is known of a factor from the pattern alone."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,14 @@ def _cached_plan(pattern: Pattern, ordering: str | bytes, method: str) -> "Plan"
     return cache.lookup((pattern, ordering, method), analyze)
 
 
+class Wear(NamedTuple):
+    """What has become of an order while patterns changed."""
+
+    fresh_flops: int  # its cost when it was found
+    fresh_entries: int  # those of the triangle that it was found for
+    excess: int  # the flops beyond the fresh ones, summed over the plans that have kept it
+
+
 class Plan:
     """The blocks of a pattern, the order of their elimination and its cost. Made by `analyze`.
 
@@ -57,13 +65,13 @@ class Plan:
     __slots__ = (
         "_bytes",
         "_flops",
-        "_fresh_flops",
         "_memo",
         "_method",
         "_nnz",
         "_ordering",
         "_pattern",
         "_symbolic",
+        "_wear",
     )
 
     def __init__(
@@ -72,13 +80,13 @@ class Plan:
         ordering: str | bytes,
         method: str,
         symbolic: Symbolic,
-        fresh_flops: int | None = None,
+        wear: Wear | None = None,
     ) -> None:
         self._pattern, self._ordering, self._method = pattern, ordering, method
         self._symbolic = symbolic
         self._nnz = int(symbolic.counts.sum(dtype=np.int64))
-        self._flops = int(np.square(symbolic.counts, dtype=np.float64).sum())
-        self._fresh_flops = fresh_flops or self._flops  # the cost when its order was found
+        self._flops = symbolic.flops
+        self._wear = wear or Wear(self._flops, len(symbolic.lower.columns), 0)
         self._bytes = pattern.nbytes + table_bytes(symbolic)
         self._memo = Memo()  # the tables of numeric factorizations, built when one is first made
 
@@ -151,7 +159,7 @@ class Plan:
             self._ordering,
             self._method,
             self._symbolic,
-            self._fresh_flops,
+            self._wear,
         )
 
     @property

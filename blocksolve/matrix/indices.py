@@ -1,5 +1,6 @@
 """Checks on shapes and index arrays. No kernel ever sees an index that has not passed them."""
 
+import functools
 import operator
 from typing import Any, cast
 
@@ -12,11 +13,14 @@ from blocksolve.matrix.arrays import as_array
 
 # With its mirrors and its diagonal, a pattern of this size still has 32-bit offsets.
 MAX_ENTRIES = MAX_INDEX // 2
+# To check a small pattern takes longer than to factor its matrix, so the last few that passed are
+# remembered, by all their bytes. Together they take at most 4 MB.
+REMEMBERED_PATTERNS, REMEMBERED_BYTES = 64, 2**15
 
 
 def check_shape(shape: Any) -> tuple[int, int]:
     try:
-        sizes = [operator.index(size) for size in shape]
+        sizes = tuple(map(operator.index, shape))
     except TypeError:
         raise TypeError(f"shape must be a pair of integers, not {shape!r}") from None
     if len(sizes) != 2 or min(sizes) < 0:
@@ -67,6 +71,34 @@ def as_indices(thing: Any, name: str) -> Indices:
 
 
 def compressed_pattern(
+    format: Format, indices: Any, indptr: Any, shape: tuple[int, int], block: tuple[int, int]
+) -> Pattern:
+    if (
+        type(indices) is type(indptr) is np.ndarray
+        and indices.ndim == indptr.ndim == 1
+        and indices.dtype is indptr.dtype
+        and indices.dtype.kind == "i"
+        and indices.nbytes + indptr.nbytes <= REMEMBERED_BYTES
+    ):
+        contents = indices.tobytes(), indptr.tobytes(), indices.dtype
+        return _small_pattern(format, *contents, shape, block)
+    return _check_compressed(format, indices, indptr, shape, block)
+
+
+@functools.lru_cache(REMEMBERED_PATTERNS)
+def _small_pattern(
+    format: Format,
+    indices: bytes,
+    indptr: bytes,
+    dtype: np.dtype[Any],
+    shape: tuple[int, int],
+    block: tuple[int, int],
+) -> Pattern:
+    arrays = np.frombuffer(indices, dtype), np.frombuffer(indptr, dtype)
+    return _check_compressed(format, *arrays, shape, block)
+
+
+def _check_compressed(
     format: Format, indices: Any, indptr: Any, shape: tuple[int, int], block: tuple[int, int]
 ) -> Pattern:
     if shape[0] % block[0] or shape[1] % block[1]:

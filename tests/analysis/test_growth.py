@@ -27,7 +27,7 @@ def test_a_mended_order_costs_less_than_the_old_one(rng):
     grown = grow(plan, touching)
     assert grown.flops == bs.analyze(touching, ordering=grown.perm).flops
     assert grown.flops < bs.analyze(touching, ordering=plan.perm).flops
-    assert grown._fresh_flops == plan.flops  # no new order was needed
+    assert grown._wear.fresh_flops == plan.flops  # no new order was needed
 
 
 def test_an_order_is_replaced_before_it_drifts_far(rng):
@@ -35,9 +35,29 @@ def test_an_order_is_replaced_before_it_drifts_far(rng):
     plan, orders = bs.analyze(solid), set()
     for _ in range(25):
         plan = grow(plan, with_contacts(solid, rng.integers(1000, size=(10, 2))))
-        assert plan.flops <= DRIFT * plan._fresh_flops
-        orders.add(plan._fresh_flops)
+        assert plan.flops <= DRIFT * plan._wear.fresh_flops
+        orders.add(plan._wear.fresh_flops)
     assert 1 < len(orders) < 12
+
+
+def test_an_order_that_wears_slowly_is_replaced_before_it_has_drifted(rng):
+    solid = patterns.mesh(10, 10, 10, dofs=3)
+    plan = first = bs.analyze(solid)
+    touching = with_contacts(solid, rng.integers(1000, size=(10, 2)))
+    worn = [plan := grow(plan, touching) for _ in range(60)]
+    assert first.flops < worn[0].flops < DRIFT * first.flops
+    assert worn[1]._wear.excess == 2 * (worn[0].flops - first.flops)
+    assert plan._wear.excess == 0
+    assert plan.flops <= worn[0].flops
+
+
+def test_an_order_does_not_outlive_the_contacts_that_shaped_it(rng):
+    sheet, pairs = patterns.mesh(50, 50), rng.integers(2500, size=(400, 2))
+    plan = bs.analyze(sheet)
+    for step, count in enumerate([400, 200, 50, 5]):
+        touching = with_contacts(sheet, [*pairs[:count], (100 * step, 100 * step + 2)], dofs=1)
+        plan = grow(plan, touching)
+        assert plan.flops <= DRIFT * bs.analyze(touching).flops
 
 
 def test_large_bodies_meet_and_part(rng):

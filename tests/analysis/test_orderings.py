@@ -4,9 +4,13 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import blocksolve as bs
+from blocksolve.analysis import hubs as hub_ordering
+from blocksolve.analysis.amd import amd
 from tests import patterns
+from tests.constraints import kkt
 from tests.environment import ORDERINGS, require_ordering
 from tests.oracles import column_counts
 from tests.problems import make_problem
@@ -122,6 +126,38 @@ def test_a_tree_has_no_fill_beside_a_mesh_that_does():
 @pytest.mark.parametrize("make", [patterns.chain, patterns.arrow])
 def test_a_shuffled_chain_or_star_has_no_fill(ordering, make):
     assert bs.analyze(patterns.shuffled(make(500)), ordering=ordering).nnz == 999
+
+
+@pytest.mark.parametrize("leaves_touch", [False, True])
+def test_hubs_that_would_slow_amd_are_ordered_after_the_rest(leaves_touch, rng, monkeypatch):
+    """Each of 40 hubs has 600 leaves, and the hubs form a chain, which need not fill."""
+    hubs, leaves = rng.permutation(40), np.arange(40, 24_040)
+    first, second = [leaves, hubs[1:]], [hubs.repeat(600), hubs[:-1]]
+    if leaves_touch:
+        first, second = [*first, leaves[1::3]], [*second, leaves[::3]]
+    pattern = patterns.from_edges(24_040, np.concatenate(first), np.concatenate(second))
+    sizes = []
+    monkeypatch.setattr(hub_ordering, "HUB_WORK", 100)
+    monkeypatch.setattr(hub_ordering, "amd", lambda g: sizes.append(g.weights.sum()) or amd(g))
+    plan = bs.analyze(pattern, ordering="amd")
+    assert sizes == [40, 24_000]
+    assert plan.nnz == stored_entries(pattern)
+
+
+@pytest.mark.parametrize("method", ["sparse", "dense"])
+def test_auto_puts_a_ropes_constraints_after_their_dofs(method, rng):
+    J = sp.kron(sp.eye_array(30) - sp.eye_array(30, k=-1), np.ones((1, 3)))
+    order = rng.permutation(120)
+    K = kkt(sp.kron(patterns.band(30, 2), np.ones((3, 3))), J)[order][:, order]
+    plan = bs.analyze(K, method=method)
+    rank, (constraint, dof) = np.argsort(order[plan.perm]), J.nonzero()
+    assert (rank[90 + constraint] > rank[dof]).all()
+
+
+def test_constraints_stay_early_if_they_would_fill_the_factor():
+    """Each of 200 constraints ties one dof to the same other one."""
+    K = kkt(sp.eye_array(201), sp.hstack([sp.eye_array(200), np.ones((200, 1))]))
+    assert bs.analyze(K).nnz == 401 + 400
 
 
 def test_rcm_recovers_a_band():

@@ -49,6 +49,18 @@ def test_compressed_storage_is_read_as_any_other(uplo, rng):
     assert 50 < short < 150
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_small_pattern_is_checked_again_after_an_edit_in_place(dtype):
+    A = sp.csr_array(np.eye(3))
+    A.indices, A.indptr = A.indices.astype(dtype), A.indptr.astype(dtype)
+    assert len(bs.analyze(A).blocks) == 3
+    A.indices[2] = 1
+    assert len(bs.analyze(A).blocks) == 2
+    A.indices[2] = 3
+    with pytest.raises(ValueError, match=r"indices\[2\] is 3"):
+        bs.analyze(A)
+
+
 def test_nodes_are_the_runs_of_equal_rows(rng):
     for _ in range(60):
         dense = uneven_mesh(rng, rng.integers(1, 12), 3).toarray() != 0
