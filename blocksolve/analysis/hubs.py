@@ -22,15 +22,22 @@ HUB_WORK = 200
 JOINED_EDGES = 8
 
 
-def minimum_degree(graph: Graph) -> Indices:
+def find_hubs(graph: Graph) -> NDArray[np.bool_]:
+    """Which vertices are hubs. There are none unless they would slow AMD."""
     degree, edges = lengths(graph.start), len(graph.neighbours)
-    if degree.max() <= HUB_WORK:
+    if degree.max() > HUB_WORK:
+        is_hub = degree > HUB_FACTOR * edges / len(degree)
+        slow = degree[is_hub & (degree <= dense_degree(int(graph.weights.sum())))]
+        if np.square(slow, dtype=np.float64).sum() > HUB_WORK * edges:
+            return is_hub
+    return np.zeros(len(degree), np.bool_)
+
+
+def minimum_degree(graph: Graph) -> Indices:
+    is_hub = find_hubs(graph)
+    if not is_hub.any():
         return amd(graph)
-    is_hub = degree > HUB_FACTOR * edges / len(degree)
-    slow = degree[is_hub & (degree <= dense_degree(int(graph.weights.sum())))]
-    if np.square(slow, dtype=np.float64).sum() <= HUB_WORK * edges:
-        return amd(graph)
-    rest, hubs = arange(len(degree))[~is_hub], arange(len(degree))[is_hub]
+    rest, hubs = arange(len(is_hub))[~is_hub], arange(len(is_hub))[is_hub]
     joined, crowded = _join_hubs(graph, rest, hubs)
     order = amd(joined)
     order = order[np.argsort(crowded[order], kind="stable")]

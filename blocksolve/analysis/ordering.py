@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from blocksolve._jit import kernel
 from blocksolve.analysis.etree import Elimination, eliminate
 from blocksolve.analysis.graph import Graph, as_scipy, find_twins, row_lengths, subgraph
-from blocksolve.analysis.hubs import minimum_degree
+from blocksolve.analysis.hubs import find_hubs, minimum_degree
 from blocksolve.analysis.indexing import (
     Indices,
     arange,
@@ -69,12 +69,15 @@ def _best_order(graph: Graph, block_start: Indices, dissect_from: int) -> Elimin
     if not fills.any():
         return eliminate(graph, order)
     best = eliminate(graph, _reorder(graph, block_start, order, fills, _minimum_degree))
-    if best.counts.max() < dissect_from:  # no block can meet the rule
+    is_hub = find_hubs(graph)
+    if best.counts.max() < dissect_from and not is_hub.any():  # no block can meet the rule
         return best
 
     nnz, flops = factor_cost(graph, block_start, best)
     stored = segment_sums(graph.weights * (degree + 1.0) / 2, block_start)
-    costly = fills & (flops >= dissect_from * nnz) & (nnz >= DISSECT_FILL * stored)
+    costly = (flops >= dissect_from * nnz) & (nnz >= DISSECT_FILL * stored)
+    costly[block[is_hub]] = True  # AMD has ordered the rest with no regard to them
+    costly &= fills
     if not costly.any() or not has_metis():
         return best
     dissected = eliminate(graph, _reorder(graph, block_start, best.order, costly, _dissection))

@@ -87,7 +87,7 @@ def analyze_lower(
     """
     given, name = (None, ordering) if isinstance(ordering, str) else (ordering, "natural")
     lower, nodes, block_of_row, rows, block_start = _group_blocks(lower, given)
-    size, node_start = lengths(block_start), nodes.first.searchsorted(block_start)
+    node_start = nodes.first.searchsorted(block_start)
     leader, node_count = find_leaders(lower, block_start), lengths(node_start)
     leaders = (leader == arange(len(leader))).nonzero()[0]
     start = offsets(node_count[leaders])
@@ -99,18 +99,10 @@ def analyze_lower(
     else:
         found = eliminate(graph, by_block(kept_order(graph, rows[first_row], kept), start))
 
-    # If the choice is ours, no order is better for a dense block than the caller's.
-    dense_order = arange(len(leading)) if name == "auto" else found.order
+    is_constraint = None
     if name == "auto" and merge is not None:
         is_constraint = lacks_diagonal(lower, merge, first_row)
-        if is_constraint.any():
-            found = delay_constraints(graph, start, found, is_constraint)
-            dense_order = after_their_dofs(graph, dense_order, is_constraint)
-    nnz, flops = factor_cost(graph, start, found)
-    dense = is_dense(size[leaders], flops, method)
-    kernel = choose_kernels(size[leaders], dense, nnz, flops)
-    if dense.any():
-        found = _fill_in(graph, start, found, dense, dense_order)
+    found, dense, kernel = _classify(graph, start, found, name == "auto", is_constraint, method)
     forest = postorder_forest(graph, found)
     if len(leaders) < len(leader):
         group = inverse(leaders, len(leader))[leader]
@@ -120,8 +112,23 @@ def analyze_lower(
     perm = rows[nodes.rows(forest.perm)]
     if name == "natural":
         perm = arange(len(rows)) if given is None else given
-    by_row, blocks = (perm, block_of_row, rows), (block_start, leader, dense, kernel)
-    return Symbolic(lower, nodes, forest.order, merge, *by_row, *blocks, *by_column(nodes, forest))
+    order, parent_step, counts = by_column(nodes, forest)
+    return Symbolic(
+        lower=lower,
+        nodes=nodes,
+        node_order=forest.order,
+        merge=merge,
+        perm=perm,
+        block_of_row=block_of_row,
+        rows=rows,
+        block_start=block_start,
+        leader=leader,
+        dense=dense,
+        kernel=kernel,
+        order=order,
+        parent_step=parent_step,
+        counts=counts,
+    )
 
 
 def _group_blocks(lower: Lower, given: Indices | None) -> _Grouped:
@@ -136,6 +143,28 @@ def _group_blocks(lower: Lower, given: Indices | None) -> _Grouped:
         lower = renumber(lower, rows)
         nodes = find_nodes(lower)
     return _Grouped(lower, nodes, block_of_row, rows, block_start)
+
+
+def _classify(
+    graph: Graph,
+    block_start: Indices,
+    found: Elimination,
+    automatic: bool,
+    is_constraint: NDArray[np.bool_] | None,
+    method: str,
+) -> tuple[Elimination, NDArray[np.bool_], NDArray[np.int8]]:
+    """The final elimination, and for each block, whether it is dense and which kernel it takes."""
+    # If the choice is ours, no order is better for a dense block than the caller's.
+    dense_order = arange(len(found.order)) if automatic else found.order
+    if is_constraint is not None and is_constraint.any():
+        found = delay_constraints(graph, block_start, found, is_constraint)
+        dense_order = after_their_dofs(graph, dense_order, is_constraint)
+    size = lengths(offsets(graph.weights)[block_start])
+    nnz, flops = factor_cost(graph, block_start, found)
+    dense = is_dense(size, flops, method)
+    if dense.any():
+        found = _fill_in(graph, block_start, found, dense, dense_order)
+    return found, dense, choose_kernels(size, dense, nnz, flops)
 
 
 def _fill_in(

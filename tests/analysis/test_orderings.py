@@ -144,6 +144,14 @@ def test_hubs_that_would_slow_amd_are_ordered_after_the_rest(leaves_touch, rng, 
     assert plan.nnz == stored_entries(pattern)
 
 
+def test_auto_dissects_a_chain_that_hubs_would_fill(rng):
+    require_ordering("metis")
+    spokes = patterns.from_edges(8000, np.arange(30).repeat(850), rng.integers(8000, size=25_500))
+    pattern = patterns.pattern_of(patterns.chain(8000) + spokes)
+    auto, by_degree = (bs.analyze(pattern, ordering=name) for name in ("auto", "amd"))
+    assert auto.flops < by_degree.flops / 2
+
+
 @pytest.mark.parametrize("method", ["sparse", "dense"])
 def test_auto_puts_a_ropes_constraints_after_their_dofs(method, rng):
     J = sp.kron(sp.eye_array(30) - sp.eye_array(30, k=-1), np.ones((1, 3)))
