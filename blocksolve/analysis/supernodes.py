@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from blocksolve._jit import index, kernel, step
 from blocksolve.analysis.blocks import Kernel
+from blocksolve.analysis.entries import build_entries
 from blocksolve.analysis.indexing import Indices, arange, lengths, offsets, owners
-from blocksolve.analysis.lower import Lower, renumber
+from blocksolve.analysis.lower import renumber
 from blocksolve.analysis.nodes import Nodes
 from blocksolve.analysis.structure import Updates, find_structure, find_updates
 from blocksolve.analysis.symbolic import Symbolic
@@ -64,75 +65,19 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
     following = arange(len(height)) + 1
     parent = np.maximum(panel_of[supernode_first[supernode[above]]], following)
 
-    count = lengths(symbolic.lower.start[symbolic.block_start])[is_chosen].sum()
-    panels = Panels(
-        caller_row=symbolic.rows[order],
-        first=first,
-        parent=np.where(height > width, parent, np.int32(-1)),
-        row_start=row_start,
-        height=height,
-        rows=structure.rows,
-        updates=find_updates(first, row_start, height, structure.rows),
-        entry_start=offsets(_column_entries(nodes))[first],
-        entry_slot=np.empty(count, np.int32),
-        entry_row=np.empty(count, np.int32),
-        entry_column=np.empty(count, np.uint8),
+    tables = build_entries(
+        symbolic.lower, order, nodes, structure.entry_position, first, panel_of, skipped
     )
-    source = symbolic.lower.slots, symbolic.lower.start[order]
-    layout = panel_of, first, skipped, panels.entry_start.copy()
-    tables = panels.entry_slot, panels.entry_row, panels.entry_column
-    _deal_entries(nodes.lower, nodes.first, structure.entry_position, *source, *layout, *tables)
-    return panels
-
-
-def _column_entries(nodes: Nodes) -> Indices:
-    """The matrix's entries in each column."""
-    total = np.empty(nodes.first[-1], np.int32)
-    _count_entries(nodes.lower, nodes.first, total)
-    return total
-
-
-@kernel
-def _count_entries(blocks: Lower, node_first: Indices, total: Indices) -> None:
-    for v in range(len(node_first) - 1):
-        total[node_first[v]] = 0
-        for e in range(blocks.start[v], blocks.start[v + 1]):
-            total[node_first[blocks.columns[e]]] += node_first[v + 1] - node_first[v]
-    for v in range(len(node_first) - 1):
-        for j in range(node_first[v] + 1, node_first[v + 1]):
-            total[j] = total[j - 1] - 1
-
-
-@kernel
-def _deal_entries(
-    blocks: Lower,
-    node_first: Indices,
-    position: Indices,
-    slots: Indices,
-    stored_at: Indices,
-    panel_of: Indices,
-    first: Indices,
-    skipped: Indices,
-    cursor: Indices,
-    entry_slot: Indices,
-    entry_row: Indices,
-    entry_column: NDArray[np.uint8],
-) -> None:
-    """Deal the entries of the nodes' blocks to their panels, row after row.
-
-    Row i starts at `slots[stored_at[i]]`. Entry (i, j) is in whichever row is stored later.
-    """
-    for v in range(len(node_first) - 1):
-        for i in range(node_first[v], node_first[v + 1]):
-            r, own = i - node_first[v], stored_at[i]
-            for e in range(blocks.start[v], blocks.start[v + 1]):
-                u, along, row = blocks.columns[e], blocks.slots[e], position[e] + r
-                left = node_first[u]
-                for j in range(left, min(node_first[u + 1], i + 1)):
-                    p, other = panel_of[j], stored_at[j]
-                    at, source = cursor[p], own + j - left if own >= other else other + r
-                    entry_slot[at], cursor[p] = slots[source + along], at + 1
-                    entry_row[at], entry_column[at] = row - skipped[p], j - first[p]
+    return Panels(
+        symbolic.rows[order],
+        first,
+        np.where(height > width, parent, np.int32(-1)),
+        row_start,
+        height,
+        structure.rows,
+        find_updates(first, row_start, height, structure.rows),
+        *tables,
+    )
 
 
 def _cut_panels(width: Indices) -> tuple[Indices, Indices]:
