@@ -189,7 +189,10 @@ class Stages(NamedTuple):
 
 
 class Run(Protocol):
-    """Takes a step through its stages. The arguments are `Step`'s."""
+    """Takes a step through its stages. The arguments are `Step`'s.
+
+    It returns whether it knows, with no read from a device, that every status is 0.
+    """
 
     def __call__(
         self,
@@ -199,7 +202,7 @@ class Run(Protocol):
         columns: int,
         where: Array | None = None,
         half: bool = False,
-    ) -> None: ...
+    ) -> bool: ...
 
 
 class Backend(Protocol):

@@ -23,11 +23,12 @@ from blocksolve.direct.inverse import INTERRUPTED, Inverse
 from blocksolve.direct.masks import check_mask
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
+from blocksolve.direct.plain import Plain, are_apart
 from blocksolve.direct.plan import Plan
 from blocksolve.direct.schur import Schur, read_jacobian
 from blocksolve.matrix.arrays import made_ready
 from blocksolve.matrix.reading import Stored, read_update
-from blocksolve.matrix.staging import are_plain, overwrites_input
+from blocksolve.matrix.staging import overwrites_input
 
 
 class Factor(Inverse):
@@ -42,16 +43,14 @@ class Factor(Inverse):
 
     def __init__(self, plan: Plan, stored: Stored, options: Options) -> None:
         self._start(plan, options)
-        self._factor(stored, made_ready(options.backend, stored.values, options.dtype))
+        self._factor(stored.pattern, made_ready(options.backend, stored.values, options.dtype))
         if options.raises:
             self._rcond = reciprocal_conditions(self._numeric, stored)
             warn_if_singular(self._rcond, options.dtype, options.batch is not None)
 
     def _start(self, plan: Plan, options: Options) -> None:
         super().__init__(plan._pattern.shape, options)
-        n, batch = self.shape[0], options.batch
-        one_each = (n,) if batch is None else (batch, n)
-        self._plain = (one_each, options.dtype) if options.backend.name == "cpu" else None
+        self._plain = Plain(self.shape[0], options)
         self._adopt(plan)
 
     @property
@@ -105,7 +104,7 @@ class Factor(Inverse):
         SingularMatrixError
             If `assume_a="sym"` and refinement cannot make `x` accurate. `out` is then untouched.
         """
-        if where is None and self._plain is not None and are_plain(b, out, *self._plain):
+        if where is None and self._plain.takes_vectors(b, out):
             with self._lock:
                 self._require_factor()
                 self._numeric.run(None, b, out, 1)
@@ -145,8 +144,11 @@ class Factor(Inverse):
             This factor.
         """
         with self._lock:
-            stored, mask = self._read(A), self._mask(where, "where")
-            self._factor(stored, self._staging.values(stored.values), mask)
+            if self._is_plain(A) and self._plain.takes_mask(where):
+                self._compute(A, where)
+            else:
+                stored, mask = self._read(A), self._mask(where, "where")
+                self._factor(stored.pattern, self._staging.values(stored.values), mask)
         return self
 
     def factor_solve(self, A: Any, b: Any, *, out: Any = None, changed: Any = None) -> Array:
@@ -166,17 +168,23 @@ class Factor(Inverse):
         array
             `x`.
         """
-        vectors, options = self._check_vectors(b, out), self._options
+        options = self._options
+        if changed is None and self._plain.takes_vectors(b, out):
+            with self._lock:
+                if self._is_plain(A) and are_apart(A, out) and not (options.raises and b is out):
+                    self._compute(A, None, b, out, 1)
+                    return out
+        vectors = self._check_vectors(b, out)
         with self._lock:
             stored, mask = self._read(A), self._mask(changed, "changed")
             values = self._staging.values(stored.values, vectors)
             source, target = self._staging.vectors(vectors, in_place=True)
             risks_b = options.raises and overwrites_input(vectors)  # an error must not cost it
             if risks_b or mask is not None or options.pivoting.indefinite:
-                self._factor(stored, values, mask)
+                self._factor(stored.pattern, values, mask)
                 self._numeric.run(None, source, target, vectors.columns)
             else:
-                self._factor(stored, values, None, source, target, vectors.columns)
+                self._factor(stored.pattern, values, None, source, target, vectors.columns)
             return self._staging.deliver(vectors, target)
 
     def schur(self, J: Any, *, out: Any = None) -> Array:
@@ -280,7 +288,7 @@ class Factor(Inverse):
 
     def _factor(
         self,
-        stored: Stored,
+        pattern: Pattern,
         values: Array,
         mask: Array | None = None,
         b: Array = None,
@@ -292,13 +300,26 @@ class Factor(Inverse):
             backend.require_host_access("raise errors", "make the factor with errors='status'")
         if self._failure is INTERRUPTED and mask is not None:
             raise RuntimeError("the last factorization was interrupted; refactor with no mask")
-        self._follow(stored.pattern, mask is not None)
+        self._follow(pattern, mask is not None)
         if self._failure is INTERRUPTED:
             self._numeric.forget_failures()
+        self._compute(values, mask, b, x, columns)
+
+    def _is_plain(self, A: Any) -> bool:
+        shape = self._intake.pattern.values_shape
+        takes_values = self._intake.pattern.takes_values and self._plain.takes_values(A, shape)
+        return takes_values and self._failure is None
+
+    def _compute(
+        self, values: Array, mask: Array | None, b: Array = None, x: Array = None, columns: int = 0
+    ) -> None:
         self._failure, self._rcond = INTERRUPTED, None
-        self._numeric.run(self._intake.merge(values, mask), b, x, columns, mask)
-        self._failure = diagnose(stored, self._numeric, mask) if raises else None
-        self._require_factor()
+        sound = self._numeric.run(self._intake.merge(values, mask), b, x, columns, mask)
+        if self._options.raises and not sound:
+            stored = Stored(self._intake.pattern, values, self._options.batch)
+            self._failure = diagnose(stored, self._numeric, mask)
+            self._require_factor()
+        self._failure = None
 
     def _status(self) -> Array:
         return self._numeric.status

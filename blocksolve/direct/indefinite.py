@@ -48,11 +48,12 @@ class Indefinite(Numeric):
 
     def run(
         self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
-    ) -> None:
+    ) -> bool:
         if self._parts and values is not None:
             self._factor(Step(values, self._failures, None, None, 0, self._ledger, where))
         if self._parts and columns:
             self._solve(Step(None, self._failures, b, x, columns, self._ledger, where))
+        return False
 
     def profile(self) -> Profile:
         """That of the equilibrated matrix, whose largest entries are 1."""

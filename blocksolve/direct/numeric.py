@@ -62,10 +62,11 @@ class Numeric:
 
     def run(
         self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
-    ) -> None:
-        """Factor if there are `values`, and then solve for `columns` right-hand sides."""
-        if self._parts and (values is not None or columns):
-            self._run(values, b, x, columns, where)
+    ) -> bool:
+        """Factor if there are `values`, then solve for `columns` right-hand sides. See `Run`."""
+        if not self._parts or (values is None and not columns):
+            return False
+        return self._run(values, b, x, columns, where)
 
     def substitute(self, x: Array, columns: int, half: bool = False) -> None:
         """Solve in place with the factor as it is stored. See `Step` for `half`."""

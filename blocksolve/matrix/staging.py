@@ -3,8 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocol import Array, Backend, DType, require_memory
 from blocksolve.matrix.arrays import BOOL, as_array, check_out, count_columns
@@ -33,17 +31,6 @@ def check_vectors(
         target = backend_of(source).empty(result_shape, dtype)
         return Vectors(source, target, target, columns)
     return Vectors(source, check_out(out, result_shape, dtype, backend_of(source)), out, columns)
-
-
-def are_plain(b: Any, out: Any, shape: tuple[int, ...], dtype: DType) -> bool:
-    """Whether these are host vectors that need no further check and no staging.
-
-    For one small matrix, the general way would take longer than the solve.
-    """
-    if not (type(b) is type(out) is np.ndarray and b.dtype is out.dtype is dtype):
-        return False
-    usable = b.shape == out.shape == shape and b.flags.carray and out.flags.carray
-    return usable and (b is out or not np.may_share_memory(b, out))
 
 
 class Buffers:

@@ -11,7 +11,7 @@ from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.cpu.work import Work, is_chosen, report_failure, skips_world
+from blocksolve.backends.cpu.work import SOUND, Work, is_chosen, report_failure, skips_world
 from blocksolve.backends.protocol import NO_FAILURE, Sizes
 
 NANOSECONDS_PER_PAIR = 1.0
@@ -85,6 +85,7 @@ def _check_rows(
 @task
 def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
     perm, status, records, floored = job.perm, job.status, job.records, job.floored
+    work.board[SOUND] = 1
     for world in range(work.worlds):
         if work.factors:
             lowest, work.lowest[world] = work.lowest[world], NO_FAILURE
@@ -94,6 +95,7 @@ def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
                 )
             status[world] = 0 if lowest == NO_FAILURE else perm[lowest] + 1
         for row in range(work.n if status[world] else 0):
+            work.board[SOUND] = 0
             x = numbers(work.x, (world * work.n + row) * work.columns)
             for k in range(work.columns if is_chosen(work, world, row) else 0):
                 x[k] = math.nan

@@ -67,32 +67,25 @@ def make_family(factor: Any, solve: Any, profile: Any, doubled_rows: int, room: 
 def _make_run(factor: Any, solve: Any) -> Callable[..., None]:
     @task
     def run_packs(worker: int, workers: int, job: Packs, work: Work) -> None:
-        tables, chunks, lanes, storage, streams = (
-            job.tables,
-            job.chunks,
-            job.lanes,
-            job.storage,
-            job.streams,
-        )
-        groups, own = tables.groups, vectors(own_row(job.scratch, worker), 0, lanes)
-        own_cells = own_row(job.cells, worker)
+        groups, lanes = job.tables.groups, job.lanes
+        own = vectors(own_row(job.scratch, worker), 0, lanes)
         while True:
             taken = take_ticket(work)
-            if taken >= len(chunks):
+            if taken >= len(job.chunks):
                 return
-            chunk = own_row(chunks, taken)
-            pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, own_cells, lanes)
-            home = vectors(storage, chunk[OFFSET], lanes)
-            x = vectors(own, pack.stored * len(lanes) * streams, lanes)
+            chunk, cells = own_row(job.chunks, taken), own_row(job.cells, worker)
+            pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
+            home = vectors(job.storage, chunk[OFFSET], lanes)
+            x = vectors(own, pack.stored * len(lanes) * job.streams, lanes)
             for number in range(chunk[FIRST], chunk[STOP]):
                 deal(groups, chunk[GROUP], number, work.worlds, pack, lanes)
-                L = own if streams else home
+                L = own if job.streams else home
                 if work.factors:
                     ahead = gather_values(groups, chunk[GROUP], pack, L, work, lanes)
-                    factor(tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
+                    factor(job.tables, pack, L, x, Traffic(ahead, home, job.streams), work, lanes)
                 for column in range(work.columns):
                     gather_rows(pack, numbers(work.b, column), work.n, work.columns, x, lanes)
-                    solve(tables, pack, L, x, work.half)
+                    solve(job.tables, pack, L, x, work.half)
                     scatter_rows(pack, x, numbers(work.x, column), work.n, work.columns, lanes)
                 home = vectors(home, pack.stored * len(lanes), lanes)
 
@@ -103,21 +96,14 @@ def _make_run_chosen(factor: Any, solve: Any) -> Callable[..., None]:
     @task
     def run_chosen(worker: int, workers: int, job: Packs, work: Work) -> None:
         """The chosen blocks are dealt anew, into a pack at the start of the workspace."""
-        tables, chunks, lanes, storage, streams = (
-            job.tables,
-            job.chunks,
-            job.lanes,
-            job.storage,
-            job.streams,
-        )
-        groups, L = tables.groups, vectors(own_row(job.scratch, worker), 0, lanes)
-        own_cells = own_row(job.cells, worker)
+        groups, lanes = job.tables.groups, job.lanes
+        L = vectors(own_row(job.scratch, worker), 0, lanes)
         while True:
             taken = take_ticket(work)
-            if taken >= len(chunks):
+            if taken >= len(job.chunks):
                 return
-            chunk = own_row(chunks, taken)
-            pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, own_cells, lanes)
+            chunk, cells = own_row(job.chunks, taken), own_row(job.cells, worker)
+            pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
             x, position = vectors(L, pack.stored * len(lanes), lanes), chunk[FIRST] * len(lanes)
             while True:
                 position, count = _deal_chosen(groups, chunk, position, pack, work, lanes)
@@ -125,16 +111,18 @@ def _make_run_chosen(factor: Any, solve: Any) -> Callable[..., None]:
                     break
                 homes = lane_starts(pack.home, lanes)
                 if work.factors:
+                    streams = job.streams and count == len(lanes) == homes[-1] - homes[0] + 1
+                    home = vectors(job.storage, homes[0], lanes)
                     ahead = gather_values(groups, chunk[GROUP], pack, L, work, lanes)
-                    factor(tables, pack, L, x, Traffic(ahead, L, streams), work, lanes)
-                    for e in range(pack.stored):
-                        write_lanes(storage, homes, e * len(lanes), L[e])
+                    factor(job.tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
+                    for e in range(0 if streams else pack.stored):
+                        write_lanes(job.storage, homes, e * len(lanes), L[e])
                 else:
                     for e in range(pack.stored):
-                        L[e] = read_lanes(storage, homes, e * len(lanes))
+                        L[e] = read_lanes(job.storage, homes, e * len(lanes))
                 for column in range(work.columns):
                     gather_rows(pack, numbers(work.b, column), work.n, work.columns, x, lanes)
-                    solve(tables, pack, L, x, work.half)
+                    solve(job.tables, pack, L, x, work.half)
                     scatter_rows(pack, x, numbers(work.x, column), work.n, work.columns, lanes)
 
     return run_chosen
@@ -145,21 +133,23 @@ def _deal_chosen(
     groups: Groups, chunk: Span, position: int, pack: Pack, work: Work, lanes: Lanes
 ) -> tuple[int, int]:
     """Fill the lanes from a chunk's block `position` on. Return the next one, and the count."""
-    member_start = numbers(groups.member_start, chunk[GROUP])
-    first, members = member_start[0], member_start[1] - member_start[0]
+    first, members = groups.member_start[chunk[GROUP]], pack.members
     world, member = divmod(position, members)
     stop, count = min(chunk[STOP] * len(lanes), work.worlds * members), 0
     while position < stop and count < len(lanes):
-        if is_chosen(work, world, pack.rows[numbers(groups.member_row, first)[member]]):
+        if is_chosen(work, world, pack.rows[groups.member_row[first + member]]):
             number, lane = divmod(position, len(lanes))
-            home = chunk[OFFSET] + (number - chunk[FIRST]) * pack.stored * len(lanes) + lane
-            for k in range(count, len(lanes)):
-                seat(groups, first + member, world, pack, k)
-                pack.home[k] = home
+            seat(groups, first + member, world, pack, count)
+            pack.home[count] = (
+                chunk[OFFSET] + (number - chunk[FIRST]) * pack.stored * len(lanes) + lane
+            )
             count += 1
         position, member = position + 1, member + 1
         if member == members:
             world, member = world + 1, 0
+    for k in range(count, len(lanes) if count else 0):
+        pack.world[k], pack.home[k] = pack.world[k - 1], pack.home[k - 1]
+        pack.row_start[k], pack.slot_start[k] = pack.row_start[k - 1], pack.slot_start[k - 1]
     return position, count
 
 

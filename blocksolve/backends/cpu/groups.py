@@ -24,7 +24,7 @@ NANOSECONDS_TO_FACTOR, NANOSECONDS_TO_SOLVE = 1.5, 0.5  # for each stored number
 FEWEST_IN_LANES = 3
 # A factor of over this size would only push the values out of the caches. It is computed in a
 # workspace and written around them, if its packs are small enough to stay in L2 meanwhile.
-STREAMED_BYTES, STREAMED_PACK_BYTES = 2**21, 2**18
+STREAMED_BYTES, STREAMED_PACK_BYTES = 2**20, 2**18
 
 
 class _Launch(NamedTuple):
@@ -70,9 +70,10 @@ class GroupsPart:
         cost = NANOSECONDS_TO_FACTOR * demand.factors + NANOSECONDS_TO_SOLVE * demand.columns
         kernel = self._family.run_chosen if demand.masked else self._family.run
         for lanes, chunks, stored, _, pack in self._launches:
-            itemsize, in_packs = self.storage.itemsize, len(lanes) > 1 and not demand.masked
-            large = stored * itemsize > STREAMED_BYTES and pack * itemsize <= STREAMED_PACK_BYTES
-            streams = demand.factors and in_packs and large
+            large = self.storage.nbytes > STREAMED_BYTES and len(lanes) > 1
+            streams = (
+                demand.factors and large and pack * self.storage.itemsize <= STREAMED_PACK_BYTES
+            )
             scratch = self._with_pack if streams or demand.masked else self._scratch
             workers = task_workers(cost * stored, len(chunks))
             memory = self.storage, streams, scratch.rows(workers), self._cells.rows(workers)

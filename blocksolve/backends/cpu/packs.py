@@ -33,6 +33,8 @@ from blocksolve.backends.cpu.spans import (
 )
 from blocksolve.backends.cpu.work import Work, mend_pivot
 
+NUMBERS_PER_LINE = 8  # of the cache, at the least
+NEARLY_ALL = 0.9  # a group with this share of a world's values is read as one stream
 LANE_CELLS = 5  # the integers that a `Pack` needs for each lane
 
 
@@ -50,6 +52,7 @@ class Pack(NamedTuple):
     column_start: int
     factor_start: int
     regular: bool
+    members: int
     rows: Span  # of all members
     # By lane.
     world: Span
@@ -70,6 +73,7 @@ def open_pack(groups: Groups, group: int, regular: bool, cells: Span, lanes: Lan
         columns[0],
         entries[0],
         regular,
+        groups.member_start[group + 1] - groups.member_start[group],
         groups.rows,
         cells,
         numbers(cells, width),
@@ -83,8 +87,7 @@ def open_pack(groups: Groups, group: int, regular: bool, cells: Span, lanes: Lan
 @step
 def deal(groups: Groups, group: int, number: int, worlds: int, pack: Pack, lanes: Lanes) -> None:
     """Fill the lanes with the blocks of a group's pack `number`, world after world."""
-    member_start = numbers(groups.member_start, group)
-    first, members = member_start[0], member_start[1] - member_start[0]
+    first, members = groups.member_start[group], pack.members
     world, member = divmod(number * len(lanes), members)
     for k in range(len(lanes)):
         seat(groups, first + member, world, pack, k)
@@ -105,7 +108,7 @@ def seat(groups: Groups, member: int, world: int, pack: Pack, k: int) -> None:
 def gather_values(
     groups: Groups, group: int, pack: Pack, L: Span, work: Work, lanes: Lanes
 ) -> Span:
-    """Return where the next pack's values most likely are: after the last lane's."""
+    """Return where the next pack's values most likely are, for the factorization to prefetch."""
     entry_start = numbers(groups.entry_start, group)
     place, entries = numbers(groups.place, entry_start[0]), entry_start[1] - entry_start[0]
     if entries < pack.stored:
@@ -122,7 +125,20 @@ def gather_values(
         e = stop
     if len(work.mirrors):
         _compare_mirrors(pack, L, place, entries, work, lanes)
+    if pack.members * (2 * entries if len(work.mirrors) else entries) < NEARLY_ALL * work.slots:
+        _prefetch_lanes(pack, numbers(work.values, own[0]), entries, work.slots, lanes)
     return vectors(work.values, pack.start[len(lanes) - 1] + own[entries - 1], lanes)
+
+
+@step
+def _prefetch_lanes(pack: Pack, first: Span, count: int, world_length: int, lanes: Lanes) -> None:
+    """Where other groups lie between a pack's lanes, fetch each lane's numbers in a later world."""
+    if pack.members <= len(lanes):
+        later = numbers(first, (len(lanes) + pack.members - 1) // pack.members * world_length)
+        for k in range(len(lanes)):
+            for i in range(0, count + NUMBERS_PER_LINE - 1, NUMBERS_PER_LINE):
+                short_loop()
+                prefetch(later, pack.start[k] + i)
 
 
 @step
@@ -155,6 +171,8 @@ def gather_rows(pack: Pack, b: Span, n: int, stride: int, x: Span, lanes: Lanes)
             x[i] = read_lanes(b, starts, own[i] * stride)
             prefetch(ahead, i)
         j = stop
+    if pack.members * pack.size < n:
+        _prefetch_lanes(pack, numbers(b, own[0] * stride), pack.size, n * stride, lanes)
 
 
 @step
@@ -170,6 +188,8 @@ def scatter_rows(pack: Pack, x: Span, out: Span, n: int, stride: int, lanes: Lan
             write_lanes(out, starts, own[i] * stride, x[i])
             prefetch(ahead, i)
         j = stop
+    if pack.members * pack.size < n:
+        _prefetch_lanes(pack, numbers(out, own[0] * stride), pack.size, n * stride, lanes)
 
 
 @step

@@ -22,10 +22,10 @@ from blocksolve.backends.cpu.atomics import (
     yield_core,
 )
 from blocksolve.backends.cpu.frames import Frame, call_task, task_address
-from blocksolve.backends.cpu.work import TICKET, Work
+from blocksolve.backends.cpu.work import SOUND, TICKET, Work
 from blocksolve.backends.protocol import Array
 
-# The cells of the board on which threads meet; `TICKET` is the tasks' own. Two of them count runs.
+# The cells of the board on which threads meet, a cache line after the tasks' own. Two count runs.
 STARTED, ENDED, UNTAKEN, FINISHED, FAULT = range(8, 13)
 # The task at hand. A program has a row of these for each task.
 ADDRESS, JOB, WORK, WORKERS = range(13, 17)
@@ -84,7 +84,7 @@ class Sequence:
         columns: int,
         where: Array | None = None,
         half: bool = False,
-    ) -> None:
+    ) -> bool:
         factors = values is not None
         key = factors, columns, where is not None, threads.get_num_threads()
         rows, helpers, _ = self._programs.get(key) or self._compile(key)
@@ -97,7 +97,7 @@ class Sequence:
         self._runs = run = self._runs + 1
         if helpers:
             threads.lend(_take_part, helpers, rows, self._board, run, False)
-        _lead(rows, self._board, run)
+        return _lead(rows, self._board, run)
 
     def _compile(self, key: tuple[int, ...]) -> _Program:
         demand = Demand(bool(key[0]), key[1], bool(key[2]))
@@ -127,17 +127,20 @@ def _lay_out(tasks: list[Task], work: Frame) -> _Program:
     return _Program(rows, max([task.workers for task in tasks], default=1) - 1, frames)
 
 
-def _lead(program: Indices, board: Indices, run: int) -> None:
-    if _take_part(program, board, run, True):
+def _lead(program: Indices, board: Indices, run: int) -> bool:
+    outcome = _take_part(program, board, run, True)
+    if outcome < 0:
         raise IndexError("a kernel went out of bounds")
+    return outcome > 0
 
 
 @kernel
-def _take_part(program: Indices, board: Indices, run: int, leads: bool) -> bool:
+def _take_part(program: Indices, board: Indices, run: int, leads: bool) -> int:
+    """The leader returns the board's `SOUND`, or -1 if a bounds check failed."""
     if not leads:
         _help(board, run)
-        return False
-    board[UNTAKEN] = board[FAULT] = 0
+        return 0
+    board[UNTAKEN] = board[FAULT] = board[SOUND] = 0
     atomic_swap(board, STARTED, run)
     for task in range(len(program)):
         for cell in range(program.shape[1]):
@@ -147,7 +150,7 @@ def _take_part(program: Indices, board: Indices, run: int, leads: bool) -> bool:
         _take_shares(board)
         wait_until(board, FINISHED, board[WORKERS])
     atomic_swap(board, ENDED, run)
-    return board[FAULT] != 0
+    return -1 if board[FAULT] else board[SOUND]
 
 
 @step
@@ -163,6 +166,8 @@ def _help(board: Indices, run: int) -> None:
             idle = 0
         elif idle > SPINS_BEFORE_YIELD:
             yield_core()
+    for _ in range(SPINS_BEFORE_YIELD):  # so that the leader is the first to ask for the GIL
+        atomic_load(board, ENDED)
 
 
 @step

@@ -7,8 +7,10 @@ when two Python threads enter it. Our kernels release the GIL instead, and run o
 import contextlib
 import operator
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any
 
 from blocksolve._jit import step
@@ -18,7 +20,8 @@ from blocksolve.backends.cpu.host import usable_cores
 NANOSECONDS_PER_WORKER = 150_000
 
 _count: int | None = None
-_pool: ThreadPoolExecutor | None = None
+_jobs: SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = SimpleQueue()
+_servers: list[threading.Thread] = []
 
 
 def get_num_threads() -> int:
@@ -41,13 +44,12 @@ def set_num_threads(n: int) -> None:
     n : int
         At least 1. The calling thread counts as one.
     """
-    global _count, _pool
+    global _count
     if isinstance(n, bool) or not hasattr(n, "__index__"):
         raise TypeError(f"the number of threads must be an integer, not {type(n).__name__}")
     if n < 1:
         raise ValueError(f"the number of threads must be at least 1, not {n}")
-    if n != _count:
-        _count, _pool = operator.index(n), None
+    _count = operator.index(n)
 
 
 def workers_for(nanoseconds: float, tasks: int) -> int:
@@ -62,13 +64,11 @@ def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
     """
     if workers == 1:
         return kernel(0, 1, *arguments)
-    # The futures are our own, since a submit that fails or is interrupted may have queued its work.
     futures: list[Future[None]] = [Future() for _ in range(1, workers)]
     try:
-        # At interpreter exit, or at the system's thread limit, the pool takes no work.
-        with contextlib.suppress(RuntimeError):
+        if _has_servers(workers - 1):
             for worker, future in enumerate(futures, 1):
-                _get_pool().submit(_run_share, future, kernel, worker, workers, *arguments)
+                _jobs.put((_run_share, (future, kernel, worker, workers, *arguments)))
         kernel(0, workers, *arguments)
         for worker, future in enumerate(futures, 1):
             if future.cancel():
@@ -82,9 +82,9 @@ def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
 
 def lend(kernel: Callable[..., object], helpers: int, *arguments: Any) -> None:
     """Have some threads call a kernel, if and when they are free. Nobody waits for them."""
-    with contextlib.suppress(RuntimeError):
+    if _has_servers(helpers):
         for _ in range(helpers):
-            _get_pool().submit(kernel, *arguments)
+            _jobs.put((kernel, arguments))
 
 
 @step
@@ -111,17 +111,29 @@ def _abandon(futures: list[Future[None]]) -> None:
                 future.exception()
 
 
-def _get_pool() -> ThreadPoolExecutor:
-    global _pool
-    pool = _pool
-    if pool is None:
-        pool = _pool = ThreadPoolExecutor(max(1, get_num_threads() - 1), "blocksolve")
-    return pool
+def _has_servers(wanted: int) -> bool:
+    """Start threads as they are needed. At exit, or at the system's limit, there may be none."""
+    try:
+        while len(_servers) < min(wanted, get_num_threads() - 1):
+            server = threading.Thread(target=_serve, name="blocksolve", daemon=True)
+            server.start()
+            _servers.append(server)
+    except RuntimeError:
+        pass
+    return bool(_servers)
+
+
+def _serve() -> None:
+    while True:
+        function, arguments = _jobs.get()
+        function(*arguments)
+        del function, arguments  # or an idle thread would keep a caller's arrays alive
 
 
 def _forget_pool() -> None:
-    global _pool
-    _pool = None
+    global _jobs
+    _jobs = SimpleQueue()
+    _servers.clear()
 
 
 def _default_count() -> int:

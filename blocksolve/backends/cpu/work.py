@@ -24,7 +24,9 @@ from blocksolve.backends.protocol import (
 
 NO_LEDGER = Ledger(*[np.empty(0, np.int32)] * 4)
 _UNSHARED = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8)
-TICKET = 0  # the board's cell from which a task's workers take numbers; each task starts it at 0
+# The tasks' cells of the board: the next number for a worker to take, which each task starts at 0,
+# and whether the step ended with no world failed.
+TICKET, SOUND = range(2)
 
 
 class Rule(NamedTuple):

@@ -24,7 +24,7 @@ class Sequence(NamedTuple):
         columns: int,
         where: Array | None = None,
         half: bool = False,
-    ) -> None:
+    ) -> bool:
         mirrors, _, perm, status = self.stages
         parts: list[Any] = self.stages.parts
         vectors = (b, x) if columns else (None, None)
@@ -37,3 +37,4 @@ class Sequence(NamedTuple):
             part.run(step)
         if status is not None:
             checks.settle(self.device, perm, status, self.sizes, step)
+        return False

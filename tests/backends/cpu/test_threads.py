@@ -1,6 +1,7 @@
 """The thread controls, and the pool under forks, exits and errors."""
 
 import os
+import queue
 import threading
 
 import numpy as np
@@ -54,6 +55,7 @@ def test_a_bad_variable_is_named(with_variable, value):
 def test_the_default_is_the_cores_that_the_process_may_use():
     script = """
         import os
+import queue
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         import blocksolve as bs
         print(bs.get_num_threads())
@@ -101,9 +103,9 @@ def test_threads_start_only_for_large_jobs_and_leave_numba_alone():
 
         solve(4, 4), solve(4096, 1), solve(4096, 4)
         print(numba.np.ufunc.parallel._is_initialized, end=" ")
-        atexit.register(solve, 4096, 4)  # by then, the pool takes no work
+        atexit.register(solve, 4096, 4)
     """
-    assert run_python(script) == "False False True False False"
+    assert run_python(script) == "False False True False True"
 
 
 @needs_fork
@@ -135,17 +137,15 @@ def test_a_child_forked_in_the_middle_of_a_step_can_step():
     assert run_python(script) == "00000"
 
 
-def test_work_that_was_queued_for_a_thread_that_never_started_is_not_run_later(
-    set_threads, monkeypatch
-):
+def test_no_work_is_queued_when_no_thread_can_start(set_threads, monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")
 
-    set_threads(1)
     set_threads(2)
+    monkeypatch.setattr(threads, "_servers", [])
+    monkeypatch.setattr(threads, "_jobs", queue.SimpleQueue())
+    monkeypatch.setattr(threading.Thread, "start", refuse)
     shares = []
-    with monkeypatch.context() as patched:
-        patched.setattr(threading.Thread, "start", refuse)
-        threads.run(lambda worker, workers: shares.append(worker), 2)
-    threads._get_pool().submit(int).result()  # a thread now drains the queue
+    threads.run(lambda worker, workers: shares.append(worker), 2)
     assert shares == [0, 1]
+    assert threads._jobs.empty()
