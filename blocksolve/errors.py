@@ -25,7 +25,7 @@ class NotPositiveDefiniteError(_LocatedError):
 
 
 class SingularMatrixError(_LocatedError):
-    """A solve cannot be made accurate, because the matrix is singular.
+    """An indefinite solve cannot be made accurate, or a preconditioner's block is singular.
 
     Attributes
     ----------
@@ -43,4 +43,4 @@ class NonFiniteError(ValueError):
 
 
 class DeviceError(RuntimeError):
-    """The GPU that was asked for cannot be used."""
+    """The GPU that was asked for cannot be used: there is no CuPy, no driver or no such card."""

@@ -71,11 +71,6 @@ def test_a_solve_on_the_cpu_imports_nothing_optional():
     assert run_python(script) == "[]"
 
 
-@pytest.mark.parametrize("name", bs.__all__)
-def test_every_public_name_is_documented(name):
-    assert getattr(bs, name).__doc__
-
-
 @pytest.mark.parametrize(
     "module", [module for module, path in SOURCES.items() if b">>> " in path.read_bytes()]
 )

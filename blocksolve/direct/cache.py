@@ -20,6 +20,16 @@ Cached = TypeVar("Cached", bound=_Sized)
 
 
 class CacheInfo(NamedTuple):
+    """The state of the shape cache.
+
+    Attributes
+    ----------
+    hits, misses : int
+        The look-ups since it was last cleared.
+    currsize, nbytes : int
+        The plans that it holds, and their memory.
+    """
+
     hits: int
     misses: int
     currsize: int
@@ -37,8 +47,7 @@ def cache_info() -> CacheInfo:
     Returns
     -------
     CacheInfo
-        `hits` and `misses` since it was last cleared, the plans that it holds (`currsize`), and
-        their memory (`nbytes`).
+        A named tuple of `hits`, `misses`, `currsize` and `nbytes`.
     """
     with _lock:
         return CacheInfo(_hits, _misses, len(_plans), _held_bytes())

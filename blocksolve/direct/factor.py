@@ -223,6 +223,8 @@ class Factor(Inverse):
     def rcond(self) -> Any:
         """An estimate of the reciprocal condition number, with the diagonal scaled to ones.
 
+        An indefinite matrix is equilibrated instead. Where `floored > 0` it is the altered one's.
+
         Returns
         -------
         float or ndarray

@@ -58,7 +58,17 @@ class Inverse(LinearOperator):
 
     # SciPy's own versions of these would copy device arrays to the host, and know of no batch.
     def matvec(self, x: Any) -> Array:
-        """`solve`, if there is no batch."""
+        """`solve`, under SciPy's name. With a batch it is a `ValueError`.
+
+        Parameters
+        ----------
+        x : array
+            `(n,)` or `(n, k)`.
+
+        Returns
+        -------
+        array
+        """
         if self._options.batch is not None:
             raise ValueError("a batched matrix is not one linear operator; use solve")
         return self.solve(x)
@@ -66,7 +76,16 @@ class Inverse(LinearOperator):
     matmat = _matvec = _matmat = matvec
 
     def dot(self, x: Any) -> Any:
-        """`solve` for an array, and SciPy's product for a number or another operator."""
+        """`solve` for an array, and SciPy's product for a number or another operator.
+
+        Parameters
+        ----------
+        x : array, number or LinearOperator
+
+        Returns
+        -------
+        array or LinearOperator
+        """
         return super().dot(x) if isinstance(x, LinearOperator) or np.isscalar(x) else self.solve(x)
 
     def __repr__(self) -> str:

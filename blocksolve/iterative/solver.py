@@ -32,7 +32,7 @@ class KrylovSolver:
 
     It reads the live values of a `CSR`, a `BSR` or a quantized matrix, and copies any other matrix.
     After one solve of the same shape, a solve on the GPU can be captured in a graph, if it has an
-    explicit `maxiter`, no callback or history, and our own `A` and `M`.
+    explicit `maxiter`, `out=`, no callback or history, and our own `A` and `M`.
 
     Parameters
     ----------

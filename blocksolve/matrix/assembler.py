@@ -39,8 +39,8 @@ class Assembler:
     blocksize : int
         The unknowns of a node.
     fixed : array, optional
-        Node indices, or a bool array `(n_nodes, blocksize)`. Fixed rows and columns become those
-        of the identity, and fixed vector entries zero.
+        Node indices, or a bool array `(n_nodes, blocksize)` or `(n_nodes,)`. Fixed rows and columns
+        become those of the identity, and fixed vector entries zero.
 
     Examples
     --------

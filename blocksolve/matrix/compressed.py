@@ -142,11 +142,21 @@ class Compressed(Checked):
         return self._multiply(x, out, transpose=False)
 
     def rmatvec(self, x: Any, out: Any = None) -> Array:
-        """Multiply the transpose by one or several vectors, as `matvec` does the matrix."""
+        """Multiply the transpose by one or several vectors.
+
+        Parameters
+        ----------
+        x, out
+            As for `matvec`.
+
+        Returns
+        -------
+        array
+        """
         return self._multiply(x, out, transpose=self._stored.pattern.uplo is None)
 
     def diagonal(self) -> Array:
-        """The diagonal: `(n,)`, or `(batch, n)`."""
+        """A copy of the diagonal, where the values live: `(n,)`, or `(batch, n)`."""
         gather = self._tables("diagonal", lambda: diagonal_map(self._stored.pattern))
         return gathered(self._stored, gather, (min(self.shape),), self.dtype)
 
@@ -157,25 +167,42 @@ class Compressed(Checked):
         ----------
         data : array
             Values in the order of `self.data`. The batch and the device may differ.
+
+        Returns
+        -------
+        CSR or BSR
         """
         stored = read_values(self._stored.pattern, data, "data")
         check_same_type(stored.values, self.dtype, "data")
         return self._like(stored)
 
     def to(self, device: str) -> Self:
-        """This matrix if it is on `device` already, and otherwise a copy there."""
+        """This matrix if it is on `device` already, and otherwise a copy there.
+
+        Parameters
+        ----------
+        device : {"cpu", "cuda", "cuda:N", "auto"}
+
+        Returns
+        -------
+        CSR or BSR
+        """
         backend = choose_backend(device, self._backend)
         if backend.name == self.device:
             return self
         return self.with_values(copy_to(backend, self.data, self.dtype))
 
     def to_scipy(self, world: int | None = None) -> Any:
-        """A copy of the whole matrix, also under `uplo`, as a SciPy `csr_array` or `bsr_array`.
+        """A copy of the whole matrix, also under `uplo`, on the host.
 
         Parameters
         ----------
         world : int, optional
-            Which world of a batch.
+            Which world. A batch needs it.
+
+        Returns
+        -------
+        scipy.sparse.csr_array or scipy.sparse.bsr_array
         """
         pattern, values = self._stored.pattern, to_host(self._values_of(world))
         if pattern.uplo is not None:

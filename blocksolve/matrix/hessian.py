@@ -43,7 +43,7 @@ def hessian(M: Any, J: Any, d: Any, *, count: Any = None, out: Any = None) -> An
     d : array
         `(rows,)` or `(batch, rows)`.
     count : array of int, optional
-        `(batch,)`: the live rows of each world's own J. The rest of `J` and `d` is never read.
+        `(batch,)`: the live rows of each world's own J. The rest of `J` and `d` may be anything.
     out : matrix or array, optional
         An earlier result, whose values are replaced. With a sparse `J`, the patterns of `M` and `J`
         must be the same as they were then.

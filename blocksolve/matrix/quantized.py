@@ -112,6 +112,12 @@ class Quantized:
         The rows of a block.
     """
 
+    shape: tuple[int, int]
+    batch: int | None
+    dtype: DType
+    device: str
+    blocksize: int
+
     def __init__(
         self, stored: Stored, memo: Memo, backend: Backend, integer: DType, size: int, keep: bool
     ) -> None:
@@ -175,9 +181,18 @@ class Quantized:
         return float(ratio[0]) if self.batch is None else ratio
 
     def matvec(self, x: Any, out: Any = None) -> Array:
-        """The quantized product, with the arguments of `CSR.matvec`. `Q @ x` is the same.
+        """The quantized product. `Q @ x` is the same.
 
         With int8 and `keep_exact`, the off-diagonal blocks may be summed in float32.
+
+        Parameters
+        ----------
+        x, out
+            As for `CSR.matvec`.
+
+        Returns
+        -------
+        array
         """
         vectors = check_vectors(x, out, "x", self.shape, self.batch, self.dtype)
         with self._lock:
