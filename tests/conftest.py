@@ -1,5 +1,7 @@
 """Fixtures that run one test on every back end, in both types, and on several threads."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # compiling makes millions of objects, and collecting them is slow
     config.addinivalue_line("markers", "gpu: runs on a real GPU, and is skipped without one")
 
 

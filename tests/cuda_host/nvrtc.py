@@ -11,6 +11,7 @@ from tests.cuda_host.tools import missing, require_module
 
 # The oldest that NVRTC 13 supports, the one that is tuned for, and the newest.
 ARCHITECTURES = (75, 90, 120)
+TUNED_ARCHITECTURE = 90
 
 
 class Resources(NamedTuple):
@@ -25,7 +26,11 @@ class Resources(NamedTuple):
 
 
 def compile_instances(file, instances, architectures=ARCHITECTURES):
-    """Compile each instance just as `Device.kernel` would, and return a `Resources` for each."""
+    """Compile each instance, and return a `Resources` for each.
+
+    The tuned architecture is compiled just as `Device.kernel` would. The others need only compile,
+    so they skip most of the optimizer.
+    """
     return [
         _compile(file, instance, architecture)
         for instance in instances
@@ -52,6 +57,7 @@ def _run_nvrtc(nvrtc, code, instance, architecture):
     options = [*COMPILE_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
     if nvrtc.nvrtcVersion()[1:] >= (12, 9):
         options.append("--no-cache")  # With a driver, a cache hit would skip ptxas and its report.
+        options += [] if architecture == TUNED_ARCHITECTURE else ["--Ofast-compile=mid"]
     _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])
     try:
         nvrtc.nvrtcAddNameExpression(program, instance.encode())

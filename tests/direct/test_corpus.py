@@ -15,6 +15,8 @@ from tests.oracles import backward_error
 CORPUS = os.environ.get("BLOCKSOLVE_CORPUS")
 pytestmark = pytest.mark.skipif(not CORPUS, reason="BLOCKSOLVE_CORPUS is not set")
 
+MOST_FLOPS = np.inf if os.environ.get("BLOCKSOLVE_THOROUGH") else 2e11
+
 # The entries of the factor under CHOLMOD's AMD: simplicial, through scikit-sparse 0.4.16.
 CHOLMOD_ENTRIES = {
     "1138_bus": 3_265,
@@ -65,6 +67,8 @@ def error_of(target, name, ordering):
     require_ordering(ordering)
     A = load_spd(name)
     b = A @ np.random.default_rng(0).standard_normal(A.shape[0])
+    if bs.analyze(A, ordering=ordering).flops > MOST_FLOPS:
+        pytest.skip("this takes minutes; set BLOCKSOLVE_THOROUGH=1")
     try:
         F = target.factor(A, ordering=ordering)
     except MemoryError as error:

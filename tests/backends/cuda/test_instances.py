@@ -11,10 +11,8 @@ from blocksolve.analysis.blocks import PACKED_ROWS
 from blocksolve.backends import cuda, protocol, refining_protocol
 from blocksolve.backends.cuda import dense, schur, tree, work
 from blocksolve.backends.cuda.source import KERNEL_DIRECTORY, instance_source
-from tests.cuda_host.nvrtc import compile_instances
+from tests.cuda_host.nvrtc import TUNED_ARCHITECTURE, compile_instances
 from tests.problems import make_problem
-
-TUNED_ARCHITECTURE = 90
 
 
 def listed_instances():

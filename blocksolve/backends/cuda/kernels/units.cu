@@ -23,8 +23,8 @@ __device__ __forceinline__ bool differs(const Rows& rows, const int* mirror, con
     int other = mirror[e];
     if (other > e) continue;
     double twin = other >= 0 ? widen(A[other * area + c * size + r]) : 0.0;
-    double gap = fabs(widen(A[e * area + r * size + c]) - twin);
-    if (gap == 0 || !isfinite(gap)) continue;
+    double entry = widen(A[e * area + r * size + c]), gap = fabs(entry - twin);
+    if (gap <= tolerance * fmin(fabs(entry), fabs(twin)) || !isfinite(gap)) continue;
     double own = widen(A[rows.diagonal[i] * area + r * (size + 1)]);
     double far = widen(A[rows.diagonal[rows.columns[e]] * area + c * (size + 1)]);
     if (gap > tolerance * sqrt(fabs(own)) * sqrt(fabs(far))) return true;
