@@ -11,13 +11,14 @@ from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu.arrays import own_row
 from blocksolve.backends.cpu.simd import Lanes, fms, not_zero, zero_like
-from blocksolve.backends.cpu.spans import Span, numbers, vectors
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, vectors
 from blocksolve.backends.cpu.strips import Panel, open_panel, row_of
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.cpu.work import Work, is_chosen, skips_world
 from blocksolve.backends.protocol import Array
 
 ROWS = 4  # a divisor of every strip's height
+ROWS_AHEAD, COLUMNS_AHEAD = 16, 32  # how far the right-hand sides and the strips are prefetched
 
 
 class SolvingInLanes(NamedTuple):
@@ -39,15 +40,10 @@ def solve_panels(worker: int, workers: int, job: SolvingInLanes, work: Work) -> 
         if skips_world(work, world):
             continue
         factor = numbers(storage, world * panel_start[count])
-        offset, live = (
-            world * work.n * work.columns + column,
-            min(len(lanes), work.columns - column),
-        )
-        rows, flat = panels.caller_row, numbers(x, 0)
-        b, out = numbers(work.b, offset), numbers(work.x, offset)
-        for j in range(len(panels.caller_row)):
-            for k in range(len(lanes)):
-                flat[j * len(lanes) + k] = b[rows[j] * work.columns + min(k, live - 1)]
+        offset = world * work.n * work.columns + column
+        live = min(len(lanes), work.columns - column)
+        rows = panels.caller_row
+        _read(rows, numbers(work.b, offset), live, work.columns, x, lanes)
         for p in range(count):
             panel = open_panel(panels, panel_start, factor, p)
             if is_chosen(work, world, rows[panel.first]) and _is_reached(panel, x):
@@ -58,9 +54,32 @@ def solve_panels(worker: int, workers: int, job: SolvingInLanes, work: Work) -> 
             panel = open_panel(panels, panel_start, factor, p)
             if is_chosen(work, world, rows[panel.first]):
                 _backward(panel, factor, x, lanes)
-        for j in range(len(panels.caller_row)):
-            for k in range(live if is_chosen(work, world, rows[j]) else 0):
-                out[rows[j] * work.columns + k] = flat[j * len(lanes) + k]
+        _write(rows, x, live, numbers(work.x, offset), work, world, lanes)
+
+
+@step
+def _read(rows: Span, b: Span, live: int, stride: int, x: Span, lanes: Lanes) -> None:
+    """Lanes from `live` on repeat the last right-hand side."""
+    for j in range(len(rows)):
+        prefetch(b, rows[min(j + ROWS_AHEAD, len(rows) - 1)] * stride)
+        if live == len(lanes):
+            x[j] = vectors(b, rows[j] * stride, lanes)[0]
+        else:
+            for k in range(len(lanes)):
+                numbers(x, j * len(lanes))[k] = b[rows[j] * stride + min(k, live - 1)]
+
+
+@step
+def _write(rows: Span, x: Span, live: int, out: Span, work: Work, world: int, lanes: Lanes) -> None:
+    for j in range(len(rows)):
+        prefetch(out, rows[min(j + ROWS_AHEAD, len(rows) - 1)] * work.columns)
+        if not is_chosen(work, world, rows[j]):
+            continue
+        if live == len(lanes):
+            vectors(out, rows[j] * work.columns, lanes)[0] = x[j]
+        else:
+            for k in range(live):
+                out[rows[j] * work.columns + k] = numbers(x, j * len(lanes))[k]
 
 
 @step
@@ -79,6 +98,7 @@ def _forward(panel: Panel, inverse: Span, x: Span, lanes: Lanes) -> None:
         L, known = row_of(panel, top, lanes), min(top, panel.width)
         s0 = s1 = s2 = s3 = zero_like(x[0])
         for k in range(known):
+            prefetch(L, (k + COLUMNS_AHEAD) * step)
             s0, s1 = fms(s0, own[k], L[k * step]), fms(s1, own[k], L[k * step + 1])
             s2, s3 = fms(s2, own[k], L[k * step + 2]), fms(s3, own[k], L[k * step + 3])
         sums = s0, s1, s2, s3
@@ -108,5 +128,6 @@ def _backward(panel: Panel, inverse: Span, x: Span, lanes: Lanes) -> None:
         x2 = x[panel.rows[top + 2]] if top + 2 < panel.height else zero
         x3 = x[panel.rows[top + 3]] if top + 3 < panel.height else zero
         for k in range(earlier):
+            prefetch(L, (k - panel.width - COLUMNS_AHEAD) * step)  # against the hardware's guess
             total = fms(fms(own[k], x0, L[k * step]), x1, L[k * step + 1])
             own[k] = fms(fms(total, x2, L[k * step + 2]), x3, L[k * step + 3])
