@@ -135,6 +135,25 @@ def coo_pattern(rows: Any, columns: Any, shape: tuple[int, int]) -> Pattern:
     return Pattern("coo", shape, *packed)
 
 
+def check_convertible(matrix: Any) -> None:
+    """SciPy's conversions of DIA and LIL trust these sizes, and run past their arrays if wrong."""
+    if matrix.format == "dia":
+        offsets, shape = as_indices(matrix.offsets, "offsets"), matrix.data.shape
+        if len(shape) != 2 or shape[0] != len(offsets):
+            raise ValueError(f"there are {len(offsets)} offsets, but the data has shape {shape}")
+        listed, usual = offsets.tolist(), offsets.dtype in (np.int32, np.int64)
+        if not usual or len(set(listed)) < len(listed) or any(abs(k) > MAX_ENTRIES for k in listed):
+            raise ValueError(
+                f"offsets must be distinct int32 or int64 within ±{MAX_ENTRIES:,}, not {offsets!r}"
+            )
+    elif matrix.format == "lil":
+        counts = list(map(len, matrix.rows))
+        if len(counts) != matrix.shape[0] or counts != list(map(len, matrix.data)):
+            raise ValueError(
+                "a LIL matrix's rows and data must each have a list for every row, of equal lengths"
+            )
+
+
 def pack_permutation(ordering: Any, n: int) -> bytes:
     order = as_indices(ordering, "ordering")
     if len(order) != n:

@@ -10,6 +10,7 @@ from blocksolve.backends.protocol import Array, DType
 from blocksolve.matrix.arrays import as_array, check_same_type, float_type, is_sparse
 from blocksolve.matrix.indices import (
     as_indices,
+    check_convertible,
     check_shape,
     check_size,
     check_uplo,
@@ -142,6 +143,7 @@ def read_triple(
 def _read_sparse(matrix: Any) -> Stored:
     format, shape = matrix.format, check_shape(matrix.shape)
     if format not in ("csr", "csc", "bsr", "coo"):
+        check_convertible(matrix)
         stored = _read_sparse(matrix.tocsr())
         return stored._replace(pattern=dataclasses.replace(stored.pattern, takes_values=False))
     data = as_array(matrix.data, "the matrix")
