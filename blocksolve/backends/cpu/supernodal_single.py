@@ -48,6 +48,8 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
     count, n, lanes = len(pieces.root), len(panels.caller_row), job.lanes
     debts = own_row(job.scratch, worker)
     sums = vectors(debts, (n + len(lanes)) & -len(lanes), lanes)
+    for j in range(n):  # a fork may have copied them in the middle of another thread's solve
+        debts[j] = 0
     while True:
         system, turn = divmod(take_ticket(work), 2 * count if shares else 1)
         world, column = divmod(system, work.columns)
