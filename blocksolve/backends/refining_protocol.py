@@ -13,7 +13,8 @@ from blocksolve.backends.protocol import Array, Sizes, Step
 # A system stops at a backward error of this many ε, which the rounding of x alone can cause.
 CONVERGED_EPSILONS = 1
 # One that stops sooner is accurate if it reached this many. An inconsistent system stalls near √ε.
-ACCURATE_EPSILONS = 64
+# As ‖b‖ is at most ‖A‖ ‖x‖, this keeps LAPACK's ratio, ‖b − A x‖ / (ε ‖A‖ ‖x‖), under its 30.
+ACCURATE_EPSILONS = 14
 # It stops when a step leaves more than this share of the scaled residual.
 STALLED = 0.9
 
@@ -70,7 +71,7 @@ class Refining(Protocol):
         """r ← S (b − A x) for running systems, and 0 for the others. If `first`, x is 0.
 
         Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, and of S times each. NaN
-        counts as infinity.
+        counts as infinity. A row's sum is compensated, so its error does not grow with its length.
         """
 
     def judge(

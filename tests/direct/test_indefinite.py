@@ -9,16 +9,17 @@ from tests import patterns
 from tests.constraints import inertia_of, jointed_chain, kkt, make_indefinite
 from tests.direct.test_corpus import CORPUS, names_in
 from tests.environment import ORDERINGS, require_ordering
-from tests.oracles import assert_close, assert_logdet, assert_same_bits, backward_error
+from tests.oracles import (
+    assert_close,
+    assert_logdet,
+    assert_same_bits,
+    assert_solves,
+    backward_error,
+)
 from tests.problems import make_problem
 from tests.targets import fetch
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def assert_accurate(A, x, b):
-    """A solve accepts 64ε of ‖b‖ + ‖A‖ ‖x‖, and ‖b‖ is at most the second term."""
-    assert backward_error(A, x, b) < 128 * np.finfo(x.dtype).eps
 
 
 def repeated_constraint(rng, dtype=np.float64):
@@ -63,7 +64,7 @@ def test_a_jointed_chain_is_solved_under_every_ordering(target, dtype, rng, orde
     K = kkt(*jointed_chain(8, rng, mass_ratio=10)).astype(dtype)
     b = rng.standard_normal(K.shape[0]).astype(dtype)
     F = target.factor(K, assume_a="sym", ordering=ordering)
-    assert_accurate(K, target.solve(F, b), b)
+    assert_solves(K, target.solve(F, b), b)
     assert F.inertia == (48, 24)
 
 
@@ -75,7 +76,7 @@ def test_a_mesh_with_tied_dofs_is_solved_by_supernodes(target, rng, first):
     order, b = bs.analyze(M).perm, rng.standard_normal((192, 2))
     order = np.r_[order, 180:192] if first == "dofs" else np.r_[180:192, order]
     F = target.factor(K, assume_a="sym", ordering=order)
-    assert_accurate(K, target.solve(F, b), b)
+    assert_solves(K, target.solve(F, b), b)
     assert (F.inertia, int(fetch(F.floored))) == ((180, 12), 0 if first == "dofs" else 12)
 
 
@@ -94,7 +95,7 @@ def test_a_repeated_constraint_is_solved_only_if_the_two_agree(target, dtype, rn
     K, b = repeated_constraint(rng, dtype)
     F = target.factor(K, assume_a="sym", ordering=ordering)
     x = target.solve(F, b)
-    assert_accurate(K, x, b)
+    assert_solves(K, x, b)
     once = np.linalg.solve(K.toarray()[:-1, :-1].astype(float), b[:-1])
     assert_close(x[:18], once[:18], amplification=100)
 
@@ -128,6 +129,14 @@ def test_a_contradiction_spoils_its_own_world_and_not_its_status(target, rng):
     assert_same_bits(others[::2], before[::2])
 
 
+def test_a_constraint_on_every_dof_is_not_refused_for_its_sums_rounding(target):
+    """Equal terms all round the same way, so a plain sum's error grows with their number."""
+    n = 3000 if target.machine else 100_000
+    K = kkt(sp.eye_array(n), np.ones((1, n)))
+    x = target.solve(target.factor(K, assume_a="sym"), np.r_[np.full(n, 0.2), 0.1 * n])
+    assert_close(x, np.full(n + 1, 0.1))
+
+
 def test_a_zero_matrix_solves_only_a_zero_right_hand_side(target):
     F = target.factor(sp.csr_array((3, 3)), assume_a="sym")
     assert target.solve(F, np.zeros(3)).tolist() == [0, 0, 0]
@@ -153,7 +162,7 @@ def test_random_systems_are_never_wrong_in_silence(fast_target, dtype, rng):
     refused = np.isnan(x).all(axis=1)
     assert 0 < refused.sum() < 200
     for world in np.flatnonzero(~refused):
-        assert_accurate(A[world], x[world], b[world])
+        assert_solves(A[world], x[world], b[world])
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

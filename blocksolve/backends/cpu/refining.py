@@ -149,15 +149,25 @@ def _residual(
                 if not is_chosen(work, world, i):
                     continue
                 left = 1.0 * b[i * stride] if running else 0.0
-                size = abs(left)
+                size, lost = abs(left), 0.0
                 for e in range(start[i], start[i + 1] if running and not first else 0):
                     term = 1.0 * values[slot[e]] * x[column[e] * stride]
-                    left, size = left - term, size + abs(term)
+                    left, error = _two_sum(left, -term)
+                    size, lost = size + abs(term), lost + error
+                left += lost
                 r[i * stride] = S[i] * left
                 norms = _raised(norms, abs(left), size, 1.0 * S[i])
             for which in range(4):
                 cell = 4 * (world * stride + k) + which
                 atomic_max(bits, cell, np.float64(norms[which]).view(np.int64))
+
+
+@step
+def _two_sum(a: float, b: float) -> tuple[float, float]:
+    """The rounded sum, and exactly what the rounding lost (Knuth)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
 
 
 @step

@@ -8,7 +8,7 @@
 
 // As in refining_protocol.py, which gives the reasons.
 constexpr int CONVERGED_EPSILONS = 1;
-constexpr int ACCURATE_EPSILONS = 64;
+constexpr int ACCURATE_EPSILONS = 14;
 constexpr double STALLED = 0.9;
 enum Verdict { RUNNING, ACCURATE, INACCURATE, VOID };
 constexpr int NORMS = 4;
@@ -100,12 +100,19 @@ __device__ __forceinline__ void raise_norm(double* norms, double value, Place at
   }
 }
 
+// The rounded sum. What the rounding lost is added to `lost` (Knuth).
+__device__ __forceinline__ double two_sum(double a, double b, double& lost) {
+  double total = a + b, part = total - a;
+  lost += (a - (total - part)) + (b - part);
+  return total;
+}
+
 template <class T>
 __global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> work) {
   long long position = grid_thread();
   Place at = find_place(position, work.n, work.columns);
   bool wanted = is_wanted(work, at);
-  double left = 0, size = 0, scale = 0;
+  double left = 0, lost = 0, size = 0, scale = 0;
   if (wanted && systems.verdict[at.world * work.columns + at.column] == RUNNING) {
     const T* values = A.kept + at.world * work.slots;
     const T* x = systems.x + vector_index(work, at.world, 0, at.column);
@@ -114,8 +121,9 @@ __global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> 
     for (int e = A.rows.start[at.row], stop = first ? 0 : A.rows.start[at.row + 1]; e < stop; e++) {
       double known = widen(x[(long long)A.rows.columns[e] * work.columns]);
       double term = widen(values[A.rows.slots[e]]) * known;
-      left -= term, size += fabs(term);
+      left = two_sum(left, -term, lost), size += fabs(term);
     }
+    left += lost;
   }
   if (wanted) systems.r[position] = narrow<T>(scale * left);
   if (!__any_sync(ALL_LANES, size != 0)) return;
