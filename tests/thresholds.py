@@ -1,0 +1,49 @@
+"""The library's tuning constants, lowered so that blocked and threaded code runs on small input."""
+
+import contextlib
+
+import pytest
+from numba.core.dispatcher import Dispatcher
+
+import blocksolve as bs
+from blocksolve.analysis import blocks, supernodes
+from blocksolve.backends.cpu import groups, supernodal, threads
+from blocksolve.backends.cuda import supernodal_tables
+from blocksolve.direct import cache, growth
+
+# Each of these can be lowered without the others.
+LOWERED = {
+    "supernodes": [
+        (blocks, "THIN_FLOPS_PER_ENTRY", 0),
+        (blocks, "BATCHED_FLOPS_PER_ENTRY", 0),
+        (blocks, "PACKED_ROWS", 4),
+    ],
+    "panels": [(supernodes, "PANEL_COLUMNS", 6), (supernodal, "TILE_ROWS", 32)],
+    "pieces": [(supernodal, "NUMBERS_PER_PIECE", 64), (supernodal_tables, "SUBTREE_COST", 2048)],
+    "chunks": [(groups, "CHUNK_NUMBERS", 64)],
+    "streams": [(groups, "STREAMED_BYTES", 0)],
+    "mending": [(growth, "PLAN_FLOPS", 0), (growth, "PLAN_FLOPS_PER_ENTRY", 0)],
+    "cache": [(cache, "MAX_PLANS", 1)],
+}
+
+
+@contextlib.contextmanager
+def lowered(names=LOWERED):
+    """Even the smallest job is shared out meanwhile. No plan crosses the boundary."""
+    before = bs.get_num_threads()
+    bs.cache_clear()
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(threads, "NANOSECONDS_PER_WORKER", 1)
+            for module, constant, value in (item for name in names for item in LOWERED[name]):
+                assert not _is_compiled_in(module, constant), "the kernel cache would keep it"
+                patch.setattr(module, constant, value)
+            yield
+    finally:
+        bs.cache_clear()
+        bs.set_num_threads(before)
+
+
+def _is_compiled_in(module, constant):
+    kernels = [item for item in vars(module).values() if isinstance(item, Dispatcher)]
+    return any(constant in kernel.py_func.__code__.co_names for kernel in kernels)
