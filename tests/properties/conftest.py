@@ -1,0 +1,10 @@
+"""By default the examples are few and seeded. `--hypothesis-profile=campaign` draws many anew."""
+
+from hypothesis import HealthCheck, settings
+
+# An example may wait for the compiler, and no test is timed.
+_UNTIMED = settings(deadline=None, suppress_health_check=list(HealthCheck), print_blob=True)
+
+settings.register_profile("quick", _UNTIMED, max_examples=50, derandomize=True, database=None)
+settings.register_profile("campaign", _UNTIMED, max_examples=1000, derandomize=False)
+settings.load_profile("quick")
