@@ -4,10 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from blocksolve.analysis.matching import map_part
-from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import backend_of, transfer
-from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
 from blocksolve.direct.condition import (
     inertias,
@@ -15,30 +12,24 @@ from blocksolve.direct.condition import (
     reciprocal_conditions,
     warn_if_singular,
 )
-from blocksolve.direct.diagnosis import diagnose
-from blocksolve.direct.growth import grow_plan
-from blocksolve.direct.indefinite import Indefinite
-from blocksolve.direct.intake import Intake
-from blocksolve.direct.inverse import INTERRUPTED, Inverse
-from blocksolve.direct.masks import check_mask
-from blocksolve.direct.numeric import Numeric
+from blocksolve.direct.inverse import Inverse
 from blocksolve.direct.options import Options
-from blocksolve.direct.plain import Plain, are_apart
+from blocksolve.direct.plain import are_apart
 from blocksolve.direct.plan import Plan
 from blocksolve.direct.schur import Schur, read_jacobian
+from blocksolve.direct.state import FactorState
 from blocksolve.matrix.arrays import made_ready
-from blocksolve.matrix.reading import Stored, read_update
+from blocksolve.matrix.reading import Stored
 from blocksolve.matrix.staging import overwrites_input
 
 
-class Factor(Inverse):
+class Factor(FactorState):
     """A snapshot of a matrix, factored. Made by `blocksolve.factor` or `Plan.factor`.
 
     `F @ b` and `F(b)` mean `F.solve(b)`. Unbatched, it is SciPy's `LinearOperator` for the inverse,
     so it serves as `M=` in SciPy's solvers. Calls from several threads take turns.
     """
 
-    _rcond: np.ndarray | None = None  # kept only while the first values stand
     _schur: Schur | None = None
 
     def __init__(self, plan: Plan, stored: Stored, options: Options) -> None:
@@ -47,11 +38,6 @@ class Factor(Inverse):
         if options.raises:
             self._rcond = reciprocal_conditions(self._numeric, stored)
             warn_if_singular(self._rcond, options.dtype, options.batch is not None)
-
-    def _start(self, plan: Plan, options: Options) -> None:
-        super().__init__(plan._pattern.shape, options)
-        self._plain = Plain(self.shape[0], options)
-        self._adopt(plan)
 
     @property
     def plan(self) -> Plan:
@@ -243,91 +229,6 @@ class Factor(Inverse):
         return self
 
     _adjoint = _transpose
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        with self._lock:
-            contents, pattern = self._numeric.dump(), self._intake.pattern
-            return self.plan, self._options, pattern, contents, self._failure, self._rcond
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        plan, options, pattern, contents, failure, rcond = state
-        self._start(plan, options)
-        self._follow(pattern, masked=False)
-        self._numeric.load(contents)
-        self._failure = INTERRUPTED if isinstance(failure, RuntimeError) else failure
-        self._rcond = rcond
-
-    def _adopt(self, plan: Plan, old: Numeric | None = None) -> None:
-        kind = Indefinite if self._options.pivoting.indefinite else Numeric
-        self._numeric, self._intake = kind(plan, self._options, old), Intake(plan, self._options)
-
-    def _read(self, A: Any) -> Stored:
-        options = self._options
-        return read_update(A, self._intake.pattern, options.uplo, options.batch, options.dtype)
-
-    def _mask(self, mask: Any, name: str) -> Array | None:
-        if mask is None:
-            return None
-        return self._staging.mask(check_mask(mask, name, self.plan, self._options))
-
-    def _follow(self, pattern: Pattern, masked: bool) -> None:
-        """Get ready for values of this pattern. If that raises, the factor is as it was."""
-        if self._intake.resume(pattern):
-            return
-        remedy = "refactor with this pattern before the capture"
-        self._options.backend.require_host_access("change the pattern", remedy)
-        match = self.plan._match(pattern)
-        if match.is_part:
-            self._intake.follow(pattern, map_part(match, self.plan._slots))
-        elif masked:
-            raise ValueError(
-                "the matrix has entries that the plan does not know, so nothing of the old factor "
-                "can be kept; leave out the mask"
-            )
-        else:
-            self._adopt(grow_plan(self.plan, pattern, match), self._numeric)
-            self._failure = INTERRUPTED
-
-    def _factor(
-        self,
-        pattern: Pattern,
-        values: Array,
-        mask: Array | None = None,
-        b: Array = None,
-        x: Array = None,
-        columns: int = 0,
-    ) -> None:
-        backend, raises = self._options.backend, self._options.raises
-        if raises:
-            backend.require_host_access("raise errors", "make the factor with errors='status'")
-        if self._failure is INTERRUPTED and mask is not None:
-            raise RuntimeError("the last factorization was interrupted; refactor with no mask")
-        self._follow(pattern, mask is not None)
-        if self._failure is INTERRUPTED:
-            self._numeric.forget_failures()
-        self._compute(values, mask, b, x, columns)
-
-    def _is_plain(self, A: Any) -> bool:
-        shape = self._intake.pattern.values_shape
-        takes_values = self._intake.pattern.takes_values and self._plain.takes_values(A, shape)
-        return takes_values and self._failure is None
-
-    def _compute(
-        self, values: Array, mask: Array | None, b: Array = None, x: Array = None, columns: int = 0
-    ) -> None:
-        self._failure, self._rcond = INTERRUPTED, None
-        sound = self._numeric.run(self._intake.merge(values, mask), b, x, columns, mask)
-        if self._options.raises and not sound:
-            stored = Stored(self._intake.pattern, values, self._options.batch)
-            self._failure = diagnose(stored, self._numeric, mask)
-            self._require_factor()
-        self._failure = None
-
-    def _status(self) -> Array:
-        return self._numeric.status
-
-    def _run(self, flow: Flow) -> None:
-        self._numeric.run(None, flow.x, flow.y, flow.columns)
 
     def _by_world(self, figures: np.ndarray) -> Any:
         return figures[0].item() if self._options.batch is None else figures

@@ -7,14 +7,8 @@ factored in place, a panel of four columns at a time.
 from blocksolve._jit import step
 from blocksolve.analysis.groups import Triangles
 from blocksolve.backends.cpu.family import make_family
-from blocksolve.backends.cpu.packs import (
-    NUMBERS_PER_LINE,
-    Pack,
-    Traffic,
-    doubtful_lanes,
-    mend_pivots,
-    send_home,
-)
+from blocksolve.backends.cpu.packs import NUMBERS_PER_LINE, Pack, Traffic, send_home
+from blocksolve.backends.cpu.pivots import doubtful_lanes, mend_pivots
 from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fms, sqrt, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, prefetch, short_loop, vectors
 from blocksolve.backends.cpu.work import Work

@@ -10,7 +10,7 @@ from blocksolve._jit import step, task
 from blocksolve.analysis.groups import Diagonals
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu.flow import rows_from
-from blocksolve.backends.cpu.packs import doubtful_lanes
+from blocksolve.backends.cpu.pivots import doubtful_lanes
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.cpu.spans import Span, numbers, vectors

@@ -13,11 +13,8 @@ from blocksolve._jit import index, step
 from blocksolve.analysis.groups import Groups
 from blocksolve.backends.cpu.simd import (
     Lanes,
-    Vector,
     absolute,
     exceeds,
-    fma,
-    not_positive,
     zero_like,
 )
 from blocksolve.backends.cpu.spans import (
@@ -31,7 +28,7 @@ from blocksolve.backends.cpu.spans import (
     write_around,
     write_lanes,
 )
-from blocksolve.backends.cpu.work import Work, mend_pivot
+from blocksolve.backends.cpu.work import Work
 
 NUMBERS_PER_LINE = 8  # of the cache, at the least
 NEARLY_ALL = 0.9  # a group with this share of a world's values is read as one stream
@@ -210,29 +207,3 @@ def send_home(L: Span, first: int, stop: int, traffic: Traffic) -> None:
         for e in range(first, stop):
             short_loop()
             write_around(traffic.home, e, L[e])
-
-
-@step
-def doubtful_lanes(pivot: Vector, diagonal: Vector, work: Work) -> int:
-    """A bit for each lane whose pivot does not pass as it is."""
-    size = absolute(pivot) + (pivot - pivot) if work.rule.indefinite else pivot
-    return not_positive(size - fma(work.rule.absolute, absolute(diagonal), work.rule.relative))
-
-
-@step
-def mend_pivots(
-    pack: Pack, j: int, doubtful: int, pivot: Span, diagonal: Span, work: Work, lanes: Lanes
-) -> None:
-    """Replace the doubtful lanes of column j's `pivot`, and `diagonal` by the column's multiplier.
-
-    That is 0 where a floor zeroes the rest of the column, and otherwise 1.
-    """
-    for k in range(len(lanes)):
-        old = pivot[k]
-        if k and pack.world[k] == pack.world[k - 1] and pack.row_start[k] == pack.row_start[k - 1]:
-            pivot[k], diagonal[k] = pivot[k - 1], diagonal[k - 1]  # a spare lane reports nothing
-            continue
-        if doubtful >> k & 1:
-            row = pack.rows[pack.row_start[k] + j]
-            pivot[k] = mend_pivot(work, pack.world[k], row, old, diagonal[k])
-        diagonal[k] = work.rule.indefinite or old > 0

@@ -8,7 +8,8 @@ from blocksolve._jit import step
 from blocksolve.analysis.groups import Trees
 from blocksolve.analysis.indexing import MAX_INDEX
 from blocksolve.backends.cpu.family import make_family
-from blocksolve.backends.cpu.packs import Pack, Traffic, doubtful_lanes, mend_pivots, send_home
+from blocksolve.backends.cpu.packs import Pack, Traffic, send_home
+from blocksolve.backends.cpu.pivots import doubtful_lanes, mend_pivots
 from blocksolve.backends.cpu.simd import Lanes, fma, fms, sqrt, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, prefetch, short_loop
 from blocksolve.backends.cpu.work import Work
