@@ -1,8 +1,10 @@
 """The Krylov solver: checks its input, runs a recorded method, and reports."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -85,7 +87,7 @@ class KrylovSolver:
         epsilon = float(np.finfo(A.dtype).eps)
         self._setting = Setting(epsilon, A.products_held, preconditioners, not A.ours, length)
         self._workspaces: dict[tuple[int, ...], tuple[Machine, Report]] = {}
-        self._lock = new_lock()
+        self._lock, self._user = new_lock(), 0  # the thread that holds the lock
 
     def solve(self, b: Any, x0: Any = None, *, out: Any = None) -> Result:
         """Solve `A x = b`.
@@ -113,7 +115,7 @@ class KrylovSolver:
         if steered:
             remedy = "give it a maxiter, our own A and M, and no callback or history"
             A.backend.require_host_access("steer this solver", remedy)
-        with self._lock:
+        with self._turn():
             operators = A.products(x)
             is_new = b.shape not in self._workspaces
             machine, report = self._workspace(b.shape, columns)
@@ -131,6 +133,20 @@ class KrylovSolver:
             self._iterate(machine, operators, x0 is not None, history, b)
             transfer(x, iterate)
             return report.result(result, history)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        if self._lock.locked() and self._user == threading.get_ident():
+            raise RuntimeError(
+                "this solver was called from its own callback or operator, while its workspace "
+                "is in use; make a second solver for the inner solve"
+            )
+        with self._lock:
+            try:
+                self._user = threading.get_ident()
+                yield
+            finally:
+                self._user = 0
 
     def _workspace(self, shape: tuple[int, ...], columns: int) -> tuple[Machine, Report]:
         if shape not in self._workspaces:

@@ -139,6 +139,14 @@ def test_a_solver_survives_an_error_in_its_callback(target, method):
     assert_same_result(solver.solve(B), solve(target, method, S, B))
 
 
+def test_a_callback_that_calls_its_own_solver_is_refused():
+    reenters = [True]
+    solver = bs.KrylovSolver(S, callback=lambda x: reenters and reenters.pop() and solver.solve(B))
+    with pytest.raises(RuntimeError, match="its own callback"):
+        solver.solve(B)
+    assert_same_result(solver.solve(B), bs.cg(S, B))
+
+
 def test_threads_take_turns_on_one_solver(method):
     system = system_for(method)
     solver = bs.KrylovSolver(system.matrix, method, M=bs.sgs(system.matrix))
