@@ -2,14 +2,15 @@
 
 All systems go through a cycle together, and one that reaches its goal rests until the cycle ends.
 Classical Gram-Schmidt is done twice, which is as accurate as the modified form and takes three
-passes over the basis whatever its size.
+passes over the basis whatever its size. On a quantized matrix once is enough, in two passes: a
+basis loses its orthogonality only when the residual falls much further than such a cycle aims for.
 """
 
 import math
 
 from blocksolve.backends.iterative_protocol import Op
 from blocksolve.iterative.control import Control, Pace
-from blocksolve.iterative.script import ZERO, Scalar, Script, Steps, Vector, is_finite, sqrt, where
+from blocksolve.iterative.script import ZERO, Scalar, Steps, Vector, is_finite, sqrt, where
 
 PACE = Pace(drop=0.03, patience=math.inf, drift_when_slow=0.05)  # each cycle has a checkpoint
 # A quantized system ends a cycle at each correction. So that this does not eat into `maxiter`, it
@@ -35,7 +36,7 @@ def record(c: Control) -> list[Steps]:
         with script.when(running, worth_a_wait=j % STEPS_PER_WAIT == STEPS_PER_WAIT - 1):
             searched.append(c.precondition(basis[j], running))
             c.multiply(searched[j], basis[j + 1], running)
-            below = _orthogonalize(script, basis[: j + 2], column, correction, running)
+            below, sign = _orthogonalize(c, basis[: j + 2], column, correction, running)
             script.emit_over(Op.ROTATE, column, cosines, sines, j)
             diagonal = sqrt(column.at(j) * column.at(j) + below * below)
             steps = running & is_finite(diagonal) & (diagonal > 0)
@@ -47,7 +48,7 @@ def record(c: Control) -> list[Steps]:
             taken.set(taken + steps)
             c.count(running, steps, abs(g.at(j + 1)))
             running.set(running & ~c.due & (c.iterations < c.allowed))
-            script.assign(basis[j + 1], (1 / below) * basis[j + 1], running)
+            script.assign(basis[j + 1], (sign / below) * basis[j + 1], running)
 
     update = ZERO
     for j in reversed(range(length)):
@@ -62,14 +63,24 @@ def record(c: Control) -> list[Steps]:
 
 
 def _orthogonalize(
-    script: Script, basis: list[Vector], column: Scalar, correction: Scalar, gate: Scalar
-) -> Scalar:
-    """Take the earlier vectors out of the last, with the weights in `column`. Return its norm."""
-    *earlier, w = basis
-    for weights in column, correction:  # each pass negates w, which saves negating each weight
-        found = script.dot(gate, *((v, w) for v in earlier), into=weights)
-        projection = Vector([(h, v.index) for h, v in zip(found, earlier, strict=True)])
-        script.assign(w, projection - w, gate)
-    (square,) = script.dot(gate, (w, w))
-    script.emit_over(Op.AXPY, column, correction, -1, len(earlier))
-    return sqrt(square)
+    c: Control, basis: list[Vector], column: Scalar, correction: Scalar, gate: Scalar
+) -> tuple[Scalar, Scalar]:
+    """Take the earlier vectors out of the last, with the weights in `column`.
+
+    Return its norm, and the sign that it is left with.
+    """
+    script, earlier, w = c.script, range(basis[0].index, basis[-1].index), basis[-1]
+    script.project(gate, w, earlier, into=column)
+    twice, square = gate & c.exact, script.scalar()
+    if c.setting.switches:
+        once = gate & ~c.exact
+        with script.when(once):
+            script.reflect(once, w, earlier, column)
+            square.set(script.dot(once, (w, w))[0], only=once)
+    with script.when(twice):
+        script.reflect(twice, w, earlier, column)
+        script.project(twice, w, earlier, into=correction)
+        script.reflect(twice, w, earlier, correction)
+        square.set(script.dot(twice, (w, w))[0], only=twice)
+        script.emit_over(Op.AXPY, column, correction, -twice, len(earlier))
+    return sqrt(square), where(twice, 1, -1)

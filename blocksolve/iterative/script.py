@@ -169,18 +169,24 @@ class Script:
         self._flush()
         self._sweep = Sweep(target.index, gate.register, terms, [])
 
-    def dot(
-        self, gate: Scalar, *pairs: tuple[Vector, Vector | None], into: Scalar | None = None
-    ) -> list[Scalar]:
+    def dot(self, gate: Scalar, *pairs: tuple[Vector, Vector | None]) -> list[Scalar]:
         """Inner products, in adjacent registers. A pair with None is the sum of magnitudes."""
-        if self._code or self._sweep is None or self._sweep.gate != gate.register:
-            self._flush()
-            self._sweep = Sweep(-1, gate.register, [], [])
-        self._sweep.dots.extend((u.index, -1 if v is None else v.index) for u, v in pairs)
-        self.dots = max(self.dots, len(pairs))
-        first = self.scalar(len(pairs)) if into is None else into
-        self._code.append((Op.TOTAL, first.register, 0, 0, len(pairs)))
+        first = self.scalar(len(pairs))
+        self._add_dots(gate, [(u.index, -1 if v is None else v.index) for u, v in pairs], first)
         return [first.at(k) for k in range(len(pairs))]
+
+    # A basis is a range of vectors. Its tables are made at once, since it may hold thousands.
+    def project(self, gate: Scalar, w: Vector, basis: range, into: Scalar) -> None:
+        """The inner products of `w` with the basis, in the registers from `into` on."""
+        vectors = np.arange(basis.start, basis.stop)
+        self._add_dots(gate, np.column_stack([vectors, np.full_like(vectors, w.index)]), into)
+
+    def reflect(self, gate: Scalar, w: Vector, basis: range, weights: Scalar) -> None:
+        """w ← the weighted basis − w. Negating `w` saves negating each weight."""
+        terms = np.arange(len(basis) + 1)[:, None] + (weights.register, basis.start)
+        terms[-1] = self._register(-1), w.index
+        self._flush()
+        self._sweep = Sweep(w.index, gate.register, terms, [])
 
     def apply(
         self, operator: str, source: Vector, target: Vector, gate: Scalar, rhs: Vector | None = None
@@ -193,9 +199,11 @@ class Script:
 
     @contextlib.contextmanager
     def when(self, flag: Scalar, worth_a_wait: bool = False) -> Iterator[None]:
-        before = self.finish()
+        self._flush()
+        before, self._steps = self._steps, []
         yield
-        self._steps = [*before, When(flag.register, self.finish(), worth_a_wait)]
+        before.append(When(flag.register, self.finish(), worth_a_wait))
+        self._steps = before
 
     def finish(self) -> Steps:
         """The steps recorded since the last call."""
@@ -215,6 +223,13 @@ class Script:
             self._constants[float(operand)] = self.scalar()
         return self._constants[float(operand)].register
 
+    def _add_dots(self, gate: Scalar, pairs: Any, first: Scalar) -> None:
+        if self._code or self._sweep is None or self._sweep.gate != gate.register:
+            self._flush()
+            self._sweep = Sweep(-1, gate.register, [], [])
+        self._sweep, self.dots = self._sweep._replace(dots=pairs), max(self.dots, len(pairs))
+        self._code.append((Op.TOTAL, first.register, 0, 0, len(pairs)))
+
     def _flush(self) -> None:
         if self._sweep is not None:
             out, gate, terms, dots = self._sweep
@@ -224,5 +239,5 @@ class Script:
         self._sweep, self._code = None, []
 
 
-def _table(rows: list[Any], width: int) -> np.ndarray:
+def _table(rows: Any, width: int) -> np.ndarray:
     return np.array(rows, np.int32).reshape(-1, width)
