@@ -5,6 +5,7 @@ order, so no bit depends on the threads.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,16 +13,35 @@ from blocksolve._jit import kernel, step
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.floats import convert
-from blocksolve.backends.cpu.simd import absolute, fma, horizontal_sum, lanes_of, splat
+from blocksolve.backends.cpu.simd import (
+    Vector,
+    absolute,
+    fma,
+    fold,
+    lanes_of,
+    splat,
+)
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import Op, Program, Space, Sweep
 from blocksolve.backends.protocol import Array
 
-# A chunk of each of some twenty vectors stays in L2 between a sweep's sum and its dots.
-CHUNK_ROWS = 1024
-LANES = lanes_of(16)  # four AVX2 registers, which hide the latency of a sum
+CHUNK_ROWS = 1024  # so many that adding the chunks' sums costs nothing
+# A sweep does all its work on this many rows before it goes on. Its vectors thus stream from memory
+# side by side, which is much faster than one after another.
+LANES = lanes_of(32)
 NANOSECONDS_PER_NUMBER, NANOSECONDS_PER_INSTRUCTION = 0.4, 1.5
+
+
+class _Chunk(NamedTuple):
+    """One system's share of a chunk."""
+
+    rows: Span  # of vector 0
+    length: int  # from one vector to the next
+    registers: Span
+    systems: int  # from one register to the next
+    sums: Span  # of dot 0
+    apart: int  # from one dot's sum to the next
 
 
 def sweep(sweep: Sweep, space: Space) -> None:
@@ -51,62 +71,78 @@ def _sweep(
     partials: Array,
 ) -> None:
     (_, worlds, n, columns), chunks = space.shape, partials.shape[2]
-    length, (begin, end) = worlds * n * columns, share_of(worlds * chunks, worker, workers)
+    length, systems = worlds * n * columns, worlds * columns
+    begin, end = share_of(worlds * chunks, worker, workers)
     for job in range(begin, end):
-        world, chunk = divmod(job, chunks)
-        count = min(CHUNK_ROWS, n - chunk * CHUNK_ROWS)
+        world, place = divmod(job, chunks)
+        count = min(CHUNK_ROWS, n - place * CHUNK_ROWS)
         in_lanes = count - count % len(LANES) if columns == 1 else 0
         for column in range(columns):
             system = world * columns + column
             if registers[gate, system] == 0:
                 continue
-            rows = numbers(space, (world * n + chunk * CHUNK_ROWS) * columns + column)
-            if out >= 0:
-                weights = numbers(registers, system)
-                _combine_lanes(rows, length, out, terms, weights, registers.shape[1], in_lanes)
-                for i in range(in_lanes, count):
-                    total = 0.0
-                    for t in range(len(terms)):
-                        if registers[terms[t, 0], system] != 0:
-                            term = rows[terms[t, 1] * length + i * columns]
-                            total += registers[terms[t, 0], system] * term
-                    rows[out * length + i * columns] = total
+            rows = numbers(space, (world * n + place * CHUNK_ROWS) * columns + column)
+            own, sums = numbers(registers, system), numbers(partials, system * chunks + place)
+            chunk = _Chunk(rows, length, own, systems, sums, systems * chunks)
             for d in range(len(dots)):
-                u, v = numbers(rows, dots[d, 0] * length), numbers(rows, dots[d, 1] * length)
-                partials[d, system, chunk] = _dot(u, v, dots[d, 1] < 0, in_lanes, count, columns)
+                sums[d * chunk.apart] = 0
+            for i in range(0, in_lanes, len(LANES)):
+                if out >= 0:
+                    _combine_lanes(chunk, out, terms, i)
+                _dot_lanes(chunk, dots, i)
+            if out >= 0:
+                _combine_rest(chunk, out, terms, in_lanes, count, columns)
+            _dot_rest(chunk, dots, in_lanes, count, columns)
 
 
 @step
-def _combine_lanes(
-    rows: Span, length: int, out: int, terms: Indices, weights: Span, systems: int, count: int
+def _lanes(chunk: _Chunk, vector: int, i: int) -> Vector:
+    return convert(vectors(chunk.rows, vector * chunk.length + i, LANES)[0], 0.0)
+
+
+@step
+def _combine_lanes(chunk: _Chunk, out: int, terms: Indices, i: int) -> None:
+    term, total = numbers(terms, 0), splat(np.float64(0), LANES)
+    for t in range(len(terms)):
+        weight = chunk.registers[term[2 * t] * chunk.systems]
+        if weight != 0:
+            total = fma(total, weight, _lanes(chunk, term[2 * t + 1], i))
+    vectors(chunk.rows, out * chunk.length + i, LANES)[0] = convert(total, chunk.rows[0])
+
+
+@step
+def _dot_lanes(chunk: _Chunk, dots: Indices, i: int) -> None:
+    dot = numbers(dots, 0)
+    for d in range(len(dots)):
+        u, other = _lanes(chunk, dot[2 * d], i), dot[2 * d + 1]
+        parts = absolute(u) if other < 0 else u * _lanes(chunk, other, i)
+        chunk.sums[d * chunk.apart] += fold(parts)
+
+
+@step
+def _combine_rest(
+    chunk: _Chunk, out: int, terms: Indices, first: int, stop: int, stride: int
 ) -> None:
     term = numbers(terms, 0)
-    for i in range(0, count, len(LANES)):
-        total = splat(np.float64(0), LANES)
+    for i in range(first, stop):
+        row, total = numbers(chunk.rows, i * stride), 0.0
         for t in range(len(terms)):
-            weight = weights[term[2 * t] * systems]
+            weight = chunk.registers[term[2 * t] * chunk.systems]
             if weight != 0:
-                numbers_in = vectors(rows, term[2 * t + 1] * length + i, LANES)[0]
-                total = fma(total, weight, convert(numbers_in, weight))
-        vectors(rows, out * length + i, LANES)[0] = convert(total, rows[0])
+                total += weight * row[term[2 * t + 1] * chunk.length]
+        row[out * chunk.length] = total
 
 
 @step
-def _dot(u: Span, v: Span, magnitudes: bool, in_lanes: int, count: int, stride: int) -> float:
-    zero = np.float64(0)
-    sums = splat(zero, LANES)
-    for i in range(0, in_lanes, len(LANES)):
-        a = convert(vectors(u, i, LANES)[0], zero)
-        sums = (
-            sums + absolute(a)
-            if magnitudes
-            else fma(sums, a, convert(vectors(v, i, LANES)[0], zero))
-        )
-    total = horizontal_sum(sums)
-    for i in range(in_lanes, count):
-        entry = np.float64(u[i * stride])
-        total += abs(entry) if magnitudes else entry * v[i * stride]
-    return total
+def _dot_rest(chunk: _Chunk, dots: Indices, first: int, stop: int, stride: int) -> None:
+    dot = numbers(dots, 0)
+    for d in range(len(dots)):
+        u, other = numbers(chunk.rows, dot[2 * d] * chunk.length), dot[2 * d + 1]
+        v, total = numbers(chunk.rows, other * chunk.length), 0.0
+        for i in range(first, stop):
+            entry = np.float64(u[i * stride])
+            total += abs(entry) if other < 0 else entry * v[i * stride]
+        chunk.sums[d * chunk.apart] += total
 
 
 @kernel
