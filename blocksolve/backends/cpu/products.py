@@ -3,13 +3,17 @@
 Each row of a result has one owner, which sums it in the order of the tables.
 """
 
-from blocksolve._jit import kernel
+from typing import NamedTuple
+
+from blocksolve._jit import kernel, step
 from blocksolve.analysis.conversion import Product
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import as_input, as_mask
+from blocksolve.backends.cpu.block_lanes import padded, trimmed
 from blocksolve.backends.cpu.floats import convert
 from blocksolve.backends.cpu.flow import (
+    System,
     Vectors,
     as_vectors,
     open_system,
@@ -17,8 +21,9 @@ from blocksolve.backends.cpu.flow import (
     store,
     zero_for,
 )
-from blocksolve.backends.cpu.simd import Lanes, fma, lane, lanes_of, repeat, splat
-from blocksolve.backends.cpu.spans import numbers, prefetch, vectors
+from blocksolve.backends.cpu.pieces import Pieces, cut, first_piece, rest_or_next
+from blocksolve.backends.cpu.simd import Lanes, Vector, fma, lane, lanes_of, repeat, splat
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
@@ -28,7 +33,17 @@ NANOSECONDS_PER_ENTRY = 0.7
 WIDEST_VECTOR_BLOCK = 8
 # Several columns go through this many rows at a time, so that the matrix is read from memory once.
 CHUNK_ROWS = 128
-NUMBERS_AHEAD = 512  # how far blocks are prefetched: past the page at which the hardware stops
+# In a mesh the next rows read the next nodes of x, at more places than the hardware can follow.
+NODES_AHEAD = 4
+
+
+class _World(NamedTuple):
+    """A world's blocks and its x, by block column."""
+
+    blocks: Span
+    columns: Span
+    nodes: Span
+    entries: Lanes
 
 
 def gather(
@@ -50,9 +65,9 @@ def product(rows: Product, values: Array, flow: Flow) -> None:
     if rows.blocksize == 1:
         threads.run(_csr_product, workers, *shared, rows.slots)
     elif flow.columns == 1 and rows.blocksize <= WIDEST_VECTOR_BLOCK:
-        threads.run(
-            _bsr_product, workers, *shared, lanes_of(rows.blocksize), lanes_of(rows.blocksize**2)
-        )
+        lanes = lanes_of(rows.blocksize), lanes_of(rows.blocksize**2)
+        pieces = cut(flow.y.size // rows.blocksize, workers)
+        threads.run(_bsr_product, workers, *shared, pieces, *lanes)
     else:
         threads.run(_bsr_columns_product, workers, *shared, rows.blocksize)
 
@@ -111,28 +126,59 @@ def _bsr_product(
     values: Array,
     v: Vectors,
     zero: float,
+    pieces: Pieces,
     lanes: Lanes,
     entries: Lanes,
 ) -> None:
-    rows, pointer, index = len(start) - 1, numbers(start, 0), numbers(indices, 0)
-    size, (position, end) = len(lanes), share_of(v.worlds * rows, worker, workers)
+    """A row from each half of a piece is summed at a time, block by block.
+
+    A core reads memory faster from two places than from one. More gain nothing here, and
+    prefetching the blocks only gets in the way of the hardware.
+    """
+    rows, pointer = len(start) - 1, numbers(start, 0)
+    position, end = first_piece(pieces, worker)
     while position < end:
         world, first, stop = rows_from(position, end, rows)
-        A, system = numbers(values, len(values) // v.worlds * world), open_system(v, world, 0)
-        for i in range(first, stop if system.gate else first):
-            total = splat(zero, entries)
-            for e in range(pointer[i], pointer[i + 1]):
-                block = convert(vectors(A, 0, entries)[e], zero)
-                x = convert(vectors(system.x, 0, lanes)[index[e]], zero)
-                total = fma(total, block, repeat(x, entries))
-                for line in range(0, len(entries), 8):
-                    prefetch(A, e * len(entries) + NUMBERS_AHEAD + line)
-            for r in range(size):
-                row = lane(total, r * size)
-                for c in range(1, size):
-                    row += lane(total, r * size + c)
-                store(system, i * size + r, row)
-        position += stop - first
+        system, half = open_system(v, world, 0), (stop - first + 1) // 2
+        blocks = vectors(values, len(values) // v.worlds * world, entries)
+        A = _World(blocks, numbers(indices, 0), vectors(system.x, 0, lanes), entries)
+        for i in range(first, first + half if system.gate else first):
+            upper, lower = _row(pointer, i, stop), _row(pointer, i + half, stop)
+            above = below = padded(splat(zero, entries))
+            for k in range(max(upper[1], lower[1])):
+                above, below = _add_block(above, A, upper, k), _add_block(below, A, lower, k)
+            _store_rows(system, i, above, lanes)
+            if i + half < stop:
+                _store_rows(system, i + half, below, lanes)
+        position, end = rest_or_next(pieces, position + stop - first, end)
+
+
+@step
+def _row(pointer: Span, i: int, stop: int) -> tuple[int, int]:
+    """A row's first block and the number of its blocks, which is 0 from `stop` on."""
+    first = pointer[min(i, stop)]
+    return first, pointer[min(i + 1, stop)] - first
+
+
+@step
+def _add_block(total: Vector, A: _World, row: tuple[int, int], k: int) -> Vector:
+    """Add the products of each entry of the row's block `k`, if it has that many."""
+    if k >= row[1]:
+        return total
+    e, like = row[0] + k, lane(total, 0)
+    prefetch(A.nodes, A.columns[e] + NODES_AHEAD)
+    x = repeat(convert(A.nodes[A.columns[e]], like), A.entries)
+    return padded(fma(trimmed(total, A.entries), convert(A.blocks[e], like), x))
+
+
+@step
+def _store_rows(system: System, i: int, total: Vector, lanes: Lanes) -> None:
+    size = len(lanes)
+    for r in range(size):
+        row = lane(total, r * size)
+        for c in range(1, size):
+            row += lane(total, r * size + c)
+        store(system, i * size + r, row)
 
 
 @kernel
