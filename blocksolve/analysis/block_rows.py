@@ -31,16 +31,15 @@ class BlockDiagonal(NamedTuple):
 
     first: Indices  # block k has the rows first[k] : first[k + 1]
     start: Indices  # and the values start[k] : start[k + 1]
+    source: Indices  # which are inverted from those at source[k] of a world's values
 
 
 def read_block_rows(pattern: Pattern, size: int) -> tuple[BlockRows, Gather | None]:
     """The rows, and the map that fills their values, unless the pattern is in this form already."""
-    if pattern.format in ("csr", "bsr") and pattern.block == (size, size) and pattern.uplo is None:
-        rows = _with_diagonals(pattern)
-        if rows is not None:
-            return rows, None
+    if rows := _in_block_rows(pattern, size):
+        return rows, None
     whole, gather = compress(pattern.whole_entries(), pattern.shape, "bsr", size, diagonal=True)
-    rows = _with_diagonals(whole)
+    rows = _in_block_rows(whole, size)
     assert rows is not None
     return rows, gather
 
@@ -59,8 +58,15 @@ def find_levels(rows: BlockRows, forward: bool) -> Levels:
     return Levels(*group_by(level, int(level.max(initial=-1)) + 1))
 
 
-def read_block_diagonal(pattern: Pattern, first: Indices) -> tuple[BlockDiagonal, Gather]:
-    """The blocks that start at the rows `first`, and the map that fills their values."""
+def read_block_diagonal(pattern: Pattern, first: Indices) -> tuple[BlockDiagonal, Gather | None]:
+    """The blocks that start at the rows `first`, and the map that fills their values.
+
+    There is no map if they are the matrix's own blocks, which can be read where they are.
+    """
+    own = pattern.block[0]
+    if np.all(np.diff(first) == own) and (stored := _in_block_rows(pattern, own)):
+        tables = uniform_diagonal(pattern.shape[0], own)
+        return tables._replace(source=stored.diagonal * np.int32(own**2)), None
     size, block_of = np.diff(first), owners(first)
     start = offsets(size.astype(np.int64) ** 2)
     rows, columns, slots = _entries_near_diagonal(pattern, block_of)
@@ -69,12 +75,13 @@ def read_block_diagonal(pattern: Pattern, first: Indices) -> tuple[BlockDiagonal
     rows, columns, slots, block = rows[inside], columns[inside], slots[inside], block[inside]
     cells = start[block] + (rows - first[block]) * size[block] + columns - first[block]
     cell_start, order = group_by(cells, int(start[-1]))
-    return BlockDiagonal(first, start), Gather(cell_start, slots[order])
+    return BlockDiagonal(first, start, start), Gather(cell_start, slots[order])
 
 
 def uniform_diagonal(n: int, size: int) -> BlockDiagonal:
     first = arange(n // size + 1) * np.int32(size)
-    return BlockDiagonal(first, first * np.int32(size))
+    start = first * np.int32(size)
+    return BlockDiagonal(first, start, start)
 
 
 def _entries_near_diagonal(pattern: Pattern, block_of: Indices) -> tuple[Indices, Indices, Indices]:
@@ -89,7 +96,10 @@ def _entries_near_diagonal(pattern: Pattern, block_of: Indices) -> tuple[Indices
     return *block_coordinates(i[near], j[near], pattern.block), slots.ravel()
 
 
-def _with_diagonals(pattern: Pattern) -> BlockRows | None:
+def _in_block_rows(pattern: Pattern, size: int) -> BlockRows | None:
+    """The pattern's rows, if it is stored in their form."""
+    if pattern.format not in ("csr", "bsr") or pattern.block != (size, size) or pattern.uplo:
+        return None
     diagonal = np.full(len(pattern.major) - 1, -1, np.int32)
     rows = BlockRows(pattern.major, pattern.minor, diagonal, pattern.block[0])
     return rows if _find_diagonals(rows) else None

@@ -51,7 +51,8 @@ class Jacobi(Preconditioner):
         tables, gather = read_block_diagonal(layout, self._first)
         self._tables, self._gather = backend.upload((tables, gather))
         shape = (worlds, int(tables.start[-1]))
-        self._blocks, self._inverse = backend.empty(shape, dtype), backend.empty(shape, dtype)
+        self._blocks = None if gather is None else backend.empty(shape, dtype)
+        self._inverse = backend.empty(shape, dtype)
         self._pivots = backend.empty((worlds, n), INT32)
 
     def _contents(self) -> list[Array]:
@@ -59,8 +60,10 @@ class Jacobi(Preconditioner):
 
     def _fill(self, values: Array) -> None:
         backend = self._options.backend
-        backend.gather(self._gather, values, self._blocks, self._sizes.worlds)
-        arrays = self._blocks, self._inverse, self._pivots
+        if self._gather is not None:
+            backend.gather(self._gather, values, self._blocks, self._sizes.worlds)
+            values = self._blocks
+        arrays = values, self._inverse, self._pivots
         backend.iterative.invert_blocks(self._tables, *arrays, self._failures)
 
     def _multiply(self, flow: Flow) -> None:

@@ -26,6 +26,58 @@ def convert(typing: Any, a: Any, like: Any) -> Any:
 
 
 @intrinsic
+def to_integers(typing: Any, a: Any, span: Any) -> Any:
+    """Lanes that hold whole numbers, in the type of a span of int8 or int16, which they fit."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = builder.fptosi(values[0], ir.VectorType(ir.IntType(32), a.width))
+        return builder.trunc(wide, context.get_value_type(signature.return_type))
+
+    return VectorType(span.dtype, a.width)(a, span), lower
+
+
+def _exponent_fields(builder: Any, vector: Any) -> Any:
+    bits = ir.VectorType(ir.IntType(64), vector.type.count)
+    return builder.and_(builder.bitcast(vector, bits), bits([2047 << 52] * bits.count))
+
+
+@intrinsic
+def leading_powers(typing: Any, a: Any) -> Any:
+    """The greatest power of two in each float64 lane's magnitude; 0 if that is subnormal."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(_exponent_fields(builder, values[0]), values[0].type)
+
+    return a(a), lower
+
+
+@intrinsic
+def inverse_powers(typing: Any, a: Any) -> Any:
+    """1 over each float64 lane, which is a power of two, with no division. 0 gives 2^1023."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        fields = _exponent_fields(builder, values[0])
+        inverted = builder.sub(fields.type([2046 << 52] * a.width), fields)
+        return builder.bitcast(inverted, values[0].type)
+
+    return a(a), lower
+
+
+@intrinsic
+def multiply_add(typing: Any, total: Any, a: Any, b: Any) -> Any:
+    """`fma` for single numbers, in the type of `total`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = values[0].type
+        function = builder.module.declare_intrinsic(
+            "llvm.fmuladd", [kind], ir.FunctionType(kind, [kind] * 3)
+        )
+        return builder.call(function, [*values[1:], values[0]])
+
+    return total(total, total, total), lower
+
+
+@intrinsic
 def powers_of_two(typing: Any, exponents: Any, like: Any) -> Any:
     """2 to each integer lane, from -126 to 127, in the float type of the number `like`."""
     bias, mantissa = (127, 23) if like.bitwidth == 32 else (1023, 52)

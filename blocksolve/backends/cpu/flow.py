@@ -7,9 +7,12 @@ import numpy as np
 
 from blocksolve._jit import step
 from blocksolve.backends.cpu.arrays import as_input
+from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array, DType
+
+LARGEST_UNROLLED = 8  # larger blocks have loops that are long enough as they are
 
 
 class Vectors(NamedTuple):
@@ -44,6 +47,11 @@ def as_vectors(flow: Flow) -> Vectors:
 def zero_for(flow: Flow) -> float:
     """A zero of the type that sums are kept in."""
     return flow.y.dtype.type(0) if flow.b is None else 0.0
+
+
+def unrolled(size: int) -> Lanes:
+    """Lanes that fix a kernel's block size when it is compiled, or none, which leave it open."""
+    return lanes_of(size if size <= LARGEST_UNROLLED else 0)
 
 
 @step

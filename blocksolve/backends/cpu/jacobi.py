@@ -10,14 +10,22 @@ from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import as_input
 from blocksolve.backends.cpu.atomics import atomic_min
-from blocksolve.backends.cpu.floats import exponent_of, power_of_two
-from blocksolve.backends.cpu.flow import Vectors, as_vectors, open_system, rows_from
-from blocksolve.backends.cpu.spans import Span, numbers
+from blocksolve.backends.cpu.floats import exponent_of, multiply_add, power_of_two
+from blocksolve.backends.cpu.flow import (
+    Vectors,
+    as_vectors,
+    open_system,
+    rows_from,
+    unrolled,
+)
+from blocksolve.backends.cpu.simd import Lanes
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import SINGULAR_EPSILONS, Flow
 from blocksolve.backends.protocol import Array, DType, Failures
 
-NANOSECONDS_TO_INVERT, NANOSECONDS_TO_MULTIPLY = 15, 1  # for each entry
+NANOSECONDS_TO_INVERT, NANOSECONDS_TO_MULTIPLY = 10, 0.7  # for each entry
+BLOCKS_AHEAD = 8  # blocks that lie far apart in their matrix are prefetched this early
 
 
 def singular_limit(dtype: DType) -> float:
@@ -27,14 +35,22 @@ def singular_limit(dtype: DType) -> float:
 def invert_blocks(
     tables: BlockDiagonal, blocks: Array, inverse: Array, pivots: Array, failures: Failures
 ) -> None:
-    workers = threads.workers_for(NANOSECONDS_TO_INVERT * blocks.size, pivots.size)
+    workers = threads.workers_for(NANOSECONDS_TO_INVERT * inverse.size, pivots.size)
     arrays = as_input(blocks), inverse.ravel(), pivots, failures.lowest
-    threads.run(_invert_blocks, workers, tables, *arrays, singular_limit(blocks.dtype))
+    lanes = unrolled(_common_size(tables))
+    threads.run(_invert_blocks, workers, tables, *arrays, singular_limit(blocks.dtype), lanes)
 
 
 def multiply_blocks(tables: BlockDiagonal, blocks: Array, flow: Flow) -> None:
     workers = threads.workers_for(NANOSECONDS_TO_MULTIPLY * blocks.size * flow.columns, flow.y.size)
-    threads.run(_multiply_blocks, workers, tables, as_input(blocks), as_vectors(flow))
+    arrays = as_input(blocks), as_vectors(flow)
+    threads.run(_multiply_blocks, workers, tables, *arrays, unrolled(_common_size(tables)))
+
+
+def _common_size(tables: BlockDiagonal) -> int:
+    """0 if the sizes differ, for then their squares add up to more than those of equal ones."""
+    count, n, entries = len(tables.first) - 1, tables.first.item(-1), tables.start.item(-1)
+    return n // count if n * n == count * entries else 0
 
 
 @kernel
@@ -47,18 +63,19 @@ def _invert_blocks(
     pivots: Indices,
     lowest: Indices,
     limit: float,
+    lanes: Lanes,
 ) -> None:
     first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
-    begin, end = share_of(len(lowest) * count, worker, workers)
+    source, (begin, end) = numbers(tables.source, 0), share_of(len(lowest) * count, worker, workers)
     for job in range(begin, end):
         world, k = divmod(job, count)
-        at, swaps = (
-            world * start[count] + start[k],
-            numbers(pivots, world * first[count] + first[k]),
-        )
-        failed = invert(
-            numbers(blocks, at), numbers(inverse, at), first[k + 1] - first[k], swaps, limit
-        )
+        A = numbers(blocks, len(blocks) // len(lowest) * world)
+        size = len(lanes) or first[k + 1] - first[k]
+        for line in range(0, len(lanes) ** 2 + 7, 8):
+            prefetch(A, source[min(k + BLOCKS_AHEAD, count - 1)] + line)
+        inverted = numbers(inverse, world * start[count] + start[k])
+        swaps = numbers(pivots, world * first[count] + first[k])
+        failed = invert(numbers(A, source[k]), inverted, size, swaps, limit)
         if failed >= 0:
             atomic_min(lowest, world, first[k] + failed)
 
@@ -119,20 +136,26 @@ def _choose_pivot(matrix: Span, size: int, k: int, shifts: Span) -> int:
 
 @kernel
 def _multiply_blocks(
-    worker: int, workers: int, tables: BlockDiagonal, blocks: Array, v: Vectors
+    worker: int, workers: int, tables: BlockDiagonal, blocks: Array, v: Vectors, lanes: Lanes
 ) -> None:
     first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
     position, end = share_of(v.worlds * count, worker, workers)
     while position < end:
         world, begin, stop = rows_from(position, end, count)
         for column in range(v.columns):
-            system, entry = open_system(v, world, column), numbers(blocks, world * start[count])
+            system, own = open_system(v, world, column), numbers(blocks, world * start[count])
             for k in range(begin, stop if system.gate else begin):
-                e = start[k]
-                for i in range(first[k], first[k + 1]):
-                    total, j = blocks.dtype.type(0), first[k]
-                    while j < first[k + 1]:
-                        total += entry[e] * system.x[j * system.stride]
-                        e, j = e + 1, j + 1
-                    system.y[i * system.stride] = total
+                size = len(lanes) or first[k + 1] - first[k]
+                row, entry = (k * size, k * size * size) if len(lanes) else (first[k], start[k])
+                block, at = numbers(own, entry), row * system.stride
+                _multiply(block, size, numbers(system.x, at), numbers(system.y, at), system.stride)
         position += stop - begin
+
+
+@step
+def _multiply(block: Span, size: int, x: Span, y: Span, stride: int) -> None:
+    for r in range(size):
+        total = block[r * size] * x[0]
+        for c in range(1, size):
+            total = multiply_add(total, block[r * size + c], x[c * stride])
+        y[r * stride] = total

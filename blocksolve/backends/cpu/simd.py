@@ -119,6 +119,24 @@ def absolute(typing: Any, a: Any) -> Any:
 
 
 @intrinsic
+def rint(typing: Any, a: Any) -> Any:
+    """The nearest whole numbers, with ties to even."""
+    return _lanewise(lambda builder, x: _call(builder, "rint", x), a)
+
+
+@intrinsic
+def at_least(typing: Any, a: Any, low: Any) -> Any:
+    """The larger of the two, and `low` where `a` is NaN."""
+    return _lanewise(lambda ops, x, y: ops.select(ops.fcmp_ordered(">", x, y), x, y), a, low)
+
+
+@intrinsic
+def at_most(typing: Any, a: Any, high: Any) -> Any:
+    """The smaller of the two, and `high` where `a` is NaN."""
+    return _lanewise(lambda ops, x, y: ops.select(ops.fcmp_ordered("<", x, y), x, y), a, high)
+
+
+@intrinsic
 def zero_like(typing: Any, a: Any) -> Any:
     return _lanewise(lambda builder, x: ir.Constant(x.type, None), a)
 

@@ -17,6 +17,7 @@ INSTANCES: dict[str, tuple[str, ...]] = {
 class _Diagonal(NamedTuple):
     first: Array
     start: Array
+    source: Array
     blocks: int
     n: int
     stored: int
@@ -36,7 +37,8 @@ def invert_blocks(
         bits = team_bits(diagonal.stored // n)  # the size of the average row's block
         kernel = device.kernel(FILE, instance("invert_blocks", inverse.dtype))
         arrays = blocks, inverse, pivots, failures.lowest
-        kernel(*cover(worlds * diagonal.blocks << bits), diagonal, *arrays, worlds, bits)
+        slots = blocks.size // worlds
+        kernel(*cover(worlds * diagonal.blocks << bits), diagonal, *arrays, slots, worlds, bits)
 
 
 def multiply_blocks(device: Device, tables: BlockDiagonal, blocks: Array, flow: Flow) -> None:

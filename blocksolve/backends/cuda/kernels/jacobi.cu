@@ -5,6 +5,7 @@
 struct Diagonal {
   const int* first;
   const int* start;
+  const int* source;  // where it is among the values that are inverted
   int blocks;
   int n;
   int stored;  // the values of one world
@@ -13,13 +14,14 @@ struct Diagonal {
 // A team owns a block's inverse and its rows of `pivots`, and works on them where they are.
 template <class T>
 __global__ void invert_blocks(Diagonal tables, const T* blocks, T* inverse, int* pivots,
-                              int* lowest, int worlds, int lane_bits) {
+                              int* lowest, int slots, int worlds, int lane_bits) {
   Team team(lane_bits);
   Place job = find_place(grid_thread() >> lane_bits, tables.blocks, 1);
   if (job.world >= worlds) return;
   int first = tables.first[job.row], size = tables.first[job.row + 1] - first;
-  long long at = job.world * tables.stored + tables.start[job.row];
-  int failed = invert(team, blocks + at, inverse + at, size, pivots + job.world * tables.n + first);
+  const T* block = blocks + job.world * slots + tables.source[job.row];
+  T* inverted = inverse + job.world * tables.stored + tables.start[job.row];
+  int failed = invert(team, block, inverted, size, pivots + job.world * tables.n + first);
   if (failed >= 0 && team.lane == 0) atomicMin(lowest + job.world, first + failed);
 }
 
