@@ -5,6 +5,7 @@ A *system* is one right-hand side of one world; system `world * columns + column
 """
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from blocksolve.analysis.block_rows import BlockDiagonal, BlockRows
@@ -100,6 +101,10 @@ class Packed(NamedTuple):
     units: Array  # float64 powers of two: one for each variable, and one for the world
 
 
+# The product with a quantized matrix. It owns any workspace, which only a larger flow replaces.
+Multiplier = Callable[[Packed, Flow], None]
+
+
 class Sweeper(Protocol):
     """The operator (D + U)⁻¹ D (D + L)⁻¹ of one batch, level by level. It owns what that needs."""
 
@@ -170,5 +175,5 @@ class Iterative(Protocol):
         the world's unit. `sums` is float64 workspace, `(worlds, size + 2, size)`.
         """
 
-    def quantized_product(self, rows: BlockRows, packed: Packed, flow: Flow, rough: bool) -> None:
+    def multiplier(self, rows: BlockRows, rough: bool) -> Multiplier:
         """If `rough`, and there is no `flow.b`, off-diagonal blocks may be summed in float32."""

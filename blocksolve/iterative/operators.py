@@ -147,7 +147,8 @@ def exact_sweeps(M: Any, A: Operator) -> Callable[[Flow], None] | None:
     if not (isinstance(M, Sgs) and isinstance(M._blocks, Packed) and isinstance(A, _Quantized)):
         return None
     alike = M._options.backend == A.backend and M.dtype == A.dtype
-    return functools.partial(M._apply_exactly, A._matrix) if alike and A._matrix._keep else None
+    kept = A.products_held == "both"
+    return functools.partial(M._apply_exactly, A._matrix) if alike and kept else None
 
 
 def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], None], bool]:

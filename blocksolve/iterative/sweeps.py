@@ -93,7 +93,8 @@ class Sgs(_Sweeping):
 
     def _take_quantized(self, Q: Quantized) -> None:
         try:
-            self._take(Q._diagonal, Q._memo, _QuantizedLayout(Q._pattern, Q.blocksize, Q._integer))
+            layout = _QuantizedLayout(Q._pattern, Q.blocksize, Q._form.integer)
+            self._take(Q._diagonal, Q._memo, layout)
         finally:
             self._pattern = None
         for own, theirs in zip(self._blocks, Q._packed, strict=True):

@@ -1,7 +1,7 @@
 """Matrices whose off-diagonal blocks are small integers on power-of-two scales."""
 
 import secrets
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,17 @@ from blocksolve.matrix.indices import check_blocksize, check_choice
 from blocksolve.matrix.operators import Blocked, Exact, check_square, found_blocksize, memo_of
 from blocksolve.matrix.reading import Stored, read_matrix, read_update
 from blocksolve.matrix.staging import Staging, check_vectors
+
+
+class Form(NamedTuple):
+    """What no update changes."""
+
+    batch: int | None
+    dtype: DType
+    backend: Backend
+    integer: DType
+    size: int
+    keeps_exact: bool
 
 
 def quantize(
@@ -61,7 +72,9 @@ def quantize(
     check_square(stored.pattern)
     size = _choose_blocksize(stored.pattern, blocksize)
     backend = choose_backend(device, backend_of(stored.values))
-    Q = Quantized(stored, memo_of(A), backend, integer, size, bool(keep_exact))
+    form = Form(stored.batch, stored.dtype, backend, integer, size, bool(keep_exact))
+    Q = Quantized(form, stored.pattern, memo_of(A))
+    Q._quantize(stored)
     suspects = np.flatnonzero(~np.isfinite(Q._sums_of_squares()).all(axis=1))
     if len(suspects) and (error := find_non_finite(stored, Q.dtype, int(suspects[0]))):
         raise error
@@ -118,26 +131,10 @@ class Quantized:
     device: str
     blocksize: int
 
-    def __init__(
-        self, stored: Stored, memo: Memo, backend: Backend, integer: DType, size: int, keep: bool
-    ) -> None:
-        self._start(stored.pattern, stored.batch, stored.dtype, memo, backend, integer, size, keep)
-        self._quantize(stored)
-
-    def _start(
-        self,
-        pattern: Pattern,
-        batch: int | None,
-        dtype: DType,
-        memo: Memo,
-        backend: Backend,
-        integer: DType,
-        size: int,
-        keep: bool,
-    ) -> None:
+    def __init__(self, form: Form, pattern: Pattern, memo: Memo) -> None:
+        batch, dtype, backend, _, size, _ = self._form = form
         self.shape, self.batch, self.dtype = pattern.shape, batch, dtype
-        self.device, self.blocksize = backend.name, size
-        self._backend, self._integer, self._keep = backend, integer, keep
+        self.device, self.blocksize, self._backend = backend.name, size, backend
         self._worlds = worlds = 1 if batch is None else batch
         self._staging, self._lock = Staging(backend, dtype), new_lock()
         self._stored: Stored | None = None  # the exact matrix, if it is kept
@@ -157,10 +154,13 @@ class Quantized:
         self._lay_out(pattern, memo)
 
     def _lay_out(self, pattern: Pattern, memo: Memo) -> None:
-        backend, size, worlds = self._backend, self.blocksize, self._worlds
+        _, dtype, backend, integer, size, keeps_exact = self._form
         blocked = Blocked(pattern, size, backend, memo)
-        self._packed = empty_packed(backend, blocked.host_rows, worlds, self._integer, self.dtype)
-        self._exact = Exact(pattern, backend, self.dtype, memo) if self._keep else None
+        self._packed = empty_packed(backend, blocked.host_rows, self._worlds, integer, dtype)
+        self._exact = Exact(pattern, backend, dtype, memo) if keeps_exact else None
+        # float32's rounding is nothing beside int8's, unless this is itself the matrix to solve.
+        rough = keeps_exact and integer == np.int8
+        self._multiply = backend.iterative.multiplier(blocked.rows, rough)
         self._pattern, self._blocked, self._memo = pattern, blocked, memo
 
     @property
@@ -197,7 +197,7 @@ class Quantized:
         vectors = check_vectors(x, out, "x", self.shape, self.batch, self.dtype)
         with self._lock:
             source, target = self._staging.vectors(vectors, in_place=False)
-            self._apply(Flow(source, target, self._worlds, vectors.columns))
+            self._multiply(self._packed, Flow(source, target, self._worlds, vectors.columns))
             return self._staging.deliver(vectors, target)
 
     def update(self, A: Any) -> Self:
@@ -230,19 +230,18 @@ class Quantized:
 
     def __repr__(self) -> str:
         worlds = "" if self.batch is None else f", {self.batch} worlds"
-        blocks = f"{self._integer} blocks of {self.blocksize}, {self.dtype}{worlds}"
+        blocks = f"{self._form.integer} blocks of {self.blocksize}, {self.dtype}{worlds}"
         return f"<Quantized {self.shape[0]}×{self.shape[1]}, {blocks}, on {self.device}>"
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
-            layout = self._pattern, self.batch, self.dtype, Memo(), self._backend, self._integer
             exact = None if self._exact is None else to_host(self._exact.values)
             contents = [np.array(to_host(array)) for array in self._contents()]
-            return (*layout, self.blocksize, self._keep), self._uplo, self._version, exact, contents
+            return self._form, self._pattern, self._uplo, self._version, exact, contents
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        layout, uplo, version, exact, contents = state
-        self._start(*layout)
+        form, pattern, uplo, version, exact, contents = state
+        Quantized.__init__(self, form, pattern, Memo())
         self._uplo, self._version = uplo, version
         for array, saved in zip(self._contents(), contents, strict=True):
             transfer(array, saved)
@@ -265,20 +264,18 @@ class Quantized:
         if self._diagonal.values.size:
             kernels, blocked = self._backend.iterative, self._blocked
             matrix = blocked.rows, blocked.mirror, blocked.view(values, self._worlds)
-            self._exact_blocks = matrix[2] if self._keep else None
+            self._exact_blocks = None if self._exact is None else matrix[2]
             kernels.find_asymmetry(*matrix, self._asymmetric)
             results = self._packed, self._diagonal.values, self._squares
             kernels.quantize(*matrix, self._asymmetric, *results, self._sums)
 
-    def _apply(self, flow: Flow) -> None:
-        # float32's rounding is nothing beside int8's, unless this is itself the matrix to solve.
-        rough = self._keep and self._integer == np.int8
-        self._backend.iterative.quantized_product(self._blocked.rows, self._packed, flow, rough)
-
     def _apply_in_turn(self, flow: Flow, exactly: bool) -> None:
         """The way in for Krylov solvers."""
         with self._lock:
-            (self._exact.apply if exactly and self._exact is not None else self._apply)(flow)
+            if exactly and self._exact is not None:
+                self._exact.apply(flow)
+            else:
+                self._multiply(self._packed, flow)
 
     def _sums_of_squares(self) -> np.ndarray:
         return to_host(self._squares).sum(axis=1)

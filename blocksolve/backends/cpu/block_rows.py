@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from blocksolve._jit import kernel
+from blocksolve._jit import kernel, step
 from blocksolve.analysis.block_rows import BlockRows
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.arrays import as_input
-from blocksolve.backends.cpu.flow import rows_from
-from blocksolve.backends.cpu.spans import numbers
+from blocksolve.backends.cpu.flow import rows_from, unrolled
+from blocksolve.backends.cpu.simd import Lanes
+from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.protocol import MIRROR_EPSILONS, Array
 
@@ -19,7 +20,8 @@ def find_asymmetry(rows: BlockRows, mirror: Indices, values: Array, found: Array
     found.fill(0)
     workers = threads.workers_for(values.size, len(found) * len(rows.diagonal))
     tolerance = MIRROR_EPSILONS * float(np.finfo(values.dtype).eps)
-    threads.run(_find_asymmetry, workers, rows, mirror, as_input(values), found, tolerance)
+    lanes = unrolled(rows.size)
+    threads.run(_find_asymmetry, workers, rows, mirror, as_input(values), found, tolerance, lanes)
 
 
 @kernel
@@ -31,8 +33,10 @@ def _find_asymmetry(
     values: Array,
     found: Indices,
     tolerance: float,
+    lanes: Lanes,
 ) -> None:
-    size, count, area = rows.size, len(rows.diagonal), rows.size**2
+    size = len(lanes) or rows.size
+    count, area = len(rows.diagonal), size * size
     start, diagonal = numbers(rows.start, 0), numbers(rows.diagonal, 0)
     position, end = share_of(len(found) * count, worker, workers)
     while position < end:
@@ -40,13 +44,25 @@ def _find_asymmetry(
         A, position = numbers(values, world * len(mirror) * area), position + stop - first
         for i in range(first, stop):
             for e in range(start[i], start[i + 1] if found[world] == 0 else 0):
-                other = numbers(mirror, e)[0]
-                for r in range(size if other <= e else 0):
+                block, other = numbers(A, e * area), numbers(mirror, e)[0]
+                if other > e or (other >= 0 and _are_twins(block, numbers(A, other * area), size)):
+                    continue
+                for r in range(size):
                     for c in range(size):
                         twin = A[other * area + c * size + r] if other >= 0 else 0.0
-                        gap = abs(A[e * area + r * size + c] - twin)
+                        gap = abs(block[r * size + c] - twin)
                         if 0 < gap < math.inf:
                             own = A[diagonal[i] * area + r * (size + 1)]
                             far = A[diagonal[rows.columns[e]] * area + c * (size + 1)]
                             if gap > tolerance * math.sqrt(abs(own)) * math.sqrt(abs(far)):
                                 found[world] = 1
+
+
+@step
+def _are_twins(block: Span, mirror: Span, size: int) -> bool:
+    """Whether one is exactly the other's transpose, which takes no branch to see."""
+    equal = True
+    for r in range(size):
+        for c in range(size):
+            equal &= block[r * size + c] == mirror[c * size + r]
+    return equal

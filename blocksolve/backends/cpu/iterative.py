@@ -22,5 +22,5 @@ class CpuIterative:
     invert_blocks = staticmethod(jacobi.invert_blocks)
     multiply_blocks = staticmethod(jacobi.multiply_blocks)
     sweeper = staticmethod(sweeps.CpuSweeper)
-    quantized_product = staticmethod(quantized.quantized_product)
+    multiplier = staticmethod(quantized.CpuMultiplier)
     quantize = staticmethod(quantize.quantize)

@@ -3,21 +3,23 @@
 A vector is the next power of two above the block size, so it reads on into the next column. Those
 lanes are never used.
 
-In float64 the product is bound by its conversions, and takes far longer than in float32. So where
-it is allowed to be rough, a row's off-diagonal blocks are summed in float32, and again in float64
-only if that sum has left float32's range.
+The product is bound by its conversions, so x is first *staged*: put in its variables' units and in
+the type of the sums, once and not for each block. Where the product may be rough, that type is
+float32, and a row is summed again in float64 only if its sum has left float32's range.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from blocksolve._jit import kernel, step
 from blocksolve.analysis.block_rows import BlockRows
+from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
-from blocksolve.backends.cpu.floats import convert, powers_of_two
+from blocksolve.backends.cpu.block_lanes import padded, padded_lanes, trimmed
+from blocksolve.backends.cpu.floats import convert, multiply_add, powers_of_two
 from blocksolve.backends.cpu.flow import (
+    System,
     Vectors,
     as_vectors,
     open_system,
@@ -25,13 +27,24 @@ from blocksolve.backends.cpu.flow import (
     store,
     zero_for,
 )
-from blocksolve.backends.cpu.simd import Lanes, Vector, fma, horizontal_sum, lane, lanes_of, splat
+from blocksolve.backends.cpu.pieces import Pieces, cut, first_piece, rest_or_next
+from blocksolve.backends.cpu.simd import (
+    Lanes,
+    Vector,
+    absolute,
+    exceeds,
+    fma,
+    lane,
+    lanes_of,
+    not_zero,
+    splat,
+)
 from blocksolve.backends.cpu.spans import Span, numbers, read_strided, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array
 
-NANOSECONDS_PER_INTEGER = 0.2
+NANOSECONDS_PER_INTEGER, NANOSECONDS_TO_STAGE = 0.1, 0.5
 LEAST_ROUGH_SUM = 2.0**-90  # so far above underflow that no term of a larger sum was lost to it
 CHUNK_ROWS = 64  # block rows that several columns go through at a time
 
@@ -56,83 +69,159 @@ class Reach(NamedTuple):
 
 
 def as_records(packed: Packed, flow: Flow, size: int) -> Records:
-    lanes = lanes_of(1 << (size - 1).bit_length())
-    return Records(*packed, lanes_of(size), lanes, zero_for(flow))
+    return Records(*packed, lanes_of(size), padded_lanes(size), zero_for(flow))
 
 
-def quantized_product(rows: BlockRows, packed: Packed, flow: Flow, rough: bool) -> None:
-    if not flow.y.size:
-        return
-    numbers_read = (packed.records.size + 4 * packed.diagonal.size) * flow.columns
-    workers = threads.workers_for(NANOSECONDS_PER_INTEGER * numbers_read, flow.y.size)
-    Q, one = as_records(packed, flow, rows.size), lanes_of(1) if flow.columns == 1 else None
-    first_try = np.float32(0) if rough and flow.b is None and flow.y.itemsize == 8 else None
-    threads.run(_product, workers, rows, Q, as_vectors(flow), first_try, one)
+class CpuMultiplier:
+    def __init__(self, rows: BlockRows, rough: bool) -> None:
+        self._rows, self._rough, self._room = rows, rough, np.empty(0, np.uint8)
+        self._nodes = np.empty(len(rows.columns) - len(rows.diagonal), np.int32)
+        _find_nodes(rows, self._nodes)
+
+    def __call__(self, packed: Packed, flow: Flow) -> None:
+        if not flow.y.size:
+            return
+        Q, v = as_records(packed, flow, self._rows.size), as_vectors(flow)
+        staged = self._workspace(flow)
+        workers = threads.workers_for(NANOSECONDS_TO_STAGE * staged.size, staged.size)
+        threads.run(_stage, workers, Q, v, staged)
+        numbers_read = (packed.records.size + 4 * packed.diagonal.size) * flow.columns
+        workers = threads.workers_for(NANOSECONDS_PER_INTEGER * numbers_read, flow.y.size)
+        second_try = Q.zero if staged.itemsize < flow.y.itemsize else None
+        pieces = cut(flow.worlds * len(self._rows.diagonal), workers)
+        threads.run(_product, workers, pieces, self._rows, self._nodes, Q, v, staged, second_try)
+
+    def _workspace(self, flow: Flow) -> Array:
+        """A row for each system. There is room for float64, which a residual needs."""
+        if len(self._room) < 8 * flow.x.size:
+            self._room = np.empty(8 * flow.x.size, np.uint8)
+        narrow = flow.b is None and (self._rough or flow.y.itemsize == 4)
+        room = self._room.view(np.float32 if narrow else np.float64)
+        return room[: flow.x.size].reshape(flow.worlds * flow.columns, -1)
 
 
-@step
-def sum_records(
-    Q: Records, rows: BlockRows, world: int, reach: Reach, x: Span, stride: int, zero: float
-) -> Vector:
-    """The blocks times x, short of the world's unit, in the type of `zero`."""
-    size, lanes = len(Q.size), Q.lanes
-    first = world * (len(rows.columns) - len(rows.diagonal)) - reach.skipped
-    column, unit = numbers(rows.columns, 0), numbers(Q.units, world * (size + 1))
-    units = convert(vectors(unit, 0, Q.size)[0], Q.zero)
-    total = splat(zero, lanes)
-    for e in range(reach.begin, reach.end):
-        record = numbers(Q.integers, (first + e) * size * (size + 1))
-        node = convert(read_strided(x, column[e] * size * stride, stride, Q.size), Q.zero)
-        node = convert(node * units, zero)
-        part = convert(vectors(record, size, lanes)[0], zero) * lane(node, 0)
-        for c in range(1, size):
-            part = fma(
-                part, convert(vectors(record, (c + 1) * size, lanes)[0], zero), lane(node, c)
-            )
-        total = fma(total, part, powers_of_two(vectors(record, 0, lanes)[0], zero))
-    return total
+@kernel
+def _find_nodes(rows: BlockRows, nodes: Indices) -> None:
+    """For each record, the first entry of x that it multiplies."""
+    start, column, node = numbers(rows.start, 0), numbers(rows.columns, 0), numbers(nodes, 0)
+    for i, diagonal in enumerate(rows.diagonal):
+        for e in range(start[i], start[i + 1] - 1):
+            node[e - i] = column[e + (e >= diagonal)] * rows.size
 
 
-@step
-def _sum_row(
-    Q: Records, rows: BlockRows, world: int, i: int, x: Span, stride: int, zero: float
-) -> Vector:
-    start, diagonal = numbers(rows.start, i), numbers(rows.diagonal, i)[0]
-    left = sum_records(Q, rows, world, Reach(start[0], diagonal, i), x, stride, zero)
-    right = sum_records(Q, rows, world, Reach(diagonal + 1, start[1], i + 1), x, stride, zero)
-    return convert(left + right, Q.zero)
+@kernel
+def _stage(worker: int, workers: int, Q: Records, v: Vectors, staged: Array) -> None:
+    size = len(Q.size)
+    count = staged.shape[1] // size
+    position, end = share_of(v.worlds * count, worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, min(end, position + CHUNK_ROWS), count)
+        units = _units(Q, world)
+        for column in range(v.columns):
+            system = open_system(v, world, column)
+            nodes = vectors(staged, (world * v.columns + column) * count * size, Q.size)
+            for i in range(first, stop if system.gate else first):
+                node = padded(_node(Q, system.x, system.stride, i)) * units
+                nodes[i] = trimmed(convert(node, staged.dtype.type(0)), Q.size)
+        position += stop - first
 
 
 @kernel
 def _product(
     worker: int,
     workers: int,
+    pieces: Pieces,
     rows: BlockRows,
+    nodes: Indices,
     Q: Records,
     v: Vectors,
-    rough: float | None,
-    one: Lanes | None,
+    staged: Array,
+    second_try: float | None,
 ) -> None:
-    """With a float32 zero for `rough`, sums are tried in that type first. `one` is the stride."""
-    size, count = len(Q.size), len(rows.diagonal)
-    position, end = share_of(v.worlds * count, worker, workers)
+    """`second_try` is a float64 zero, if sums in the type of `staged` may leave their range."""
+    count, start, zero = len(rows.diagonal), numbers(rows.start, 0), staged.dtype.type(0)
+    position, end = first_piece(pieces, worker)
     while position < end:
         world, first, stop = rows_from(position, min(end, position + CHUNK_ROWS), count)
         for column in range(v.columns):
             system = open_system(v, world, column)
-            x, stride = system.x, system.stride if one is None else len(one)
+            x = numbers(staged, (world * v.columns + column) * staged.shape[1])
             for i in range(first, stop if system.gate else first):
-                beside, magnitude = splat(Q.zero, Q.lanes), 0.0
-                if rough is not None:
-                    beside = _sum_row(Q, rows, world, i, x, stride, rough)
-                    for r in range(size):
-                        magnitude += abs(lane(beside, r))
-                if not LEAST_ROUGH_SUM < magnitude < math.inf:
-                    beside = _sum_row(Q, rows, world, i, x, stride, Q.zero)
-                beside = beside * Q.units[world, size]
-                own = convert(read_strided(x, i * size * stride, stride, Q.size), Q.zero)
-                block = vectors(Q.diagonal, (world * count + i) * size * size, Q.size)
-                for r in range(size):
-                    row = convert(vectors(block, r * size, Q.size)[0], Q.zero)
-                    store(system, i * size + r, lane(beside, r) + horizontal_sum(row * own))
-        position += stop - first
+                sums = _sum_staged(Q, nodes, world, start[i] - i, start[i + 1] - i - 1, x, zero)
+                beside = convert(sums, Q.zero)
+                if second_try is not None and not _is_in_range(sums, Q.size, Q.lanes):
+                    beside = _sum_again(Q, rows, world, i, system)
+                _finish_row(Q, world * count + i, i, beside * Q.units[world, len(Q.size)], system)
+        position, end = rest_or_next(pieces, position + stop - first, end)
+
+
+@step
+def _units(Q: Records, world: int) -> Vector:
+    return convert(padded(vectors(Q.units, world * (len(Q.size) + 1), Q.size)[0]), Q.zero)
+
+
+@step
+def _node(Q: Records, x: Span, stride: int, i: int) -> Vector:
+    return convert(read_strided(x, i * len(Q.size) * stride, stride, Q.size), Q.zero)
+
+
+@step
+def _add_block(Q: Records, total: Vector, place: int, node: Vector) -> Vector:
+    """Add the record at `place` times a node's variables, which are in their units."""
+    size, lanes, like = len(Q.size), Q.lanes, lane(total, 0)
+    record = numbers(Q.integers, place * size * (size + 1))
+    part = convert(vectors(record, size, lanes)[0], like) * lane(node, 0)
+    for c in range(1, size):
+        part = fma(part, convert(vectors(record, (c + 1) * size, lanes)[0], like), lane(node, c))
+    return fma(total, part, powers_of_two(vectors(record, 0, lanes)[0], like))
+
+
+@step
+def _sum_staged(
+    Q: Records, nodes: Indices, world: int, first: int, stop: int, x: Span, zero: float
+) -> Vector:
+    """A range of the world's records times x, short of the world's unit."""
+    node, total = numbers(nodes, 0), splat(zero, Q.lanes)
+    for k in range(first, stop):
+        total = _add_block(Q, total, world * len(nodes) + k, read_strided(x, node[k], 1, Q.size))
+    return total
+
+
+@step
+def sum_records(
+    Q: Records, rows: BlockRows, world: int, reach: Reach, x: Span, stride: int
+) -> Vector:
+    """Some blocks times an x that is not staged, short of the world's unit."""
+    first = world * (len(rows.columns) - len(rows.diagonal)) - reach.skipped
+    column, units, total = numbers(rows.columns, 0), _units(Q, world), splat(Q.zero, Q.lanes)
+    for e in range(reach.begin, reach.end):
+        total = _add_block(Q, total, first + e, padded(_node(Q, x, stride, column[e])) * units)
+    return total
+
+
+@step
+def _is_in_range(sums: Vector, size: Lanes, lanes: Lanes) -> bool:
+    """Whether all sums are finite, and one is far from underflow."""
+    used, magnitudes = (1 << len(size)) - 1, absolute(sums)
+    finite = not_zero(sums - sums) & used == 0
+    return finite & (exceeds(magnitudes, splat(np.float32(LEAST_ROUGH_SUM), lanes)) & used != 0)
+
+
+@step
+def _sum_again(Q: Records, rows: BlockRows, world: int, i: int, system: System) -> Vector:
+    start, diagonal = numbers(rows.start, i), numbers(rows.diagonal, i)[0]
+    left, right = Reach(start[0], diagonal, i), Reach(diagonal + 1, start[1], i + 1)
+    total = sum_records(Q, rows, world, left, system.x, system.stride)
+    return total + sum_records(Q, rows, world, right, system.x, system.stride)
+
+
+@step
+def _finish_row(Q: Records, place: int, i: int, beside: Vector, system: System) -> None:
+    """Add the product with the diagonal block at `place`, and store the sums."""
+    size = len(Q.size)
+    block, own = numbers(Q.diagonal, place * size * size), _node(Q, system.x, system.stride, i)
+    for r in range(size):
+        total = lane(beside, r)
+        for c in range(size):
+            total = multiply_add(total, block[r * size + c], lane(own, c))
+        store(system, i * size + r, total)

@@ -184,7 +184,7 @@ def _sweep(
                 if values is not None:
                     _sum_values(values, rows, world, reach, y, stride, sums, lanes)
                 if records is not None:
-                    packed = sum_records(records, rows, world, reach, y, stride, records.zero)
+                    packed = sum_records(records, rows, world, reach, y, stride)
                     for r in range(size):
                         sums[r] = lane(packed, r) * records.units[world, size]
                 inverse = numbers(inverses, (world * len(rows.diagonal) + i) * size * size)

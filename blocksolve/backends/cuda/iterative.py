@@ -18,5 +18,5 @@ class CudaIterative:
         self.invert_blocks = partial(jacobi.invert_blocks, device)
         self.multiply_blocks = partial(jacobi.multiply_blocks, device)
         self.sweeper = partial(sweeps.CudaSweeper, device)
-        self.quantized_product = partial(quantized.quantized_product, device)
+        self.multiplier = partial(quantized.multiplier, device)
         self.quantize = partial(quantize.quantize, device)

@@ -1,5 +1,6 @@
 """The product with a quantized matrix. See kernels/quantized.cu."""
 
+import functools
 import math
 
 from blocksolve.analysis.block_rows import BlockRows
@@ -7,7 +8,7 @@ from blocksolve.backends.cuda.block_rows import C_INTEGERS, INT8, as_rows
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.cuda.products import ANY_SIZE
 from blocksolve.backends.cuda.work import THREADS, cover_flow, in_both_types, instance
-from blocksolve.backends.iterative_protocol import Flow, Packed
+from blocksolve.backends.iterative_protocol import Flow, Multiplier, Packed
 
 # int8 blocks of solids, and of flow in two and three dimensions, have their loop unrolled.
 UNROLLED_SIZES = (3, 4, 5)
@@ -28,10 +29,12 @@ INSTANCES: dict[str, tuple[str, ...]] = {
 }
 
 
-def quantized_product(
-    device: Device, rows: BlockRows, packed: Packed, flow: Flow, rough: bool
-) -> None:
-    # Memory bounds this product on a GPU, so it gains nothing from being rough.
+def multiplier(device: Device, rows: BlockRows, rough: bool) -> Multiplier:
+    """Memory bounds this product on a GPU, so it gains nothing from being rough."""
+    return functools.partial(quantized_product, device, rows)
+
+
+def quantized_product(device: Device, rows: BlockRows, packed: Packed, flow: Flow) -> None:
     if not flow.y.size:
         return
     tables, size, integer = as_rows(rows), rows.size, packed.records.dtype

@@ -59,7 +59,7 @@ def check_product(target, A, storage, x, gate=None, b=None):
         y = put(backend, np.full_like(x, UNTOUCHED))
         flow = backend.upload(Flow(x, None, x.shape[0], x.shape[2], gate, b))._replace(y=y)
         rows, packed = backend.upload((Q._blocked.rows, Q._packed))
-        backend.iterative.quantized_product(rows, packed, flow, rough=False)
+        backend.iterative.multiplier(rows, rough=False)(packed, flow)
         return [y]
 
     (ours,), (cpu,) = on_both(target, run)
