@@ -137,6 +137,13 @@ def test_mirrors_that_differ_by_rounding_are_rounded_alike(target):
     assert_same_bits(entries, entries.T)
 
 
+def test_so_are_those_of_a_row_with_no_diagonal_entry(target):
+    tie = 100.5 / 128
+    A = np.array([[2, np.nextafter(tie, 0)], [np.nextafter(tie, 1), 0]])
+    entries = quantized_entries(target, A, blocksize=1)
+    assert_same_bits(entries, entries.T)
+
+
 def test_each_world_is_quantized_by_itself(target):
     worlds = [
         make_system(symmetric, seed=seed) for seed, symmetric in enumerate([True, False, True])

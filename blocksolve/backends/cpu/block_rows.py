@@ -50,8 +50,9 @@ def _find_asymmetry(
                 for r in range(size):
                     for c in range(size):
                         twin = A[other * area + c * size + r] if other >= 0 else 0.0
-                        gap = abs(block[r * size + c] - twin)
-                        if 0 < gap < math.inf:
+                        entry = block[r * size + c]
+                        gap = abs(entry - twin)
+                        if tolerance * min(abs(entry), abs(twin)) < gap < math.inf:
                             own = A[diagonal[i] * area + r * (size + 1)]
                             far = A[diagonal[rows.columns[e]] * area + c * (size + 1)]
                             if gap > tolerance * math.sqrt(abs(own)) * math.sqrt(abs(far)):
