@@ -62,8 +62,10 @@ def read_right_hand_sides(path: FilePath, n: int) -> np.ndarray:
         if b.shape in ((n, 1), (1, n)):
             b = b.ravel()
         if len(b) != n or b.shape[1:] == (0,):
+            remedy = "; if its first line is a header or a count, put a # before it"
             raise ValueError(
                 f"it holds {b.shape[0]:,} × {b.shape[1]:,} values, but the matrix has {n:,} rows"
+                + remedy * (len(b) == n + 1)
             )
         if len(bad := np.argwhere(~np.isfinite(b))):
             raise ValueError(f"b{bad[0].tolist()} is {b[tuple(bad[0])]}, and must be finite")

@@ -13,44 +13,59 @@ _EMPTY_CELL = re.compile(r"(^|[,;])[ \t]*[,;]", re.M)
 _SPLIT_CELL = re.compile(r"[\d.][^\S\t\n]+[\d+-]")
 _QUOTED_COMMA = re.compile(r'"([+−-]?[\d.]+,[\d.,eE+-]+)"')
 _DIGITS_AROUND_COMMA = re.compile(r"\d,\d")
+# In a header. One that ends a word and precedes a blank may be prose: "Load, kN".
+_SEPARATING_COMMA = re.compile(r",[^,\s]|(^|\s),\s*[^,\s]")
 # One number as some country writes it: 1,5 or 1.234,5 or 1,234.5.
 _WITH_COMMAS = re.compile(
     r"[+−-]?((\d+|\d{1,3}(\.\d{3})+),\d+([eEdD][+-]?\d+)?|\d{1,3}(,\d{3})+(\.\d*)?)"
 )
 _THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2}(,\d{3})+")
+# Thousands as Switzerland and typesetters group them, which would be read as two columns.
+_GROUPED = re.compile(r"\d+['’\xa0\u2009\u202f]\d{3}\b")
 # The name of a column of row numbers. pandas and R give it none.
 _INDEX_NAME = re.compile(r" *([,;\t]|(i|id|idx|index|row|dof|node)\b)", re.I)
 
 
 def read_vectors(text: str) -> np.ndarray:
     """The table of numbers under any header lines."""
-    text = without_comments(text)
+    commented, text = text, without_comments(text)
+    if grouped := _GROUPED.search(text):
+        raise ValueError(
+            f"line {_line_at(text, grouped.start(), 1)}: {quote(grouped[0])} may be one number or "
+            "two; write numbers without grouping their thousands"
+        )
     if ";" not in text and (quoted := _QUOTED_COMMA.search(text)):
         raise _ambiguous(text, quoted[1], 1)
     lines = text.translate(_WRAPPING).split("\n")
     skipped = next((i for i, line in enumerate(lines) if _starts_data(line)), None)
     if skipped is None:
         raise ValueError("it holds no line of numbers")
-    header = next((line for line in reversed(lines[:skipped]) if line.strip()), "")
+    header = _last_filled(lines[:skipped])
     body, first_line = "\n".join(lines[skipped:]) + "\n", skipped + 1
     if "," in body or ";" in body:
         body = _TRAILING_SEPARATORS.sub("", body)
     if "," in body or ";" in body:
         body = _separate_by_blanks(body, first_line, header)
     table = read_table(body, first_line)
-    return _without_row_numbers(table, header)
+    # NumPy and gnuplot write the header as a comment.
+    comment = _last_filled(commented.split("\n", skipped)[:skipped]).lstrip("%#! \t")
+    return table[:, 1:] if _has_row_numbers(table, header or comment) else table
+
+
+def _last_filled(lines: list[str]) -> str:
+    return next((line for line in reversed(lines) if line.strip()), "")
 
 
 def _starts_data(line: str) -> bool:
     """A line that starts with a number, well formed or not. pandas' header `,0` does not."""
     word = re.split(r"[,;\s]", line.strip(), maxsplit=1)[0]
-    return is_number(word) or re.match(r"\(?[+−-]?\.?\d", word) is not None
+    return is_number(word) or re.match(r"\(?[+−–-]?\.?\d", word) is not None
 
 
 def _separate_by_blanks(body: str, first_line: int, header: str) -> str:
     if ";" in body or ("\t" in body and _DIGITS_AROUND_COMMA.search(body)):
         body = _with_decimal_points(body, first_line)
-    elif "," not in header.rstrip(", \t"):
+    elif not _SEPARATING_COMMA.search(header):
         _refuse_ambiguous_commas(body, first_line)
     if empty := _EMPTY_CELL.search(body):
         raise ValueError(f"line {_line_at(body, empty.start(), first_line)}: a value is missing")
@@ -87,7 +102,10 @@ def _line_at(body: str, position: int, first_line: int) -> int:
     return first_line + body.count("\n", 0, position)
 
 
-def _without_row_numbers(table: np.ndarray, header: str) -> np.ndarray:
-    """Drop a first column that counts the rows, if the header says that it is no data."""
+def _has_row_numbers(table: np.ndarray, header: str) -> bool:
+    """Whether the first column counts the rows, and the header says that it is no data."""
     counts = table[0, 0] in (0, 1) and np.all(np.diff(table[:, 0]) == 1)
-    return table[:, 1:] if counts and min(table.shape) > 1 and _INDEX_NAME.match(header) else table
+    # The tables of R and pandas start with a quote or a blank, and name only the other columns.
+    names = re.findall(r"[^,;\s]+", header)
+    is_unnamed = header.startswith(" ") and len(names) == table.shape[1] - 1
+    return bool(counts and min(table.shape) > 1 and (is_unnamed or _INDEX_NAME.match(header)))

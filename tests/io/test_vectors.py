@@ -30,6 +30,9 @@ def read(tmp_path):
         '"b"\n"1.5"\n"-2"\n"300"\n',
         "# b\n1.5 # first\n% more\n-2\n300\n",
         ",0\n0,1.5\n1,-2\n2,300\n",
+        '"x"\n"1" 1.5\n"2" -2\n"3" 300\n',
+        "       b\n0    1.5\n1   -2.0\n2  300.0\n",
+        "# index b\n0 1.5\n1 -2\n2 300\n",
         "row\tb\n1\t1.5\n2\t-2\n3\t300\n",
         "%%MatrixMarket matrix array real general\n3 1\n1.5\n-2\n300\n",
         "%%MatrixMarket matrix coordinate real general\n1 3 3\n1 1 1.5\n1 2 -2\n1 3 300\n",
@@ -46,12 +49,26 @@ def test_each_column_is_a_right_hand_side(text, read):
     assert read(text) == [[1, 2], [3, 4], [5, 6]]
 
 
+@pytest.mark.parametrize("header", ["", "loads", "# loads", "  x  y", '"x","y"'])
+def test_a_column_that_happens_to_count_is_kept(header, read):
+    assert read(f"{header}\n1 7\n2 8\n3 9") == [[1, 7], [2, 8], [3, 9]]
+
+
+def test_quoted_names_tell_that_commas_separate(read):
+    assert read('"x","y"\n1,2\n3,4\n5,6') == [[1, 2], [3, 4], [5, 6]]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("b\n1,5\n2,5\n3,5\n", "line 2: '1,5' is ambiguous"),
         ("1\n2,5\n3\n", "line 2: '2,5' is ambiguous"),
         ("1,234.5\n2,345.5\n3,456.5\n", "line 1: '1,234.5' is ambiguous"),
+        ("Load, kN\n1,5\n2,5\n3,5\n", "line 2: '1,5' is ambiguous"),
+        ("1'500\n2'500\n3'500\n", "line 1: .* may be one number or two"),
+        ("b\n1\xa0500\n2\xa0500\n3\xa0500\n", "line 2: .* may be one number or two"),
+        ("–1\n2\n3\n4\n", "line 1: '–1' is not a number"),
+        ("0\n1\n2\n3\n", "4 × 1 values.* if its first line is a header"),
         ("1,234;2;3", "'1,234' is ambiguous"),
         ('x,y\n"1,5",1\n"2,5",2\n"3,5",3', "line 2: '1,5' is ambiguous"),
         ("1 234,5;1\n2 234,5;2\n3 234,5;3", "line 1: a value has a blank inside"),
