@@ -8,7 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 import numpy as np
 import scipy.linalg
@@ -16,6 +16,7 @@ import scipy.linalg
 import blocksolve as bs
 from blocksolve.cli import devices, info, solve
 from blocksolve.cli.arguments import parse
+from blocksolve.cli.output import descriptor
 from blocksolve.cli.progress import Progress
 
 COMMANDS = {"solve": solve, "info": info, "devices": devices}
@@ -75,8 +76,9 @@ def _run_command(arguments: Any) -> int:
 
     if arguments.json:
         text = json.dumps(_as_json(report), indent=2, allow_nan=False)
+    x_is_printed = descriptor(getattr(arguments, "output", None) or "") == 1
     if text:
-        print(text, flush=True)
+        _print(text, sys.stderr if x_is_printed else sys.stdout)
     for warning in report["warnings"]:
         _complain("warning", warning)
     if report["error"]:
@@ -90,6 +92,7 @@ def _explain(error: Exception, arguments: Any) -> str:
     message = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2]}", _one_line(error))
     message = message.replace("gmres with an ilu0 preconditioner", "--method gmres --precond ilu0")
     message = message.replace("pivot_floor or ", "")  # which has no flag
+    message = message.replace("a larger blocksize, or ilu0", "--precond ilu0")
     if isinstance(error, np.linalg.LinAlgError | bs.NotSymmetricError | bs.NonFiniteError):
         message = f"{arguments.matrix}: {message}"
     return message or type(error).__name__
@@ -100,7 +103,12 @@ def _one_line(message: object) -> str:
 
 
 def _complain(kind: str, message: str) -> None:
-    print(f"blocksolve: {kind}: {message}", file=sys.stderr)
+    _print(f"blocksolve: {kind}: {message}", sys.stderr)
+
+
+def _print(text: str, stream: TextIO | None) -> None:
+    if stream is not None:  # a closed one, for which `print` would take the standard output
+        print(text, file=stream, flush=True)
 
 
 def _as_json(value: Any) -> Any:

@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import importlib.util
+import io
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -20,6 +22,8 @@ _NOT_TEXT = ".npz", ".mat", ".gz", ".bz2", ".xz", ".zip", ".h5", ".json", ".xlsx
 
 
 def check_solution_path(path: str, inputs: Sequence[str | None]) -> None:
+    if path == "-":
+        raise ValueError("-: for the standard output, pass -o /dev/stdout")
     if suffix(path) in _NOT_TEXT:
         raise ValueError(f"{path}: x cannot be written as {suffix(path)}; use .npy, .mtx or .txt")
     _check_writable(path, inputs)
@@ -37,11 +41,18 @@ def suffix(path: str) -> str:
     return Path(path).suffix.lower()
 
 
+def descriptor(path: str) -> int | None:
+    """The open file of this process that `path` names, if it names one."""
+    numbered = re.fullmatch(r"/(dev|proc/self)/fd/(\d{1,9})", path)
+    return int(numbered[2]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(path)
+
+
 def write_solution(path: str, x: np.ndarray) -> None:
     """Write `x` in the format that the name asks for, with every digit."""
     with replacing(path) as file:
         if suffix(path) == ".npy":
-            np.save(file, x)
+            np.save(content := io.BytesIO(), x)  # NumPy cannot write to a pipe
+            file.write(content.getbuffer())
         elif suffix(path) == ".mtx":
             columns = 1 if x.ndim == 1 else x.shape[1]
             file.write(f"%%MatrixMarket matrix array real general\n{len(x)} {columns}\n".encode())
@@ -55,7 +66,9 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, or of what it links to, once it is complete."""
     try:
         if _is_stream(path):
-            with open(path, "ab") as file:
+            # Opened again by name, a redirected stream would have a position of its own.
+            number = descriptor(path)
+            with open(path if number is None else os.dup(number), "wb") as file:
                 yield file
             return
         target = Path(path).resolve()
@@ -74,8 +87,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
 
 def _is_stream(path: str) -> bool:
     """A device or a pipe is written to, and never replaced."""
-    is_descriptor = path == "/dev/stdout" or path.startswith("/dev/fd/")
-    return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
+    return descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
 
 
 @contextlib.contextmanager

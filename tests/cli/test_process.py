@@ -10,6 +10,7 @@ import sys
 import threading
 
 import numba
+import numpy as np
 import pytest
 
 from blocksolve.cli import main, progress
@@ -50,6 +51,36 @@ def test_ctrl_c_ends_the_command_in_silence(system):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=TIMEOUT_SECONDS)[1] == b""
     assert process.returncode == -signal.SIGINT
+
+
+@posix
+def test_x_has_the_standard_output_to_itself(system, capfd):
+    assert main.main(["solve", "A.mtx", "b.txt", "-o", "/dev/stdout"]) == 0
+    out, err = capfd.readouterr()
+    np.testing.assert_allclose(np.loadtxt(io.StringIO(out)), np.linalg.solve(*system))
+    assert "residual" in err
+
+
+@posix
+def test_x_follows_what_a_redirected_stream_holds(system, capfd):
+    os.write(2, b"# earlier\n")
+    assert main.main(["solve", "A.mtx", "-o", "/dev/stderr"]) == 0
+    first, *x = capfd.readouterr().err.splitlines()
+    assert (first, len(x)) == ("# earlier", 30)
+
+
+@posix
+def test_npy_goes_through_a_pipe(system, command):
+    os.mkfifo("x.npy")
+    with open(os.open("x.npy", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        assert command("solve A.mtx b.txt -o x.npy").status == 0
+        np.testing.assert_allclose(np.load(io.BytesIO(pipe.read())), np.linalg.solve(*system))
+
+
+def test_a_closed_standard_error_leaves_the_json_valid(command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", None)
+        assert "No such file" in command("solve missing.mtx --json").report["error"]
 
 
 class Terminal(io.StringIO):

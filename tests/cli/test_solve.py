@@ -87,12 +87,14 @@ def test_a_nonsymmetric_matrix_is_solved_by_the_flags_that_the_error_names(comma
         ("nan.npy", "nan.npy: A[0, 0] is nan"),
         ("nan.npy --method gmres", "NaN"),
         ("tiny.npy huge.npy", "x is not finite"),
+        ("zero.npy --method cg --precond jacobi", "try --precond ilu0"),
         ("A.mtx --device gpu", "unknown device"),
         ("A.mtx --plot x.bmp", "must end in .png"),
     ],
 )
 def test_a_failure_is_one_line_and_valid_json_and_leaves_the_output_whole(line, cause, command):
     arrays = {"wide": np.ones((2, 3)), "nan": [[np.nan]], "tiny": [[1e-200]], "huge": [1e200]}
+    arrays |= {"zero": [[0, 1], [1, 0]]}
     for name, array in arrays.items():
         np.save(name, array)
     Path("x.npy").write_text("old")
@@ -128,7 +130,13 @@ def test_a_replaced_file_keeps_its_link_and_its_mode(command):
 
 @pytest.mark.parametrize(
     ("output", "cause"),
-    [("no/x.npy", "no folder"), (".", "a folder"), ("x.npz", ".npz"), ("b.txt", "also an input")],
+    [
+        ("no/x.npy", "no folder"),
+        (".", "a folder"),
+        ("x.npz", ".npz"),
+        ("b.txt", "also an input"),
+        ("-", "/dev/stdout"),
+    ],
 )
 def test_a_bad_output_is_refused_before_any_file_is_read(output, cause, command):
     assert command(f"solve missing.mtx b.txt -o {output}").failed_with(output, cause)
