@@ -59,18 +59,36 @@ def run(arguments: Namespace, progress: Progress) -> Report:
         "output": None,
         "seconds": progress.seconds,
     }
-    if "error" not in report and not np.isfinite(x).all():
-        report["error"] = f"{arguments.matrix}: x is not finite in {A.dtype}; rescale the system"
-    if arguments.plot is not None:
-        with progress.phase("plot"):
-            from blocksolve.cli.pictures import draw_solution
-
-            draw_solution(arguments.plot, report, x, residual, history)
+    if "error" not in report and _is_out_of_range(x, report):
+        fault = "x underflows" if np.isfinite(x).all() else "x is not finite"
+        report["error"] = f"{arguments.matrix}: {fault} in {A.dtype}; rescale the system"
     if arguments.output is not None and "error" not in report:
         with progress.phase("write"):
             write_solution(arguments.output, x)
         report["output"] = arguments.output
+    if arguments.plot is not None:
+        with progress.phase("plot"):
+            _draw(arguments.plot, report, x, residual, history)
     return report
+
+
+def _is_out_of_range(x: np.ndarray, report: Report) -> bool:
+    """Whether the check contradicts the solver by more than rounding, which only the range does."""
+    is_direct = report["method"] == "direct"
+    excess = report["backward_error"] if is_direct else report["residual"] - report["rtol"]
+    return not np.isfinite(x).all() or excess > np.sqrt(np.finfo(x.dtype).eps)
+
+
+@np.errstate(all="ignore")
+def _draw(path: str, report: Report, *curves: Any) -> None:
+    """A picture that fails costs neither x nor the report."""
+    from blocksolve.cli.pictures import draw_solution
+
+    try:
+        draw_solution(path, report, *curves)
+    except (OSError, ValueError, OverflowError) as error:
+        cause = getattr(error, "strerror", None) or error
+        report.setdefault("error", f"{path}: the picture could not be drawn ({cause})")
 
 
 def _read_system(arguments: Namespace) -> tuple[bs.CSR, np.ndarray]:

@@ -87,6 +87,9 @@ def test_a_nonsymmetric_matrix_is_solved_by_the_flags_that_the_error_names(comma
         ("nan.npy", "nan.npy: A[0, 0] is nan"),
         ("nan.npy --method gmres", "NaN"),
         ("tiny.npy huge.npy", "x is not finite"),
+        ("large.npy small.npy", "x underflows in float64"),
+        ("single.npy small.npy", "x underflows in float32"),
+        ("single.npy small.npy --method cg", "x underflows in float32"),
         ("zero.npy --method cg --precond jacobi", "try --precond ilu0"),
         ("A.mtx --device gpu", "unknown device"),
         ("A.mtx --plot x.bmp", "must end in .png"),
@@ -94,7 +97,8 @@ def test_a_nonsymmetric_matrix_is_solved_by_the_flags_that_the_error_names(comma
 )
 def test_a_failure_is_one_line_and_valid_json_and_leaves_the_output_whole(line, cause, command):
     arrays = {"wide": np.ones((2, 3)), "nan": [[np.nan]], "tiny": [[1e-200]], "huge": [1e200]}
-    arrays |= {"zero": [[0, 1], [1, 0]]}
+    arrays |= {"zero": [[0, 1], [1, 0]], "large": [[1e200]], "small": [1e-200]}
+    arrays |= {"single": np.ones((1, 1), np.float32)}
     for name, array in arrays.items():
         np.save(name, array)
     Path("x.npy").write_text("old")
@@ -172,6 +176,16 @@ def test_plots_are_drawn_for_a_direct_solve_and_for_one_that_stops_short(command
     assert "b − A x" in Path("direct.svg").read_text(encoding="utf-8")
     assert command("solve A.mtx --method cg --maxiter 3 --plot cg.png").failed_with("converge")
     assert matplotlib.image.imread("cg.png").std() > 0
+
+
+def test_a_picture_that_fails_costs_neither_x_nor_the_report(command, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "disk full")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    outcome = command("solve A.mtx -o x.npy --plot x.png --json")
+    assert outcome.failed_with("x.png", "disk full")
+    assert (outcome.report["output"], np.load("x.npy").shape) == ("x.npy", (30,))
 
 
 def test_a_missing_package_is_named_before_the_work(command, monkeypatch):
