@@ -21,7 +21,7 @@ _WITH_COMMAS = re.compile(
 )
 _THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2}(,\d{3})+")
 # Thousands as Switzerland and typesetters group them, which would be read as two columns.
-_GROUPED = re.compile(r"\d+['’\xa0\u2009\u202f]\d{3}\b")
+_GROUPED = re.compile(r"['’\xa0\u2009\u202f](?<=\d.)\d{3}\b")
 # The name of a column of row numbers. pandas and R give it none.
 _INDEX_NAME = re.compile(r" *([,;\t]|(i|id|idx|index|row|dof|node)\b)", re.I)
 
@@ -29,17 +29,13 @@ _INDEX_NAME = re.compile(r" *([,;\t]|(i|id|idx|index|row|dof|node)\b)", re.I)
 def read_vectors(text: str) -> np.ndarray:
     """The table of numbers under any header lines."""
     commented, text = text, without_comments(text)
-    if grouped := _GROUPED.search(text):
-        raise ValueError(
-            f"line {_line_at(text, grouped.start(), 1)}: {quote(grouped[0])} may be one number or "
-            "two; write numbers without grouping their thousands"
-        )
     if ";" not in text and (quoted := _QUOTED_COMMA.search(text)):
         raise _ambiguous(text, quoted[1], 1)
     lines = text.translate(_WRAPPING).split("\n")
     skipped = next((i for i, line in enumerate(lines) if _starts_data(line)), None)
     if skipped is None:
         raise ValueError("it holds no line of numbers")
+    _refuse_grouped_thousands(text.split("\n", skipped)[-1], skipped + 1)
     header = _last_filled(lines[:skipped])
     body, first_line = "\n".join(lines[skipped:]) + "\n", skipped + 1
     if "," in body or ";" in body:
@@ -60,6 +56,14 @@ def _starts_data(line: str) -> bool:
     """A line that starts with a number, well formed or not. pandas' header `,0` does not."""
     word = re.split(r"[,;\s]", line.strip(), maxsplit=1)[0]
     return is_number(word) or re.match(r"\(?[+−–-]?\.?\d", word) is not None
+
+
+def _refuse_grouped_thousands(body: str, first_line: int) -> None:
+    if mark := _GROUPED.search(body):
+        raise ValueError(
+            f"line {_line_at(body, mark.start(), first_line)}: the digits around {mark[0][0]!r} "
+            "may be one number or two; write numbers without grouping their thousands"
+        )
 
 
 def _separate_by_blanks(body: str, first_line: int, header: str) -> str:

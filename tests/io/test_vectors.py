@@ -32,6 +32,7 @@ def read(tmp_path):
         ",0\n0,1.5\n1,-2\n2,300\n",
         '"x"\n"1" 1.5\n"2" -2\n"3" 300\n',
         "       b\n0    1.5\n1   -2.0\n2  300.0\n",
+        "Load of 1'000 N\n1.5\n-2\n300\n",
         "# index b\n0 1.5\n1 -2\n2 300\n",
         "row\tb\n1\t1.5\n2\t-2\n3\t300\n",
         "%%MatrixMarket matrix array real general\n3 1\n1.5\n-2\n300\n",
