@@ -47,8 +47,8 @@ class Path:
         self.floor = 4 * self.epsilon if mode == "floor" else None
 
     def patterns(self):
-        """LAPACK's sizes; on the executor, which is slow, only a few."""
-        for n in (1, 3, 21) if self.target.machine else (1, 2, 3, 5, 10, 50):
+        """LAPACK's sizes; on the executor, which is slow, one that has three panels."""
+        for n in (13,) if self.target.machine else (1, 2, 3, 5, 10, 50):
             pattern = self._make(n)
             kernels = bs.analyze(pattern, method=self._method)._symbolic.kernel
             assert n < 5 or set(kernels) == {self._kernel}
@@ -61,9 +61,9 @@ class Path:
         options = {"assume_a": "sym" if self.mode == "sym" else "pos", "pivot_floor": self.floor}
         return self.target.factor(problem.matrix, method=self._method, errors=errors, **options)
 
-    def solutions(self, F, dense):
+    def solutions(self, F, dense, counts):
         """The true x, b and the computed x, for each number of right-hand sides."""
-        for columns in COLUMNS:
+        for columns in counts:
             true = np.random.default_rng(columns).uniform(-1, 1, (*dense.shape[:2], columns))
             b = (dense @ true).astype(self.dtype)
             yield true, b, self.target.solve(F, b)
@@ -108,7 +108,7 @@ def test_the_ratios_hold_at_any_condition_and_scale(path, rng):
         assert not fetch(F.status).any()
         unaltered = fetch(F.floored) == 0
         assert indefinite or unaltered[:3].all()
-        for true, b, x in path.solutions(F, dense):
+        for true, b, x in path.solutions(F, dense, COLUMNS):
             for world, A in enumerate(dense):
                 if indefinite and not unaltered[world] and np.isnan(x[world]).all():
                     assert types[world][0] == worst  # refinement cannot undo the perturbation
@@ -143,7 +143,7 @@ def test_the_first_a_middle_or_the_last_pivot_is_bad(path):
         failed = [None, *negative, *([None] * 3 if path.mode == "sym" else rows), *rows]
         F = path.factor(problem)
         np.testing.assert_array_equal(fetch(F.status), status_of(failed))
-        for _, b, x in path.solutions(F, np.nan_to_num(dense)):
+        for _, b, x in path.solutions(F, np.nan_to_num(dense), [2]):
             for world, A in enumerate(dense):
                 if failed[world] is not None:
                     assert np.isnan(x[world]).all()

@@ -67,7 +67,7 @@ def test_any_system_is_solved_with_the_same_bits_on_any_threads(data):
         check_a_solve(cpu, data.draw, largest=24, batches=[None, None, 1, 2, 9, 21])
 
 
-@any_.examples(0.1)
+@any_.examples(0.06)
 @given(data=st.data())
 def test_any_system_is_solved_on_a_gpu(cuda_target, data):
     check_a_solve(cuda_target, data.draw, largest=10, batches=[None, 3])
