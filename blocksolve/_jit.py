@@ -57,7 +57,8 @@ def _cached(function: Function, dispatcher: Any) -> Function:
 def _stamp(folder: Path) -> bytes:
     """A digest of all that a kernel in `folder` can have inlined, and of the compiler."""
     digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__}".encode())
-    for path in [Path(__file__), *sorted(folder.glob("*.py"))]:
+    constants = folder.parent.glob("*protocol.py")  # Numba freezes those that a kernel names
+    for path in [Path(__file__), *sorted(folder.glob("*.py")), *sorted(constants)]:
         digest.update(path.read_bytes())
     return digest.digest()
 

@@ -62,3 +62,9 @@ def test_a_truncated_file_is_compiled_again(package):
 def test_bounds_checks_do_not_reuse_unchecked_code(package):
     call(package, NUMBA_BOUNDSCHECK="0")
     assert call(package, NUMBA_BOUNDSCHECK="1") == "21 compiled"
+
+
+def test_an_edit_to_a_protocols_constants_compiles_the_kernel_again(package):
+    call(package)
+    (package.parent / "protocol.py").write_text("LIMIT = 2")
+    assert call(package) == "21 compiled"
