@@ -14,6 +14,8 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import CompilerBase, DefaultPassBuilder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,6 +27,25 @@ index = cast(Callable[[Any], int], np.intp)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class Library(JITCodeLibrary):
+    """Numba optimises each function alone and then its module twice. The first gains nothing."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = str(self.codegen.target_data)
+
+
+class Compiler(CompilerBase):
+    library_class = Library
+
+    def define_pipelines(self) -> list[Any]:
+        self.state.library = self.library_class(self.state.targetctx.codegen(), "blocksolve")
+        self.state.library.enable_object_caching()
+        return [DefaultPassBuilder.define_nopython_pipeline(self.state)]
+
+
+_BARE = {**_OPTIONS, "_nrt": False, "pipeline_class": Compiler}
+
+
 def routine(function: Function) -> Function:
     """Compile a function that Python calls, and that may allocate."""
     return _cached(function, numba.njit(function, **_OPTIONS))
@@ -32,18 +53,17 @@ def routine(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It has no allocator, and counts no references."""
-    return _cached(function, numba.njit(function, _nrt=False, **_OPTIONS))
+    return _cached(function, numba.njit(function, **_BARE))
 
 
 def task(function: Function) -> Function:
     """Compile a kernel that is called through its address, and never from Python."""
-    return _cached(function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
+    return _cached(function, numba.njit(function, no_cpython_wrapper=True, **_BARE))
 
 
 def step(function: Function) -> Function:
     """Compile a named step, which is inlined into the kernels and routines that call it."""
-    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(function, **options, **_OPTIONS))
+    return cast(Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_BARE))
 
 
 def _cached(function: Function, dispatcher: Any) -> Function:

@@ -9,8 +9,6 @@ from typing import Any
 
 import llvmlite.binding
 from numba.core import ir, types
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.typed_passes import NopythonRewrites
 
@@ -50,11 +48,8 @@ class _UnsignedIndices(FunctionPass):
         return True
 
 
-class _PlainLoops(JITCodeLibrary):
+class _PlainLoops(_jit.Library):
     """Code that is optimised once, after its steps are linked in, and not three times."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = str(self.codegen.target_data)
 
     def _optimize_final_module(self) -> None:
         options = llvmlite.binding.create_pipeline_tuning_options(2)
@@ -64,11 +59,11 @@ class _PlainLoops(JITCodeLibrary):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-class _Compiler(CompilerBase):
+class _Compiler(_jit.Compiler):
+    library_class = _PlainLoops
+
     def define_pipelines(self) -> list[Any]:
-        self.state.library = _PlainLoops(self.state.targetctx.codegen(), "analysis")
-        self.state.library.enable_object_caching()
-        passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        (passes,) = super().define_pipelines()
         passes.add_pass_after(_UnsignedIndices, NopythonRewrites)
         passes.finalize()
         return [passes]

@@ -55,7 +55,6 @@ def test_a_bad_variable_is_named(with_variable, value):
 def test_the_default_is_the_cores_that_the_process_may_use():
     script = """
         import os
-import queue
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         import blocksolve as bs
         print(bs.get_num_threads())

@@ -87,10 +87,9 @@ __device__ __forceinline__ bool mends(const Rule<T>& rule) {
 // What a rule that mends makes of any pivot; NaN if its row fails.
 template <class T>
 __device__ __forceinline__ T mended(T pivot, T diagonal, const Rule<T>& rule) {
-  if (passes(pivot, diagonal, rule)) return pivot;  // even if its floor would underflow
   T least = rule.indefinite ? rule.absolute : rule.relative * diagonal;
   T size = fmax(rule.indefinite ? fabs(pivot) : pivot, least);
-  if (!(isfinite(pivot) && least >= rule.absolute && size <= rule.largest)) return Limits<T>::nan();
+  if (!(isfinite(pivot) && size >= rule.absolute && size <= rule.largest)) return Limits<T>::nan();
   return rule.indefinite ? copysign(size, pivot) : size;
 }
 
