@@ -89,14 +89,14 @@ def test_the_cloths_benchmark_runs_and_its_two_routes_agree(simulate):
 def test_a_long_cloth_rollout_has_the_same_bits_on_any_number_of_threads():
     script = """
         import hashlib, sys
-        from concurrent.futures import ThreadPoolExecutor as Pool
+        from blocksolve.backends.cpu import threads
 
         sys.path.insert(0, "examples")
         from cloth import Cloth
 
         cloth, bits, patterns, shared_steps = Cloth(20), hashlib.sha256(), set(), set()
-        submit = Pool.submit
-        Pool.submit = lambda *arguments: shared_steps.add(step) or submit(*arguments)
+        lend = threads.lend
+        threads.lend = lambda *arguments: shared_steps.add(step) or lend(*arguments)
         for step in range(500):
             patterns.add(cloth.step().tobytes())
             bits.update(cloth.velocity)

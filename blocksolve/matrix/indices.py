@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import reprlib
 from typing import Any, cast
 
 import numpy as np
@@ -143,8 +144,9 @@ def check_convertible(matrix: Any) -> None:
             raise ValueError(f"there are {len(offsets)} offsets, but the data has shape {shape}")
         listed, usual = offsets.tolist(), offsets.dtype in (np.int32, np.int64)
         if not usual or len(set(listed)) < len(listed) or any(abs(k) > MAX_ENTRIES for k in listed):
+            found = f"{offsets.dtype} {reprlib.repr(listed)}"
             raise ValueError(
-                f"offsets must be distinct int32 or int64 within ±{MAX_ENTRIES:,}, not {offsets!r}"
+                f"offsets must be distinct int32 or int64 within ±{MAX_ENTRIES:,}, not {found}"
             )
     elif matrix.format == "lil":
         counts = list(map(len, matrix.rows))
