@@ -87,7 +87,7 @@ def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
     perm, status, records, floored = job.perm, job.status, job.records, job.floored
     work.board[SOUND] = 1
     for world in range(work.worlds):
-        if work.factors:
+        if work.factors and not skips_world(work, world):
             lowest, work.lowest[world] = work.lowest[world], NO_FAILURE
             if len(records) and (lowest != NO_FAILURE or status[world] or floored[world]):
                 lowest, floored[world] = _tally(
@@ -105,9 +105,9 @@ def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
 def _tally(records: Span, work: Work, world: int) -> tuple[int, int]:
     """Record the chosen blocks' news. Return the world's lowest failed rank, and its `floored`."""
     news, by_block = numbers(work.news, 2 * world * work.blocks), len(work.where) > work.worlds
-    whole, worst, floored = not skips_world(work, world), 0, 0
+    worst = floored = 0
     for block in range(work.blocks):
-        if work.where[world * work.blocks + block] != 0 if by_block else whole:
+        if not by_block or work.where[world * work.blocks + block]:
             records[2 * block], records[2 * block + 1] = news[2 * block], news[2 * block + 1]
         news[2 * block] = news[2 * block + 1] = 0
         worst, floored = max(worst, records[2 * block]), floored + records[2 * block + 1]

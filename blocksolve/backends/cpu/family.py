@@ -30,7 +30,7 @@ from blocksolve.backends.cpu.spans import (
     vectors,
     write_lanes,
 )
-from blocksolve.backends.cpu.work import Work, is_chosen, take_ticket
+from blocksolve.backends.cpu.work import Work, is_chosen, skips_world, take_ticket
 from blocksolve.backends.protocol import Array, Profile
 
 # The columns of a table of chunks. A chunk is a range of one group's packs, stored from OFFSET on.
@@ -137,6 +137,9 @@ def _deal_chosen(
     world, member = divmod(position, members)
     stop, count = min(chunk[STOP] * len(lanes), work.worlds * members), 0
     while position < stop and count < len(lanes):
+        if skips_world(work, world):
+            position, world, member = position + members - member, world + 1, 0
+            continue
         if is_chosen(work, world, pack.rows[groups.member_row[first + member]]):
             number, lane = divmod(position, len(lanes))
             seat(groups, first + member, world, pack, count)
