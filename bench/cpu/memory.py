@@ -72,7 +72,7 @@ def warm_up(kind: type[Solver]) -> None:
     """Solve small matrices of each class: diagonal, thin, dense and supernodal."""
     dense = problems.dense_batch(1, 12)[0]
     classes = [sp.eye_array(9), problems.poisson(300), dense, problems.springs(6, 6, 6)]
-    classes += [problems.poisson(20), dense] * 8  # equal blocks have kernels of their own
+    classes += [problems.poisson(20), dense[:3, :3]] * 8  # equal blocks have kernels of their own
     lower = sp.tril(sp.block_diag(classes), format="csc")
     for ordering in (None, "metis") if find_spec("pymetis") else (None,):
         solver = kind(lower, ordering)
