@@ -7,7 +7,6 @@ length Numba knows at compile time. LLVM splits a vector that is wider than a re
 Multiply-adds are fused only where `fms` and `fma` ask for it, so every lane rounds alike.
 """
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -185,17 +184,6 @@ def keep(typing: Any, a: Any, first: Any, stop: Any) -> Any:
         return builder.select(inside, values[0], ir.Constant(values[0].type, None))
 
     return a(a, types.int64, types.int64), lower
-
-
-@intrinsic
-def horizontal_sum(typing: Any, a: Any) -> Any:
-    """The sum of the lanes, from first to last."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = [builder.extract_element(values[0], _INT32(k)) for k in range(a.width)]
-        return functools.reduce(builder.fadd, lanes)
-
-    return a.dtype(a), lower
 
 
 @intrinsic
