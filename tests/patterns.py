@@ -11,7 +11,7 @@ HUMANOID = [*range(-1, 14), 8, *range(15, 20), 5, 21, 22, 5, 24, 25]
 
 def from_edges(n, rows, columns):
     i, j = np.r_[rows, columns, :n].astype(np.int32), np.r_[columns, rows, :n].astype(np.int32)
-    pattern = sp.csr_array((np.ones(len(i)), (i, j)), shape=(n, n))
+    pattern = sp.coo_array((np.ones(len(i)), (i, j)), shape=(n, n)).tocsr()
     pattern.data[:] = 1
     return pattern
 

@@ -19,7 +19,8 @@ def read_world(
     values = to_host(stored.values if stored.batch is None else stored.values[world])
     with np.errstate(all="ignore"):
         values = values.reshape(-1)[slots].astype(dtype).astype(np.float64)
-        return scipy.sparse.csr_array((values, (rows, columns)), stored.pattern.shape).astype(dtype)
+        entries = scipy.sparse.coo_array((values, (rows, columns)), stored.pattern.shape)
+        return entries.tocsr().astype(dtype)  # in SciPy 1.13.0 `csr_array` would keep duplicates
 
 
 def name_world(batch: int | None, world: int) -> str:
