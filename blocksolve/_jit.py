@@ -17,6 +17,12 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "blocksolve cannot run with NUMBA_DISABLE_JIT set: its kernels use vectors that exist only "
+        "in compiled code. Unset it, and debug a function of your own through its py_func"
+    )
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A cast to Numba's index type. Numba compiles a step once more for each constant and each other
@@ -25,6 +31,8 @@ index = cast(Callable[[Any], int], np.intp)
 
 # No fast-math: it would let LLVM reorder sums and assume that no pivot is NaN.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Those of Numba's settings that change the code, and that its own cache overlooks.
+_SETTINGS = "BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT"
 
 
 class Library(JITCodeLibrary):
@@ -43,7 +51,8 @@ class Compiler(CompilerBase):
         return [DefaultPassBuilder.define_nopython_pipeline(self.state)]
 
 
-_BARE = {**_OPTIONS, "_nrt": False, "pipeline_class": Compiler}
+_BARE = {**_OPTIONS, "_nrt": False}
+_NATIVE = {**_BARE, "no_cpython_wrapper": True}
 
 
 def routine(function: Function) -> Function:
@@ -51,24 +60,26 @@ def routine(function: Function) -> Function:
     return _cached(function, numba.njit(function, **_OPTIONS))
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, compiler: type[Compiler] = Compiler) -> Function:
     """Compile a function that Python calls. It has no allocator, and counts no references."""
-    return _cached(function, numba.njit(function, **_BARE))
+    return _cached(function, numba.njit(function, pipeline_class=compiler, **_BARE))
 
 
 def task(function: Function) -> Function:
     """Compile a kernel that is called through its address, and never from Python."""
-    return _cached(function, numba.njit(function, no_cpython_wrapper=True, **_BARE))
+    return _cached(function, numba.njit(function, pipeline_class=Compiler, **_NATIVE))
 
 
-def step(function: Function) -> Function:
+def step(function: Function, compiler: type[Compiler] = Compiler) -> Function:
     """Compile a named step, which is inlined into the kernels and routines that call it."""
-    return cast(Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_BARE))
+    dispatcher = numba.njit(function, pipeline_class=compiler, forceinline=True, **_NATIVE)
+    return cast(Function, dispatcher)
 
 
 def _cached(function: Function, dispatcher: Any) -> Function:
-    # With no writable cache folder Numba raises RuntimeError; we then compile in each process.
-    with contextlib.suppress(RuntimeError):
+    # We compile in each process if no cache folder is writable, for which Numba raises
+    # RuntimeError, or if it lacks a private name that `_Cache` relies on.
+    with contextlib.suppress(RuntimeError, AttributeError):
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
@@ -83,6 +94,13 @@ def _stamp(folder: Path) -> bytes:
     return digest.digest()
 
 
+def _field_names(kind: Any) -> list[Any]:
+    """What the name of a tuple's type leaves out. Its class may come from another folder."""
+    if not isinstance(kind, tuple | numba.types.BaseTuple):
+        return []
+    return [getattr(kind, "fields", ()), *map(_field_names, kind)]
+
+
 class _Cache(FunctionCache):
     """Numba's cache, on files of our own.
 
@@ -93,17 +111,27 @@ class _Cache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
+        if not (hasattr(self, "_cache_file") and hasattr(FunctionCache, "_index_key")):
+            raise AttributeError("Numba would pass over our files, and might load stale code")
         source = Path(function.__code__.co_filename)
         self._cache_file = _Files(Path(self.cache_path), self._impl.filename_base, source.parent)
+        self._closure = function.__closure__ or ()
 
     def _index_key(self, sig: Any, codegen: Any) -> str:
-        closure = [cell.cell_contents.py_func for cell in self._py_func.__closure__ or ()]
+        closure = [cell.cell_contents.py_func for cell in self._closure]
         steps = [f"{inner.__module__}.{inner.__qualname__}" for inner in closure]
-        return repr((sig, steps, codegen.magic_tuple(), numba.config.BOUNDSCHECK))
+        settings = [getattr(numba.config, name, None) for name in _SETTINGS]
+        # Tasks read Python objects, whose heads are larger in a free-threaded build.
+        machine = codegen.magic_tuple(), object.__basicsize__
+        return repr((sig, _field_names(sig), steps, settings, machine))
 
 
 class _Files:
-    """One file for each compiled signature, stamped with its sources and replaced atomically."""
+    """One file for each compiled signature, replaced atomically.
+
+    It starts with a digest of its sources and of the rest, so that no stale or damaged code is run.
+    Nothing is kept if the sources cannot be read, as in a zip file or a frozen program.
+    """
 
     def __init__(self, folder: Path, name: str, sources: Path) -> None:
         self._folder, self._name, self._sources = folder, name, sources
@@ -111,16 +139,18 @@ class _Files:
     def _path(self, key: str) -> Path:
         return self._folder / f"{self._name}.{hashlib.sha256(key.encode()).hexdigest()[:20]}.nbc"
 
+    def _seal(self, code: bytes) -> bytes:
+        return hashlib.sha256(_stamp(self._sources) + code).digest()
+
     def load(self, key: str) -> Any:
-        stamp = _stamp(self._sources)
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            content = self._path(key).read_bytes()
-            if content.startswith(stamp):
-                return pickle.loads(content[len(stamp) :])
+        with contextlib.suppress(OSError), self._path(key).open("rb") as file:
+            seal, code = file.read(hashlib.sha256().digest_size), file.read()
+            if seal == self._seal(code):
+                return pickle.loads(code)
         return None
 
     def save(self, key: str, data: Any) -> None:
-        content = _stamp(self._sources) + numba.core.serialize.dumps(data)
+        code = numba.core.serialize.dumps(data)
         with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=self._folder) as draft:
-            Path(draft, "kernel").write_bytes(content)
+            Path(draft, "kernel").write_bytes(self._seal(code) + code)
             os.replace(Path(draft, "kernel"), self._path(key))

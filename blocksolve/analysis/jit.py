@@ -17,16 +17,11 @@ from blocksolve._jit import Function
 
 
 def kernel(function: Function) -> Function:
-    return _for_indices(_jit.kernel(function))
+    return _jit.kernel(function, _Compiler)
 
 
 def step(function: Function) -> Function:
-    return _for_indices(_jit.step(function))
-
-
-def _for_indices(dispatcher: Any) -> Any:
-    dispatcher._compiler.pipeline_class = _Compiler
-    return dispatcher
+    return _jit.step(function, _Compiler)
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -42,6 +37,8 @@ class _UnsignedIndices(FunctionPass):
         for node, signature in list(state.calltypes.items()):
             if isinstance(node, ir.SetItem) or getattr(node, "op", None) == "getitem":
                 array, index, *value = signature.args
+                if isinstance(state.typemap[node.index.name], types.Literal):
+                    continue
                 if isinstance(array, types.Array) and isinstance(index, types.Integer):
                     del state.calltypes[node]
                     state.calltypes[node] = signature.replace(args=(array, types.uintp, *value))
@@ -52,6 +49,8 @@ class _PlainLoops(_jit.Library):
     """Code that is optimised once, after its steps are linked in, and not three times."""
 
     def _optimize_final_module(self) -> None:
+        if not (hasattr(self.codegen, "_tm") and hasattr(self, "_final_module")):
+            return super()._optimize_final_module()  # they are private to Numba
         options = llvmlite.binding.create_pipeline_tuning_options(2)
         options.loop_unrolling = options.loop_interleaving = False
         options.loop_vectorization = options.slp_vectorization = False

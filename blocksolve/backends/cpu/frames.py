@@ -5,9 +5,11 @@ Numba takes microseconds to convert a tuple of tables at each call, and needs th
 that a flat array is a span. All tasks have one native signature, and one loop can run any of them.
 """
 
+import ctypes
 import hashlib
 import itertools
 import struct
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -27,6 +29,20 @@ _DATA_OFFSET = object.__basicsize__
 _SCALARS = {bool: ("q", types.boolean), int: ("q", types.intp), float: ("d", types.float64)}
 
 _addresses: dict[Hashable, int] = {}
+
+
+def _require_known_layout() -> None:
+    """Elsewhere a task would read the wrong memory, or take the bits of lanes in reverse."""
+    probe = np.empty(1)
+    found = ctypes.c_uint64.from_address(id(probe) + _DATA_OFFSET).value
+    if found != probe.ctypes.data or sys.byteorder != "little":
+        raise ImportError(
+            f"blocksolve does not know how NumPy {np.__version__} lays out arrays on this Python. "
+            "It needs a 64-bit, little-endian CPython; on one, try an earlier NumPy"
+        )
+
+
+_require_known_layout()
 
 
 class Frame:
@@ -50,7 +66,13 @@ def task_address(task: Callable[..., None], job: Frame, work: Frame) -> int:
         signature = types.intp, types.intp, _FrameType(job.content), _FrameType(work.content)
         dispatcher.compile(signature)
         compiled = dispatcher.overloads[signature]
-        _addresses[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        if not address:
+            raise RuntimeError(
+                f"Numba {numba.__version__} gives no address for the kernel {task.__name__}; "
+                "try an earlier Numba"
+            )
+        _addresses[key] = address
     return _addresses[key]
 
 
