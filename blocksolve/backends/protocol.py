@@ -168,8 +168,6 @@ class Part(Protocol):
     def nbytes(self) -> int:
         """Its storage and workspaces."""
 
-    def profile(self, out: Profile) -> None: ...
-
 
 class Stages(NamedTuple):
     """What a step goes through. Tables are uploaded.
@@ -286,6 +284,9 @@ class Backend(Protocol):
         """
 
     # The condition estimate. Results are float64, by world.
+    def profiler(self, parts: list[Part], out: Profile) -> Callable[[], object]:
+        """A call that fills `out` from these parts."""
+
     def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None: ...
 
     def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:

@@ -39,6 +39,7 @@ class CacheInfo(NamedTuple):
 _plans: OrderedDict[Hashable, _Sized] = OrderedDict()  # the least recently used comes first
 _hits = _misses = 0
 _lock = new_lock()
+on_clear: list[Callable[[], None]] = []  # these let go of what else is kept for plans
 
 
 def cache_info() -> CacheInfo:
@@ -59,6 +60,8 @@ def cache_clear() -> None:
     with _lock:
         _plans.clear()
         _hits = _misses = 0
+    for forget in on_clear:
+        forget()
 
 
 def lookup(key: Hashable, analyze: Callable[[], Cached]) -> Cached:

@@ -13,13 +13,14 @@ from blocksolve.backends import to_host
 from blocksolve.backends.protocol import Array, DType, Profile, Summary
 from blocksolve.direct.indefinite import Indefinite
 from blocksolve.direct.numeric import Numeric
-from blocksolve.matrix.arrays import FLOAT64
+from blocksolve.matrix.arrays import FLOAT32, FLOAT64
 from blocksolve.matrix.reading import Stored
 
 # The first step turns the probe towards the weakest direction, and the second measures it. A
 # singular direction outgrows the others so fast that more steps would tell nothing new.
 INVERSE_ITERATIONS = 2
 BULK = 2**20  # the entries, over several worlds, that are held in extended precision at once
+EPSILON = {dtype: float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -43,43 +44,75 @@ def inertias(numeric: Numeric) -> tuple[Indices, Indices]:
     return sound * (numeric.sizes.n - negative), sound * negative
 
 
-def reciprocal_conditions(numeric: Numeric, stored: Stored | None = None) -> Floats:
-    """Estimate 1 / (‖Â‖₂ ‖Â⁻¹‖₂) for each world, where Â is A scaled to a unit diagonal.
+class Probe:
+    """Estimates ‖Â‖₂ and ‖Â⁻¹‖₂ for each world, where Â is A scaled to a unit diagonal.
 
-    An indefinite matrix is equilibrated instead, and its norm taken as 1.
-    Both norms are estimated from below: the first by the largest column of Â's factor, the second
-    by inverse iteration. The matrix itself, if it is at hand, settles the doubtful worlds.
+    An indefinite matrix is equilibrated instead, and its norm taken as 1. Both estimates are from
+    below: the first by the largest column of Â's factor, the second by inverse iteration.
     """
-    backend, sizes = numeric.backend, numeric.sizes
-    if not sizes.n or not sizes.worlds:
-        return np.ones(sizes.worlds)
-    profile = numeric.profile()
-    norm = _summarize(numeric, profile).norm
-    x, growth = profile.weights, backend.empty((sizes.worlds,), FLOAT64)
-    backend.start_probe(profile.diagonal, sizes, x)
-    for _ in range(INVERSE_ITERATIONS):
-        numeric.substitute(x, 1)
-        backend.advance_probe(profile.diagonal, sizes, x, growth)
-    with np.errstate(all="ignore"):
-        rcond = np.minimum(1 / (norm * to_host(growth)), 1)
-    rcond = _nan_where_failed(numeric, np.fmax(rcond, 0))  # an overflow is a zero
 
-    # A pivot gathers one rounding error for each entry of its row. In a long row of equal entries
-    # they add up, and make the factor of a singular matrix look as if it were not.
-    epsilon = np.finfo(sizes.dtype).eps
-    if stored is None or sizes.pivoting.indefinite or rcond.min() >= epsilon * sizes.n:
-        return rcond
-    longest, unaltered = (
-        np.diff(numeric.plan._symbolic.block_start).max(),
-        to_host(numeric.floored) == 0,
-    )
+    def __init__(self, numeric: Numeric) -> None:
+        self._numeric = numeric
+        profile, self._fill_profile = numeric.profiler()
+        self._profile, self._summary = profile, _new_summary(numeric)
+        self._growth = numeric.backend.empty((numeric.sizes.worlds,), FLOAT64)
+        self.diagonal, self.x = profile.diagonal, profile.weights
+
+    def measure(self) -> tuple[Floats, Floats]:
+        """The two norms, on the host. `x` is left near the weakest direction."""
+        backend, sizes = self._numeric.backend, self._numeric.sizes
+        self._fill_profile()
+        backend.summarize(self._profile, sizes, self._summary)
+        backend.start_probe(self.diagonal, sizes, self.x)
+        for _ in range(INVERSE_ITERATIONS):
+            self._numeric.substitute(self.x, 1)
+            backend.advance_probe(self.diagonal, sizes, self.x, self._growth)
+        return to_host(self._summary.norm), to_host(self._growth)
+
+
+def reciprocal_conditions(numeric: Numeric) -> Floats:
+    if not numeric.sizes.n or not numeric.sizes.worlds:
+        return np.ones(numeric.sizes.worlds)
+    return _reciprocals(numeric, *Probe(numeric).measure())
+
+
+def check_condition(numeric: Numeric, stored: Stored, probe: Probe | None) -> Floats | None:
+    """Warn if a world is singular. Return the estimates, unless one world is far from that."""
+    sizes = numeric.sizes
+    if not sizes.n or not sizes.worlds:
+        return None
+    probe, epsilon = probe or Probe(numeric), EPSILON[sizes.dtype]
+    norm, growth = probe.measure()
+    if sizes.worlds == 1 and norm.item() * growth.item() * epsilon * sizes.n < 1:
+        return None
+    rcond = _reciprocals(numeric, norm, growth)
+    if not sizes.pivoting.indefinite and rcond.min() < epsilon * sizes.n:
+        _settle_doubts(numeric, stored, probe, norm, rcond)
+    _warn_if_singular(rcond, sizes.dtype, stored.batch is not None)
+    return rcond
+
+
+def _reciprocals(numeric: Numeric, norm: Floats, growth: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        rcond = np.minimum(1 / (norm * growth), 1)
+    return _nan_where_failed(numeric, np.fmax(rcond, 0))  # an overflow is a zero
+
+
+def _settle_doubts(
+    numeric: Numeric, stored: Stored, probe: Probe, norm: Floats, rcond: Floats
+) -> None:
+    """Lower the estimates that rounding may have raised above ε.
+
+    A pivot gathers one rounding error for each entry of its row. In a long row of equal entries
+    they add up, and make the factor of a singular matrix look as if it were not.
+    """
+    plan, epsilon = numeric.plan, EPSILON[numeric.sizes.dtype]
+    longest, unaltered = np.diff(plan._symbolic.block_start).max(), to_host(numeric.floored) == 0
     doubtful = np.flatnonzero((rcond >= epsilon) & (rcond < epsilon * longest) & unaltered)
     if len(doubtful):
-        quotients = _rayleigh_quotients(
-            stored, numeric.plan.block_of_row, doubtful, to_host(x), to_host(profile.diagonal)
-        )
+        x, diagonal = to_host(probe.x), to_host(probe.diagonal)
+        quotients = _rayleigh_quotients(stored, plan.block_of_row, doubtful, x, diagonal)
         rcond[doubtful] = np.minimum(rcond[doubtful], np.maximum(quotients, 0) / norm[doubtful])
-    return rcond
 
 
 def _rayleigh_quotients(
@@ -106,8 +139,8 @@ def _rayleigh_quotients(
     return np.concatenate(quotients).astype(np.float64)
 
 
-def warn_if_singular(rcond: Floats, dtype: DType, batched: bool) -> None:
-    singular = np.flatnonzero(rcond < np.finfo(dtype).eps)
+def _warn_if_singular(rcond: Floats, dtype: DType, batched: bool) -> None:
+    singular = np.flatnonzero(rcond < EPSILON[dtype])
     if not len(singular):
         return
     first = singular[0]
@@ -126,9 +159,14 @@ def _summarize(numeric: Numeric, profile: Profile) -> Summary:
     backend, sizes = numeric.backend, numeric.sizes
     if not sizes.n or not sizes.worlds:
         return Summary(np.zeros(sizes.worlds), np.ones(sizes.worlds), np.zeros(sizes.worlds))
-    summary = Summary(*(backend.empty((sizes.worlds,), FLOAT64) for _ in Summary._fields))
+    summary = _new_summary(numeric)
     backend.summarize(profile, sizes, summary)
     return Summary(*map(to_host, summary))
+
+
+def _new_summary(numeric: Numeric) -> Summary:
+    shape = (numeric.sizes.worlds,)
+    return Summary(*(numeric.backend.empty(shape, FLOAT64) for _ in Summary._fields))
 
 
 def _nan_where_failed(numeric: Numeric, figures: Floats) -> Floats:

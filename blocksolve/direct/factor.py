@@ -7,10 +7,10 @@ import numpy as np
 from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocol import Array
 from blocksolve.direct.condition import (
+    check_condition,
     inertias,
     log_determinants,
     reciprocal_conditions,
-    warn_if_singular,
 )
 from blocksolve.direct.inverse import Inverse
 from blocksolve.direct.options import Options
@@ -33,11 +33,10 @@ class Factor(FactorState):
     _schur: Schur | None = None
 
     def __init__(self, plan: Plan, stored: Stored, options: Options) -> None:
-        self._start(plan, options)
+        probe = self._start(plan, options)
         self._factor(stored.pattern, made_ready(options.backend, stored.values, options.dtype))
         if options.raises:
-            self._rcond = reciprocal_conditions(self._numeric, stored)
-            warn_if_singular(self._rcond, options.dtype, options.batch is not None)
+            self._rcond = check_condition(self._numeric, stored, probe)
 
     @property
     def plan(self) -> Plan:
@@ -90,11 +89,11 @@ class Factor(FactorState):
         SingularMatrixError
             If `assume_a="sym"` and refinement cannot make `x` accurate. `out` is then untouched.
         """
-        if where is None and self._plain.takes_vectors(b, out):
+        if where is None and (x := self._plain.place_for(b, out)) is not None:
             with self._lock:
                 self._require_factor()
-                self._numeric.run(None, b, out, 1)
-            return out
+                self._numeric.run(None, b, x, 1)
+            return x
         vectors = self._check_vectors(b, out)
         with self._lock:
             mask = self._mask(where, "where")
@@ -155,11 +154,11 @@ class Factor(FactorState):
             `x`.
         """
         options = self._options
-        if changed is None and self._plain.takes_vectors(b, out):
+        if changed is None and (x := self._plain.place_for(b, out)) is not None:
             with self._lock:
-                if self._is_plain(A) and are_apart(A, out) and not (options.raises and b is out):
-                    self._compute(A, None, b, out, 1)
-                    return out
+                if self._is_plain(A) and are_apart(A, x) and not (options.raises and b is x):
+                    self._compute(A, None, b, x, 1)
+                    return x
         vectors = self._check_vectors(b, out)
         with self._lock:
             stored, mask = self._read(A), self._mask(changed, "changed")

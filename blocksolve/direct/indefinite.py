@@ -5,6 +5,8 @@ equilibrated, tiny pivots are perturbed, and each solution is refined against th
 its backward error is known to be small.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from blocksolve.analysis.rows import Rows, symmetric_rows
@@ -55,13 +57,17 @@ class Indefinite(Numeric):
             self._solve(Step(None, self._failures, b, x, columns, self._ledger, where))
         return False
 
-    def profile(self) -> Profile:
+    def profiler(self) -> tuple[Profile, Callable[[], object]]:
         """That of the equilibrated matrix, whose largest entries are 1."""
-        profile = super().profile()
-        ones = np.ones(profile.pivots.shape, self.sizes.dtype)
-        transfer(profile.diagonal, ones)
-        transfer(profile.weights, ones)
-        return profile
+        profile, fill_as_if_definite = super().profiler()
+
+        def fill() -> None:
+            fill_as_if_definite()
+            ones = np.ones(profile.pivots.shape, self.sizes.dtype)
+            transfer(profile.diagonal, ones)
+            transfer(profile.weights, ones)
+
+        return profile, fill
 
     def _contents(self) -> list[Array]:
         return [*super()._contents(), self._matrix.kept, self.scales]

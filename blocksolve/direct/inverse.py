@@ -1,6 +1,7 @@
 """What factors and preconditioners have in common: each stands for the inverse of a matrix."""
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from blocksolve._locks import new_lock
 from blocksolve.backends.iterative_protocol import Flow
-from blocksolve.backends.protocol import Array
+from blocksolve.backends.protocol import Array, DType
 from blocksolve.direct.options import Options
 from blocksolve.matrix.staging import Staging, Vectors, check_vectors
 
@@ -21,7 +22,7 @@ class Inverse(LinearOperator):
     _in_place = True  # whether `_run` can write over what it reads
 
     def __init__(self, shape: tuple[int, int], options: Options) -> None:
-        super().__init__(options.dtype, shape)
+        self.__dict__.update(_operator_fields(options.dtype, shape))
         self._options = options
         self._staging = Staging(options.backend, options.dtype)
         self._failure: Exception | None = None  # why there is nothing to solve with
@@ -126,3 +127,11 @@ class Inverse(LinearOperator):
     def _require_factor(self) -> None:
         if self._failure is not None:
             raise copy.copy(self._failure)  # the kept one must not gather tracebacks
+
+
+@functools.lru_cache(maxsize=16)
+def _operator_fields(dtype: DType, shape: tuple[int, int]) -> dict[str, Any]:
+    """What SciPy's constructor sets. Its checks take longer than a small solve does."""
+    blank = Inverse.__new__(Inverse)
+    LinearOperator.__init__(blank, dtype, shape)
+    return blank.__dict__

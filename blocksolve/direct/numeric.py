@@ -1,5 +1,7 @@
 """The numeric factor: hands each family of blocks to the back end."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from blocksolve.analysis.schedule import Mirrors, Schedule, build_schedule
@@ -78,11 +80,15 @@ class Numeric:
         for array in self.status, *self._ledger[1:]:
             self.backend.clear(array)
 
-    def profile(self) -> Profile:
+    def profiler(self) -> tuple[Profile, Callable[[], object]]:
+        """New arrays, and a call that fills them from the factor as it then is."""
         shape = (self.sizes.worlds, self.sizes.n)
         profile = Profile(*(self.backend.empty(shape, self.sizes.dtype) for _ in Profile._fields))
-        for part in self._parts:
-            part.profile(profile)
+        return profile, self.backend.profiler(self._parts, profile)
+
+    def profile(self) -> Profile:
+        profile, fill = self.profiler()
+        fill()
         return profile
 
     def dump(self) -> list[np.ndarray]:

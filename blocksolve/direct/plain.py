@@ -24,9 +24,13 @@ class Plain:
     def takes_values(self, values: Any, shape: tuple[int, ...]) -> bool:
         return self._takes(values, self._worlds + shape)
 
-    def takes_vectors(self, b: Any, out: Any) -> bool:
-        usable = self._takes(b, self._vector) and self._takes(out, self._vector)
-        return usable and (b is out or are_apart(b, out))
+    def place_for(self, b: Any, out: Any) -> np.ndarray | None:
+        """Where to put the solution for one right-hand side, if the vectors are plain."""
+        if not self._takes(b, self._vector):
+            return None
+        if out is None:
+            return np.empty(self._vector, self._dtype)
+        return out if b is out or (self._takes(out, self._vector) and are_apart(b, out)) else None
 
     def takes_mask(self, mask: Any) -> bool:
         if type(mask) is not np.ndarray or mask.dtype is not BOOL:

@@ -8,6 +8,8 @@ from blocksolve.analysis.matching import map_part
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
+from blocksolve.direct import spares
+from blocksolve.direct.condition import Probe
 from blocksolve.direct.diagnosis import diagnose
 from blocksolve.direct.growth import grow_plan
 from blocksolve.direct.indefinite import Indefinite
@@ -28,11 +30,18 @@ class FactorState(Inverse):
     """
 
     _rcond: np.ndarray | None = None  # kept only while the first values stand
+    _lease: spares.Lease | None = None
 
-    def _start(self, plan: Plan, options: Options) -> None:
+    def _start(self, plan: Plan, options: Options) -> Probe | None:
+        """Return the workspace of a condition estimate, if there is one at hand."""
         super().__init__(plan._pattern.shape, options)
         self._plain = Plain(self.shape[0], options)
-        self._adopt(plan)
+        if not spares.is_small(plan, options):
+            self._adopt(plan)
+            return None
+        spare, self._lease = spares.borrow(plan, options)
+        self._numeric, self._intake = spare.numeric, spare.intake
+        return spare.probe
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
@@ -115,6 +124,12 @@ class FactorState(Inverse):
 
     def _status(self) -> Array:
         return self._numeric.status
+
+    def _counts(self, by_world: Array) -> Array:
+        if self._lease is not None:
+            spares.withdraw(self._lease)
+            self._lease = None
+        return super()._counts(by_world)
 
     def _run(self, flow: Flow) -> None:
         self._numeric.run(None, flow.x, flow.y, flow.columns)

@@ -1,5 +1,6 @@
 """The CPU back end: Numba kernels on explicit vectors, under a thread pool of our own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from blocksolve.backends.cpu.diagonal import DiagonalPart
 from blocksolve.backends.cpu.groups import GroupsPart
 from blocksolve.backends.cpu.iterative import CpuIterative
 from blocksolve.backends.cpu.refining import CpuRefining
-from blocksolve.backends.cpu.sequence import Sequence
+from blocksolve.backends.cpu.sequence import Sequence, bind
 from blocksolve.backends.cpu.supernodal import SupernodalPart
 from blocksolve.backends.cpu.tree import TREE
 from blocksolve.backends.cpu.work import NO_LEDGER, as_work
@@ -112,8 +113,11 @@ class CpuBackend:
             ordered.append(checks.Settlement(perm, status, *(ledger or NO_LEDGER)[2:]))
         return Sequence(ordered, work)
 
+    def profiler(self, parts: list[Any], out: Profile) -> Callable[[], object]:
+        return bind([task for part in parts for task in part.profile()], out)
+
     def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None:
-        condition.summarize(profile, summary)
+        condition.summarize(profile.pivots, profile.weights, *summary)
 
     def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:
         condition.start_probe(diagonal, x)

@@ -3,20 +3,19 @@
 import math
 
 from blocksolve._jit import kernel, step
-from blocksolve.backends.protocol import Array, Profile, Summary
+from blocksolve.backends.protocol import Array
 
 
 @kernel
-def summarize(profile: Profile, summary: Summary) -> None:
-    worlds, n = profile.pivots.shape
+def summarize(pivots: Array, weights: Array, logdet: Array, norm: Array, negatives: Array) -> None:
+    worlds, n = pivots.shape
     for world in range(worlds):
-        total, largest, negatives = 0.0, 1.0, 0
+        total, largest, count = 0.0, 1.0, 0
         for i in range(n):
-            total += math.log(1.0 * abs(profile.pivots[world, i]))
-            negatives += profile.pivots[world, i] < 0
-            largest = max(largest, profile.weights[world, i])
-        summary.logdet[world], summary.norm[world] = total, largest
-        summary.negatives[world] = negatives
+            total += math.log(1.0 * abs(pivots[world, i]))
+            count += pivots[world, i] < 0
+            largest = max(largest, weights[world, i])
+        logdet[world], norm[world], negatives[world] = total, largest, count
 
 
 @kernel

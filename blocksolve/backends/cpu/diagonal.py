@@ -45,11 +45,8 @@ class DiagonalPart:
         workers = task_workers(NANOSECONDS_PER_ROW * count * sweeps, count)
         yield Task(_run, _Job(self._tables, self._adjacent, self._lanes, self.storage), workers)
 
-    def profile(self, out: Profile) -> None:
-        rows = self._tables.rows
-        with np.errstate(all="ignore"):
-            out.diagonal[:, rows] = out.pivots[:, rows] = 1 / self.storage.reshape(-1, len(rows))
-        out.weights[:, rows] = 1
+    def profile(self) -> Iterator[Task]:
+        yield Task(_profile, _Job(self._tables, self._adjacent, self._lanes, self.storage))
 
 
 def _count_adjacent(tables: Diagonals) -> Indices:
@@ -106,3 +103,14 @@ def _run_row(inverse: Span, world: int, row: int, slot: int, work: Work) -> None
     b, x = numbers(work.b, at), numbers(work.x, at)
     for column in range(work.columns):
         x[column] = b[column] * (math.sqrt(inverse[0]) if work.half else inverse[0])
+
+
+@task
+def _profile(worker: int, workers: int, job: _Job, out: Profile) -> None:
+    rows, (worlds, n) = job.tables.rows, out.pivots.shape
+    for world in range(worlds):
+        inverse = numbers(job.storage, world * len(rows))
+        diagonal, pivots = numbers(out.diagonal, world * n), numbers(out.pivots, world * n)
+        for i in range(len(rows)):
+            diagonal[rows[i]] = pivots[rows[i]] = np.float32(1) / inverse[i]
+            numbers(out.weights, world * n)[rows[i]] = 1

@@ -11,7 +11,7 @@ from blocksolve.analysis.indexing import Indices, offsets
 from blocksolve.backends.cpu.arrays import Scratch, aligned_zeros
 from blocksolve.backends.cpu.family import Family, Packs
 from blocksolve.backends.cpu.packs import LANE_CELLS
-from blocksolve.backends.cpu.sequence import Demand, Task, run_once, task_workers
+from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.protocol import Memo, Profile, Sizes
 
@@ -79,11 +79,11 @@ class GroupsPart:
             memory = self.storage, streams, scratch.rows(workers), self._cells.rows(workers)
             yield Task(kernel, Packs(self._tables, chunks, lanes, *memory), workers)
 
-    def profile(self, out: Profile) -> None:
-        scratch = np.empty((len(out), self._vector_numbers), self._sizes.dtype)
+    def profile(self) -> Iterator[Task]:
+        scratch = np.empty((len(Profile._fields), self._vector_numbers), self._sizes.dtype)
         for lanes, chunks, _, _, _ in self._launches:
             memory = self.storage, False, scratch, self._cells.rows(1)
-            run_once(Task(self._family.profile, Packs(self._tables, chunks, lanes, *memory)), out)
+            yield Task(self._family.profile, Packs(self._tables, chunks, lanes, *memory))
 
 
 def _plan_launches(groups: Groups, sizes: Sizes, width: int, family: Family) -> list[_Launch]:

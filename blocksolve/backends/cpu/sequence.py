@@ -85,8 +85,8 @@ class Sequence:
         where: Array | None = None,
         half: bool = False,
     ) -> bool:
-        factors = values is not None
-        key = factors, columns, where is not None, threads.get_num_threads()
+        factors, masked = values is not None, where is not None
+        key = factors, columns, masked, threads.get_num_threads()
         rows, helpers, _ = self._programs.get(key) or self._compile(key)
         values = _NOTHING if values is None else values
         where = _NOTHING if where is None else where
@@ -108,10 +108,10 @@ class Sequence:
         return program
 
 
-def run_once(task: Task, work: tuple[object, ...]) -> None:
-    """Run a task that is no part of a step, on this thread."""
-    program = _lay_out([task], Frame(work))
-    _lead(program.rows, np.zeros(WORKERS + 1, np.int64), 1)
+def bind(tasks: list[Task], work: tuple[object, ...]) -> Callable[[], object]:
+    """A call that runs tasks that are no part of a step, on the calling thread."""
+    program, board = _lay_out(tasks, Frame(work)), np.zeros(WORKERS + 1, np.int64)
+    return lambda: _lead(program.rows, board, 1)
 
 
 def _lay_out(tasks: list[Task], work: Frame) -> _Program:

@@ -10,14 +10,14 @@ from blocksolve.analysis.etree import subtree_sizes, subtree_sums, tree_heights
 from blocksolve.analysis.indexing import Indices, offsets, owners, ranges
 from blocksolve.analysis.supernodes import PANEL_COLUMNS, Panels
 from blocksolve.backends.cpu.arrays import CACHE_LINE, Scratch, aligned_zeros
-from blocksolve.backends.cpu.sequence import Demand, Task, run_once, task_workers
+from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import lanes_of
 from blocksolve.backends.cpu.supernodal_factor import Factoring, Tiles, factor_tiles
 from blocksolve.backends.cpu.supernodal_profile import Profiling, profile_panels
 from blocksolve.backends.cpu.supernodal_single import Solving, Subtrees, solve_subtrees
 from blocksolve.backends.cpu.supernodal_solve import SolvingInLanes, solve_panels
 from blocksolve.backends.cpu.work import Work
-from blocksolve.backends.protocol import Array, Memo, Part, Profile, Sizes
+from blocksolve.backends.protocol import Array, Memo, Part, Sizes
 
 # A tile's workspace and the rows that it is multiplied by then fit in half of a 512 KB L2 cache.
 TILE_ROWS = 192
@@ -71,11 +71,11 @@ class SupernodalPart:
         elif demand.columns:
             yield from self._solve_singly(demand.columns)
 
-    def profile(self, out: Profile) -> None:
+    def profile(self) -> Iterator[Task]:
         layout = self._panels, self._tiles.panel_start, self._strip
         room = np.empty(self._sizes.n + PANEL_COLUMNS * len(self._strip), self._sizes.dtype)
         job = Profiling(*layout, self._sizes.pivoting.indefinite, self.storage, room)
-        run_once(Task(profile_panels, job), out)
+        yield Task(profile_panels, job)
 
     def _factor(self) -> Iterator[Task]:
         panels, tiles, worlds = self._panels, self._tiles, self._sizes.worlds

@@ -1,5 +1,6 @@
 """The CUDA back end: kernels in CUDA C++, compiled and launched through CuPy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,9 @@ class CudaBackend:
         self, stages: Stages, sizes: Sizes, failures: Failures, ledger: Ledger | None
     ) -> Run:
         return Sequence(self.device, stages, sizes, failures, ledger)
+
+    def profiler(self, parts: list[Any], out: Profile) -> Callable[[], object]:
+        return lambda: [part.profile(out) for part in parts]
 
     def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None:
         condition.summarize(self.device, profile, sizes, summary)

@@ -1,0 +1,83 @@
+"""A small factor takes over the workspace of one that is gone, and nothing shows that it has."""
+
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+
+import blocksolve as bs
+from tests import patterns
+from tests.oracles import assert_same_bits
+from tests.problems import SMALL_FAMILIES, make_problem
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
+
+def workspace(F):
+    return weakref.ref(F._numeric)
+
+
+@pytest.mark.parametrize("family", SMALL_FAMILIES)
+def test_a_failed_factor_leaves_no_trace_in_the_next(family, rng):
+    problem = make_problem(family, batch=3)
+    A, b = problem.matrix, rng.standard_normal((3, problem.n))
+    options = {"errors": "status", "pivot_floor": 1e-6}
+    expected = bs.solve(A, b, **options)
+    for spoiled in np.full_like(A.data, np.nan), np.ones_like(A.data):
+        left = workspace(bs.factor(A.with_values(spoiled), **options))
+        assert_same_bits(bs.solve(A, b, **options), expected)
+    F = bs.factor(A, **options)
+    assert F._numeric is left()
+    assert F.status.tolist() == F.floored.tolist() == [0, 0, 0]
+
+
+def test_values_follow_the_new_matrix_and_not_the_last_one_refactored():
+    A = make_problem(patterns.chain(9)).scipy
+    expected = bs.solve(A, np.ones(9))
+    bs.factor(A).refactor(make_problem(patterns.diagonal(9)).scipy)
+    assert_same_bits(bs.factor(A).refactor(A.data).solve(np.ones(9)), expected)
+
+
+def test_factors_that_live_together_share_nothing():
+    factors = [bs.factor([[2.0**k]]) for k in range(20)]
+    factors.append(pickle.loads(pickle.dumps(factors[0])))
+    assert [F.solve([1.0])[0] for F in factors] == [*(2.0**-k for k in range(20)), 1]
+
+
+def test_a_status_outlives_its_factor():
+    status = bs.factor([[-1.0]], errors="status").status
+    bs.factor([[1.0]], errors="status")
+    assert status == 1
+
+
+def test_a_finalizer_may_still_use_its_factor():
+    answers = []
+
+    class Body:
+        def __del__(self):
+            bs.factor([[8.0]])
+            answers.append(self.F.solve([1.0])[0])
+
+    body = Body()
+    body.F, body.cycle = bs.factor([[2.0]]), body
+    del body
+    gc.collect()
+    assert answers == [0.5]
+
+
+def test_the_second_factor_warns_as_the_first_would():
+    A = np.eye(40) - np.triu(np.ones((40, 40)), 1)
+    with pytest.warns(match="singular"):
+        bs.factor(A.T @ A, ordering="natural")
+    with pytest.warns(match="singular"):
+        bs.factor(A.T @ A, ordering="natural")
+
+
+def test_only_small_workspaces_are_kept_and_only_until_the_cache_is_cleared():
+    small, large = (workspace(bs.factor(make_problem("tree", batch=n).matrix)) for n in (1, 64))
+    assert large() is None
+    assert small() is not None
+    bs.cache_clear()
+    assert small() is None
