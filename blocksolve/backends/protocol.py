@@ -36,22 +36,6 @@ MIRROR_EPSILONS = 64
 NO_FAILURE = MAX_INDEX
 ALTERED = NO_FAILURE - 1  # stands for a rank in `Failures.lowest`: no row failed, but see `Ledger`
 GRAM_COLUMNS = 8  # whole vectors on a CPU, and whole sectors on a GPU
-# Asking the system for its free memory takes longer than making a small factor.
-UNCHECKED_BYTES = 32 * 2**20
-
-
-def require_memory(
-    free_bytes: Callable[[], int],
-    needed: int,
-    what: str = "the factor",
-    remedy: str = "ordering='auto', float32 or a smaller batch",
-) -> None:
-    """Refuse now what the system would grant on paper, and kill the process for later."""
-    if needed > UNCHECKED_BYTES and needed > (free := free_bytes()):
-        raise MemoryError(
-            f"{what} needs at least {needed / 1e9:,.2f} GB, but {free / 1e9:,.2f} GB are free; "
-            f"try {remedy}"
-        )
 
 
 class Pivoting(NamedTuple):

@@ -5,7 +5,7 @@ from argparse import Namespace
 import llvmlite.binding
 
 import blocksolve as bs
-from blocksolve.backends.cpu.host import free_bytes
+from blocksolve._memory import free_bytes
 from blocksolve.backends.cuda.device import device_count, open_device
 from blocksolve.cli.progress import Progress
 from blocksolve.cli.report import Report, fields

@@ -9,9 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from blocksolve._memory import require_memory
 from blocksolve.analysis.rows import Rows, symmetric_rows
 from blocksolve.backends import to_host, transfer
-from blocksolve.backends.protocol import Array, Profile, Step, require_memory
+from blocksolve.backends.protocol import Array, Profile, Step
 from blocksolve.backends.refining_protocol import Balanced, Systems, Verdict
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from blocksolve._memory import require_memory
 from blocksolve.analysis.schedule import Mirrors, Schedule, build_schedule
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocol import (
@@ -18,7 +19,6 @@ from blocksolve.backends.protocol import (
     Run,
     Sizes,
     Stages,
-    require_memory,
 )
 from blocksolve.direct import cache
 from blocksolve.direct.options import Options

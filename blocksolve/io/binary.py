@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse
 
-from blocksolve.backends.cpu.host import free_bytes
+from blocksolve._memory import free_bytes
 from blocksolve.io.limits import COMPLEX, check_bytes, check_declared
 from blocksolve.matrix.reading import read_matrix
 

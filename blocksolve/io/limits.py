@@ -1,6 +1,6 @@
 """What every reader refuses from a header alone, before it reads the data."""
 
-from blocksolve.backends.cpu.host import free_bytes
+from blocksolve._memory import free_bytes
 from blocksolve.matrix.indices import check_size
 
 # At the peak of loading, an entry is held as a triple twice and in compressed rows once.

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from blocksolve._memory import require_tables
 from blocksolve.analysis.indexing import MAX_INDEX
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.tiles import BlockPattern
 from blocksolve.analysis.union import count_terms, merge, product_terms
-from blocksolve.backends.cpu import CPU
-from blocksolve.backends.protocol import Array, Backend, Memo, require_memory
+from blocksolve.backends.protocol import Array, Backend, Memo
 from blocksolve.matrix.contacts import dense_hessian
 from blocksolve.matrix.formats import adopt
 from blocksolve.matrix.operands import (
@@ -140,6 +140,6 @@ class Recipe:
 
 def _check_terms(pieces: BlockPattern) -> None:
     terms, remedy = count_terms(pieces), "a dense J, or one with shorter rows"
-    require_memory(CPU.free_bytes, BYTES_PER_TERM * terms, "the pattern of Jᵀ D J", remedy)
+    require_tables(BYTES_PER_TERM * terms, "the pattern of Jᵀ D J", remedy)
     if terms > MAX_INDEX:
         raise ValueError(f"Jᵀ D J has {terms:,} terms; the limit is {MAX_INDEX:,}. Try {remedy}")

@@ -3,8 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
+from blocksolve._memory import require_memory
 from blocksolve.backends import backend_of, transfer
-from blocksolve.backends.protocol import Array, Backend, DType, require_memory
+from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.matrix.arrays import BOOL, as_array, check_out, count_columns
 
 

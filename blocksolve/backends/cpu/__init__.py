@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from blocksolve._memory import allocate, free_bytes
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu import checks, condition, host, products, schur
@@ -48,7 +49,7 @@ class CpuBackend:
     refining = CpuRefining()
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return np.empty(shape, dtype)
+        return allocate(shape, dtype)
 
     def is_ready(self, array: Array, dtype: DType) -> bool:
         if not isinstance(array, np.ndarray) or array.dtype != dtype:
@@ -78,7 +79,7 @@ class CpuBackend:
     def require_host_access(self, action: str, remedy: str) -> None:
         """The CPU never records."""
 
-    free_bytes = staticmethod(host.free_bytes)
+    free_bytes = staticmethod(free_bytes)
     gather = staticmethod(products.gather)
     spread = staticmethod(schur.spread)
     gram = staticmethod(schur.gram)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from blocksolve._jit import step
-from blocksolve.backends.cpu.host import free_bytes
+from blocksolve._memory import allocate
 from blocksolve.backends.cpu.spans import Span, numbers
-from blocksolve.backends.protocol import Array, DType, require_memory
+from blocksolve.backends.protocol import Array, DType
 
 CACHE_LINE = 64
 
@@ -24,8 +24,7 @@ def as_mask(where: Array | None) -> Array:
 
 def aligned_zeros(count: int, dtype: DType) -> Array:
     """A flat array that starts a cache line, so that no vector in it straddles two."""
-    require_memory(free_bytes, count * dtype.itemsize)
-    raw = np.zeros(count + CACHE_LINE // dtype.itemsize, dtype)
+    raw = allocate((count + CACHE_LINE // dtype.itemsize,), dtype, np.zeros)
     skipped = -raw.ctypes.data % CACHE_LINE // dtype.itemsize
     return raw[skipped : skipped + count]
 

@@ -1,10 +1,11 @@
 """Rows that are coupled to nothing. See kernels/diagonal.cu."""
 
+from blocksolve._memory import require_memory
 from blocksolve.analysis.groups import Diagonals
 from blocksolve.backends.cuda.arguments import Struct
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.cuda.work import as_work, cover, in_both_types, instance, upload
-from blocksolve.backends.protocol import Memo, Profile, Sizes, Step, require_memory
+from blocksolve.backends.protocol import Memo, Profile, Sizes, Step
 
 FILE = "diagonal.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {

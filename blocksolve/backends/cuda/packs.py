@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blocksolve._memory import require_memory
 from blocksolve.analysis.groups import Groups
 from blocksolve.analysis.indexing import Indices, offsets, table_bytes
 from blocksolve.backends.cuda.arguments import Struct
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.cuda.work import Work, as_work, upload
-from blocksolve.backends.protocol import Array, Profile, Sizes, Step, Tables, require_memory
+from blocksolve.backends.protocol import Array, Profile, Sizes, Step, Tables
 
 # With fewer packs than this for each multiprocessor, a solve spreads its columns over the grid.
 PACKS_PER_MULTIPROCESSOR = 2

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from blocksolve._memory import require_memory
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cuda.arguments import Struct
 from blocksolve.backends.cuda.device import Device
@@ -18,7 +19,7 @@ from blocksolve.backends.cuda.kernel import Kernel
 from blocksolve.backends.cuda.replay import Replay
 from blocksolve.backends.cuda.supernodal_tables import SIDE, Phase, Tables, build_tables
 from blocksolve.backends.cuda.work import Work, as_work, cover, in_both_types, instance, upload
-from blocksolve.backends.protocol import Array, Memo, Pivoting, Profile, Sizes, Step, require_memory
+from blocksolve.backends.protocol import Array, Memo, Pivoting, Profile, Sizes, Step
 
 PANEL_THREADS = SIDE * SIDE
 FACTOR_FILE, SOLVE_FILE = "supernodal_factor.cu", "supernodal_solve.cu"
