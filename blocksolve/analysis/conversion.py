@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blocksolve._memory import require_tables
 from blocksolve.analysis.indexing import (
     MAX_INDEX,
     Gather,
@@ -18,6 +19,7 @@ from blocksolve.analysis.pattern import Format, Pattern, Uplo
 
 # A block size is detected among these, if its blocks are at least this full.
 BLOCK_SIZES, BLOCK_FILL = (8, 7, 6, 5, 4, 3, 2), 0.8
+BYTES_TO_COMPRESS = 48  # for each entry, at the peak
 
 Entries = tuple[Indices, Indices, Indices]  # rows, columns and slots
 
@@ -45,6 +47,7 @@ def compress(
     With `diagonal`, every diagonal block is in the pattern, stored or not.
     """
     rows, columns, slots = entries
+    require_tables(BYTES_TO_COMPRESS * len(rows), "converting the pattern")
     grid = (shape[0] // blocksize, shape[1] // blocksize)
     extra = arange(grid[0] if diagonal else 0)
     block_row, block_column = (np.append(index // blocksize, extra) for index in (rows, columns))

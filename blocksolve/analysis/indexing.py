@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blocksolve._jit import kernel
+from blocksolve._memory import require_tables
 
 Indices = NDArray[Any]  # int32, unless a table says otherwise
 MAX_INDEX = 2**31 - 1
@@ -99,6 +100,7 @@ def table_bytes(tables: object) -> int:
 
 
 def _sorted(keys: Indices, count: int, items: Indices) -> tuple[Indices, Indices]:
+    require_tables(4 * (count + len(keys)), "an index table", "a smaller matrix or smaller blocks")
     start, ordered = np.zeros(count + 1, np.int32), np.empty(len(keys), np.int32)
     _counting_sort(np.require(keys, np.int32, ["C", "W"]), items, start, ordered)
     return start, ordered

@@ -5,10 +5,13 @@ from typing import Literal
 
 import numpy as np
 
+from blocksolve._memory import require_tables
 from blocksolve.analysis.indexing import Indices, arange, owners
 
 Format = Literal["csr", "csc", "bsr", "coo", "dense"]
 Uplo = Literal["L", "U"] | None
+
+BYTES_TO_SORT = 24  # for each slot: its coordinates, and the least that is then made of them
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +59,7 @@ class Pattern:
 
     def coordinates(self) -> tuple[Indices, Indices]:
         """The row and the column of every slot, whether or not `uplo` reads it."""
+        require_tables(BYTES_TO_SORT * self.nnz, "sorting the pattern")
         match self.format:
             case "csr":
                 return owners(self.major), self.minor.copy()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from blocksolve._memory import require_tables
 from blocksolve.analysis.blocks import choose_kernels, find_blocks, find_leaders, is_dense
 from blocksolve.analysis.constraints import after_their_dofs, delay_constraints, lacks_diagonal
 from blocksolve.analysis.etree import Elimination, eliminate
@@ -27,6 +28,8 @@ from blocksolve.analysis.mending import Kept, kept_order
 from blocksolve.analysis.nodes import Nodes, find_nodes
 from blocksolve.analysis.ordering import by_block, factor_cost, find_order
 from blocksolve.analysis.pattern import Pattern
+
+BYTES_PER_ROW, BYTES_PER_SLOT = 80, 8  # the least that an analysis takes at its peak
 
 
 class Symbolic(NamedTuple):
@@ -69,6 +72,7 @@ class _Grouped(NamedTuple):
 
 
 def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> Symbolic:
+    require_tables(BYTES_PER_ROW * pattern.shape[0] + BYTES_PER_SLOT * pattern.nnz, "the analysis")
     return analyze_lower(*read_lower(pattern), ordering, method)
 
 

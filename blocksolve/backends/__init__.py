@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from blocksolve._memory import allocate
 from blocksolve.backends.cpu import CPU
 from blocksolve.backends.cuda import interop, open_backend
 from blocksolve.backends.cuda.device import open_device, use_stream
@@ -100,6 +101,6 @@ def to_host(array: Array) -> np.ndarray:
     """`array` itself if it is on the host, and otherwise a copy."""
     if isinstance(array, np.ndarray):
         return array
-    host = np.empty(array.shape, array.dtype)
+    host = allocate(array.shape, array.dtype)
     transfer(host, array)
     return host

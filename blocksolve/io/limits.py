@@ -1,6 +1,6 @@
 """What every reader refuses from a header alone, before it reads the data."""
 
-from blocksolve._memory import free_bytes
+from blocksolve._memory import require_tables
 from blocksolve.matrix.indices import check_size
 
 # At the peak of loading, an entry is held as a triple twice and in compressed rows once.
@@ -19,8 +19,4 @@ def check_declared(shape: tuple[int, ...], entries: int) -> None:
 
 
 def check_bytes(what: str, needed: int) -> None:
-    if needed > (free := free_bytes()):
-        raise MemoryError(
-            f"the header declares {what}, which needs {needed / 1e9:,.1f} GB of memory, "
-            f"but {free / 1e9:,.1f} GB are free"
-        )
+    require_tables(needed, f"the header declares {what}, which", "a machine with more memory")

@@ -16,6 +16,7 @@ from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
 from blocksolve.iterative.control import Setting
 from blocksolve.iterative.gmres import SHORT_CYCLES
+from blocksolve.iterative.limits import check_restart
 from blocksolve.iterative.machine import METHODS, Machine, Operators, record
 from blocksolve.iterative.operators import exact_sweeps, read_operator, read_preconditioner
 from blocksolve.iterative.report import History, Report
@@ -153,6 +154,7 @@ class KrylovSolver:
             A = self._A
             A.backend.require_host_access("make a workspace", "solve once before the capture")
             worlds = 1 if A.batch is None else A.batch
+            check_restart(self._setting.restart, A, worlds * columns)
             recording = record(self._method, self._setting)
             machine = Machine(recording, A.backend, A.dtype, (worlds, A.n, columns), not self._ours)
             machine.fill(machine.control.rtol, self._tolerances[0])

@@ -16,6 +16,7 @@ from blocksolve.backends import backend_of, choose_backend, to_host
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array, Backend, DType, Memo
 from blocksolve.matrix.arrays import check_same_type, copy_to, made_ready
+from blocksolve.matrix.indices import check_size
 from blocksolve.matrix.operands import Workspace
 from blocksolve.matrix.reading import Checked, Stored, read_matrix, read_values
 from blocksolve.matrix.staging import Staging, check_vectors
@@ -31,6 +32,7 @@ def gathered(stored: Stored, gather: Gather, shape: tuple[int, ...], dtype: DTyp
 
 
 def converted(stored: Stored, pattern: Pattern, gather: Gather, dtype: DType) -> Stored:
+    check_size(max(pattern.shape), pattern.nnz)
     gather = backend_of(stored.values).upload(gather)
     return Stored(pattern, gathered(stored, gather, pattern.values_shape, dtype), stored.batch)
 

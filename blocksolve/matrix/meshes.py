@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blocksolve._memory import require_tables
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends import to_host
 from blocksolve.matrix.arrays import as_array
 from blocksolve.matrix.indices import MAX_ENTRIES
+
+BYTES_PER_BLOCK = 36  # of an element matrix: the least that an assembler takes while it is made
 
 
 def is_list_of_arrays(elements: Any) -> bool:
@@ -35,6 +38,8 @@ def read_elements(named: dict[str, Any], nodes: int, size: int) -> list[Indices]
                 f"a world; the limit is {MAX_ENTRIES:,}"
             )
         groups.append(_node_numbers(array, nodes, name))
+    blocks = nodes + sum(group.size * group.shape[1] for group in groups)
+    require_tables(BYTES_PER_BLOCK * blocks, "the assembler", "a smaller mesh")
     return groups
 
 

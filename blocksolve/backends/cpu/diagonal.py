@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve._jit import step, task
+from blocksolve._memory import allocate
 from blocksolve.analysis.groups import Diagonals
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu.flow import rows_from
@@ -34,7 +35,7 @@ class DiagonalPart:
     def __init__(self, tables: Diagonals, sizes: Sizes, memo: Memo, width: int) -> None:
         self._tables, self._lanes = tables, lanes_of(width)
         self._adjacent = memo.get(Diagonals, lambda: _count_adjacent(tables))
-        self.storage = np.empty(sizes.worlds * len(tables.rows), sizes.dtype)
+        self.storage = allocate((sizes.worlds * len(tables.rows),), sizes.dtype)
 
     @property
     def nbytes(self) -> int:

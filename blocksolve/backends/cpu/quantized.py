@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve._jit import kernel, step
+from blocksolve._memory import allocate
 from blocksolve.analysis.block_rows import BlockRows
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
@@ -94,7 +95,7 @@ class CpuMultiplier:
     def _workspace(self, flow: Flow) -> Array:
         """A row for each system. There is room for float64, which a residual needs."""
         if len(self._room) < 8 * flow.x.size:
-            self._room = np.empty(8 * flow.x.size, np.uint8)
+            self._room = allocate((8 * flow.x.size,), self._room.dtype)
         narrow = flow.b is None and (self._rough or flow.y.itemsize == 4)
         room = self._room.view(np.float32 if narrow else np.float64)
         return room[: flow.x.size].reshape(flow.worlds * flow.columns, -1)
