@@ -4,6 +4,8 @@ import os
 import threading
 import weakref
 
+from numba.core.compiler_lock import global_compiler_lock
+
 _LOCKS: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
 
 
@@ -22,3 +24,9 @@ def _release_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_release_all)
+    # Numba cannot resume another thread's compilation, so a fork waits until it is over.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -79,9 +79,15 @@ def yield_core(typing: Any) -> Any:
 
 @step
 def wait_until(cells: Indices, index: int, target: int) -> None:
-    """Wait for a counter to reach `target`. The thread that raises it may need this core."""
+    """Wait for a counter to reach `target`."""
     spins = 0
     while atomic_load(cells, index) < target:
-        spins += 1
-        if spins > SPINS_BEFORE_YIELD:
-            yield_core()
+        spins = pause(spins)
+
+
+@step
+def pause(spins: int) -> int:
+    """Count a turn of a wait. In a long one, the thread that is waited for may need this core."""
+    if spins >= SPINS_BEFORE_YIELD:
+        yield_core()
+    return spins + 1

@@ -22,13 +22,13 @@ from blocksolve.backends.cpu.atomics import (
     yield_core,
 )
 from blocksolve.backends.cpu.frames import Frame, call_task, task_address
-from blocksolve.backends.cpu.work import SOUND, TICKET, Work
+from blocksolve.backends.cpu.work import FAULT, SOUND, TICKET, Work
 from blocksolve.backends.protocol import Array
 
 # The cells of the board on which threads meet, a cache line after the tasks' own. Two count runs.
-STARTED, ENDED, UNTAKEN, FINISHED, FAULT = range(8, 13)
+STARTED, ENDED, UNTAKEN, FINISHED = range(8, 12)
 # The task at hand. A program has a row of these for each task.
-ADDRESS, JOB, WORK, WORKERS = range(13, 17)
+ADDRESS, JOB, WORK, WORKERS = range(12, 16)
 # A helper gives up on a run that has not started by then: an interrupt may have cancelled it.
 SPINS_TO_START = 50_000
 HELPER_DISCOUNT = 3  # a thread that nobody waits for pays on this many times less work

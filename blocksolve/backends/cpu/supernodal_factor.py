@@ -15,7 +15,7 @@ from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu.arrays import own_row
-from blocksolve.backends.cpu.atomics import atomic_add, wait_until
+from blocksolve.backends.cpu.atomics import atomic_add
 from blocksolve.backends.cpu.simd import Lanes, fms, keep, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.strips import (
@@ -34,6 +34,7 @@ from blocksolve.backends.cpu.work import (
     passes,
     skips_world,
     take_ticket,
+    wait_for,
 )
 from blocksolve.backends.protocol import Array
 
@@ -101,7 +102,7 @@ def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
             for u in range(panels.updates.start[p], panels.updates.start[p + 1]):
                 s = panels.updates.source[u]
                 if len(ranges) > 1:
-                    wait_until(progress, done + s, tiles.start[s + 1] - tiles.start[s])
+                    wait_for(work, progress, done + s, tiles.start[s + 1] - tiles.start[s])
                 source = open_panel(panels, tiles.panel_start, factor, s)
                 first, stop = (
                     panels.updates.first[u],
@@ -110,7 +111,7 @@ def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
                 _subtract_update(panel, sums, source, first, stop, runs, signed, lanes)
 
             if top > 0 and len(ranges) > 1:
-                wait_until(progress, done + p, 1)  # only the diagonal's tile can finish first
+                wait_for(work, progress, done + p, 1)  # only the diagonal's tile can finish first
             _finish(panel, sums, caller_row, work, world, signed, lanes)
             if len(ranges) > 1:
                 atomic_add(progress, done + p, 1)

@@ -12,11 +12,11 @@ from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu.arrays import own_row
-from blocksolve.backends.cpu.atomics import atomic_add, wait_until
+from blocksolve.backends.cpu.atomics import atomic_add
 from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fold, keep, lane, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, prefetch, read_at, vectors
 from blocksolve.backends.cpu.strips import Panel, open_panel, strip_of
-from blocksolve.backends.cpu.work import Work, is_chosen, take_ticket
+from blocksolve.backends.cpu.work import Work, is_chosen, take_ticket, wait_for
 from blocksolve.backends.protocol import Array
 
 FORWARD, BACKWARD = 1, 2  # a piece's progress, once it has gone that way
@@ -66,14 +66,14 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
             if stage < count:
                 _read(panels, first, root, numbers(work.b, at), work.columns, x)
                 if piece >= pieces.whole:
-                    _collect(job, root, done, x)
+                    _collect(job, root, done, x, work)
                 _go_forward(job, first, root, factor, x, debts)
             else:
                 above = panels.parent[root]
                 if shares:
-                    wait_until(job.progress, done + root, FORWARD)
+                    wait_for(work, job.progress, done + root, FORWARD)
                 if shares and above >= 0:
-                    wait_until(job.progress, done + above, BACKWARD)
+                    wait_for(work, job.progress, done + above, BACKWARD)
                 _go_backward(job, first, root, factor, x, sums, work)
                 _write(panels, first, root, x, numbers(work.x, at), work.columns)
             if shares:
@@ -95,14 +95,14 @@ def _write(panels: Panels, first: int, root: int, x: Span, out: Span, stride: in
 
 
 @step
-def _collect(job: Solving, p: int, done: int, x: Span) -> None:
+def _collect(job: Solving, p: int, done: int, x: Span, work: Work) -> None:
     updates, exports = job.panels.updates, numbers(x, len(job.panels.caller_row) + len(job.lanes))
     for u in range(updates.start[p], updates.start[p + 1]):
         source = updates.source[u]
         start = job.pieces.export[source]
         if start >= 0:
             if len(job.progress):
-                wait_until(job.progress, done + source, FORWARD)
+                wait_for(work, job.progress, done + source, FORWARD)
             rows = numbers(job.panels.rows, job.panels.row_start[source])
             for i in range(updates.first[u], updates.stop[u]):
                 x[rows[i]] -= exports[start + i]

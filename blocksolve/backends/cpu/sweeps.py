@@ -72,7 +72,14 @@ class CpuSweeper:
 
     def _run(self, kernel: Any, workers: int, order: Order, *arguments: Any) -> None:
         self._counters.fill(0)
-        threads.run(kernel, workers, self._rows, order, self._counters, *arguments)
+        threads.run(self._work, workers, kernel, self._rows, order, self._counters, *arguments)
+
+    def _work(self, worker: int, workers: int, kernel: Any, *arguments: Any) -> None:
+        try:
+            kernel(worker, workers, *arguments)
+        except BaseException:
+            self._counters.fill(2**62)  # or the others would wait for this worker's rows
+            raise
 
 
 @step

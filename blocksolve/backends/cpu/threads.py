@@ -9,7 +9,6 @@ import operator
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
@@ -64,19 +63,18 @@ def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
     """
     if workers == 1:
         return kernel(0, 1, *arguments)
-    futures: list[Future[None]] = [Future() for _ in range(1, workers)]
+    shares = [_Share(kernel, (worker, workers, *arguments)) for worker in range(1, workers)]
     try:
         if _has_servers(workers - 1):
-            for worker, future in enumerate(futures, 1):
-                _jobs.put((_run_share, (future, kernel, worker, workers, *arguments)))
+            for share in shares:
+                _jobs.put((share.take, ()))
         kernel(0, workers, *arguments)
-        for worker, future in enumerate(futures, 1):
-            if future.cancel():
-                kernel(worker, workers, *arguments)
-            else:
-                future.result()
+        for share in shares:
+            share.take()
+            if share.error is not None:
+                raise share.error
     except BaseException:
-        _abandon(futures)
+        _abandon(shares)
         raise
 
 
@@ -93,22 +91,37 @@ def share_of(count: int, worker: int, workers: int) -> tuple[int, int]:
     return count * worker // workers, count * (worker + 1) // workers
 
 
-def _run_share(future: Future[None], kernel: Callable[..., None], *arguments: Any) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            kernel(*arguments)
-        except BaseException as error:
-            future.set_exception(error)
-        else:
-            future.set_result(None)
+class _Share:
+    """One worker's call, made by the first thread to take it. Any other waits until it is over.
+
+    Its lock is a bare one: Ctrl-C can leave those that Python code wraps, as in a `Future`, held.
+    """
+
+    def __init__(self, kernel: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        self._lock = threading.Lock()
+        self._calls = [(kernel, arguments)]
+        self.error: BaseException | None = None
+
+    def take(self) -> None:
+        with self._lock:
+            try:
+                if self._calls:
+                    kernel, arguments = self._calls.pop()
+                    kernel(*arguments)
+            except BaseException as error:
+                self.error = error
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._calls.clear()
 
 
-def _abandon(futures: list[Future[None]]) -> None:
+def _abandon(shares: list[_Share]) -> None:
     """Wait for the shares that have started, even through Ctrl-C: they write to shared arrays."""
-    for future in futures:
-        while not (future.cancel() or future.done()):
-            with contextlib.suppress(KeyboardInterrupt):
-                future.exception()
+    while shares:
+        with contextlib.suppress(KeyboardInterrupt):
+            shares[-1].cancel()
+            shares.pop()
 
 
 def _has_servers(wanted: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from blocksolve._jit import step
 from blocksolve.backends.cpu.arrays import as_input, as_mask
-from blocksolve.backends.cpu.atomics import atomic_add, atomic_max, atomic_min
+from blocksolve.backends.cpu.atomics import atomic_add, atomic_load, atomic_max, atomic_min, pause
 from blocksolve.backends.cpu.spans import numbers
 from blocksolve.backends.protocol import (
     ALTERED,
@@ -25,8 +25,8 @@ from blocksolve.backends.protocol import (
 NO_LEDGER = Ledger(*[np.empty(0, np.int32)] * 4)
 _UNSHARED = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8)
 # The tasks' cells of the board: the next number for a worker to take, which each task starts at 0,
-# and whether the step ended with no world failed.
-TICKET, SOUND = range(2)
+# whether the step ended with no world failed, and whether a worker has failed a bounds check.
+TICKET, SOUND, FAULT = range(3)
 
 
 class Rule(NamedTuple):
@@ -91,6 +91,14 @@ def as_work(step: Step, sizes: Sizes) -> Work:
 @step
 def take_ticket(work: Work) -> int:
     return atomic_add(work.board, TICKET, 1)
+
+
+@step
+def wait_for(work: Work, progress: Array, cell: int, target: int) -> None:
+    """Wait for another worker's counter to reach `target`, unless a worker has failed."""
+    spins = 0
+    while atomic_load(progress, cell) < target and not atomic_load(work.board, FAULT):
+        spins = pause(spins)
 
 
 @step
