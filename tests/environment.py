@@ -11,6 +11,8 @@ from tests.cuda_host.tools import require_module
 ROOT = Path(__file__).parents[1]
 ORDERINGS = ["auto", "natural", "rcm", "amd", "metis"]
 
+THOROUGH = bool(os.environ.get("BLOCKSOLVE_THOROUGH"))
+
 # Long enough to compile every kernel from nothing on a busy machine.
 TIMEOUT_SECONDS = 600
 

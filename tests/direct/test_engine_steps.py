@@ -12,9 +12,9 @@ from tests.constraints import MAKERS, inertia_of
 from tests.direct.test_changing_patterns import thinned, touching
 from tests.direct.test_masks import rows_of
 from tests.direct.test_pivot_floor import altered
-from tests.direct.test_step_path import no_set_up
 from tests.oracles import assert_close, assert_logdet, assert_same_bits, assert_solves
 from tests.problems import SMALL_FAMILIES
+from tests.promises.watching import no_set_up
 from tests.storage import unsorted_csr
 from tests.targets import fetch
 

@@ -8,11 +8,11 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from tests import patterns
-from tests.direct.test_step_path import no_set_up
 from tests.iterative import formulas
 from tests.iterative.formulas import FORMULAS
 from tests.iterative.systems import dense_of, in_blocks, make_system, precondition
 from tests.oracles import assert_close, assert_same_bits
+from tests.promises.watching import no_set_up
 from tests.storage import STORED_ORDERS
 from tests.targets import fetch
 

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from tests.backends.cuda.test_capture import capture
-from tests.direct.test_step_path import no_set_up
 from tests.oracles import assert_same_bits
+from tests.promises.watching import no_set_up
 from tests.storage import unsorted_csr
 from tests.targets import fetch
 

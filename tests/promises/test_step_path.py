@@ -1,33 +1,38 @@
-"""After its first call, a step neither compiles nor allocates arrays, and a GPU can record it."""
-
-import contextlib
-import tracemalloc
+"""Promise 5: after its first call, a step neither compiles, allocates arrays nor reads back."""
 
 import numpy as np
 import pytest
-from numba.core import event
 
 import blocksolve as bs
 from tests.oracles import assert_same_bits
 from tests.problems import SMALL_FAMILIES, make_problem
+from tests.promises.jobs import KRYLOV_JOBS, make_job, numbers
+from tests.promises.watching import BOOKKEEPING_BYTES, no_set_up
 from tests.storage import unsorted_csr
-from tests.targets import fetch
-
-# A step makes a few tuples and views. The vectors of the problems below are several times this.
-BOOKKEEPING_BYTES = 24_000
+from tests.targets import fetch, open_target
 
 
-@contextlib.contextmanager
-def no_set_up(allowed=BOOKKEEPING_BYTES):
-    with event.install_recorder("numba:compiler_lock") as compilations:
-        tracemalloc.start()
-        try:
-            yield
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    assert peak < allowed
-    assert not compilations.buffer
+@pytest.mark.parametrize("threads", [1, 2])
+def test_no_second_step_of_any_kind_has_set_up(name, threads, set_threads):
+    set_threads(threads)
+    with open_target("cpu") as cpu:
+        job = make_job(name, cpu, worlds=600)
+    out = job.step(*job.inputs)
+    assert numbers(out).nbytes > 1.5 * BOOKKEEPING_BYTES
+    job.inputs[0][5] = np.nan
+    with no_set_up():
+        assert job.step(*job.inputs, out=out) is out
+
+
+@pytest.mark.parametrize("target", ["executor"], indirect=True)
+def test_nor_does_it_allocate_on_a_gpu_or_cross_to_the_host(target, name):
+    job, log = make_job(name, target), target.machine
+    inputs = [target.put(array) for array in job.inputs]
+    out = job.step(*inputs, out=job.step(*inputs))
+    allocations, uploads, downloads = log.allocations, log.uploads, log.downloads
+    job.step(*inputs, out=out)
+    assert (log.allocations, log.uploads) == (allocations, uploads)
+    assert log.downloads == downloads or name in KRYLOV_JOBS  # they ask whether they are done
 
 
 def step(F, A, b, out):
