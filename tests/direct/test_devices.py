@@ -76,10 +76,14 @@ def test_b_on_the_device_is_cast_and_gathered(target):
 
 def test_other_libraries_arrays_come_in_through_dlpack(target):
     F, memory = bs.factor(Foreign(target.put(S))), target.blank(2, np.float64)
-    out = Foreign(memory)
-    assert F.factor_solve(Foreign(target.put(2 * S)), Foreign(target.put(B)), out=out) is out
-    assert_close(fetch(memory), X / 2)
     assert target.holds(F.solve(Foreign(target.put(B))))
+    step, out = (Foreign(target.put(2 * S)), Foreign(target.put(B))), Foreign(memory)
+    if target.xp is np and not np.from_dlpack(memory).flags.writeable:  # as in early NumPy 2
+        with pytest.raises(ValueError, match="out is read-only"):
+            F.factor_solve(*step, out=out)
+        out = memory
+    assert F.factor_solve(*step, out=out) is out
+    assert_close(fetch(memory), X / 2)
 
 
 def test_a_host_array_that_predates_dlpack_1_serves_as_out():

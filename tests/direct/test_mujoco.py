@@ -59,17 +59,17 @@ def random_poses(name, count, rng):
         f"<worldbody>{MODELS[name]}</worldbody></mujoco>"
     )
     data, n = mujoco.MjData(model), model.nv
-    values, dense = np.empty((count, len(model.M_colind))), np.empty((count, n, n))
+    live = bs.mujoco.inertia(model, data)
+    values, dense = np.empty((count, live.nnz)), np.empty((count, n, n))
     force, acceleration = rng.standard_normal((count, n)), np.empty((count, n))
     for world in range(count):
         mujoco.mj_integratePos(model, data.qpos, rng.standard_normal(n), 0.3)
         mujoco.mj_forward(model, data)
-        values[world] = data.M
+        values[world] = live.data
         mujoco.mj_solveM(model, data, acceleration[world, None], force[world, None])
         for column, unit in zip(dense[world], np.eye(n), strict=True):
             mujoco.mj_mulM(model, data, column, unit)
-    indptr = np.append(model.M_rowadr, len(model.M_colind))
-    return Poses(bs.CSR((values, model.M_colind, indptr), uplo="L"), dense, force, acceleration)
+    return Poses(live.with_values(values), dense, force, acceleration)
 
 
 @pytest.mark.parametrize("name", MODELS)

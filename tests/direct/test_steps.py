@@ -120,7 +120,7 @@ def test_values_keep_their_order_when_scipy_sorts_the_matrix(target):
 def test_other_formats_take_matrices_only(target, format):
     A = sp.csr_array(S).asformat(format)
     F = target.factor(A)
-    assert_close(target.solve(F.refactor(2 * A), B), X / 2)
+    assert_close(target.solve(F.refactor((2 * A).asformat(format)), B), X / 2)
     with pytest.raises(TypeError, match="pass the matrix"):
         F.refactor(S.ravel())
 
