@@ -156,10 +156,12 @@ def test_wrong_arguments_are_named(mujoco):
         )
         for n in (1, model.nv)
     )
+    batched = SimpleNamespace(qvel=np.zeros((2, model.nv)), qM=np.zeros((2, 1, 1)))
     for arguments, error, message in [
         ((data, model), TypeError, "model must be an MjModel .* not MjData"),
         ((model, model), TypeError, "data must be an MjData, a sequence .* not MjModel"),
         ((model, [data, None]), TypeError, r"data\[1\] must be an MjData, not NoneType"),
+        ((model, [batched]), TypeError, r"data\[0\] must be MuJoCo's own MjData"),
         ((model, []), ValueError, "at least one MjData"),
         ((model, small), ValueError, "data has 1 degrees of freedom, but the model has 18"),
         ((model, unlike), ValueError, "data has 18 inertia entries"),

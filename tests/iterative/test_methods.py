@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
+from blocksolve.iterative.script import Script
 from tests import patterns
 from tests.iterative.systems import (
     FIELDS,
@@ -163,3 +164,8 @@ def test_the_smallest_sizes_are_solved(target, method, form, A, shape, systems):
     assert_same_bits(result.x, np.ones(shape))
     assert np.shape(result.info) == result.history.shape[:-1] == systems
     assert not np.any(result.info)
+
+
+def test_a_method_cannot_branch_on_a_scalar_while_it_is_recorded():
+    with pytest.raises(TypeError, match="no value yet; branch with where"):
+        bool(Script().scalar())

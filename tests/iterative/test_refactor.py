@@ -159,3 +159,12 @@ def test_a_second_step_has_no_set_up(kind, quantized, errors):
     step()
     with no_set_up():
         step()
+
+
+def test_one_made_from_a_quantized_matrix_takes_no_uplo_and_no_bare_values():
+    system = make_system()
+    Q = bs.quantize(system.matrix, keep_exact=False)
+    with pytest.raises(ValueError, match="uplo is for a stored matrix; pass it to quantize"):
+        bs.jacobi(Q, uplo="L")
+    with pytest.raises(TypeError, match="made from a quantized matrix; update that"):
+        bs.jacobi(Q).refactor(system.values)
