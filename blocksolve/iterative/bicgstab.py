@@ -3,8 +3,10 @@
 A checkpoint restarts it on the exact matrix. On a quantized one it only replaces the residual.
 """
 
-from blocksolve.iterative.control import MARGIN, Control, Pace
-from blocksolve.iterative.script import Steps, is_finite, sqrt, where
+from blocksolve.iterative.control import MARGIN, Control
+from blocksolve.iterative.script import Steps
+from blocksolve.iterative.switching import Pace
+from blocksolve.iterative.symbols import is_finite, sqrt, where
 
 PACE = Pace(drop=0.2, patience=12, drift_when_slow=0)
 
@@ -12,7 +14,7 @@ PACE = Pace(drop=0.2, patience=12, drift_when_slow=0)
 def record(c: Control) -> list[Steps]:
     script, r, active = c.script, c.r, c.active
     shadow, p, v, t = (script.vector() for _ in range(4))
-    rho, last_rho, alpha, omega = (script.scalar() for _ in range(4))
+    rho, last_rho, alpha, omega = script.scalars(4)
 
     replaced = active & c.fresh
     restarts = replaced & (c.exact | (c.iterations <= 0) | ~(abs(omega) > 0))

@@ -4,8 +4,10 @@ Each direction is made conjugate to the last one explicitly, and each step is th
 direction. So the direction can be kept when a checkpoint replaces the residual.
 """
 
-from blocksolve.iterative.control import Control, Pace
-from blocksolve.iterative.script import Steps, is_finite, sqrt, where
+from blocksolve.iterative.control import Control
+from blocksolve.iterative.script import Steps
+from blocksolve.iterative.switching import Pace
+from blocksolve.iterative.symbols import is_finite, sqrt, where
 
 PACE = Pace(drop=0.1, patience=40, drift_when_slow=0.05)
 

@@ -14,14 +14,17 @@ import sys
 from typing import Literal, NamedTuple
 
 from blocksolve.backends.iterative_protocol import Op
+from blocksolve.iterative.fallback import Fallback
 from blocksolve.iterative.result import Reason
-from blocksolve.iterative.script import (
+from blocksolve.iterative.script import Script
+from blocksolve.iterative.switching import Pace, Switch
+from blocksolve.iterative.symbols import (
     ZERO,
     Scalar,
-    Script,
     Vector,
     is_finite,
     maximum,
+    minimum,
     sqrt,
     where,
 )
@@ -32,20 +35,6 @@ MARGIN = 0.5
 # Near the limit of the precision, the true residual is checked at each drop by this factor. The
 # system has stagnated when STALLS checks in a row have not halved its best residual.
 DROP_NEAR_LIMIT, STALLS = 0.03, 3
-# A quantized matrix is abandoned when the estimate has drifted from the truth by too much: at a
-# goal, by this share of the residual at the last checkpoint.
-DRIFT_AT_GOAL = 0.2
-# Short of a goal, it is the pace's share of the present residual. A restart cycle may also drift
-# as far as rounding to int8 takes it, which is this share of the residual that it started from.
-CYCLE_DRIFT = 0.02
-# A quantized system whose estimate grows by this factor is checked at once.
-GROWTH = 100
-# Exact methods end in about n iterations, and corrected ones do not: they get this many more.
-SPARE_ITERATIONS = 30
-# A residual that falls quickly by DEEP_FALL shows a b with little in the slowest modes, which the
-# quantization's error then fills. So if the switch comes within FEW_ITERATIONS, and a quarter of
-# those allowed, it is quicker to start over.
-DEEP_FALL, FEW_ITERATIONS = 0.2, 50
 
 Products = Literal["exact", "quantized", "both"]
 
@@ -64,14 +53,6 @@ class Setting(NamedTuple):
         return self.products == "both"
 
 
-class Pace(NamedTuple):
-    """How often a method stops to correct a quantized matrix."""
-
-    drop: float  # the fall of the residual that it aims for
-    patience: float  # the iterations after which it is checked all the same
-    drift_when_slow: float  # see DRIFT_AT_GOAL; 0 if a slow system must switch
-
-
 class Control:
     """Records the shared steps, and names the state that they keep for each system."""
 
@@ -80,19 +61,17 @@ class Control:
         self.b, self.x, self.r = (script.vector() for _ in range(3))
         self._product = script.vector() if setting.foreign else None
         # `gmres` needs no good iterate to fall back on: its residual cannot grow.
-        self._kept = None if setting.restart else script.vector()
-        self.kept_estimate, self.diverged = self._scalars(2)
-        self._origin = script.vector() if setting.switches else None
-        self.rtol, self.atol, self.n, self.allowed = self._scalars(4)  # allowed: iterations
-        self.scale, self.target, self.goal, self.initial = self._scalars(4)
-        self.fell = script.scalar()  # whether the estimate has been under DEEP_FALL
+        self.fallback = None if setting.restart else Fallback(script, self.x, setting.epsilon)
+        self._switch = Switch(self, pace) if setting.switches else None
+        self.rtol, self.atol, self.n, self.allowed = script.scalars(4)  # allowed: iterations
+        self.scale, self.target, self.goal = script.scalars(3)
         # Flags: unfinished; just past a checkpoint; on the exact matrix; in need of a checkpoint.
-        self.active, self.fresh, self.exact, self.due = self._scalars(4)
-        self.broke, self.fatal = self._scalars(2)  # the recurrence failed; and at its first step
-        self.norm, self.estimate, self.true, self.best = self._scalars(4)
-        self.stalls, self.since = self._scalars(2)  # since: iterations from the last checkpoint
-        self.iterations, self.exact_iterations, self.reason = self._scalars(3)
-        self.info, self.converged, self.residual = self._scalars(3)
+        self.active, self.fresh, self.exact, self.due = script.scalars(4)
+        self.broke, self.fatal = script.scalars(2)  # the recurrence failed; and at its first step
+        self.norm, self.estimate, self.true, self.best = script.scalars(4)
+        self.stalls = script.scalar()
+        self.iterations, self.exact_iterations, self.reason = script.scalars(3)
+        self.info, self.converged, self.residual = script.scalars(3)
 
     def multiply(self, source: Vector, target: Vector, gate: Scalar) -> None:
         """The product with the matrix that each system is iterating on."""
@@ -125,7 +104,7 @@ class Control:
         self.true.set(self.norm)
         script.assign(self.x, ZERO, size <= 0 if guessed else everyone)
         if guessed:
-            self.true.set(self._true_residual(size > 0), only=size > 0)
+            self.true.set(self.true_residual(size > 0), only=size > 0)
         lost = ~is_finite(size)
         with script.when(lost):
             script.assign(self.x, (size - size) * self.b, lost)  # all NaN
@@ -134,17 +113,19 @@ class Control:
             state.set(0)
         self.exact.set(not self.setting.switches)
         self.best.set(self.true)
-        self.initial.set(self.true)
-        self.kept_estimate.set(self.true)
-        self.fell.set(0)
-        self.diverged.set(0)
-        if self._origin is not None:
-            script.assign(self._origin, self.x, everyone)
+        for watcher in self.fallback, self._switch:
+            if watcher is not None:
+                watcher.start(self.true, everyone)
         self.due.set(1)
         self._conclude(~everyone, self.target, self.setting.epsilon)
 
-    def count(self, gate: Scalar, stepped: Scalar, estimate: Scalar) -> None:
-        """End an iteration of the systems `gate`. Those that have not `stepped` broke down."""
+    def count(
+        self, gate: Scalar, stepped: Scalar, estimate: Scalar, true: Scalar | None = None
+    ) -> None:
+        """End an iteration of the systems `gate`. Those that have not `stepped` broke down.
+
+        A method that doubts its estimate also gives the `true` residual, and otherwise 0 for it.
+        """
         stepped = gate & stepped
         self.iterations.set(self.iterations + stepped)
         if self.setting.products != "quantized":
@@ -155,38 +136,27 @@ class Control:
         self.fatal.set(broke & self.fresh & self.exact, only=gate)
         self.fresh.set(0, only=gate)
         due = broke | ~(self.estimate > self.goal) | ~is_finite(self.estimate)
-        if self.setting.switches:
-            self.since.set(self.since + stepped)
-            self.fell.set(1, only=self.estimate < DEEP_FALL * self.initial)
-            slow = ~(self.since < self._pace.patience) | (self.estimate > GROWTH * self.true)
-            due = due | (slow & ~self.exact)
-        self.due.set(due | self._watch_for_divergence(stepped), only=gate)
+        if self._switch is not None:
+            due = due | self._switch.watch(stepped)
+        if self.fallback is not None:
+            due = due | self.fallback.watch(self.estimate, stepped, true)
+        self.due.set(due, only=gate)
 
-    def checkpoint(self, monotone: bool = False) -> None:
-        """Judge the systems that are due. A `monotone` method must improve at every checkpoint."""
+    def checkpoint(self, cycled: bool = False) -> None:
+        """Judge the systems that are due. If they have `cycled`, each must have improved."""
         with self.script.when(self.due):
-            before = self.true + 0
-            if self._kept is not None:
-                with self.script.when(self.diverged):
-                    self.script.assign(self.x, self._kept, self.diverged)
-            self.true.set(self._true_residual(self.due), only=self.due)
-            reached = self.estimate <= self.goal
-            at_limit = self.true > 2 * self.estimate  # the recurrence claims what x does not have
-            needed = where(
-                reached | self.diverged | at_limit,
-                0.5,
-                1 - math.sqrt(self.setting.epsilon) if monotone else math.inf,
-            )
-            self.kept_estimate.set(self.true, only=self.due & reached)
+            before, reached = self.true + 0, self.estimate <= self.goal
+            diverged = self.due * 0 if self.fallback is None else self.fallback.restore()
+            self.true.set(self.true_residual(self.due), only=self.due)
+            self._count_stalls(before, reached, diverged, cycled)
+            if self.fallback is not None:
+                self.fallback.estimate.set(minimum(self.true, self.best), only=self.due & reached)
             drop = where(reached & self.exact, DROP_NEAR_LIMIT, self.setting.epsilon)
-            stalled = self.exact & ~(self.true < needed * self.best)
-            self.stalls.set(where(stalled, self.stalls + 1, 0), only=self.due)
             improved = (self.true < self.best) | ~self.exact
-            if self.setting.switches:
-                self._consider_switching(before, reached, monotone)
+            if self._switch is not None:
+                self._switch.consider(before, reached, cycled)
             self.best.set(self.true, only=self.due & improved)
             target = where(self.estimate <= self.target, MARGIN * self.target, self.target)
-            self.diverged.set(0)
             self._conclude(~(self.stalls < STALLS), target, drop)
 
     def finish(self) -> None:
@@ -198,38 +168,29 @@ class Control:
         self.info.set(where(self.converged, 0, short))
         self.residual.set(where(self.norm <= 0, 0, self.true / self.norm))
 
-    def _watch_for_divergence(self, stepped: Scalar) -> Scalar:
-        """Keep `x` each time the estimate has halved, and say if it has since run away.
+    def true_residual(self, gate: Scalar, r: Vector | None = None) -> Scalar:
+        """Put it in `r`, by default the method's own, and return its norm."""
+        r, scaled = r or self.r, where(gate, self.scale, 0)
+        if self._product is None:
+            self.script.apply("exact", self.x, r, scaled, rhs=self.b)
+        else:
+            self.script.apply("exact", self.x, self._product, scaled)
+            self.script.assign(r, scaled * (self.b - self._product), scaled)
+        true = sqrt(self.script.dot(scaled, (r, r))[0])
+        # An operator rounds its product to float32 itself, which hides a residual of this size.
+        rounds = self.setting.foreign and self.setting.epsilon > sys.float_info.epsilon
+        return true + self.setting.epsilon * self.norm if rounds else true
 
-        No definite matrix that is regular to working precision lets a residual grow by 1/√ε. A
-        singular one does, once the part of `b` that it cannot reach is all that is left.
-        """
-        if self._kept is None:
-            return self.diverged
-        halved = stepped & (self.estimate < 0.5 * self.kept_estimate)
-        with self.script.when(halved):
-            self.script.assign(self._kept, self.x, halved)
-        self.kept_estimate.set(self.estimate, only=halved)
-        grown = self.estimate * math.sqrt(self.setting.epsilon) > self.kept_estimate
-        self.diverged.set(stepped & grown & (self.kept_estimate < self.initial))
-        return self.diverged
-
-    def _consider_switching(self, before: Scalar, reached: Scalar, monotone: bool) -> None:
-        true, iterations = self.true, self.iterations
-        drift = sqrt(abs(true * true - self.estimate * self.estimate))
-        slow = maximum(self._pace.drift_when_slow * true, CYCLE_DRIFT * monotone * before)
-        faithful = drift < where(reached, DRIFT_AT_GOAL * before, slow)
-        spent = iterations > self.n + SPARE_ITERATIONS
-        switches = self.due & ~self.exact & (self.broke | ~faithful | spent)
-        self.exact.set(1, only=switches)
-
-        early = (iterations <= FEW_ITERATIONS) & (4 * iterations <= self.allowed)
-        misled = switches & early & self.fell & (true > self.target)
-        with self.script.when(misled):
-            assert self._origin is not None
-            self.script.assign(self.x, self._origin, misled)
-            true.set(self._true_residual(misled), only=misled)
-        self.kept_estimate.set(self.initial, only=switches)
+    def _count_stalls(
+        self, before: Scalar, reached: Scalar, diverged: Scalar, cycled: bool
+    ) -> None:
+        at_limit = self.true > 2 * self.estimate  # the recurrence claims what x does not have
+        otherwise = 1 - math.sqrt(self.setting.epsilon) if cycled else math.inf
+        needed = where(reached | diverged | at_limit, 0.5, otherwise)
+        stalled = self.exact & ~(self.true < needed * self.best)
+        # Back where it last started, a system would only do the same again.
+        repeats = diverged & self.true.equals(before)
+        self.stalls.set(where(stalled, where(repeats, STALLS, self.stalls + 1), 0), only=self.due)
 
     def _apply_either(
         self, before: str, after: str, source: Vector, target: Vector, gate: Scalar
@@ -238,18 +199,6 @@ class Control:
         for operator, chosen in (before, gate & ~self.exact), (after, gate & self.exact):
             with self.script.when(chosen):
                 self.script.apply(operator, source, target, chosen)
-
-    def _true_residual(self, gate: Scalar) -> Scalar:
-        scaled = where(gate, self.scale, 0)
-        if self._product is None:
-            self.script.apply("exact", self.x, self.r, scaled, rhs=self.b)
-        else:
-            self.script.apply("exact", self.x, self._product, scaled)
-            self.script.assign(self.r, scaled * (self.b - self._product), scaled)
-        true = sqrt(self.script.dot(scaled, (self.r, self.r))[0])
-        # An operator rounds its product to float32 itself, which hides a residual of this size.
-        rounds = self.setting.foreign and self.setting.epsilon > sys.float_info.epsilon
-        return true + self.setting.epsilon * self.norm if rounds else true
 
     def _conclude(self, stagnated: Scalar, target: Scalar, drop: Scalar | float) -> None:
         """Give each due system its reason, and its next goal."""
@@ -260,12 +209,8 @@ class Control:
         # The residual was rounded to the vectors' type, so it must pass by more than that.
         reason = where(true * (1 + self.setting.epsilon) <= self.target, Reason.CONVERGED, reason)
         self.reason.set(where(is_finite(true), reason, Reason.NONFINITE), only=due)
-        self.active.set(abs(self.reason - Reason.MAXITER) <= 0, only=due)
+        self.active.set(self.reason.equals(Reason.MAXITER), only=due)
         self.goal.set(maximum(target, true * where(self.exact, drop, self._pace.drop)), only=due)
         self.estimate.set(true, only=due)
         self.fresh.set(1, only=due)
-        self.since.set(0, only=due)
         due.set(0)
-
-    def _scalars(self, count: int) -> list[Scalar]:
-        return [self.script.scalar() for _ in range(count)]

@@ -9,8 +9,10 @@ basis loses its orthogonality only when the residual falls much further than suc
 import math
 
 from blocksolve.backends.iterative_protocol import Op
-from blocksolve.iterative.control import Control, Pace
-from blocksolve.iterative.script import ZERO, Scalar, Steps, Vector, is_finite, sqrt, where
+from blocksolve.iterative.control import Control
+from blocksolve.iterative.script import Basis, Steps
+from blocksolve.iterative.switching import Pace
+from blocksolve.iterative.symbols import Scalar, Vector, is_finite, sqrt, where
 
 PACE = Pace(drop=0.03, patience=math.inf, drift_when_slow=0.05)  # each cycle has a checkpoint
 # A quantized system ends a cycle at each correction. So that this does not eat into `maxiter`, it
@@ -22,21 +24,21 @@ STEPS_PER_WAIT = 4
 
 def record(c: Control) -> list[Steps]:
     script, length = c.script, c.setting.restart
-    basis = [script.vector() for _ in range(length + 1)]
-    columns = [script.scalar(j + 2) for j in range(length)]  # of the Hessenberg matrix, then of R
+    basis = script.basis(length)
+    columns = [script.scalar(j + 1) for j in range(length)]  # of the Hessenberg matrix, then of R
     cosines, sines, g = script.scalar(length), script.scalar(length), script.scalar(length + 1)
-    correction, running, taken = script.scalar(length + 1), script.scalar(), script.scalar()
+    running, taken = script.scalars(2)
 
     running.set(c.active)
     taken.set(0)
     g.set(c.true)
-    script.assign(basis[0], (1 / c.true) * c.r, running)
+    script.assign(basis.vectors[0], (1 / c.true) * c.r, running)
     searched = []
     for j, column in enumerate(columns):
         with script.when(running, worth_a_wait=j % STEPS_PER_WAIT == STEPS_PER_WAIT - 1):
-            searched.append(c.precondition(basis[j], running))
-            c.multiply(searched[j], basis[j + 1], running)
-            below, sign = _orthogonalize(c, basis[: j + 2], column, correction, running)
+            searched.append(c.precondition(basis.vectors[j], running))
+            c.multiply(searched[j], basis.w, running)
+            below, sign = _orthogonalize(c, basis, j + 1, column, running)
             script.emit_over(Op.ROTATE, column, cosines, sines, j)
             diagonal = sqrt(column.at(j) * column.at(j) + below * below)
             steps = running & is_finite(diagonal) & (diagonal > 0)
@@ -48,39 +50,41 @@ def record(c: Control) -> list[Steps]:
             taken.set(taken + steps)
             c.count(running, steps, abs(g.at(j + 1)))
             running.set(running & ~c.due & (c.iterations < c.allowed))
-            script.assign(basis[j + 1], (sign / below) * basis[j + 1], running)
+            if j + 1 < length:
+                script.assign(basis.vectors[j + 1], (sign / below) * basis.w, running)
 
-    update = ZERO
+    terms = []
     for j in reversed(range(length)):
         weight = where(taken > j, g.at(j) / columns[j].at(j), 0)
         script.emit_over(Op.AXPY, g, columns[j], -weight, j)
-        update = weight * searched[j] + update
-    c.move(update, c.active)
+        terms.append((weight, searched[j].index))
+    c.move(Vector(terms[::-1]), c.active)
     c.due.set(c.active)
-    c.checkpoint(monotone=True)
+    c.checkpoint(cycled=True)
     c.active.set(c.active & (c.iterations < c.allowed))
     return [script.finish()]
 
 
 def _orthogonalize(
-    c: Control, basis: list[Vector], column: Scalar, correction: Scalar, gate: Scalar
+    c: Control, basis: Basis, count: int, column: Scalar, gate: Scalar
 ) -> tuple[Scalar, Scalar]:
-    """Take the earlier vectors out of the last, with the weights in `column`.
+    """Take the first `count` vectors out of `basis.w`, with the weights in `column`.
 
     Return its norm, and the sign that it is left with.
     """
-    script, earlier, w = c.script, range(basis[0].index, basis[-1].index), basis[-1]
-    script.project(gate, w, earlier, into=column)
+    script, w = c.script, basis.w
+    script.project(gate, basis, count)
+    script.total(column, count)
     twice, square = gate & c.exact, script.scalar()
     if c.setting.switches:
         once = gate & ~c.exact
         with script.when(once):
-            script.reflect(once, w, earlier, column)
+            script.reflect(once, basis, count)
             square.set(script.dot(once, (w, w))[0], only=once)
     with script.when(twice):
-        script.reflect(twice, w, earlier, column)
-        script.project(twice, w, earlier, into=correction)
-        script.reflect(twice, w, earlier, correction)
+        script.reflect(twice, basis, count)
+        script.project(twice, basis, count)
+        script.reflect(twice, basis, count)
         square.set(script.dot(twice, (w, w))[0], only=twice)
-        script.emit_over(Op.AXPY, column, correction, -twice, len(earlier))
+        script.emit_over(Op.AXPY, column, basis.weights, -twice, count)
     return sqrt(square), where(twice, 1, -1)

@@ -12,7 +12,8 @@ from blocksolve.backends.iterative_protocol import Flow, Program, Space, Sweep
 from blocksolve.backends.protocol import Array, Backend, DType, Memo
 from blocksolve.iterative import bicgstab, cg, gmres, minres
 from blocksolve.iterative.control import Control, Setting
-from blocksolve.iterative.script import Apply, Scalar, Script, Steps, Vector, When
+from blocksolve.iterative.script import Apply, Script, Steps, When
+from blocksolve.iterative.symbols import Scalar, Vector
 from blocksolve.matrix.arrays import FLOAT64
 
 METHODS = {"cg": cg, "bicgstab": bicgstab, "gmres": gmres, "minres": minres}
@@ -43,6 +44,17 @@ def record(method: str, setting: Setting) -> Recording:
     return Recording(control, script.prologue(), starts, iterations, finish, Memo())
 
 
+def _upload(steps: Any, backend: Backend, shared: dict[int, Array]) -> Any:
+    """As `Backend.upload`, but tables that are the first rows of one table stay so."""
+    if isinstance(steps, tuple):
+        return getattr(steps, "_make", tuple)(_upload(step, backend, shared) for step in steps)
+    if not isinstance(steps, np.ndarray) or steps.base is None:
+        return backend.upload(steps)
+    if id(steps.base) not in shared:
+        shared[id(steps.base)] = backend.upload(steps.base)
+    return shared[id(steps.base)][: len(steps)]
+
+
 class Machine:
     """The workspace of a recording, and the steps that act on it."""
 
@@ -69,7 +81,7 @@ class Machine:
             backend.empty((script.dots, systems, chunks), FLOAT64),
         )
         prologue, self.starts, self.iterations, self.finish = recording.uploads.get(
-            backend, lambda: backend.upload(recording[1:5])
+            backend, lambda: _upload(recording[1:5], backend, {})
         )
         backend.iterative.compute(prologue, self._space)
         self._flags = np.empty(systems)

@@ -1,11 +1,16 @@
 """MINRES (Paige and Saunders, 1975), with a definite preconditioner. A checkpoint restarts it.
 
 The method's own measure of the residual is in the preconditioner's norm. The residual itself is
-therefore carried along, by the recurrence of Choi (2006), and its 2-norm is the estimate.
+therefore carried along, by the recurrence of Choi (2006), and its 2-norm is the estimate. That
+estimate never grows, even when a singular matrix makes `x` run away. A step's rounding error is up
+to ε κ² of its size, so a step that could spoil the
+residual is followed by a look at the true one.
 """
 
-from blocksolve.iterative.control import Control, Pace
-from blocksolve.iterative.script import Scalar, Steps, Vector, is_finite, sqrt, where
+from blocksolve.iterative.control import Control
+from blocksolve.iterative.script import Steps
+from blocksolve.iterative.switching import Pace
+from blocksolve.iterative.symbols import Scalar, Vector, is_finite, maximum, sqrt, where
 
 PACE = Pace(drop=0.02, patience=36, drift_when_slow=0)
 
@@ -14,7 +19,7 @@ def record(c: Control) -> list[Steps]:
     """Two iterations, in which the older and the newer of each pair of vectors change places."""
     script = c.script
     lanczos, directions = [script.vector(), script.vector()], [script.vector(), script.vector()]
-    work, state = [script.vector() for _ in range(3)], [script.scalar() for _ in range(7)]
+    work, state = [script.vector() for _ in range(3)], script.scalars(12)
     return [_iterate(c, lanczos[::turn], directions[::turn], work, state) for turn in (1, -1)]
 
 
@@ -26,7 +31,7 @@ def _iterate(
     state: list[Scalar],
 ) -> Steps:
     script, active, (older, newer), (v, product, spare) = c.script, c.active, lanczos, work
-    beta, last_beta, cosine, sine, delta_bar, epsilon, phi_bar = state
+    beta, last_beta, cosine, sine, delta_bar, epsilon, phi_bar, suspect, *sizes = state
 
     restarts = active & c.fresh
     with script.when(restarts):
@@ -35,6 +40,8 @@ def _iterate(
         beta.set(sqrt(script.dot(restarts, (newer, z))[0]), only=restarts)
         for scalar, value in (cosine, -1), (sine, 0), (delta_bar, 0), (epsilon, 0), (phi_bar, beta):
             scalar.set(value, only=restarts)
+        for scalar in suspect, *sizes:
+            scalar.set(0, only=restarts)
 
     # The Lanczos step. Its vectors are kept unpreconditioned, with norms of beta.
     script.assign(v, (1 / beta) * z, active)
@@ -50,7 +57,9 @@ def _iterate(
     gamma = sqrt(gamma_bar * gamma_bar + beta * beta)
     noise = c.setting.epsilon * (abs(alpha) + abs(delta) + abs(epsilon))
     steps = active & is_finite(gamma) & (gamma > noise)
-    earlier = epsilon * directions[0] + where(restarts, 0, delta) * directions[1]
+    delta = where(restarts, 0, delta)
+    condition = _squared_condition(sizes, epsilon, delta, gamma)
+    earlier = epsilon * directions[0] + delta * directions[1]
     script.assign(directions[0], (1 / gamma) * (v - earlier), steps)
     epsilon.set(sine * beta)
     delta_bar.set(-cosine * beta)
@@ -61,6 +70,39 @@ def _iterate(
 
     c.move(phi * directions[0], steps)
     script.assign(c.r, (sine * sine) * c.r - (phi / gamma) * older, steps)
-    c.count(active, steps, sqrt(script.dot(steps, (c.r, c.r))[0]))
+    estimate = sqrt(script.dot(steps, (c.r, c.r))[0])
+    risky = steps & (c.setting.epsilon * condition * abs(cosine) > 1)
+    suspect.set(1, only=risky)
+    c.count(active, steps, estimate, _verify(c, estimate, risky, steps & suspect, product))
     c.checkpoint()
     return script.finish()
+
+
+def _verify(c: Control, estimate: Scalar, risky: Scalar, suspect: Scalar, spare: Vector) -> Scalar:
+    """The true residual after a risky step, and from then on before `x` is kept. Otherwise 0."""
+    assert c.fallback is not None
+    doubted, true = risky | (suspect & c.fallback.would_keep(estimate)), c.script.scalar()
+    true.set(0)
+    with c.script.when(doubted):
+        true.set(c.true_residual(doubted, spare), only=doubted)
+    return true
+
+
+def _squared_condition(
+    sizes: list[Scalar], epsilon: Scalar, delta: Scalar, gamma: Scalar
+) -> Scalar:
+    """A lower bound on κ², as the squared norms of the matrix and of the new direction.
+
+    The Lanczos vectors are orthonormal, so the directions' inner products follow from their
+    recurrence. They are kept times the matrix's squared norm, which takes the units out.
+    """
+    norm, older, newer, between = sizes
+    largest = maximum(norm, gamma)
+    growth, epsilon, delta = where(norm, largest / norm, 0), epsilon / gamma, delta / gamma
+    a, b, ab = (growth * growth * size for size in (older, newer, between))
+    own = largest / gamma
+    newer.set(own * own + epsilon * epsilon * a + 2 * epsilon * delta * ab + delta * delta * b)
+    between.set(-epsilon * ab - delta * b)
+    older.set(b)
+    norm.set(largest)
+    return newer

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blocksolve.backends.iterative_protocol import Op, Program, Sweep
+from blocksolve.iterative.symbols import Scalar, Vector
 
 
 class Apply(NamedTuple):
@@ -35,104 +36,17 @@ class When(NamedTuple):
     worth_a_wait: bool  # whether to wait for the device, to learn if any system needs them
 
 
+class Basis(NamedTuple):
+    """Vectors to take out of `w`. There may be thousands, so all its sweeps share two tables."""
+
+    vectors: list[Vector]
+    w: Vector
+    weights: Scalar  # one for each vector
+    dots: np.ndarray
+    terms: np.ndarray
+
+
 Steps = tuple[Any, ...]  # of Sweep, Program, Apply and When
-
-
-class Scalar:
-    """A float64 register that each system has for itself. Truth is 1 or 0."""
-
-    def __init__(self, script: "Script", register: int) -> None:
-        self.script, self.register = script, register
-
-    def at(self, offset: int) -> "Scalar":
-        """A later register of the same array."""
-        return Scalar(self.script, self.register + offset)
-
-    def set(self, value: Any, only: "Scalar | None" = None) -> None:
-        """Assign, in the systems where `only` holds."""
-        self.script.emit(Op.SELECT, 1 if only is None else only, value, self, target=self)
-
-    def __add__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.ADD, self, other)
-
-    def __sub__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.SUBTRACT, self, other)
-
-    def __mul__(self, other: Any) -> Any:
-        if isinstance(other, Vector):
-            return Vector([(self if w == 1 else self * w, v) for w, v in other.terms])
-        return self.script.emit(Op.MULTIPLY, self, other)
-
-    def __truediv__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.DIVIDE, self, other)
-
-    def __rtruediv__(self, other: float) -> "Scalar":
-        return self.script.emit(Op.DIVIDE, other, self)
-
-    def __neg__(self) -> "Scalar":
-        return self * -1
-
-    def __abs__(self) -> "Scalar":
-        return self.script.emit(Op.ABS, self)
-
-    def __lt__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.LESS, self, other)
-
-    def __le__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.AT_MOST, self, other)
-
-    def __gt__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.LESS, other, self)
-
-    def __and__(self, other: "Scalar") -> "Scalar":
-        return self * other
-
-    def __or__(self, other: "Scalar") -> "Scalar":
-        return where(self, self, other)
-
-    def __invert__(self) -> "Scalar":
-        return self <= 0
-
-    def __bool__(self) -> bool:
-        raise TypeError("a recorded scalar has no value yet; branch with where or a gate")
-
-    __rmul__ = __mul__
-
-
-def where(condition: Scalar, then: Any, otherwise: Any) -> Scalar:
-    return condition.script.emit(Op.SELECT, condition, then, otherwise)
-
-
-def maximum(a: Scalar, b: Any) -> Scalar:
-    return where(a < b, b, a)
-
-
-def sqrt(a: Scalar) -> Scalar:
-    return a.script.emit(Op.SQRT, a)
-
-
-def is_finite(a: Scalar) -> Scalar:
-    return abs(a) < np.inf
-
-
-class Vector:
-    """A sum of weighted vectors of the workspace. A plain vector has one term, of weight 1."""
-
-    def __init__(self, terms: list[tuple[Any, int]]) -> None:
-        self.terms = terms
-
-    @property
-    def index(self) -> int:
-        return self.terms[0][1]
-
-    def __add__(self, other: "Vector") -> "Vector":
-        return Vector(self.terms + other.terms)
-
-    def __sub__(self, other: "Vector") -> "Vector":
-        return Vector(self.terms + [(-weight, index) for weight, index in other.terms])
-
-
-ZERO = Vector([])
 
 
 class Script:
@@ -153,6 +67,20 @@ class Script:
         """The first of `count` new registers."""
         self.registers += count
         return Scalar(self, self.registers - count)
+
+    def scalars(self, count: int) -> list[Scalar]:
+        return [self.scalar() for _ in range(count)]
+
+    def basis(self, count: int) -> Basis:
+        vectors, w, weights = (
+            [self.vector() for _ in range(count)],
+            self.vector(),
+            self.scalar(count),
+        )
+        dots = [(v.index, w.index) for v in vectors]
+        terms = [(weights.register + k, v.index) for k, v in enumerate(vectors)]
+        terms.insert(0, (self._register(-1), w.index))
+        return Basis(vectors, w, weights, _table(dots, 2), _table(terms, 2))
 
     def emit(self, op: Op, *operands: Any, target: Scalar | None = None) -> Scalar:
         target = self.scalar() if target is None else target
@@ -175,18 +103,18 @@ class Script:
         self._add_dots(gate, [(u.index, -1 if v is None else v.index) for u, v in pairs], first)
         return [first.at(k) for k in range(len(pairs))]
 
-    # A basis is a range of vectors. Its tables are made at once, since it may hold thousands.
-    def project(self, gate: Scalar, w: Vector, basis: range, into: Scalar) -> None:
-        """The inner products of `w` with the basis, in the registers from `into` on."""
-        vectors = np.arange(basis.start, basis.stop)
-        self._add_dots(gate, np.column_stack([vectors, np.full_like(vectors, w.index)]), into)
+    def total(self, first: Scalar, count: int) -> None:
+        """Put the last sweep's inner products in the registers from `first` on."""
+        self._code.append((Op.TOTAL, first.register, 0, 0, count))
 
-    def reflect(self, gate: Scalar, w: Vector, basis: range, weights: Scalar) -> None:
-        """w ← the weighted basis − w. Negating `w` saves negating each weight."""
-        terms = np.arange(len(basis) + 1)[:, None] + (weights.register, basis.start)
-        terms[-1] = self._register(-1), w.index
+    def project(self, gate: Scalar, basis: Basis, count: int) -> None:
+        """basis.weights ← the inner products of `basis.w` with its first `count` vectors."""
+        self._add_dots(gate, basis.dots[:count], basis.weights)
+
+    def reflect(self, gate: Scalar, basis: Basis, count: int) -> None:
+        """w ← the first `count` vectors, weighted, − w. Negating `w` saves negating each weight."""
         self._flush()
-        self._sweep = Sweep(w.index, gate.register, terms, [])
+        self._sweep = Sweep(basis.w.index, gate.register, basis.terms[: count + 1], [])
 
     def apply(
         self, operator: str, source: Vector, target: Vector, gate: Scalar, rhs: Vector | None = None
@@ -228,7 +156,7 @@ class Script:
             self._flush()
             self._sweep = Sweep(-1, gate.register, [], [])
         self._sweep, self.dots = self._sweep._replace(dots=pairs), max(self.dots, len(pairs))
-        self._code.append((Op.TOTAL, first.register, 0, 0, len(pairs)))
+        self.total(first, len(pairs))
 
     def _flush(self) -> None:
         if self._sweep is not None:
@@ -240,4 +168,6 @@ class Script:
 
 
 def _table(rows: Any, width: int) -> np.ndarray:
-    return np.array(rows, np.int32).reshape(-1, width)
+    return (
+        rows if isinstance(rows, np.ndarray) else np.array(rows or np.empty((0, width)), np.int32)
+    )

@@ -12,6 +12,7 @@ from tests.iterative.systems import (
     assert_honest,
     assert_same_result,
     make_system,
+    second_difference,
     solve,
     system_for,
 )
@@ -45,6 +46,29 @@ def test_a_singular_system_is_solved_only_if_it_is_consistent(fast_target, metho
     assert result.converged.tolist() == [True, False]
     assert np.isfinite(result.x).all()
     assert_honest(result, A, b)
+
+
+@pytest.mark.parametrize("method", ["minres", "bicgstab"])
+def test_an_inconsistent_system_stagnates_near_its_least_residual(fast_target, method, dtype, rng):
+    """A pressure equation with no reference value, and sources that do not sum to zero."""
+    line = second_difference(20, dtype)
+    line[0, 0] = line[-1, -1] = 1
+    A, b = sp.kronsum(line, line, "csr"), rng.standard_normal((400, 3))
+    b += [1, 0.1, 0.001] - b.mean(axis=0)
+    result = solve(fast_target, method, A, b, maxiter=4000)
+    assert (result.reason == bs.Reason.STAGNATED).all()
+    assert (result.iterations < 2000).all()
+    least = 20 * b.mean(axis=0) / np.linalg.norm(b, axis=0)
+    assert (result.residual < 3 * least).all()
+
+
+@pytest.mark.parametrize("method", ["cg", "minres", "bicgstab"])
+def test_a_residual_that_bad_scaling_makes_grow_is_not_given_up(fast_target, method, rng):
+    units = 10 ** rng.uniform(-5, 5, 30)
+    A, b = (second_difference(30) + np.eye(30)) * np.outer(units, units), np.ones(30)
+    result = solve(fast_target, method, A, b, M=bs.jacobi(A), rtol=1e-4, history=True)
+    assert result.history.max() > 1e6
+    assert_converged(result, A, b, 1e-4)
 
 
 def test_a_zero_matrix_breaks_down(target, method):
