@@ -8,13 +8,13 @@ import scipy.sparse
 
 import blocksolve as bs
 from blocksolve.analysis.ordering import ORDERINGS, has_metis
-from blocksolve.backends.protocol import MIRROR_EPSILONS
 from blocksolve.cli.density import block_kinds, factor_density, matrix_density, symmetric_pattern
 from blocksolve.cli.output import check_picture_path
 from blocksolve.cli.progress import Progress
 from blocksolve.cli.report import Report, describe_matrix, duration, fields, table
 from blocksolve.direct.blocks import KINDS
 from blocksolve.direct.plan import Plan
+from blocksolve.matrix.faults import find_mismatch, only_triangle
 
 _SYMMETRIES = {
     "symmetric": "symmetric",
@@ -59,27 +59,15 @@ def run(arguments: Namespace, progress: Progress) -> Report:
     return report
 
 
-@np.errstate(all="ignore")
 def _symmetry(A: Any) -> str:
     """A key of `_SYMMETRIES`. Values may differ by the rounding that a factor allows."""
-    if _is_rounding(A - A.T, A):
+    if not find_mismatch(A):
         return "symmetric"
-    for name, other in ("lower", scipy.sparse.triu(A, 1)), ("upper", scipy.sparse.tril(A, -1)):
-        if not other.count_nonzero():
-            return name
-    if _is_rounding(A + A.T, A):
+    if name := only_triangle(A):
+        return name
+    if not find_mismatch(A, sign=-1):
         return "skew"
     return "pattern" if symmetric_pattern(A).nnz == A.nnz else "none"
-
-
-def _is_rounding(difference: Any, A: Any) -> bool:
-    gaps = difference.tocoo()
-    if not gaps.nnz:
-        return True
-    root = np.sqrt(abs(A.diagonal().astype(np.float64)))
-    scale = root[gaps.row] * root[gaps.col]
-    scale = np.where(scale > 0, scale, abs(A[gaps.row, gaps.col]))
-    return not np.any(abs(gaps.data) > MIRROR_EPSILONS * np.finfo(A.dtype).eps * scale)
 
 
 def _analyze(A: bs.CSR, whole: Any, only: str | None, report: Report, progress: Progress) -> Plan:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, choose_backend
 from blocksolve.backends.protocol import Backend, DType, Pivoting
+from blocksolve.matrix.arrays import count_worlds
 from blocksolve.matrix.indices import check_choice, check_count
 from blocksolve.matrix.reading import Stored
 
@@ -23,7 +24,7 @@ class Options(NamedTuple):
 
     @property
     def worlds(self) -> int:
-        return 1 if self.batch is None else self.batch
+        return count_worlds(self.batch)
 
 
 def check_options(

@@ -42,7 +42,7 @@ class Jacobi(Preconditioner):
 
     def _take_quantized(self, Q: Quantized) -> None:
         first, size = self._first, Q.blocksize
-        if Q._stored is None and (first[:-1] // size != (first[1:] - 1) // size).any():
+        if Q._packing.stored is None and (first[:-1] // size != (first[1:] - 1) // size).any():
             raise ValueError(f"with keep_exact=False, blocks must lie within those of {size} rows")
         super()._take_quantized(Q)
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
 
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, choose_backend, to_host, transfer
@@ -15,12 +14,13 @@ from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.direct.inverse import Inverse
 from blocksolve.errors import NotSymmetricError
 from blocksolve.iterative.control import Products
+from blocksolve.iterative.foreign import call, is_cupy_operator, through_matvec
 from blocksolve.iterative.sweeps import Sgs
 from blocksolve.matrix.arrays import INT32, as_array, copy_to, float_type
 from blocksolve.matrix.faults import find_not_symmetric
-from blocksolve.matrix.operators import Blocked, Exact, check_square, memo_of, own_blocksize
+from blocksolve.matrix.operators import Blocked, Exact, check_square, own_blocksize
 from blocksolve.matrix.quantized import Quantized
-from blocksolve.matrix.reading import Checked, Stored, is_matrix, read_matrix
+from blocksolve.matrix.reading import Checked, Stored, is_matrix, memo_of, read_matrix
 from blocksolve.matrix.staging import check_apart
 
 
@@ -95,15 +95,16 @@ class _Stored(Operator):
 
 class _Quantized(Operator):
     def __init__(self, Q: Quantized, device: str | None) -> None:
-        if choose_backend(device, Q._backend).name != Q.device and device != "auto":
+        form = Q._packing.form
+        if choose_backend(device, form.backend).name != Q.device and device != "auto":
             raise ValueError(f"the quantized matrix is on {Q.device}; pass device= to quantize")
-        self.n, self.batch, self.dtype, self.backend = Q.shape[0], Q.batch, Q.dtype, Q._backend
-        self._matrix, self.products_held = Q, "quantized" if Q._exact is None else "both"
+        self.n, self.batch, self.dtype, self.backend = Q.shape[0], Q.batch, Q.dtype, form.backend
+        self._matrix, self.products_held = Q, "both" if form.keeps_exact else "quantized"
 
     def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
-        Q = self._matrix
-        if Q._stored is not None and target is not None:
-            check_apart(Q._stored.values, target)
+        Q, stored = self._matrix, self._matrix._packing.stored
+        if stored is not None and target is not None:
+            check_apart(stored.values, target)
         return {
             name: functools.partial(Q._apply_in_turn, exactly=name == "exact")
             for name in ("quantized", "exact")
@@ -111,7 +112,8 @@ class _Quantized(Operator):
 
     def check_symmetry(self) -> None:
         if self.n:
-            _raise_for_asymmetry(self._matrix._stored, self.dtype, self._matrix._asymmetric)
+            packing = self._matrix._packing
+            _raise_for_asymmetry(packing.stored, self.dtype, packing.asymmetric)
 
 
 def _raise_for_asymmetry(stored: Stored | None, dtype: DType, found: Array) -> None:
@@ -132,8 +134,10 @@ class _Foreign(Operator):
         if given.kind not in "fiub":
             raise TypeError(f"the operator must be real, not {given}")
         self.n, self.batch, self.dtype = A.shape[0], None, float_type(given, "the operator")
-        self.backend = choose_backend(device, choose_backend("cuda", home) if _is_cupy(A) else home)
-        self._product = _through_matvec(A, self.backend)
+        self.backend = choose_backend(
+            device, choose_backend("cuda", home) if is_cupy_operator(A) else home
+        )
+        self._product = through_matvec(A, self.backend)
 
     def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
         return {"exact": self._product}
@@ -154,7 +158,7 @@ def exact_sweeps(M: Any, A: Operator) -> Callable[[Flow], None] | None:
 def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], None], bool]:
     """A function of a flow and the caller's `b`, and whether it is made of our own kernels."""
     if callable(M) and not hasattr(M, "matvec"):
-        return lambda flow, b: _call(M, flow.x.reshape(b.shape), flow.y, backend_of(b)), False
+        return lambda flow, b: call(M, flow.x.reshape(b.shape), flow.y, backend_of(b)), False
     if isinstance(M, Inverse):
         (backend, dtype, batch), n, ours = M._options[:3], M.shape[0], True
         apply: Callable[[Flow], None] = M._apply
@@ -162,13 +166,8 @@ def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], No
         if not is_matrix(M) and not hasattr(M, "matvec"):
             M = as_array(M, "M, if it is not a preconditioner such as bs.jacobi(A),")
         inner = read_operator(M, None, "auto" if isinstance(M, Quantized) else A.backend.name)
-        backend, dtype, batch, n, ours = (
-            inner.backend,
-            inner.dtype,
-            inner.batch,
-            inner.n,
-            inner.ours,
-        )
+        backend, dtype, batch = inner.backend, inner.dtype, inner.batch
+        n, ours = inner.n, inner.ours
 
         def apply(flow: Flow) -> None:
             inner.products()["exact"](flow)
@@ -176,10 +175,8 @@ def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], No
     if (n, batch) != (A.n, A.batch):
         raise ValueError(f"M has {n} rows and batch={batch}, but A has {A.n} and batch={A.batch}")
     if backend.name != A.backend.name or dtype != A.dtype:
-        apply, ours = (
-            _through_copies(apply, backend, dtype),
-            ours and backend.name == A.backend.name,
-        )
+        apply = _through_copies(apply, backend, dtype)
+        ours = ours and backend.name == A.backend.name
     return lambda flow, b: apply(flow), ours
 
 
@@ -198,34 +195,3 @@ def _through_copies(
         transfer(flow.y, y)
 
     return through
-
-
-def _is_cupy(operator: Any) -> bool:
-    return any(kind.__module__.startswith("cupyx.") for kind in type(operator).__mro__)
-
-
-def _through_matvec(operator: Any, backend: Backend) -> Callable[[Flow], None]:
-    """SciPy's operators get host arrays, and CuPy's device arrays, wherever the solver runs."""
-    on_host = isinstance(operator, LinearOperator) and not isinstance(operator, Inverse)
-    place = CPU if on_host else choose_backend("cuda", backend) if _is_cupy(operator) else backend
-
-    def apply(flow: Flow) -> None:
-        if flow.columns == 1:
-            return _call(operator.matvec, flow.x.reshape(-1), flow.y, place)
-        # A column at a time, since a matvec that is written for vectors may misread a matrix.
-        x, y = flow.x[0].T, place.empty(flow.x[0].T.shape, flow.y.dtype)
-        for column in range(flow.columns):
-            _call(operator.matvec, x[column], y[column], place)
-        transfer(flow.y[0], y.T)
-
-    return apply
-
-
-def _call(function: Callable[[Array], Any], x: Array, y: Array, place: Backend) -> None:
-    """y ← function(x). The function gets a copy, which it may keep or change."""
-    result = as_array(function(copy_to(place, x, x.dtype)), "an operator's result")
-    if result.shape != x.shape:
-        raise ValueError(
-            f"an operator returned shape {result.shape} for an array of shape {x.shape}"
-        )
-    transfer(y.reshape(x.shape), result)

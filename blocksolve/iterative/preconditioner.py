@@ -14,9 +14,8 @@ from blocksolve.direct.options import Options
 from blocksolve.errors import SingularMatrixError
 from blocksolve.matrix.arrays import INT32
 from blocksolve.matrix.faults import find_non_finite, name_world
-from blocksolve.matrix.operators import memo_of
 from blocksolve.matrix.quantized import Quantized
-from blocksolve.matrix.reading import Stored, check_update, is_matrix, read_update
+from blocksolve.matrix.reading import Stored, check_update, is_matrix, memo_of, read_update
 
 
 class Preconditioner(Inverse):
@@ -55,7 +54,7 @@ class Preconditioner(Inverse):
         dtype, batch, uplo = self._options.dtype, self._options.batch, self._options.uplo
         with self._lock:
             if isinstance(A, Quantized):
-                check_update(A._diagonal, self.shape, batch, dtype)
+                check_update(A._packing.diagonal, self.shape, batch, dtype)
                 self._take_quantized(A)
             elif self._pattern is not None or is_matrix(A):
                 pattern = self._pattern or Pattern("dense", self.shape)
@@ -97,8 +96,9 @@ class Preconditioner(Inverse):
 
     def _take_quantized(self, Q: Quantized) -> None:
         """By default, take the exact matrix if it was kept, and otherwise its diagonal blocks."""
-        self._take(Q._stored or Q._diagonal, Memo())
-        if Q._stored is None:
+        packing = Q._packing
+        self._take(packing.stored or packing.diagonal, Memo())
+        if packing.stored is None:
             self._pattern = None
 
     def _take(self, stored: Stored, memo: Memo, layout: Any = None) -> None:

@@ -11,9 +11,9 @@ from blocksolve.iterative.jacobi import Identity, Jacobi
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.iterative.sweeps import Ilu0, Sgs
 from blocksolve.matrix.indices import as_indices, check_blocksize
-from blocksolve.matrix.operators import check_square, memo_of, own_blocksize
+from blocksolve.matrix.operators import check_square, own_blocksize
 from blocksolve.matrix.quantized import Quantized
-from blocksolve.matrix.reading import Stored, read_matrix
+from blocksolve.matrix.reading import Stored, memo_of, read_matrix
 
 Kind = TypeVar("Kind", bound=Preconditioner)
 
@@ -115,7 +115,7 @@ def _read(A: Any, uplo: Uplo) -> Stored:
     if isinstance(A, Quantized):
         if uplo is not None:
             raise ValueError("uplo is for a stored matrix; pass it to quantize")
-        return A._diagonal
+        return A._packing.diagonal
     stored = read_matrix(A, uplo)
     check_square(stored.pattern)
     return stored

@@ -21,7 +21,7 @@ from blocksolve.iterative.machine import METHODS, Machine, Operators, record
 from blocksolve.iterative.operators import exact_sweeps, read_operator, read_preconditioner
 from blocksolve.iterative.report import History, Report
 from blocksolve.iterative.result import Result
-from blocksolve.matrix.arrays import as_array, copy_to
+from blocksolve.matrix.arrays import as_array, copy_to, count_worlds
 from blocksolve.matrix.indices import check_choice, check_count
 from blocksolve.matrix.staging import check_vectors
 
@@ -153,7 +153,7 @@ class KrylovSolver:
         if shape not in self._workspaces:
             A = self._A
             A.backend.require_host_access("make a workspace", "solve once before the capture")
-            worlds = 1 if A.batch is None else A.batch
+            worlds = count_worlds(A.batch)
             check_restart(self._setting.restart, A, worlds * columns)
             recording = record(self._method, self._setting)
             machine = Machine(recording, A.backend, A.dtype, (worlds, A.n, columns), not self._ours)

@@ -11,7 +11,8 @@ from blocksolve.direct.options import Options
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.matrix.arrays import INT32
 from blocksolve.matrix.operators import Blocked, own_blocksize
-from blocksolve.matrix.quantized import Quantized, empty_packed
+from blocksolve.matrix.packing import empty_packed
+from blocksolve.matrix.quantized import Quantized
 
 
 class _QuantizedLayout(NamedTuple):
@@ -52,7 +53,7 @@ class Ilu0(_Sweeping):
     _remedy = "it became so in the elimination, unless it was so in A. Try larger blocks"
 
     def _take_quantized(self, Q: Quantized) -> None:
-        if Q._stored is None:
+        if Q._packing.stored is None:
             raise ValueError("ilu0 needs the exact values; pass the matrix that was quantized")
         super()._take_quantized(Q)
 
@@ -92,14 +93,15 @@ class Sgs(_Sweeping):
         return [self._inverse, *self._blocks] if quantized else super()._contents()
 
     def _take_quantized(self, Q: Quantized) -> None:
+        packing = Q._packing
         try:
-            layout = _QuantizedLayout(Q._pattern, Q.blocksize, Q._form.integer)
-            self._take(Q._diagonal, Q._memo, layout)
+            layout = _QuantizedLayout(packing.pattern, Q.blocksize, packing.form.integer)
+            self._take(packing.diagonal, packing.memo, layout)
         finally:
             self._pattern = None
-        for own, theirs in zip(self._blocks, Q._packed, strict=True):
+        for own, theirs in zip(self._blocks, packing.packed, strict=True):
             transfer(own, theirs)
-        self._version = Q._version
+        self._version = packing.version
 
     def _fill(self, values: Array) -> None:
         self._version = None
@@ -112,7 +114,8 @@ class Sgs(_Sweeping):
         """`_apply`, over the exact blocks of `Q` if it still has the values that we took."""
         with self._lock:
             self._require_factor()
-            blocks = Q._exact_blocks if Q._version == self._version else self._blocks
+            packing = Q._packing
+            blocks = packing.exact_blocks if packing.version == self._version else self._blocks
             if flow.y.size:
                 self._sweeper.apply(blocks, self._inverse, flow)
                 self._spoil_failed_worlds(flow)

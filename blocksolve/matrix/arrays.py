@@ -67,6 +67,11 @@ def check_same_type(array: Array, dtype: DType, name: str) -> None:
         raise TypeError(f"{name} must be {dtype}, not {array.dtype}; use .astype('{dtype}')")
 
 
+def count_worlds(batch: int | None) -> int:
+    """Kernels take a matrix with no batch as one world."""
+    return 1 if batch is None else batch
+
+
 def count_columns(vectors: Array, batch: int | None, rows: int, name: str) -> int:
     """The number of vectors that each world is given."""
     leading = (rows,) if batch is None else (batch, rows)

@@ -22,8 +22,7 @@ from blocksolve.matrix.operands import (
     read_operand,
     values_of,
 )
-from blocksolve.matrix.operators import memo_of
-from blocksolve.matrix.reading import Stored
+from blocksolve.matrix.reading import Stored, memo_of
 
 INT64 = np.dtype(np.int64)
 
@@ -87,7 +86,7 @@ def _integers(operand: Operand) -> Operand:
 
 
 def _new_stack(setting: Setting, n: int) -> Array:
-    needed = (setting.batch or 1) * n * n * setting.dtype.itemsize
+    needed = setting.worlds * n * n * setting.dtype.itemsize
     require_memory(setting.backend.free_bytes, needed, "a dense result", "a sparse J")
     return setting.empty((n, n))
 

@@ -41,6 +41,27 @@ def find_non_finite(
 
 
 @np.errstate(all="ignore")
+def find_mismatch(
+    A: scipy.sparse.csr_array, sign: int = 1, share: float = 1.0
+) -> tuple[int, int] | None:
+    """The first entry that is not `sign` times its mirror, to this `share` of the tolerance."""
+    gaps = scipy.sparse.tril(A - sign * A.T, format="coo")
+    if not gaps.nnz:
+        return None
+    roots = np.sqrt(abs(A.diagonal().astype(np.float64)))
+    smaller = np.minimum(abs(A[gaps.row, gaps.col]), abs(A[gaps.col, gaps.row]))
+    scale = np.maximum(roots[gaps.row] * roots[gaps.col], smaller)
+    bad = np.flatnonzero(abs(gaps.data) > share * MIRROR_EPSILONS * np.finfo(A.dtype).eps * scale)
+    return (int(gaps.row[bad[0]]), int(gaps.col[bad[0]])) if len(bad) else None
+
+
+def only_triangle(A: scipy.sparse.csr_array) -> str | None:
+    """Which of "lower" and "upper" holds all that is not zero, if either does."""
+    if not scipy.sparse.triu(A, 1).count_nonzero():
+        return "lower"
+    return None if scipy.sparse.tril(A, -1).count_nonzero() else "upper"
+
+
 def find_not_symmetric(
     stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
 ) -> Exception | None:
@@ -48,28 +69,15 @@ def find_not_symmetric(
         return None
     A, where = read_world(stored, dtype, world, chosen), name_world(stored.batch, world)
     # A little under the kernels' tolerance, so that whatever they rejected is found again.
-    tolerance = 0.99 * MIRROR_EPSILONS * float(np.finfo(A.dtype).eps)
-    gaps = scipy.sparse.tril(A - A.T, format="coo")
-    if not gaps.nnz:
+    if not (pair := find_mismatch(A, share=0.99)):
         return None
-    diagonal = A.diagonal().astype(np.float64)
-    scale = np.sqrt(abs(diagonal[gaps.row])) * np.sqrt(abs(diagonal[gaps.col]))
-    sizes = abs(A[gaps.row, gaps.col]), abs(A[gaps.col, gaps.row])
-    scale = np.maximum(scale, np.minimum(*sizes))
-    bad = np.flatnonzero(abs(gaps.data) > tolerance * scale)
-    if not len(bad):
-        return None
-    i, j = int(gaps.row[bad[0]]), int(gaps.col[bad[0]])
+    i, j = pair
     entries = f"A[{i}, {j}] is {A[i, j]!s} but A[{j}, {i}] is {A[j, i]!s}{where}"
-    for uplo, name, other in (
-        ("L", "lower", scipy.sparse.triu(A, 1)),
-        ("U", "upper", scipy.sparse.tril(A, -1)),
-    ):
-        if not other.count_nonzero():
-            return NotSymmetricError(
-                f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; "
-                f"if that stands for a symmetric matrix, pass uplo={uplo!r}"
-            )
+    if name := only_triangle(A):
+        return NotSymmetricError(
+            f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; "
+            f"if that stands for a symmetric matrix, pass uplo={name[0].upper()!r}"
+        )
     return NotSymmetricError(
         f"the matrix is not symmetric: {entries}. Use gmres with an ilu0 preconditioner; "
         "neither direct solves nor cg and minres take a nonsymmetric matrix"

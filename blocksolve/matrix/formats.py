@@ -6,9 +6,10 @@ from blocksolve.analysis.conversion import compress, detect_blocksize
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends.protocol import Memo
 from blocksolve.matrix.arrays import check_dtype
-from blocksolve.matrix.compressed import Compressed, converted
+from blocksolve.matrix.compressed import Compressed
 from blocksolve.matrix.indices import check_blocksize, check_shape, check_uplo
 from blocksolve.matrix.reading import Stored, read_matrix, read_triple, with_uplo
+from blocksolve.matrix.storage import converted
 
 
 class CSR(Compressed):

@@ -20,8 +20,8 @@ from blocksolve.matrix.operands import (
     read_out_matrix,
     values_of,
 )
-from blocksolve.matrix.operators import check_square, memo_of, own_blocksize
-from blocksolve.matrix.reading import Stored, is_matrix, read_matrix
+from blocksolve.matrix.operators import check_square, own_blocksize
+from blocksolve.matrix.reading import Stored, is_matrix, memo_of, read_matrix
 from blocksolve.matrix.sums import Tiled, as_pattern
 
 BYTES_PER_TERM = 28  # of index tables, if no two terms share a block

@@ -7,7 +7,7 @@ from blocksolve.backends import backend_of
 from blocksolve.backends.assembly_protocol import Source
 from blocksolve.backends.cpu import CPU
 from blocksolve.backends.protocol import Array, Backend, DType
-from blocksolve.matrix.arrays import as_array, check_out
+from blocksolve.matrix.arrays import as_array, check_out, count_worlds
 from blocksolve.matrix.reading import Checked, Stored
 from blocksolve.matrix.staging import Staging
 
@@ -29,6 +29,10 @@ class Setting(NamedTuple):
     dtype: DType
     batch: int | None
 
+    @property
+    def worlds(self) -> int:
+        return count_worlds(self.batch)
+
     def shape(self, one_world: tuple[int, ...]) -> tuple[int, ...]:
         return one_world if self.batch is None else (self.batch, *one_world)
 
@@ -37,8 +41,7 @@ class Setting(NamedTuple):
 
     def by_world(self, array: Array) -> Array:
         """A result as kernels take it: `(worlds, slots)`."""
-        worlds = 1 if self.batch is None else self.batch
-        return array.reshape(worlds, array.size // max(worlds, 1))
+        return array.reshape(self.worlds, array.size // max(self.worlds, 1))
 
 
 def read_operand(thing: Any, shape: tuple[int, ...], name: str) -> Operand:

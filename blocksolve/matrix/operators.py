@@ -1,22 +1,14 @@
 """A stored matrix on a back end, as iterative solvers and preconditioners read it."""
 
-from typing import Any
-
 import numpy as np
 
 from blocksolve.analysis.block_rows import BlockRows, find_mirrors, read_block_rows
-from blocksolve.analysis.conversion import detect_blocksize, product_tables
+from blocksolve.analysis.conversion import Product, detect_blocksize, product_tables
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array, Backend, DType, Memo
-from blocksolve.matrix.compressed import Compressed
 from blocksolve.matrix.reading import Stored
 from blocksolve.matrix.staging import Staging
-
-
-def memo_of(matrix: Any) -> Memo:
-    """Where to keep the tables of this matrix's pattern. Our own matrices keep them for life."""
-    return matrix._memo if isinstance(matrix, Compressed) else Memo()
 
 
 def own_blocksize(pattern: Pattern) -> int:
@@ -34,14 +26,17 @@ def check_square(pattern: Pattern) -> None:
         raise ValueError(f"the matrix must be square, not of shape {pattern.shape}")
 
 
+def product_rows(pattern: Pattern, transpose: bool, backend: Backend, memo: Memo) -> Product:
+    key = Product, transpose, pattern.uplo, backend
+    return memo.get(key, lambda: backend.upload(product_tables(pattern, transpose)))
+
+
 class Exact:
     """The product with a matrix in the caller's own storage."""
 
     def __init__(self, pattern: Pattern, backend: Backend, dtype: DType, memo: Memo) -> None:
         self._backend, self._staging = backend, Staging(backend, dtype)
-        self._rows = memo.get(
-            ("rows", pattern.uplo, backend), lambda: backend.upload(product_tables(pattern, False))
-        )
+        self._rows = product_rows(pattern, False, backend, memo)
         self.values: Array = None
 
     def load(self, stored: Stored) -> None:

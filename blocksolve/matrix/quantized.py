@@ -1,34 +1,21 @@
 """Matrices whose off-diagonal blocks are small integers on power-of-two scales."""
 
-import secrets
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from blocksolve._locks import new_lock
-from blocksolve.analysis.block_rows import BlockRows
-from blocksolve.analysis.indexing import arange
 from blocksolve.analysis.pattern import Pattern, Uplo
-from blocksolve.backends import backend_of, choose_backend, to_host, transfer
-from blocksolve.backends.iterative_protocol import LARGEST_QUANTIZED_BLOCK, Flow, Packed
-from blocksolve.backends.protocol import Array, Backend, DType, Memo
-from blocksolve.matrix.arrays import FLOAT64, INT32, copy_to, is_sparse
+from blocksolve.backends import backend_of, choose_backend
+from blocksolve.backends.iterative_protocol import LARGEST_QUANTIZED_BLOCK, Flow
+from blocksolve.backends.protocol import Array, DType
+from blocksolve.matrix.arrays import copy_to, is_sparse
 from blocksolve.matrix.faults import find_non_finite
 from blocksolve.matrix.indices import check_blocksize, check_choice
-from blocksolve.matrix.operators import Blocked, Exact, check_square, found_blocksize, memo_of
-from blocksolve.matrix.reading import Stored, read_matrix, read_update
+from blocksolve.matrix.operators import check_square, found_blocksize
+from blocksolve.matrix.packing import Form, Packing
+from blocksolve.matrix.reading import Stored, memo_of, read_matrix, read_update
 from blocksolve.matrix.staging import Staging, check_vectors
-
-
-class Form(NamedTuple):
-    """What no update changes."""
-
-    batch: int | None
-    dtype: DType
-    backend: Backend
-    integer: DType
-    size: int
-    keeps_exact: bool
 
 
 def quantize(
@@ -73,9 +60,9 @@ def quantize(
     size = _choose_blocksize(stored.pattern, blocksize)
     backend = choose_backend(device, backend_of(stored.values))
     form = Form(stored.batch, stored.dtype, backend, integer, size, bool(keep_exact))
-    Q = Quantized(form, stored.pattern, memo_of(A))
-    Q._quantize(stored)
-    suspects = np.flatnonzero(~np.isfinite(Q._sums_of_squares()).all(axis=1))
+    Q = Quantized(Packing(form, stored.pattern, memo_of(A)), stored.pattern.uplo)
+    Q._packing.fill(stored, Q._staging)
+    suspects = np.flatnonzero(~np.isfinite(Q._packing.sums_of_squares()).all(axis=1))
     if len(suspects) and (error := find_non_finite(stored, Q.dtype, int(suspects[0]))):
         raise error
     return Q
@@ -103,17 +90,6 @@ def _choose_blocksize(pattern: Pattern, blocksize: Any) -> int:
     return size
 
 
-def empty_packed(
-    backend: Backend, rows: BlockRows, worlds: int, integer: DType, dtype: DType
-) -> Packed:
-    count, size = len(rows.diagonal), rows.size
-    length = worlds * (len(rows.columns) - count) * size * (size + 1)
-    records = backend.empty((length + LARGEST_QUANTIZED_BLOCK,), integer)
-    transfer(records[length:], np.zeros(LARGEST_QUANTIZED_BLOCK, integer))
-    diagonal = backend.empty((worlds, count * size * size), dtype)
-    return Packed(records, diagonal, backend.empty((worlds, size + 1), FLOAT64))
-
-
 class Quantized:
     """A quantized matrix, or a batch of them. Made by `quantize`.
 
@@ -131,51 +107,24 @@ class Quantized:
     device: str
     blocksize: int
 
-    def __init__(self, form: Form, pattern: Pattern, memo: Memo) -> None:
-        batch, dtype, backend, _, size, _ = self._form = form
-        self.shape, self.batch, self.dtype = pattern.shape, batch, dtype
-        self.device, self.blocksize, self._backend = backend.name, size, backend
-        self._worlds = worlds = 1 if batch is None else batch
-        self._staging, self._lock = Staging(backend, dtype), new_lock()
-        self._stored: Stored | None = None  # the exact matrix, if it is kept
-        self._exact_blocks: Array = None  # and its values as block rows
-        self._version = 0  # stands for the present values, in pickled copies too
-        self._uplo = pattern.uplo  # for later matrices that have none of their own
-
-        count = self.shape[0] // size
-        starts, rows = arange(count + 1).tobytes(), arange(count).tobytes()
-        shape = (count, size, size) if batch is None else (batch, count, size, size)
-        block_diagonal = Pattern("bsr", self.shape, starts, rows, (size, size))
-        # The exact diagonal blocks, which preconditioners invert.
-        self._diagonal = Stored(block_diagonal, backend.empty(shape, dtype), batch)
-        self._asymmetric = backend.empty((worlds,), INT32)
-        self._squares = backend.empty((worlds, count, 2), FLOAT64)
-        self._sums = backend.empty((worlds, size + 2, size), FLOAT64)
-        self._lay_out(pattern, memo)
-
-    def _lay_out(self, pattern: Pattern, memo: Memo) -> None:
-        _, dtype, backend, integer, size, keeps_exact = self._form
-        blocked = Blocked(pattern, size, backend, memo)
-        self._packed = empty_packed(backend, blocked.host_rows, self._worlds, integer, dtype)
-        self._exact = Exact(pattern, backend, dtype, memo) if keeps_exact else None
-        # float32's rounding is nothing beside int8's, unless this is itself the matrix to solve.
-        rough = keeps_exact and integer == np.int8
-        self._multiply = backend.iterative.multiplier(blocked.rows, rough)
-        self._pattern, self._blocked, self._memo = pattern, blocked, memo
+    def __init__(self, packing: Packing, uplo: Uplo) -> None:
+        self.batch, self.dtype, backend, _, self.blocksize, _ = packing.form
+        self.shape, self.device = packing.pattern.shape, backend.name
+        self._packing = packing
+        self._uplo = uplo  # for later matrices that have none of their own
+        self._staging, self._lock = Staging(backend, self.dtype), new_lock()
 
     @property
     def nbytes(self) -> int:
         """What a product reads of the matrix."""
-        rows = self._blocked.host_rows
-        return sum(
-            array.nbytes for array in (*self._packed, rows.start, rows.columns, rows.diagonal)
-        )
+        packed, rows = self._packing.packed, self._packing.blocked.host_rows
+        return sum(array.nbytes for array in (*packed, rows.start, rows.columns, rows.diagonal))
 
     @property
     def error(self) -> Any:
         """`‖Q − A‖_F / ‖A‖_F`: a float, or an array on the host with one for each world."""
         with self._lock, np.errstate(all="ignore"):
-            errors, entries = self._sums_of_squares().T
+            errors, entries = self._packing.sums_of_squares().T
             ratio = np.sqrt(errors / np.where(entries == 0, 1, entries))
             ratio[~np.isfinite(entries)] = np.nan
         return float(ratio[0]) if self.batch is None else ratio
@@ -197,7 +146,10 @@ class Quantized:
         vectors = check_vectors(x, out, "x", self.shape, self.batch, self.dtype)
         with self._lock:
             source, target = self._staging.vectors(vectors, in_place=False)
-            self._multiply(self._packed, Flow(source, target, self._worlds, vectors.columns))
+            packing = self._packing
+            packing.multiply(
+                packing.packed, Flow(source, target, packing.form.worlds, vectors.columns)
+            )
             return self._staging.deliver(vectors, target)
 
     def update(self, A: Any) -> Self:
@@ -217,12 +169,15 @@ class Quantized:
             This matrix.
         """
         with self._lock:
-            stored = read_update(A, self._pattern, self._uplo, self.batch, self.dtype)
+            packing = self._packing
+            stored = read_update(A, packing.pattern, self._uplo, self.batch, self.dtype)
             stored = _safe_from_sorting(A, stored)
-            if stored.pattern != self._pattern:
-                self._backend.require_host_access("change the pattern", "update before the capture")
-                self._lay_out(stored.pattern, memo_of(A))
-            self._quantize(stored)
+            if stored.pattern != packing.pattern:
+                remedy = "update before the capture"
+                packing.form.backend.require_host_access("change the pattern", remedy)
+                packing = Packing(packing.form, stored.pattern, memo_of(A))
+            packing.fill(stored, self._staging)
+            self._packing = packing  # last, so that a failure leaves the old pattern whole
         return self
 
     def __matmul__(self, x: Any) -> Array:
@@ -230,52 +185,22 @@ class Quantized:
 
     def __repr__(self) -> str:
         worlds = "" if self.batch is None else f", {self.batch} worlds"
-        blocks = f"{self._form.integer} blocks of {self.blocksize}, {self.dtype}{worlds}"
+        blocks = f"{self._packing.form.integer} blocks of {self.blocksize}, {self.dtype}{worlds}"
         return f"<Quantized {self.shape[0]}×{self.shape[1]}, {blocks}, on {self.device}>"
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            exact = None if self._exact is None else to_host(self._exact.values)
-            contents = [np.array(to_host(array)) for array in self._contents()]
-            return self._form, self._pattern, self._uplo, self._version, exact, contents
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        form, pattern, uplo, version, exact, contents = state
-        Quantized.__init__(self, form, pattern, Memo())
-        self._uplo, self._version = uplo, version
-        for array, saved in zip(self._contents(), contents, strict=True):
-            transfer(array, saved)
-        if self._exact is not None:
-            self._stored = Stored(self._pattern, exact, self.batch)
-            self._exact.load(self._stored)
-            self._exact_blocks = self._blocked.view(self._exact.values, self._worlds)
-
-    def _contents(self) -> tuple[Array, ...]:
-        return *self._packed, self._diagonal.values, self._asymmetric, self._squares
-
-    def _quantize(self, stored: Stored) -> None:
-        self._version = secrets.randbits(64)
-        if self._exact is None:
-            values = self._staging.values(stored.values)
-        else:
-            self._stored = stored
-            self._exact.load(stored)
-            values = self._exact.values
-        if self._diagonal.values.size:
-            kernels, blocked = self._backend.iterative, self._blocked
-            matrix = blocked.rows, blocked.mirror, blocked.view(values, self._worlds)
-            self._exact_blocks = None if self._exact is None else matrix[2]
-            kernels.find_asymmetry(*matrix, self._asymmetric)
-            results = self._packed, self._diagonal.values, self._squares
-            kernels.quantize(*matrix, self._asymmetric, *results, self._sums)
+            return _restore, (self._packing.save(), self._uplo)
 
     def _apply_in_turn(self, flow: Flow, exactly: bool) -> None:
         """The way in for Krylov solvers."""
         with self._lock:
-            if exactly and self._exact is not None:
-                self._exact.apply(flow)
+            packing = self._packing
+            if exactly and packing.exact is not None:
+                packing.exact.apply(flow)
             else:
-                self._multiply(self._packed, flow)
+                packing.multiply(packing.packed, flow)
 
-    def _sums_of_squares(self) -> np.ndarray:
-        return to_host(self._squares).sum(axis=1)
+
+def _restore(saved: tuple[Any, ...], uplo: Uplo) -> Quantized:
+    return Quantized(Packing.restore(*saved), uplo)

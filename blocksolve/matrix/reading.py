@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blocksolve.analysis.pattern import Format, Pattern, Uplo
-from blocksolve.backends.protocol import Array, DType
-from blocksolve.matrix.arrays import as_array, check_same_type, float_type, is_sparse
+from blocksolve.backends.protocol import Array, DType, Memo
+from blocksolve.matrix.arrays import as_array, check_same_type, count_worlds, float_type, is_sparse
 from blocksolve.matrix.indices import (
     as_indices,
     check_convertible,
@@ -33,18 +33,24 @@ class Stored(NamedTuple):
 
     @property
     def worlds(self) -> int:
-        return 1 if self.batch is None else self.batch
+        return count_worlds(self.batch)
 
 
 class Checked:
     """The base of our own matrices, which need no checking again."""
 
     _stored: Stored
+    _memo: Memo  # shared by the matrices that come from one pattern
 
 
 def is_matrix(thing: Any) -> bool:
     """Whether this carries a pattern. Where values are taken too, a bare array is values."""
     return isinstance(thing, Checked) or is_sparse(thing)
+
+
+def memo_of(matrix: Any) -> Memo:
+    """Where to keep the tables of this matrix's pattern. Our own matrices keep them for life."""
+    return matrix._memo if isinstance(matrix, Checked) else Memo()
 
 
 def read_matrix(matrix: Any, uplo: Any = None) -> Stored:

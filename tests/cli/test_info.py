@@ -43,6 +43,7 @@ def test_info_gives_the_classes_and_each_orderings_cost(command, mixed):
     ("matrix", "flags", "symmetry"),
     [
         ([[4, 1], [1 + 2e-16, 3]], "", "symmetric"),
+        ([[1e-30, 1], [1 + 2e-16, 1e-30]], "", "symmetric"),
         ([[4, 0], [1, 3]], "", "lower"),
         ([[4, 0], [1, 3]], "--uplo L", "symmetric"),
         ([[4, 1], [0, 3]], "", "upper"),

@@ -189,3 +189,16 @@ def test_a_refused_update_changes_nothing(new, error, message):
     with pytest.raises(error, match=message):
         Q.update(new)
     assert np.array_equal(Q @ np.eye(2), S)
+
+
+def test_a_new_pattern_that_cannot_be_taken_leaves_the_old_matrix_whole(target, monkeypatch):
+    def refuse(*arguments):
+        raise MemoryError
+
+    Q = bs.quantize(bs.CSR(([4.0, 3.0], [0, 1], [0, 1, 2])), device=target.device)
+    nbytes = Q.nbytes
+    monkeypatch.setattr("blocksolve.matrix.packing.Exact", refuse)
+    with pytest.raises(MemoryError):
+        Q.update(bs.CSR(np.ones((2, 2))))
+    assert (Q.nbytes, Q.error) == (nbytes, 0)
+    assert target.multiply(Q, np.ones(2)).tolist() == [4, 3]

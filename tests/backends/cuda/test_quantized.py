@@ -23,7 +23,7 @@ def check_quantizing(target, A, storage):
 
     def run(backend):
         Q = bs.quantize(A, storage, blocksize=A.data.shape[-1], device=backend.name)
-        return *Q._packed, Q._diagonal.values, Q._asymmetric, Q._squares
+        return Q._packing._contents()
 
     ours, cpu = on_both(target, run)
     for array, expected in zip(ours[:-1], cpu[:-1], strict=True):
@@ -58,7 +58,7 @@ def check_product(target, A, storage, x, gate=None, b=None):
         Q = bs.quantize(A, storage, blocksize=A.data.shape[-1], device="cpu")
         y = put(backend, np.full_like(x, UNTOUCHED))
         flow = backend.upload(Flow(x, None, x.shape[0], x.shape[2], gate, b))._replace(y=y)
-        rows, packed = backend.upload((Q._blocked.rows, Q._packed))
+        rows, packed = backend.upload((Q._packing.blocked.rows, Q._packing.packed))
         backend.iterative.multiplier(rows, rough=False)(packed, flow)
         return [y]
 
