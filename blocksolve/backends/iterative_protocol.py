@@ -22,7 +22,10 @@ SAMPLED_ROWS, BALANCING_ROUNDS, UNIT_RANGE = 2048, 64, 40
 # A stored exponent e, from -126 to 127, is a scale of 2^e. A block's own part of it is limited so
 # that a unit's always fits beside it.
 EXPONENT_RANGE = 126 - UNIT_RANGE
+# A block's column is one vector on a CPU, which may read this far past the last record.
 LARGEST_QUANTIZED_BLOCK = 16
+# The exponent of `Op.NORMALIZER` at most, so that the power and its inverse are normal numbers.
+LARGEST_NORMALIZER = 1000
 
 
 class Flow(NamedTuple):
@@ -75,7 +78,7 @@ class Op(enum.IntEnum):
     LESS = 8
     AT_MOST = 9
     SELECT = 10  # b if a is not 0, else c
-    NORMALIZER = 11  # the power of two that takes a into [½, 1), at most 2^1000; 1 for 0, ∞, NaN
+    NORMALIZER = 11  # the power of two that takes a into [½, 1), if allowed; 1 for 0, ∞ and NaN
     AXPY = 12  # target + i += (a + i) · b, for i < c; nothing if b is 0
     ROTATE = 13  # for i < c in turn, (u, v) = target + (i, i + 1) ← (C u + S v, C v − S u),
     #              with C = a + i and S = b + i
@@ -96,7 +99,7 @@ class Packed(NamedTuple):
     entry (r, c) is `integer · 2^exponent[r] · units[c] · units[size]`.
     """
 
-    records: Array  # int8 or int16, flat, with 16 spare integers at the very end
+    records: Array  # int8 or int16, flat, with LARGEST_QUANTIZED_BLOCK to spare at the very end
     diagonal: Array  # the diagonal blocks, each plus the errors of the blocks in its row
     units: Array  # float64 powers of two: one for each variable, and one for the world
 
@@ -136,7 +139,7 @@ class Iterative(Protocol):
     def product(self, rows: Product, values: Array, flow: Flow) -> None: ...
 
     def find_asymmetry(self, rows: BlockRows, mirror: Array, values: Array, found: Array) -> None:
-        """Set each world's int32 to 1 if two mirrors differ as `check_mirrors` forbids, else 0.
+        """Set each world's int32 to 1 if two mirrors differ by over `MIRROR_EPSILONS`, else 0.
 
         Numbers that are not finite are passed over: they show in the products.
         """

@@ -83,6 +83,7 @@ def _add_products(
     d: Source,
     out: Array,
 ) -> None:
+    """A block of the product has one owner. A *piece* is a row of J within one block column."""
     start, row = numbers(terms.start, 0), numbers(terms.rows, 0)
     left, right, zero = numbers(terms.left, 0), numbers(terms.right, 0), out.dtype.type(0)
     if len(lanes) > 1:

@@ -1,13 +1,13 @@
 """The CPU's `Iterative` kernels."""
 
 from blocksolve.backends.cpu import (
-    block_rows,
     jacobi,
     krylov,
     products,
     quantize,
     quantized,
     sweeps,
+    symmetry,
 )
 
 
@@ -18,7 +18,7 @@ class CpuIterative:
     sweep = staticmethod(krylov.sweep)
     compute = staticmethod(krylov.compute)
     product = staticmethod(products.product)
-    find_asymmetry = staticmethod(block_rows.find_asymmetry)
+    find_asymmetry = staticmethod(symmetry.find_asymmetry)
     invert_blocks = staticmethod(jacobi.invert_blocks)
     multiply_blocks = staticmethod(jacobi.multiply_blocks)
     sweeper = staticmethod(sweeps.CpuSweeper)

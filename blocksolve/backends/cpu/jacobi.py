@@ -26,6 +26,7 @@ from blocksolve.backends.protocol import Array, DType, Failures
 
 NANOSECONDS_TO_INVERT, NANOSECONDS_TO_MULTIPLY = 10, 0.7  # for each entry
 BLOCKS_AHEAD = 8  # blocks that lie far apart in their matrix are prefetched this early
+LINE_NUMBERS = 8  # the float64s of a cache line
 
 
 def singular_limit(dtype: DType) -> float:
@@ -65,13 +66,14 @@ def _invert_blocks(
     limit: float,
     lanes: Lanes,
 ) -> None:
+    """Block `k` goes from `tables.source[k]` to `tables.start[k]`, both row after row."""
     first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
     source, (begin, end) = numbers(tables.source, 0), share_of(len(lowest) * count, worker, workers)
     for job in range(begin, end):
         world, k = divmod(job, count)
         A = numbers(blocks, len(blocks) // len(lowest) * world)
         size = len(lanes) or first[k + 1] - first[k]
-        for line in range(0, len(lanes) ** 2 + 7, 8):
+        for line in range(0, len(lanes) ** 2 + LINE_NUMBERS - 1, LINE_NUMBERS):
             prefetch(A, source[min(k + BLOCKS_AHEAD, count - 1)] + line)
         inverted = numbers(inverse, world * start[count] + start[k])
         swaps = numbers(pivots, world * first[count] + first[k])
@@ -138,6 +140,7 @@ def _choose_pivot(matrix: Span, size: int, k: int, shifts: Span) -> int:
 def _multiply_blocks(
     worker: int, workers: int, tables: BlockDiagonal, blocks: Array, v: Vectors, lanes: Lanes
 ) -> None:
+    """With `lanes`, all blocks have that size, and their places follow without the tables."""
     first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
     position, end = share_of(v.worlds * count, worker, workers)
     while position < end:

@@ -23,7 +23,7 @@ from blocksolve.backends.cpu.simd import (
 )
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.iterative_protocol import Op, Program, Space, Sweep
+from blocksolve.backends.iterative_protocol import LARGEST_NORMALIZER, Op, Program, Space, Sweep
 from blocksolve.backends.protocol import Array
 
 CHUNK_ROWS = 1024  # so many that adding the chunks' sums costs nothing
@@ -70,6 +70,7 @@ def _sweep(
     registers: Array,
     partials: Array,
 ) -> None:
+    """A worker owns whole chunks, in all columns. One column goes in lanes, and several by rows."""
     (_, worlds, n, columns), chunks = space.shape, partials.shape[2]
     length, systems = worlds * n * columns, worlds * columns
     begin, end = share_of(worlds * chunks, worker, workers)
@@ -149,15 +150,11 @@ def _dot_rest(chunk: _Chunk, dots: Indices, first: int, stop: int, stride: int) 
 def _compute(
     worker: int, workers: int, code: Indices, constants: Array, registers: Array, partials: Array
 ) -> None:
+    """A worker owns a range of systems, and takes them all through one instruction at a time."""
     first, stop = share_of(registers.shape[1], worker, workers)
     for line in range(len(code)):
-        op, target, a, b, c = (
-            code[line, 0],
-            code[line, 1],
-            code[line, 2],
-            code[line, 3],
-            code[line, 4],
-        )
+        op, target = code[line, 0], code[line, 1]
+        a, b, c = code[line, 2], code[line, 3], code[line, 4]
         for s in range(first, stop):
             r = registers[:, s]
             if op == Op.CONSTANT:
@@ -198,4 +195,4 @@ def _evaluate(op: int, a: float, b: float, c: float) -> float:
         return math.sqrt(a)
     if op == Op.ABS:
         return abs(a)
-    return math.ldexp(1.0, min(-math.frexp(a)[1], 1000)) if 0 < a < math.inf else 1.0
+    return math.ldexp(1.0, min(-math.frexp(a)[1], LARGEST_NORMALIZER)) if 0 < a < math.inf else 1.0

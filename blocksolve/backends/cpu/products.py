@@ -76,6 +76,7 @@ def product(rows: Product, values: Array, flow: Flow) -> None:
 def _gather(
     worker: int, workers: int, table: Gather, values: Array, slots: int, where: Array, out: Array
 ) -> None:
+    """`values` is `(worlds, slots)`. Workers share out `out`, and sum duplicates in float64."""
     start, slot, count = numbers(table.start, 0), numbers(table.slots, 0), len(table.start) - 1
     position, end = share_of(len(out), worker, workers)
     while position < end:
@@ -101,6 +102,7 @@ def _csr_product(
     zero: float,
     slots: Indices | None,
 ) -> None:
+    """Entry `e` is a world's `values[e]`, or with `slots` its `values[slots[e]]`."""
     rows, pointer, index = len(start) - 1, numbers(start, 0), numbers(indices, 0)
     position, end = share_of(v.worlds * rows, worker, workers)
     while position < end:
@@ -192,6 +194,7 @@ def _bsr_columns_product(
     zero: float,
     size: int,
 ) -> None:
+    """Blocks of any size, row after row. Workers share out the scalar rows."""
     rows, pointer, index = (len(start) - 1) * size, numbers(start, 0), numbers(indices, 0)
     position, end = share_of(v.worlds * rows, worker, workers)
     while position < end:

@@ -52,6 +52,7 @@ from blocksolve.backends.iterative_protocol import EXPONENT_RANGE, Packed
 from blocksolve.backends.protocol import Array
 
 NANOSECONDS_PER_VALUE = 1.5
+# What a stored exponent can say, and the part of that which is a symmetric block's own.
 LEAST_SCALE, GREATEST_SCALE, SHARED_RANGE = 2.0**-126, 2.0**127, 2.0**EXPONENT_RANGE
 
 
@@ -105,15 +106,14 @@ def _round(
     size: Lanes,
     entries: Lanes,
 ) -> None:
+    """The owner of a block row writes its records, its diagonal blocks and its squares."""
     count, length = len(rows.diagonal), len(entries) + len(size)
     position, end = first_piece(pieces, worker)
     while position < end:
         world, first, stop = rows_from(position, end, count)
         A = vectors(values, world * len(mirror) * len(entries), entries)
-        units, unit = (
-            vectors(packed.units, world * (len(size) + 1), size)[0],
-            packed.units[world, -1],
-        )
+        units = vectors(packed.units, world * (len(size) + 1), size)[0]
+        unit = packed.units[world, -1]
         symmetric, zero = asymmetric[world] == 0, values.dtype.type(0)
         rule = _Rule(padded(units), unit, 1 / unit, symmetric, largest, size, entries, zero)
         for i in range(first, stop):

@@ -47,7 +47,7 @@ from blocksolve.backends.protocol import Array
 
 NANOSECONDS_PER_INTEGER, NANOSECONDS_TO_STAGE = 0.1, 0.5
 LEAST_ROUGH_SUM = 2.0**-90  # so far above underflow that no term of a larger sum was lost to it
-CHUNK_ROWS = 64  # block rows that several columns go through at a time
+CHUNK_ROWS = 64  # block rows that several columns go through at a time, while they are in cache
 
 
 class Records(NamedTuple):
@@ -112,6 +112,7 @@ def _find_nodes(rows: BlockRows, nodes: Indices) -> None:
 
 @kernel
 def _stage(worker: int, workers: int, Q: Records, v: Vectors, staged: Array) -> None:
+    """`staged` is `(systems, n)`, so a system's x is contiguous whatever the columns."""
     size = len(Q.size)
     count = staged.shape[1] // size
     position, end = share_of(v.worlds * count, worker, workers)

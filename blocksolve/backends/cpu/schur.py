@@ -29,6 +29,7 @@ def gram(left: Array, right: Array, sizes: Sizes, out: Array) -> None:
 
 @kernel
 def _spread(worker: int, workers: int, rows: Rows, values: Array, slots: int, out: Array) -> None:
+    """`out` is `(worlds, n, width)`, with the rows of J as columns. A worker owns whole worlds."""
     worlds, n, width = out.shape
     start, column, slot = numbers(rows.start, 0), numbers(rows.columns, 0), numbers(rows.slots, 0)
     begin, end = share_of(worlds, worker, workers)

@@ -48,12 +48,8 @@ class CpuSweeper:
 
     def factor(self, values: Array, inverse: Array, failures: Failures, eliminate: bool) -> None:
         workers, (order, _) = self._share(NANOSECONDS_TO_FACTOR)
-        arrays = (
-            values.ravel(),
-            inverse.ravel(),
-            self._scratch.rows(workers),
-            self._swaps.rows(workers),
-        )
+        scratch = self._scratch.rows(workers), self._swaps.rows(workers)
+        arrays = values.ravel(), inverse.ravel(), *scratch
         checks = failures.lowest, singular_limit(values.dtype)
         self._run(_factor, workers, order, *arrays, *checks, eliminate)
 
@@ -108,6 +104,7 @@ def _factor(
     limit: float,
     eliminate: bool,
 ) -> None:
+    """`values` is by world and block, and `inverses` by world and block row. See `Sweeper`."""
     area, start, diagonal = rows.size**2, numbers(rows.start, 0), numbers(rows.diagonal, 0)
     multiple = numbers(scratch, worker * scratch.shape[1])
     while True:
@@ -134,12 +131,8 @@ def _factor(
 @step
 def _eliminate(rows: BlockRows, i: int, e: int, A: Span, inverse: Span, multiple: Span) -> None:
     """Subtract A[i, k] D[k]⁻¹ times row k's upper blocks from those that row i has."""
-    size, area, start, column = (
-        rows.size,
-        rows.size**2,
-        numbers(rows.start, 0),
-        numbers(rows.columns, 0),
-    )
+    size, area = rows.size, rows.size**2
+    start, column = numbers(rows.start, 0), numbers(rows.columns, 0)
     k = column[e]
     for r in range(size):
         for c in range(size):

@@ -29,6 +29,7 @@ def find_units(
     sums: Array,
     limit: int,
 ) -> None:
+    """A worker owns whole worlds. In `sums`, a world has its coupling and then two vectors."""
     size, (begin, end) = rows.size, share_of(len(units), worker, workers)
     for world in range(begin, end):
         coupling = numbers(sums, world * (size + 2) * size)

@@ -1,4 +1,8 @@
-"""The check of symmetry on block rows. Any thread may mark a world, and all write the same 1."""
+"""The check of symmetry on block rows. Any thread may mark a world, and all write the same 1.
+
+`checks.py` applies the same tolerance to a plan's slots. This one needs no plan, and one index for
+each block where that needs two for each entry.
+"""
 
 import math
 
@@ -15,10 +19,14 @@ from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.protocol import MIRROR_EPSILONS, Array
 
+NANOSECONDS_PER_VALUE = 1.0
+
 
 def find_asymmetry(rows: BlockRows, mirror: Indices, values: Array, found: Array) -> None:
     found.fill(0)
-    workers = threads.workers_for(values.size, len(found) * len(rows.diagonal))
+    workers = threads.workers_for(
+        NANOSECONDS_PER_VALUE * values.size, len(found) * len(rows.diagonal)
+    )
     tolerance = MIRROR_EPSILONS * float(np.finfo(values.dtype).eps)
     lanes = unrolled(rows.size)
     threads.run(_find_asymmetry, workers, rows, mirror, as_input(values), found, tolerance, lanes)
