@@ -1,6 +1,7 @@
 """Right-hand sides as text: a line for each row of the matrix, or one line with all the values."""
 
 import re
+import warnings
 
 import numpy as np
 
@@ -22,6 +23,9 @@ _WITH_COMMAS = re.compile(
 _THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2}(,\d{3})+")
 # Thousands as Switzerland and typesetters group them, which would be read as two columns.
 _GROUPED = re.compile(r"['’\xa0\u2009\u202f](?<=\d.)\d{3}\b")
+# The same with plain blanks: a line that may be one number, and a word that no number starts like.
+_SPACED = re.compile(r"[+−-]?[1-9]\d{0,2}( \d{3})+(\.\d*)?")
+_SPACED_ZEROS = re.compile(r"(?<![\d.])[1-9]\d{0,2} 0\d\d(?!\d)")
 # The name of a column of row numbers. pandas and R give it none.
 _INDEX_NAME = re.compile(r" *([,;\t]|(i|id|idx|index|row|dof|node)\b)", re.I)
 
@@ -37,19 +41,29 @@ def read_vectors(text: str) -> np.ndarray:
         raise ValueError("it holds no line of numbers")
     _refuse_grouped_thousands(text.split("\n", skipped)[-1], skipped + 1)
     header = _last_filled(lines[:skipped])
+    # NumPy and gnuplot write the header as a comment.
+    comment = _last_filled(commented.split("\n", skipped)[:skipped]).lstrip("%#! \t")
+    _refuse_spaced_thousands(lines[skipped:], skipped + 1, header or comment)
     body, first_line = "\n".join(lines[skipped:]) + "\n", skipped + 1
     if "," in body or ";" in body:
         body = _TRAILING_SEPARATORS.sub("", body)
-    if "," in body or ";" in body:
-        body = _separate_by_blanks(body, first_line, header)
-    table = read_table(body, first_line)
-    # NumPy and gnuplot write the header as a comment.
-    comment = _last_filled(commented.split("\n", skipped)[:skipped]).lstrip("%#! \t")
-    return table[:, 1:] if _has_row_numbers(table, header or comment) else table
+    is_separated = "," in body or ";" in body
+    table = read_table(
+        _separate_by_blanks(body, first_line, header) if is_separated else body, first_line
+    )
+    if _has_row_numbers(table, header or comment):
+        return table[:, 1:]
+    if is_separated:
+        _check_named_columns(body, first_line, header, table.shape[1])
+    return table
 
 
 def _last_filled(lines: list[str]) -> str:
     return next((line for line in reversed(lines) if line.strip()), "")
+
+
+def _names(header: str) -> list[str]:
+    return re.findall(r"[^,;\s]+", header)
 
 
 def _starts_data(line: str) -> bool:
@@ -66,11 +80,29 @@ def _refuse_grouped_thousands(body: str, first_line: int) -> None:
         )
 
 
+def _refuse_spaced_thousands(lines: list[str], first_line: int, header: str) -> None:
+    """`1 500` is two numbers if the header names two columns, or if it is the only line."""
+    rows = {number: line.strip() for number, line in enumerate(lines, first_line) if line.strip()}
+    suspects = [number for number, row in rows.items() if _SPACED_ZEROS.search(row)]
+    if len(rows) > 1 and all(map(_SPACED.fullmatch, rows.values())):
+        is_named = len(_names(header)) >= len(rows[first_line].split()) and "(" not in header
+        suspects += [] if is_named else [first_line]
+    if suspects:
+        raise ValueError(
+            f"line {suspects[0]}: the blanks in {quote(rows[suspects[0]])} may group thousands; "
+            "write numbers without grouping, and a tab or two blanks between them"
+        )
+
+
+def _has_decimal_commas(body: str) -> bool:
+    return ";" in body or ("\t" in body and _DIGITS_AROUND_COMMA.search(body) is not None)
+
+
 def _separate_by_blanks(body: str, first_line: int, header: str) -> str:
-    if ";" in body or ("\t" in body and _DIGITS_AROUND_COMMA.search(body)):
+    if _has_decimal_commas(body):
         body = _with_decimal_points(body, first_line)
-    elif not _SEPARATING_COMMA.search(header):
-        _refuse_ambiguous_commas(body, first_line)
+    elif not _SEPARATING_COMMA.search(header) and (word := _ambiguous_word(body)):
+        raise _ambiguous(body, word, first_line)
     if empty := _EMPTY_CELL.search(body):
         raise ValueError(f"line {_line_at(body, empty.start(), first_line)}: a value is missing")
     if split := _SPLIT_CELL.search(body):
@@ -87,11 +119,28 @@ def _with_decimal_points(body: str, first_line: int) -> str:
     return body.replace(",", ".")
 
 
-def _refuse_ambiguous_commas(body: str, first_line: int) -> None:
-    """Commas are separators only if some word cannot be read as one number."""
+def _ambiguous_word(body: str) -> str | None:
+    """Commas are surely separators only if some word cannot be read as one number."""
     words = [word for word in body.split() if "," in word]
-    if words and all(map(_WITH_COMMAS.fullmatch, words)):
-        raise _ambiguous(body, words[0], first_line)
+    return words[0] if words and all(map(_WITH_COMMAS.fullmatch, words)) else None
+
+
+def _check_named_columns(body: str, first_line: int, header: str, width: int) -> None:
+    """A header with commas made them separators, but it may be one name, such as `load,kN`."""
+    if _has_decimal_commas(body) or not _SEPARATING_COMMA.search(header):
+        return
+    named = header.count(",") + 1
+    if width > named and "." not in body and "\n" in body.strip():
+        raise ValueError(
+            f"line {first_line}: it has {width} values, but the header names {named}; "
+            "if some commas are decimal commas, write points"
+        )
+    if word := _ambiguous_word(body):
+        warnings.warn(
+            f"b's {quote(word)} is read as {width} columns, since its header is {quote(header)}; "
+            "write a decimal point if it is one number, or else a blank after the comma",
+            stacklevel=1,
+        )
 
 
 def _ambiguous(body: str, word: str, first_line: int) -> ValueError:
@@ -110,6 +159,5 @@ def _has_row_numbers(table: np.ndarray, header: str) -> bool:
     """Whether the first column counts the rows, and the header says that it is no data."""
     counts = table[0, 0] in (0, 1) and np.all(np.diff(table[:, 0]) == 1)
     # The tables of R and pandas start with a quote or a blank, and name only the other columns.
-    names = re.findall(r"[^,;\s]+", header)
-    is_unnamed = header.startswith(" ") and len(names) == table.shape[1] - 1
+    is_unnamed = header.startswith(" ") and len(_names(header)) == table.shape[1] - 1
     return bool(counts and min(table.shape) > 1 and (is_unnamed or _INDEX_NAME.match(header)))

@@ -44,7 +44,7 @@ def test_a_vector_as_people_save_it(text, read):
 
 
 @pytest.mark.parametrize(
-    "text", ["1 2\n3 4\n5 6", "1, 2\n3, 4\n5, 6", "x,y\n1,2\n3,4\n5,6", "1.0,2\n3,4\n5,6"]
+    "text", ["1 2\n3 4\n5 6", "1, 2\n3, 4\n5, 6", "x,y\n1.0,2\n3,4\n5,6", "1.0,2\n3,4\n5,6"]
 )
 def test_each_column_is_a_right_hand_side(text, read):
     assert read(text) == [[1, 2], [3, 4], [5, 6]]
@@ -55,8 +55,16 @@ def test_a_column_that_happens_to_count_is_kept(header, read):
     assert read(f"{header}\n1 7\n2 8\n3 9") == [[1, 7], [2, 8], [3, 9]]
 
 
-def test_quoted_names_tell_that_commas_separate(read):
-    assert read('"x","y"\n1,2\n3,4\n5,6') == [[1, 2], [3, 4], [5, 6]]
+@pytest.mark.parametrize("header", ["x,y", '"x","y"', "load,kN"])
+def test_commas_that_only_the_header_calls_separators_get_a_warning(header, read):
+    with pytest.warns(UserWarning, match="'1,2' is read as 2 columns"):
+        assert read(f"{header}\n1,2\n3,4\n5,6") == [[1, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("text", ["x y\n1 200\n3 400\n5 600", "1  200\n3\t400\n5 600"])
+def test_columns_that_cannot_be_thousands_are_read(text, read):
+    assert read(text) == [[1, 200], [3, 400], [5, 600]]
+    assert read("1 200 300") == [1, 200, 300]
 
 
 @pytest.mark.parametrize(
@@ -68,6 +76,11 @@ def test_quoted_names_tell_that_commas_separate(read):
         ("Load, kN\n1,5\n2,5\n3,5\n", "line 2: '1,5' is ambiguous"),
         ("1'500\n2'500\n3'500\n", "line 1: .* may be one number or two"),
         ("b\n1\xa0500\n2\xa0500\n3\xa0500\n", "line 2: .* may be one number or two"),
+        ("1 000\n2 000\n3 000\n", "line 1: the blanks in '1 000' may group thousands"),
+        ("b\n1 500\n\n-2 250.5\n13 100\n", "line 2: .* may group thousands"),
+        ("force (N)\n1 500\n2 500\n3 500\n", "line 2: .* may group thousands"),
+        ("x y\n1 500\n2 000\n3 500\n", "line 3: .* may group thousands"),
+        ("x,y\n1,5,2,5\n3,5,4,5\n5,5,6,5\n", "line 2: it has 4 values, but the header names 2"),
         ("–1\n2\n3\n4\n", "line 1: '–1' is not a number"),
         ("0\n1\n2\n3\n", "4 × 1 values.* if its first line is a header"),
         ("1,234;2;3", "'1,234' is ambiguous"),
