@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface. Submodules are private, the adapters aside.
 """
 
+from blocksolve import _sigint as _sigint  # before all that is slow to import
 from blocksolve import mujoco as mujoco  # not in __all__, where it would hide MuJoCo itself
 from blocksolve.backends import stream
 from blocksolve.backends.cpu.threads import get_num_threads, set_num_threads
@@ -58,3 +59,8 @@ __all__ = [
     "solve",
     "stream",
 ]
+
+
+def __dir__() -> list[str]:
+    adapters = [name for name in ("mujoco", "petsc") if name in globals()]
+    return [*__all__, *adapters, "__version__"]

@@ -12,6 +12,10 @@ from blocksolve.matrix.formats import CSR
 __all__ = ["inertia"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def inertia(model: Any, data: Any) -> CSR:
     """The joint-space inertia matrix, armature included, as MuJoCo last computed it.
 

@@ -41,6 +41,10 @@ _FAILURES: dict[type[Exception], str] = {
 _RANKS_ON_NODE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 class _Settings(NamedTuple):
     """The options `-pc_blocksolve_<name>`."""
 

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import re
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ import numpy as np
 import scipy.linalg
 
 import blocksolve as bs
+from blocksolve._sigint import end_process_at_once
 from blocksolve.cli import devices, info, solve
 from blocksolve.cli.arguments import parse
 from blocksolve.cli.output import descriptor
@@ -32,9 +32,7 @@ _KEYWORD = re.compile(r"""\b(uplo|ordering|assume_a|device)=['"]([\w:]+)['"]""")
 
 def run() -> NoReturn:
     """The entry point of the process."""
-    # Python would see Ctrl-C only once a kernel returns, and loses it inside LLVM's callbacks.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    end_process_at_once()
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -54,6 +54,27 @@ def test_ctrl_c_ends_the_command_in_silence(system):
 
 
 @posix
+@pytest.mark.parametrize(
+    ("line", "is_command"),
+    [("-m blocksolve devices", True), ("bin/blocksolve", True), ("-m engine blocksolve", False)],
+)
+def test_ctrl_c_during_the_import_is_silent_in_the_command_alone(line, is_command, tmp_path):
+    (tmp_path / "numpy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    for script in "bin/blocksolve", "engine/__init__.py":
+        (tmp_path / script).parent.mkdir()
+        (tmp_path / script).write_text("from blocksolve.cli.main import run")
+    done = subprocess.run(
+        [sys.executable, *line.split()],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])},
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert done.returncode == -signal.SIGINT
+    assert done.stderr == b"" if is_command else b"KeyboardInterrupt" in done.stderr
+
+
+@posix
 def test_x_has_the_standard_output_to_itself(system, capfd):
     assert main.main(["solve", "A.mtx", "b.txt", "-o", "/dev/stdout"]) == 0
     out, err = capfd.readouterr()
