@@ -5,7 +5,9 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.sparse.linalg import LinearOperator
 
 import blocksolve as bs
 import blocksolve.petsc
@@ -16,6 +18,7 @@ from blocksolve.direct.plan import Plan
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.quantized import Quantized
+from tests.problems import B, S
 
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
 MODULES = {"bs": bs, "bs.mujoco": bs.mujoco, "blocksolve.petsc": blocksolve.petsc}
@@ -96,6 +99,34 @@ def test_the_reference_lists_exactly_the_public_names_with_their_signatures():
         for name, thing in PUBLIC.items()
     ]
     assert sorted(listed) == sorted(expected)
+
+
+def shown_by(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def test_a_module_shows_only_its_public_names():
+    for module in MODULES.values():
+        adapters = {"mujoco", "petsc"} if module is bs else set()
+        assert shown_by(module) == {*module.__all__, *adapters}
+
+
+def test_an_object_shows_only_its_public_names_and_those_of_its_base():
+    F, Q = bs.factor(S), bs.quantize(S)
+    things = [bs.CSR(S), bs.BSR(S), bs.Assembler(2, [[0, 1]]), F, F.plan, F.plan.blocks[0], Q]
+    things += [bs.cache_info(), bs.KrylovSolver(S), bs.cg(S, B), blocksolve.petsc.Preconditioner()]
+    things += [make(A) for make in (bs.identity, bs.jacobi, bs.sgs, bs.ilu0) for A in (S, Q)]
+    for thing in things:
+        (prefix,) = (name for name, kinds in CLASSES.items() if isinstance(thing, tuple(kinds)))
+        base = () if isinstance(thing, tuple) else None
+        if isinstance(thing, LinearOperator):
+            base = LinearOperator((2, 2), np.negative, dtype=float)
+        assert {f"{prefix}.{name}" for name in shown_by(thing) - shown_by(base)} <= set(PUBLIC)
+
+
+def test_a_preconditioner_takes_its_vector_by_its_own_name_or_a_factors():
+    P = bs.jacobi(S)
+    assert P.solve(r=B).tolist() == P.solve(b=B).tolist() == [1 / 4, 2 / 3]
 
 
 @pytest.mark.parametrize("name", PUBLIC)

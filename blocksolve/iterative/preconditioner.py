@@ -1,5 +1,7 @@
 """What all preconditioners share: their values, their status and their errors."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +18,18 @@ from blocksolve.matrix.arrays import INT32
 from blocksolve.matrix.faults import find_non_finite, name_world
 from blocksolve.matrix.quantized import Quantized
 from blocksolve.matrix.reading import Stored, check_update, is_matrix, memo_of, read_update
+
+
+def _taking_b_too(solve: Callable[..., Array]) -> Callable[..., Array]:
+    """Code that is written for a factor names the vector `b`."""
+
+    @functools.wraps(solve)
+    def either(*arguments: Any, **named: Any) -> Array:
+        if "b" in named and "r" not in named:
+            named["r"] = named.pop("b")
+        return solve(*arguments, **named)
+
+    return either
 
 
 class Preconditioner(Inverse):
@@ -36,6 +50,25 @@ class Preconditioner(Inverse):
         self._settle = backend.sequence(settling, self._sizes, self._failures, None)
         self._layout: Any = None  # what the arrays were laid out for
         self._pattern: Pattern | None = None  # what a bare array of values would follow
+
+    @_taking_b_too
+    def solve(self, r: Any, *, out: Any = None) -> Array:
+        """Apply the approximate inverse. `P @ r` and `P(r)` are the same.
+
+        Parameters
+        ----------
+        r : array
+            `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`. It may also be passed
+            as `b=`, as to a factor.
+        out : array, optional
+            Where to put the result: C-contiguous, of its exact shape and type. It may be `r`.
+
+        Returns
+        -------
+        array
+            In the matrix's type, where `r` lives. A world that failed is all NaN.
+        """
+        return super().solve(r, out=out)
 
     def refactor(self, A: Any) -> Self:
         """Take new values in place of the old.
