@@ -83,6 +83,7 @@ class Preconditioner:
         self._reader: Reader | None = None
         self._inverse: Any = None
         self._transposed: Any = None  # made when it is first applied
+        self._is_ready = False  # whether the last set-up succeeded
         self._failure: str | None = None
 
     def setFromOptions(self, pc: Any) -> None:
@@ -100,7 +101,7 @@ class Preconditioner:
         if self._reader is None or self._reader.form != rows.form:
             self.reset(pc)
             self._reader = Reader(rows.form, in_blocks=self._settings.type in _INCOMPLETE)
-        self._failure = self._transposed = None
+        self._failure, self._transposed, self._is_ready = None, None, False
         pc.setFailedReason(pc.FailedReason.NOERROR)
         try:
             matrix = self._reader.read(rows)
@@ -108,6 +109,7 @@ class Preconditioner:
                 self._inverse = self._invert(matrix)
             else:
                 self._inverse.refactor(matrix)
+            self._is_ready = True
         except tuple(_FAILURES) as error:
             self._fail(pc, error)
 
@@ -153,12 +155,12 @@ class Preconditioner:
         if self._reader is None:  # PCSetFromOptions makes a new object, and calls no set-up
             self.setUp(pc)
         try:
-            if self._failure is None:
+            if self._is_ready:
                 self._inverse_for(transpose).solve(b, out=x)
+                return
         except tuple(_FAILURES) as error:
             self._fail(pc, error)
-        if self._failure is not None:
-            x.fill(np.inf)  # the next norm carries this to every rank
+        x.fill(np.inf)  # the next norm carries this to every rank
 
     def _inverse_for(self, transpose: bool) -> Any:
         assert self._reader is not None

@@ -8,23 +8,23 @@ from petsc4py import PETSc
 import blocksolve as bs
 from bench.problems import springs
 from blocksolve import petsc
+from blocksolve.matrix.petsc_rows import Reader, Rows, read_rows
 from tests.petsc.systems import (
     FORMATS,
     OURS,
     PC_FAILED,
+    A,
+    B,
+    N,
+    X,
     assert_close,
     fill,
     make_solver,
-    solid,
     solve,
     to_petsc,
     with_entry,
 )
 
-A = solid()
-N = A.shape[0]
-B = np.sin(np.arange(N))
-X = np.linalg.solve(A.toarray(), B)
 SKEWED = (A + 0.2 * scipy.sparse.triu(A, 1)).tocsr()
 
 
@@ -75,6 +75,8 @@ def test_a_solve_that_sym_cannot_make_accurate_is_a_failure():
     ksp = direct(to_petsc(scipy.sparse.csr_array(np.ones((3, 3)))), type="sym")
     assert np.isinf(solve(ksp, np.array([1.0, 2.0, 3.0]))).all()
     assert ksp.reason == PC_FAILED
+    ksp.pc.setFailedReason(0)  # the matrix is unchanged, so PETSc calls no set-up
+    assert_close(solve(ksp, np.ones(3)).sum(), 1)
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -113,6 +115,31 @@ def test_columns_are_solved_together(kind):
         apply(right, left := right.duplicate())
         expected = [solve(ksp, b, transpose) for b in columns.T]
         assert_close(left.getDenseArray(), np.transpose(expected))
+
+
+def test_columns_may_lie_apart_in_a_larger_array():
+    def padded(columns):
+        mat = PETSc.Mat().create()
+        mat.setSizes(columns.shape)
+        mat.setType("seqdense")
+        mat.setDenseLDA(N + 5)
+        mat.setUp()
+        mat.getDenseArray()[...] = columns
+        mat.assemble()
+        return mat
+
+    direct(to_petsc(A)).pc.matApply(padded(np.outer(B, [1, 2])), left := padded(np.zeros((N, 2))))
+    assert_close(left.getDenseArray(), np.outer(X, [1, 2]))
+
+
+@pytest.mark.parametrize("in_blocks", [False, True])
+@pytest.mark.parametrize("format", FORMATS)
+def test_rows_of_64_bit_indices_and_single_precision_are_read(format, in_blocks):
+    """As other builds of PETSc give them."""
+    form, indptr, indices, values = read_rows(to_petsc(A, format))
+    rows = Rows(form, indptr.astype(np.int64), indices.astype(np.int64), values.astype(np.float32))
+    read = Reader(form, in_blocks).read(rows).to_scipy().toarray()
+    np.testing.assert_allclose(read, A.toarray().astype(np.float32), 1e-6, 1e-6, strict=True)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -13,11 +13,12 @@ OURS = "blocksolve.petsc.Preconditioner"
 FORMATS = ["aij", "baij", "sbaij"]
 PC_FAILED = PETSc.KSP.ConvergedReason.DIVERGED_PCSETUP_FAILED  # C's KSP_DIVERGED_PC_FAILED
 
+A = springs(8, 4, 4, stiffness=10)
+N = A.shape[0]
+B = np.sin(np.arange(N))
+X = np.linalg.solve(A.toarray(), B)
+
 _prefixes = (f"test{number}_" for number in itertools.count())
-
-
-def solid():
-    return springs(8, 4, 4, stiffness=10)
 
 
 def to_petsc(A, format="aij", blocksize=3, rows=None):

@@ -8,19 +8,18 @@ from tests.petsc.systems import (
     FORMATS,
     OURS,
     PC_FAILED,
+    A,
+    B,
+    N,
+    X,
     assert_close,
     fill,
     make_solver,
-    solid,
     solve,
     to_petsc,
     with_entry,
 )
 
-A = solid()
-N = A.shape[0]
-B = np.sin(np.arange(N))
-X = np.linalg.solve(A.toarray(), B)
 BAD_ON_LAST_RANK = with_entry(A, N - 1, N - 1, -1.0)
 RANK = PETSc.COMM_WORLD.rank
 
