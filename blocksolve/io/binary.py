@@ -14,6 +14,7 @@ import scipy.sparse
 
 from blocksolve._memory import free_bytes
 from blocksolve.io.limits import COMPLEX, check_bytes, check_declared
+from blocksolve.matrix.indices import compressed_pattern
 from blocksolve.matrix.reading import read_matrix
 
 NPY_MAGIC = b"\x93NUMPY"
@@ -51,9 +52,12 @@ def read_npz(stream: IO[bytes]) -> Any:
     stream.seek(0)
     matrix = scipy.sparse.load_npz(stream)
     check_declared(matrix.shape, matrix.data.size)
+    # SciPy's conversions trust the indices, so check them first.
     if matrix.ndim == 1:
+        if matrix.format == "csr":
+            compressed_pattern("csr", matrix.indices, matrix.indptr, (1, matrix.shape[0]), (1, 1))
         return matrix.toarray()
-    read_matrix(matrix)  # SciPy's conversions trust the indices, so check them first
+    read_matrix(matrix)
     return matrix
 
 
@@ -78,9 +82,8 @@ def _read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]
     npy = np.lib.format
     try:
         is_first = npy.read_magic(stream) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(
-            stream
-        )
+        read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, _, dtype = read_header(stream)
     except ValueError as error:
         raise ValueError("the array's header is damaged or cut short") from error
     if dtype.hasobject:

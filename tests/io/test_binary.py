@@ -73,6 +73,11 @@ REFUSED = {
     "complex npz": (saved(scipy.sparse.save_npz, SPARSE * 1j), TypeError, "complex"),
     "two arrays": (saved(np.savez, K=DENSE, M=DENSE), ValueError, "K.npy, M.npy"),
     "index outside": (csr_file(format="csc", indices=[0, 10**9]), ValueError, "indices"),
+    "index outside a vector": (
+        csr_file(indices=[0, 10**9], indptr=[0, 2], shape=[3], _is_array=True),
+        ValueError,
+        "(indices|1D|shape)",  # SciPy 1.13 has no such vectors
+    ),
     "falling pointers": (csr_file(indptr=[0, 9, 2]), ValueError, "indptr"),
     "real indices": (csr_file(indices=[0.0, 0.5]), ValueError, "integers"),
     "huge npy": (huge_npy(), MemoryError, "GB"),
