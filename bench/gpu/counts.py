@@ -17,8 +17,8 @@ from tests.cuda_host import Traffic, stand_in
 
 # Whole thread blocks, enough of them to meet every alignment of a world's values.
 WORLDS = {"humanoid": 64, "dense 27": 32, "dense 81": 8}
-# Lines of nodes are longer than a thread block's rows, as they are in a large mesh. Shorter ones
-# would let a block find more of its neighbours' x in its own cache.
+# Small enough for the tests. With longer lines of nodes a thread block finds less of its
+# neighbours' x in its own cache, so the manual's figures are for lines of 100.
 MESH = 6, 6, 50
 
 

@@ -96,9 +96,8 @@ def test_a_row_is_summed_alike_wherever_windows_cut_it(cuda_target, rng):
     assert_same_bits(moved, np.roll(check_product(cuda_target, A, "int8", x), 1, 0))
 
 
-@pytest.mark.parametrize("graph", [sp.eye_array(9), chain(400)], ids=["no records", "turns"])
+@pytest.mark.parametrize("graph", [sp.eye_array(9), chain(480)], ids=["no records", "turns"])
 def test_a_gated_grid_takes_turns_over_tiles(cuda_target, rng, graph):
     A = block_matrix(rng, graph, 5, "float32", worlds=1)
-    check_product(
-        cuda_target, A, "int8", rng.random((1, A.shape[0], 17), np.float32), some_gates(17)
-    )
+    gates = np.resize([2.0, *[0.0] * 7], 17)
+    check_product(cuda_target, A, "int8", rng.random((1, A.shape[0], 17), np.float32), gates)

@@ -7,8 +7,11 @@ import scipy.sparse as sp
 import blocksolve as bs
 from bench.gpu import counts
 from blocksolve.analysis.groups import build_dense
+from blocksolve.backends.cuda import open_backend
 from blocksolve.backends.cuda.dense import find_spacing
+from blocksolve.backends.iterative_protocol import Flow
 from tests import patterns
+from tests.backends.cuda.kernel_pairs import block_matrix, scattered
 from tests.cuda_host import Traffic
 from tests.problems import make_problem
 
@@ -90,12 +93,24 @@ def test_a_block_product_keeps_its_budget(size, dtype):
 
 
 @pytest.mark.parametrize("size", [3, 5])
-def test_an_int8_product_keeps_its_budget(size):
-    count = counts.product(size, True, np.float32)
+def test_an_int8_product_keeps_its_budget(size, dtype):
+    count = counts.product(size, True, dtype.type)
     assert 1 <= count.moved <= MOST_BYTES
-    # Where the rows of a warp differ in length, three records of 3×3 may meet in a bank.
-    assert count.traffic.worst_conflict <= MOST_WAYS + (size == 3)
-    assert 1 <= count.traffic.mean_conflict <= 1.5
+    assert 1 <= count.traffic.worst_conflict <= MOST_WAYS
+    assert 1 <= count.traffic.mean_conflict <= 1.15
+
+
+@pytest.mark.parametrize("size", [3, 4, 5])
+def test_no_lengths_of_rows_crowd_a_bank_in_an_int8_product(machine, rng, size):
+    cliques = sp.block_diag([np.ones((length + 1, length + 1)) for length in (8, 16, 32)])
+    graph = sp.block_diag([cliques, scattered(rng, 40, 4)])
+    Q = bs.quantize(block_matrix(rng, graph, size, "float32", 1), device="cpu")
+    backend, x = open_backend(0), np.ones((1, Q.shape[0], 1), np.float32)
+    rows, packed, flow = backend.upload((Q._blocked.rows, Q._packed, Flow(x, x, 1, 1)))
+    machine.traffic = Traffic()
+    backend.iterative.multiplier(rows, rough=False)(packed, flow)
+    backend.device.synchronize()
+    assert 1 <= machine.traffic.worst_conflict <= MOST_WAYS
 
 
 def test_which_triangles_need_no_tables(cuda_target):

@@ -1,21 +1,24 @@
 // The product with a quantized matrix.
 //
-// A tile is as many block rows as give a thread block a scalar row for each thread. Its records are
-// one stretch of memory, even where it passes into another world. They come into shared memory by
-// 16-byte loads, a window at a time, and each thread picks its row's bytes from there.
+// A tile is as many block rows as give a warp a scalar row for each lane, and may pass into another
+// world. The warp copies each row's records into a *slot* of shared memory, a window at a time, and
+// each lane picks its bytes from there. Rows in step then read from banks that the slots' pitch
+// keeps apart, whatever their lengths. No warp waits for another.
 #include "block_rows.cuh"
 
-constexpr int THREADS = 128;  // as in work.py
+constexpr int PRODUCT_WARPS = 14;  // at most, as in quantized.py
 // Thread blocks on a multiprocessor: few enough that no register spills.
-constexpr int UNROLLED_BLOCKS = 7, GENERAL_BLOCKS = 5;
+constexpr int UNROLLED_BLOCKS = 2, GENERAL_BLOCKS = 1;
 
-// A window of records, and up to a load's worth on either side.
+// A slot for each block row of each warp. Loads of 16 bytes would leave a row's first byte so
+// uncertain that four rows of 3×3 blocks could meet in a bank.
 extern __shared__ __align__(16) unsigned char dynamic_shared[];
+using Load = int2;
 
-// The records of a tile, or of a block row.
-struct Stretch {
-  long long begin;
-  long long end;
+struct Slots {
+  int load_bits;  // 2^this loads fill one
+  int pitch;      // in loads
+  int capacity;   // the records of a window
 };
 
 // A thread's scalar row, r of block row i. It has nothing to do if the gate is 0.
@@ -27,25 +30,25 @@ struct Output {
   double gate;
 };
 
-// `line` counts block rows through all worlds, and may be one past the last.
-__device__ __forceinline__ long long record_of_line(const Rows& rows, long long line) {
-  long long world = divide(line, rows.height);
-  return first_record(rows, world, int(line - world * rows.height));
-}
-
-// Copy records to shared memory, and return where the first one is. The spare integers at the end
-// of `records` allow the last load to be whole.
+// The whole warp copies, for each block row, the `count` integers from `first` that its lanes ask
+// for. Each lane gets where its own are. Spare integers let the last load of `records` be whole.
 template <class Integer>
-__device__ __forceinline__ const Integer* stage(const Integer* records, Stretch window, int length) {
-  constexpr int PER_LOAD = sizeof(int4) / sizeof(Integer);
-  long long first = window.begin * length;
-  int lead = first & (PER_LOAD - 1);
-  int loads = (lead + int(window.end - window.begin) * length + PER_LOAD - 1) / PER_LOAD;
-  const int4* source = reinterpret_cast<const int4*>(records + (first - lead));
-  int4* target = reinterpret_cast<int4*>(dynamic_shared);
+__device__ __forceinline__ const Integer* stage(const Integer* records, long long first, int count,
+                                                int size, Slots slots) {
+  constexpr int PER_LOAD = sizeof(Load) / sizeof(Integer);
+  const int lane = threadIdx.x % WARP, per_tile = WARP / size;
+  int lead = first & (PER_LOAD - 1), loads = count ? (lead + count + PER_LOAD - 1) / PER_LOAD : 0;
+  Load* tile = reinterpret_cast<Load*>(dynamic_shared) + threadIdx.x / WARP * per_tile * slots.pitch;
+  __syncwarp();
 #pragma unroll 4
-  for (int k = threadIdx.x; k < loads; k += THREADS) target[k] = __ldg(source + k);
-  return reinterpret_cast<const Integer*>(dynamic_shared) + lead;
+  for (int done = 0; done < per_tile << slots.load_bits; done += WARP) {
+    int row = (done + lane) >> slots.load_bits, k = done + lane - (row << slots.load_bits);
+    const Integer* source = records + __shfl_sync(ALL_LANES, first - lead, row * size);
+    if (k < __shfl_sync(ALL_LANES, loads, row * size))
+      tile[row * slots.pitch + k] = __ldg(reinterpret_cast<const Load*>(source) + k);
+  }
+  __syncwarp();
+  return reinterpret_cast<const Integer*>(tile + lane / size * slots.pitch) + lead;
 }
 
 template <class Sum, int SIZE, class T>
@@ -58,16 +61,15 @@ __device__ __forceinline__ Sum sum_diagonal(const T* row, int size, const T* x, 
   return total;
 }
 
-// Every thread of the block calls this. A row is summed in its own order, wherever windows cut it.
+// Every lane of the warp calls this. A row is summed in its own order, wherever windows cut it.
 template <class Sum, int SIZE, class T, class Integer>
 __device__ __forceinline__ double sum_row(const Rows& rows, const Packed<T, Integer>& Q,
-                                          const Flow<T>& flow, const Output& out, Stretch tile,
-                                          int capacity) {
+                                          const Flow<T>& flow, const Output& out, Slots slots) {
   const int size = SIZE ? SIZE : rows.size, length = size * (size + 1);
   long long stride = flow.columns, line = out.world * rows.height + out.i;
   const T* x = flow.x + out.world * rows.height * size * stride + out.column;
   Units<Sum, SIZE> units(Q.units + out.world * (size + 1));
-  // Block e of the row, counted as if there were no diagonal one, is record e + shift of the tile.
+  // Block e of the row, counted as if there were no diagonal one, is record e + shift.
   int e = rows.start[out.i], stop = out.gate != 0 ? rows.start[out.i + 1] - 1 : e;
   int diagonal = rows.diagonal[out.i];
   long long shift = first_record(rows, out.world, out.i) - e;
@@ -76,13 +78,9 @@ __device__ __forceinline__ double sum_row(const Rows& rows, const Packed<T, Inte
     const T* row = Q.diagonal + (line * size + out.r) * size;
     own = sum_diagonal<Sum, SIZE>(row, size, x + out.i * size * stride, stride);
   }
-  for (long long begin = tile.begin; begin < tile.end; begin += capacity) {
-    if (begin > tile.begin) __syncthreads();
-    Stretch window = {begin, min(begin + capacity, tile.end)};
-    const Integer* staged = stage(Q.records, window, length);
-    __syncthreads();
-    int until = max((long long)e, min((long long)stop, window.end - shift));
-    const Integer* record = staged + (e + shift - begin) * length;
+  while (__any_sync(ALL_LANES, e < stop)) {
+    int count = min(stop - e, slots.capacity), until = e + count;
+    const Integer* record = stage(Q.records, (e + shift) * length, count * length, size, slots);
 #pragma unroll 2
     for (; e < until; e++, record += length) {
       const T* node = x + rows.columns[e + (e >= diagonal)] * size * stride;
@@ -92,32 +90,40 @@ __device__ __forceinline__ double sum_row(const Rows& rows, const Packed<T, Inte
   return fma(widen(beside), units.stored[size], widen(own));
 }
 
-// A thread block takes one column of a tile at a time, and a thread owns an entry of y.
-// SIZE is the block size, or 0 for any. A window holds `capacity` records.
-template <class T, class Integer, int SIZE>
-__global__ void __launch_bounds__(THREADS, SIZE ? UNROLLED_BLOCKS : GENERAL_BLOCKS)
-    quantized_product(Rows rows, Packed<T, Integer> Q, Flow<T> flow, int capacity) {
-  if (nothing_flows(flow)) return;
-  const int size = SIZE ? SIZE : rows.size, per_tile = THREADS / size, r = threadIdx.x % size;
-  long long lines = (long long)flow.worlds * rows.height;
-  for (long long job = blockIdx.x;; job += gridDim.x) {
-    long long number = divide(job, flow.columns), first = number * per_tile;
-    if (first >= lines) return;
-    long long stop = min(first + per_tile, lines), line = first + threadIdx.x / size;
-    Place at = find_place(min(line, stop - 1), rows.height, 1);
-    int column = job - number * flow.columns;
-    Output out = {at.world, at.row, r, column, line < stop ? gate_of(flow, at.world, column) : 0.0};
-    Stretch tile = {record_of_line(rows, first), record_of_line(rows, stop)};
-    if (!__syncthreads_or(out.gate != 0)) continue;  // It also frees the last tile's window.
+// A warp's job is one column of the tile that starts at block row `first`, counted through all
+// worlds. A lane owns an entry of y.
+template <int SIZE, class T, class Integer>
+__device__ __forceinline__ void multiply_tile(const Rows& rows, const Packed<T, Integer>& Q,
+                                              const Flow<T>& flow, Slots slots, long long first,
+                                              int column) {
+  const int size = SIZE ? SIZE : rows.size, lane = threadIdx.x % WARP, r = lane % size;
+  long long stop = min(first + WARP / size, (long long)flow.worlds * rows.height);
+  long long line = first + lane / size;
+  Place at = find_place(min(line, stop - 1), rows.height, 1);
+  Output out = {at.world, at.row, r, column, line < stop ? gate_of(flow, at.world, column) : 0.0};
+  if (!__any_sync(ALL_LANES, out.gate != 0)) return;
+  double total = sizeof(T) < sizeof(double) && !flow.b
+                     ? sum_row<T, SIZE>(rows, Q, flow, out, slots)
+                     : sum_row<double, SIZE>(rows, Q, flow, out, slots);
+  if (out.gate == 0) return;
+  long long position = (first * size + lane) * flow.columns + column;
+  if (flow.b) store_residual(flow, position, out.gate, total);
+  else flow.y[position] = narrow<T>(total);
+}
 
-    long long position = (line * size + r) * flow.columns + column;
-    if (sizeof(T) < sizeof(double) && !flow.b) {
-      double total = sum_row<T, SIZE>(rows, Q, flow, out, tile, capacity);
-      if (out.gate != 0) flow.y[position] = narrow<T>(total);
-    } else {
-      double total = sum_row<double, SIZE>(rows, Q, flow, out, tile, capacity);
-      if (out.gate != 0 && flow.b) store_residual(flow, position, out.gate, total);
-      else if (out.gate != 0) flow.y[position] = narrow<T>(total);
+// A thread block takes runs of adjacent jobs, `turns` for each warp, so that it finds much of the x
+// that they share in its cache. SIZE is the block size, or 0 for any.
+template <class T, class Integer, int SIZE>
+__global__ void __launch_bounds__(PRODUCT_WARPS* WARP, SIZE ? UNROLLED_BLOCKS : GENERAL_BLOCKS)
+    quantized_product(Rows rows, Packed<T, Integer> Q, Flow<T> flow, Slots slots, int turns) {
+  if (nothing_flows(flow)) return;
+  const int per_tile = WARP / (SIZE ? SIZE : rows.size), warps = blockDim.x / WARP;
+  for (long long run = blockIdx.x;; run += gridDim.x) {
+    for (int turn = 0; turn < turns; turn++) {
+      long long job = (run * turns + turn) * warps + threadIdx.x / WARP;
+      long long tile = divide(job, flow.columns), first = tile * per_tile;
+      if (first >= (long long)flow.worlds * rows.height) return;
+      multiply_tile<SIZE>(rows, Q, flow, slots, first, job - tile * flow.columns);
     }
   }
 }
