@@ -7,7 +7,7 @@ import numpy as np
 from blocksolve.analysis.groups import Groups, Triangles
 from blocksolve.analysis.indexing import Indices, arange, offsets, owners, ranges
 from blocksolve.backends.cuda.device import Device
-from blocksolve.backends.cuda.packs import (
+from blocksolve.backends.cuda.groups import (
     Family,
     Launch,
     PacksPart,

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from blocksolve.backends.cuda import jacobi, krylov, products, quantize, quantized, sweeps
+from blocksolve.backends.cuda import jacobi, krylov, products, quantize, quantized, sweeps, symmetry
 from blocksolve.backends.cuda.device import Device
 
 
@@ -14,7 +14,7 @@ class CudaIterative:
         self.sweep = partial(krylov.sweep, device)
         self.compute = partial(krylov.compute, device)
         self.product = partial(products.product, device)
-        self.find_asymmetry = partial(quantize.find_asymmetry, device)
+        self.find_asymmetry = partial(symmetry.find_asymmetry, device)
         self.invert_blocks = partial(jacobi.invert_blocks, device)
         self.multiply_blocks = partial(jacobi.multiply_blocks, device)
         self.sweeper = partial(sweeps.CudaSweeper, device)

@@ -1,17 +1,9 @@
-"""The test of symmetry, and quantizing. See kernels/units.cu and kernels/quantize.cu."""
+"""Quantizing. See kernels/units.cu and kernels/quantize.cu."""
 
 from blocksolve.analysis.block_rows import BlockRows
 from blocksolve.backends.cuda.block_rows import C_INTEGERS, as_rows
 from blocksolve.backends.cuda.device import Device
-from blocksolve.backends.cuda.work import (
-    RESIDENT_BLOCKS,
-    THREADS,
-    cover,
-    in_both_types,
-    instance,
-    team_bits,
-    whole_warps,
-)
+from blocksolve.backends.cuda.work import cover, in_both_types, instance, team_bits, whole_warps
 from blocksolve.backends.iterative_protocol import Packed
 from blocksolve.backends.protocol import Array
 
@@ -21,23 +13,11 @@ UNITS_THREADS, SAMPLES_PER_THREAD = 1024, 8
 
 UNITS_FILE, FILE = "units.cu", "quantize.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {
-    UNITS_FILE: (*in_both_types("find_asymmetry"), *in_both_types("find_units")),
+    UNITS_FILE: in_both_types("find_units"),
     FILE: tuple(
         name for integer in C_INTEGERS.values() for name in in_both_types("round_blocks", integer)
     ),
 }
-
-
-def find_asymmetry(
-    device: Device, rows: BlockRows, mirror: Array, values: Array, found: Array
-) -> None:
-    device.fill_bytes(found, 0)
-    if values.size:
-        # No more blocks than run at once, so that a matrix with no symmetry is hardly read.
-        needed, _ = cover(rows.diagonal.size * rows.size**2)
-        spread = min(needed, -(-device.multiprocessors * RESIDENT_BLOCKS // found.size))
-        kernel = device.kernel(UNITS_FILE, instance("find_asymmetry", values.dtype))
-        kernel(found.size * spread, THREADS, as_rows(rows), mirror, values, found, spread)
 
 
 def quantize(

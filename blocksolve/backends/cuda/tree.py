@@ -9,7 +9,7 @@ from blocksolve.analysis.groups import Groups, Trees
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.levels import Programs, build_programs
 from blocksolve.backends.cuda.device import Device
-from blocksolve.backends.cuda.packs import (
+from blocksolve.backends.cuda.groups import (
     Family,
     Launch,
     PacksPart,

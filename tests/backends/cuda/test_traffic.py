@@ -45,7 +45,10 @@ def count(machine, host_device, samples):
     ],
 )
 def test_sectors(count, host_device, machine, grid, block, first, stride, lanes, rounds, expected):
-    arrays = host_device.zeros(256, np.float32), host_device.zeros(96, np.float32)
+    arrays = (
+        host_device.upload(np.zeros(256, np.float32)),
+        host_device.upload(np.zeros(96, np.float32)),
+    )
     for machine.order in "forward", "shuffled":
         traffic = count("read_strided", grid, block, *arrays, first, stride, lanes, rounds)
         (site,) = traffic.of("input")
@@ -56,7 +59,7 @@ def test_sectors(count, host_device, machine, grid, block, first, stride, lanes,
 
 
 def test_a_barrier_parts_requests_and_every_store_is_moved(count, host_device):
-    (site,) = count("write_in_halves", 1, 32, host_device.zeros(32, np.float32))
+    (site,) = count("write_in_halves", 1, 32, host_device.upload(np.zeros(32, np.float32)))
     assert (site.writes, site.requests, site.sectors, site.moved) == (True, 2, 8, 8)
 
 
@@ -71,7 +74,9 @@ def test_a_barrier_parts_requests_and_every_store_is_moved(count, host_device):
 )
 def test_bank_conflicts(count, host_device, name, phases, ways_by_stride):
     for stride, ways in ways_by_stride.items():
-        traffic = count(f"read_shared<{name}>", 1, 32, host_device.zeros(32, np.float32), stride)
+        traffic = count(
+            f"read_shared<{name}>", 1, 32, host_device.upload(np.zeros(32, np.float32)), stride
+        )
         (site,) = (site for site in traffic.of(None) if not site.writes)
         assert (site.requests, site.passes, site.worst) == (phases, phases * ways, ways)
 
@@ -106,7 +111,9 @@ def test_no_lengths_of_rows_crowd_a_bank_in_an_int8_product(machine, rng, size):
     graph = sp.block_diag([cliques, scattered(rng, 40, 4)])
     Q = bs.quantize(block_matrix(rng, graph, size, "float32", 1), device="cpu")
     backend, x = open_backend(0), np.ones((1, Q.shape[0], 1), np.float32)
-    rows, packed, flow = backend.upload((Q._blocked.rows, Q._packed, Flow(x, x, 1, 1)))
+    rows, packed, flow = backend.upload(
+        (Q._packing.blocked.rows, Q._packing.packed, Flow(x, x, 1, 1))
+    )
     machine.traffic = Traffic()
     backend.iterative.multiplier(rows, rough=False)(packed, flow)
     backend.device.synchronize()

@@ -1,4 +1,4 @@
-// Blocks of one pattern, dealt to thread blocks. See packs.py.
+// Blocks of one pattern, dealt to thread blocks. See groups.py.
 //
 // The members of a group, in every world, are dealt into *packs*, and a thread block takes one.
 // Factors are stored block after block, so their layout does not depend on the width of a pack.
