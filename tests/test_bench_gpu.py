@@ -21,14 +21,17 @@ from tests.cuda_host import real_gpu_present, tools
 from tests.environment import ROOT, run_python
 
 SANITIZER = """#!/bin/sh
-# Accept the options that compute-sanitizer is given, and run the program.
+# Accept the options that compute-sanitizer is given. Both tools get one program, so run it once.
 while true; do
     case "$1 $2" in
         "--tool memcheck" | "--tool racecheck" | "--report-api-errors no" | "--error-exitcode 1")
             shift 2 ;;
-        *) exec "$@" ;;
+        *) break ;;
     esac
 done
+grep -qsxF "$1 $2 $3 $4" "$0.ran" && exit
+echo "$1 $2 $3 $4" > "$0.ran"
+exec "$@"
 """
 
 

@@ -12,6 +12,7 @@ from tests.cuda_host.tools import missing, require_module
 # The oldest that NVRTC 13 supports, the one that is tuned for, and the newest.
 ARCHITECTURES = (75, 90, 120)
 TUNED_ARCHITECTURE = 90
+CUPY_OPTIONS = "-ftz=true", "--device-as-default-execution-space"  # added to every compilation
 
 
 class Resources(NamedTuple):
@@ -26,50 +27,46 @@ class Resources(NamedTuple):
 
 
 def compile_instances(file, instances, architectures=ARCHITECTURES):
-    """Compile each instance, and return a `Resources` for each.
+    """Compile the instances together for each architecture, and return a `Resources` for each.
 
-    The tuned architecture is compiled just as `Device.kernel` would. The others need only compile,
-    so they skip most of the optimizer.
+    One instance for the tuned architecture is compiled just as `Device.kernel` would. The other
+    architectures need only compile, so they skip most of the optimizer.
     """
-    return [
-        _compile(file, instance, architecture)
-        for instance in instances
-        for architecture in architectures
-    ]
+    return [report for each in architectures for report in _compile(file, instances, each)]
 
 
-def _compile(file, instance, architecture):
+def _compile(file, instances, architecture):
     """Reports are kept on disk, so only a kernel whose text has changed is compiled again."""
     nvrtc = _load_nvrtc()
-    code, _ = instance_source(file, instance)
+    code, _ = instance_source(file, instances[0])
 
     def build(scratch):
-        scratch.write_text(json.dumps(_run_nvrtc(nvrtc, code, instance, architecture)))
+        scratch.write_text(json.dumps(_run_nvrtc(nvrtc, code, instances, architecture)))
 
     this_file = Path(__file__).read_text(encoding="utf-8")
-    recipe = repr((code, instance, architecture, COMPILE_OPTIONS, nvrtc.nvrtcVersion(), this_file))
-    report = cached("nvrtc", recipe, build, ".json")
-    return Resources(instance, architecture, *json.loads(report.read_text()))
+    recipe = repr((code, instances, architecture, COMPILE_OPTIONS, nvrtc.nvrtcVersion(), this_file))
+    reports = json.loads(cached("nvrtc", recipe, build, ".json").read_text())
+    return [Resources(name, architecture, *reports[name]) for name in instances]
 
 
-def _run_nvrtc(nvrtc, code, instance, architecture):
-    # CuPy adds -ftz=true to every compilation.
-    options = [*COMPILE_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+def _run_nvrtc(nvrtc, code, instances, architecture):
+    options = [*COMPILE_OPTIONS, *CUPY_OPTIONS, f"-arch=sm_{architecture}", "--ptxas-options=-v"]
     if nvrtc.nvrtcVersion()[1:] >= (12, 9):
         options.append("--no-cache")  # With a driver, a cache hit would skip ptxas and its report.
         options += [] if architecture == TUNED_ARCHITECTURE else ["--Ofast-compile=mid"]
     _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])
     try:
-        nvrtc.nvrtcAddNameExpression(program, instance.encode())
+        for instance in instances:
+            nvrtc.nvrtcAddNameExpression(program, instance.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise CompileError(f"{instance} for sm_{architecture}:\n{log.decode()}")
-        mangled = nvrtc.nvrtcGetLoweredName(program, instance.encode())[1].decode()
+            raise CompileError(f"{instances} for sm_{architecture}:\n{log.decode()}")
+        mangled = {name: nvrtc.nvrtcGetLoweredName(program, name.encode())[1] for name in instances}
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    return _read_report(log.decode(), mangled)
+    return {name: _read_report(log.decode(), mangled[name].decode()) for name in instances}
 
 
 def _read_report(log, mangled):

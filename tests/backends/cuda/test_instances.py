@@ -8,10 +8,11 @@ import pytest
 
 import blocksolve as bs
 from blocksolve.analysis.blocks import PACKED_ROWS
-from blocksolve.backends import cuda, protocol, refining_protocol
-from blocksolve.backends.cuda import dense, schur, tree, work
+from blocksolve.backends import cuda
+from blocksolve.backends.cuda import dense, tree
+from blocksolve.backends.cuda.kernel import DEFAULT_SHARED_BYTES
 from blocksolve.backends.cuda.source import KERNEL_DIRECTORY, instance_source
-from tests.cuda_host.nvrtc import TUNED_ARCHITECTURE, compile_instances
+from tests.cuda_host.nvrtc import ARCHITECTURES, TUNED_ARCHITECTURE, compile_instances
 from tests.problems import make_problem
 
 
@@ -49,30 +50,44 @@ def test_the_launchers_ask_only_for_listed_instances(machine, dtype):
 
 @pytest.mark.parametrize(("file", "instance"), INSTANCES)
 def test_an_instance_compiles_and_does_not_spill(file, instance):
-    reports = {report.architecture: report for report in compile_instances(file, [instance])}
-    assert reports[TUNED_ARCHITECTURE].spill_bytes == 0
+    (report,) = compile_instances(file, [instance], [TUNED_ARCHITECTURE])
+    assert report.spill_bytes == 0
 
 
-@pytest.mark.parametrize(
-    ("module", "name"),
-    [
-        (protocol, "GRAM_COLUMNS"),
-        (protocol, "MIRROR_EPSILONS"),
-        (protocol, "NO_FAILURE"),
-        (refining_protocol, "CONVERGED_EPSILONS"),
-        (refining_protocol, "ACCURATE_EPSILONS"),
-        (refining_protocol, "STALLED"),
-        (schur, "GRAM_WARPS"),
-        (work, "WARP"),
-        (dense, "DENSE_THREADS"),
-        (tree, "TREE_THREADS"),
-    ],
-)
-def test_a_constant_is_the_same_in_both_languages(module, name):
-    code = "".join(instance_source(file, min(LISTED[file]))[0] for file in LISTED)
-    assert {*map(float, re.findall(rf"constexpr \w+ {name} = ([\d.]+);", code))} == {
-        getattr(module, name)
-    }
+@pytest.mark.parametrize("file", sorted(LISTED))
+def test_the_instances_compile_for_the_oldest_and_the_newest_cards(file):
+    others = sorted({*ARCHITECTURES} - {TUNED_ARCHITECTURE})
+    reports = compile_instances(file, sorted(LISTED[file]), others)
+    assert all(report.shared_bytes <= DEFAULT_SHARED_BYTES for report in reports)
+    # This launcher hands out all of a card's shared memory itself.
+    assert file != tree.FILE or not any(report.shared_bytes for report in reports)
+
+
+SHARED_CONSTANTS = {
+    "protocol": "GRAM_COLUMNS MIRROR_EPSILONS NO_FAILURE",
+    "refining_protocol": "CONVERGED_EPSILONS ACCURATE_EPSILONS STALLED",
+    "iterative_protocol": "LARGEST_NORMALIZER SINGULAR_EPSILONS EXPONENT_RANGE "
+    "LARGEST_QUANTIZED_BLOCK SAMPLED_ROWS BALANCING_ROUNDS UNIT_RANGE",
+    "cuda.assembly": "TILE TILE_THREADS",
+    "cuda.dense": "DENSE_THREADS",
+    "cuda.krylov": "CHUNK_ROWS SWEEP_THREADS",
+    "cuda.quantize": "UNITS_THREADS",
+    "cuda.quantized": "PRODUCT_WARPS",
+    "cuda.schur": "GRAM_WARPS",
+    "cuda.supernodal_tables": "SIDE TILE_ROWS SLICE_COLUMNS SUBTREE_COLUMNS",
+    "cuda.sweeps": "LEVEL_THREADS",
+    "cuda.tree": "TREE_THREADS",
+    "cuda.work": "WARP THREADS",
+}
+
+
+@pytest.mark.parametrize("path", SHARED_CONSTANTS)
+def test_a_constant_is_the_same_in_both_languages(path):
+    code = "".join(file.read_text(encoding="utf-8") for file in KERNEL_DIRECTORY.iterdir())
+    module = importlib.import_module(f"blocksolve.backends.{path}")
+    for name in SHARED_CONSTANTS[path].split():
+        found = re.findall(rf"constexpr \w+ {name} = ([\d.]+);", code)
+        assert {*map(float, found)} == {getattr(module, name)}, name
 
 
 def test_the_dense_classes_reach_the_largest_packed_block():

@@ -24,10 +24,10 @@ __global__ void __launch_bounds__(1024, 2) spill(float* x, int rounds) {
 def test_the_samples_compile_for_every_architecture(samples):
     instances = ["total<double, 128>", "gather<float>", "mathematics<float>"]
     reports = compile_instances(samples / "correct.cu", instances)
-    assert [report.architecture for report in reports] == [*ARCHITECTURES] * 3
+    assert [report.architecture for report in reports[::3]] == [*ARCHITECTURES]
     assert all(report.registers > 0 and report.spill_bytes == 0 for report in reports)
     assert reports[0].shared_bytes == 4 * 8
-    assert reports[3].shared_bytes == 0
+    assert reports[1].shared_bytes == 0
 
 
 def test_spills_are_reported(tmp_path):
