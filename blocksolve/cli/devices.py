@@ -6,7 +6,8 @@ import llvmlite.binding
 
 import blocksolve as bs
 from blocksolve._memory import free_bytes
-from blocksolve.backends.cuda.device import device_count, open_device
+from blocksolve.backends.cuda.device import open_device
+from blocksolve.backends.cuda.driver import device_count
 from blocksolve.cli.progress import Progress
 from blocksolve.cli.report import Report, fields
 

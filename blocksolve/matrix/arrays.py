@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from blocksolve.backends import backend_of, import_array, transfer
-from blocksolve.backends.cuda.interop import is_cupy_sparse
+from blocksolve.backends.cuda.interop import is_cupy_sparse, is_jax_array
 from blocksolve.backends.protocol import Array, Backend, DType
 
 FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
@@ -99,7 +99,7 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: DType, home: Backend) -> 
     flags = array.flags
     if not flags.c_contiguous:
         raise ValueError("out must be C-contiguous")
-    if not getattr(flags, "writeable", True):
+    if not getattr(flags, "writeable", True) or (array is not out and is_jax_array(out)):
         raise ValueError("out is read-only")
     return array
 

@@ -11,7 +11,16 @@ overrun from one argument into another is missed when both are slices of one all
 
 from tests.cuda_host.executor import ORDERS, KernelError
 from tests.cuda_host.standin import real_gpu_present, stand_in
-from tests.cuda_host.standin.foreign import ForeignTensor
+from tests.cuda_host.standin.foreign import ForeignTensor, JaxArray, WarpArray
 from tests.cuda_host.traffic import Traffic
 
-__all__ = ["ORDERS", "ForeignTensor", "KernelError", "Traffic", "real_gpu_present", "stand_in"]
+__all__ = [
+    "ORDERS",
+    "ForeignTensor",
+    "JaxArray",
+    "KernelError",
+    "Traffic",
+    "WarpArray",
+    "real_gpu_present",
+    "stand_in",
+]

@@ -43,6 +43,7 @@ class _Launch(ctypes.Structure):
         ("order", ctypes.c_size_t),
         ("checked", ctypes.c_size_t),
         ("counted", ctypes.c_size_t),
+        ("skipped", ctypes.c_size_t),
         ("grid", ctypes.c_uint * 3),
         ("block", ctypes.c_uint * 3),
         ("fault_offset", ctypes.c_size_t),
@@ -72,10 +73,11 @@ class HostKernel:
         self.max_threads = library.host_max_threads()
         self.static_shared_bytes = runtime.host_static_shared_bytes(self._entry)
 
-    def run(self, grid, block, arguments, regions, shared_bytes, order, traffic=None):
+    def run(self, grid, block, arguments, regions, shared_bytes, order, traffic=None, skipped=0):
         """Run the grid. `arguments` are bytes; `order` is one of ORDERS, or a shuffle's seed.
 
         What is counted is added to `traffic`, if there is one.
+        The first `skipped` blocks never run.
         """
         if traffic is not None and not self._checked:
             raise ValueError("only a checked launch can be counted")
@@ -88,6 +90,7 @@ class HostKernel:
             order=ORDERS.index(order) if isinstance(order, str) else len(ORDERS) + order,
             checked=self._checked,
             counted=traffic is not None,
+            skipped=skipped,
             grid=grid,
             block=block,
         )

@@ -13,6 +13,10 @@ from blocksolve.backends.cuda.signature import Parameter
 
 Converter = Callable[[Any], Any]
 
+# A loop's last step passes its count, and must not wrap. No step is as long as this gap.
+MAX_COUNT = 2**31 - 2**20
+TOO_LARGE = "use fewer worlds or right-hand sides in one call, or a smaller matrix"
+
 
 class Struct:
     """A named tuple of device arrays and scalars, to be passed by value as a C++ struct.
@@ -83,12 +87,16 @@ def _bool_converter(label: str) -> Converter:
 
 def _integer_converter(dtype: np.dtype, label: str) -> Converter:
     lowest, highest, scalar = np.iinfo(dtype).min, np.iinfo(dtype).max, dtype.type
+    if dtype == np.int32:
+        highest = MAX_COUNT
 
     def convert(value: Any) -> Any:
         if type(value) is not int and not isinstance(value, np.integer):
             raise _wrong_type(label, "an integer", value)
         if not lowest <= value <= highest:
-            raise OverflowError(f"{label} is {value}, which does not fit in {dtype}")
+            raise ValueError(
+                f"{label} is {value:,}, but a GPU takes {lowest:,} to {highest:,}; {TOO_LARGE}"
+            )
         return scalar(value)
 
     return convert

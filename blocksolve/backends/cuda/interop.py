@@ -20,6 +20,11 @@ def is_cupy_sparse(value: object) -> bool:
     return issparse is not None and bool(issparse(value))
 
 
+def is_jax_array(value: object) -> bool:
+    """JAX's arrays must never be written, but neither its DLPack nor CuPy's can say so."""
+    return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
+
+
 def gpu_index(value: Any) -> int | None:
     """Return the GPU that holds an array of any library, or None for anything else."""
     if is_cupy_array(value):
@@ -59,7 +64,9 @@ class UnorderedExport:
         return self._tensor.__dlpack_device__()
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._tensor.__dlpack__(**{**options, "stream": -1})
+        # JAX would hand -1 to the driver as a stream. Given none, it waits on the host.
+        options["stream"] = None if is_jax_array(self._tensor) else -1
+        return self._tensor.__dlpack__(**options)
 
 
 class ForeignStream:

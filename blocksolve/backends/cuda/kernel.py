@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from blocksolve.backends.cuda.arguments import converter
+from blocksolve.backends.cuda.arguments import TOO_LARGE, converter
 from blocksolve.backends.cuda.signature import Signature
 
 if TYPE_CHECKING:
@@ -66,6 +66,11 @@ class Kernel:
         if type(extent) is int and lowest <= extent <= limits[0]:
             return (extent,)
         sizes = tuple(map(operator.index, extent if isinstance(extent, tuple) else (extent,)))
+        if what == "grid" and sizes and sizes[0] > limits[0]:
+            raise ValueError(
+                f"{self.instance} needs a grid of {sizes[0]:,} thread blocks, but a GPU takes "
+                f"{limits[0]:,}; {TOO_LARGE}"
+            )
         within = all(lowest <= size <= limit for size, limit in zip(sizes, limits, strict=False))
         if not (within and 1 <= len(sizes) <= 3):
             raise ValueError(

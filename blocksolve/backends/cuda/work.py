@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blocksolve.backends.cuda.arguments import Struct
+from blocksolve.backends.cuda.arguments import MAX_COUNT, Struct
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import (
@@ -116,6 +116,10 @@ def upload(device: Device, tables: Tables) -> Tables:
     """Nested tuples, with each host array replaced by its copy on `device`."""
     uploaded: Any = tables
     if isinstance(tables, np.ndarray):
+        if tables.dtype == np.int32 and max(tables.shape, default=0) > MAX_COUNT:
+            raise ValueError(
+                f"an index table needs {max(tables.shape):,} entries; a GPU takes {MAX_COUNT:,}"
+            )
         uploaded = device.upload(tables)
     elif isinstance(tables, tuple):
         items = [upload(device, item) for item in tables]

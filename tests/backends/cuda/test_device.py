@@ -62,7 +62,7 @@ def test_an_upload_is_contiguous_and_comes_back(device, host):
 
 
 def test_filling_touches_only_the_view(device):
-    array = device.zeros(4, np.int32)
+    array = device.upload(np.zeros(4, np.int32))
     device.fill_bytes(array[1:3], 0xFF)
     assert_array_equal(device.download(array), [0, -1, -1, 0])
 

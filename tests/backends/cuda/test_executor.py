@@ -50,7 +50,7 @@ def test_a_planted_fault_is_reported_with_its_line(machine, host_device, samples
     lines = (samples / "faulty.cu").read_text().splitlines()
     (line,) = (n for n, text in enumerate(lines, 1) if text.endswith(f"// {comment}"))
     machine.order = order
-    source, output, slots = (host_device.zeros(64, np.int32) for _ in range(3))
+    source, output, slots = (host_device.upload(np.zeros(64, np.int32)) for _ in range(3))
     kernel = host_device.kernel(samples / "faulty.cu", "faulty")
     kernel(blocks, 64, fault, source, output, Gather(64, slots, False, None, 1), shared_bytes=256)
     with pytest.raises(KernelError, match=rf"faulty\.cu:{line}\b.*{message}"):
@@ -58,7 +58,7 @@ def test_a_planted_fault_is_reported_with_its_line(machine, host_device, samples
 
 
 def test_a_view_is_bounded_by_its_own_extent(host_device, samples):
-    whole = host_device.zeros(64, np.float32)
+    whole = host_device.upload(np.zeros(64, np.float32))
     host_device.kernel(samples / "correct.cu", "axpy<float>")(1, 32, 1, whole[:9], whole[32:40], 9)
     with pytest.raises(KernelError, match=r"y\[8\], which has 8 items"):
         host_device.synchronize()
@@ -77,7 +77,7 @@ def test_overlapping_arguments_race_unless_they_coincide(host_device, samples):
 def run_total(device, samples, values):
     blocks = len(values) // 128
     result = device.empty((), np.float64)
-    workspace = device.empty(blocks, np.float64), device.zeros(1, np.uint32)
+    workspace = device.empty(blocks, np.float64), device.upload(np.zeros(1, np.uint32))
     kernel = device.kernel(samples / "correct.cu", "total<double, 128>")
     kernel(blocks, 128, device.upload(values), *workspace, result)
     return float(device.download(result))
@@ -101,7 +101,7 @@ def test_the_order_decides_who_arrives_first(machine, host_device, samples):
     arrivals = {}
     for machine.order in (*ORDERS, 7):
         order = host_device.empty(24, np.int32)
-        kernel(3, 8, host_device.zeros(1, np.int32), order)
+        kernel(3, 8, host_device.upload(np.zeros(1, np.int32)), order)
         arrivals[machine.order] = tuple(host_device.download(order))
     assert arrivals["forward"] == tuple(range(24)) == arrivals["reverse"][::-1]
     assert len(set(arrivals.values())) == 4
@@ -114,7 +114,7 @@ def test_python_threads_can_launch_at_once(host_device, samples):
 
 
 def test_warp_collectives_and_atomics(device, samples):
-    out, extremes = device.empty((32, 10), np.int32), device.zeros(2, np.int32)
+    out, extremes = device.empty((32, 10), np.int32), device.upload(np.zeros(2, np.int32))
     device.kernel(samples / "correct.cu", "collectives")(1, 32, out, extremes)
     lane = np.arange(32)
     shuffles = [31 - lane, lane // 8 * 8 + 3, np.where(lane < 2, lane, lane - 2), lane ^ 5]

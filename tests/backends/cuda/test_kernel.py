@@ -33,7 +33,7 @@ def x(device):
 
 
 def test_python_and_numpy_scalars_take_the_parameters_types(device, axpy, x):
-    y = device.zeros(8, np.float32)
+    y = device.upload(np.zeros(8, np.float32))
     axpy(1, 32, 2, x, y, 8)
     axpy(np.int64(1), (32,), np.float64(0.5), x, y, np.int64(8))
     assert_array_equal(device.download(y), 2.5 * np.arange(8))
@@ -47,7 +47,7 @@ def test_wrong_arguments_are_refused(device, axpy, x):
         ((1, x, x[::2], 4), ValueError, "y must be C-contiguous"),
         ((1, x, x, 8.0), TypeError, "count must be an integer, got float"),
         ((1, x, x, True), TypeError, "count must be an integer, got bool"),
-        ((1, x, x, 2**31), OverflowError, "does not fit in int32"),
+        ((1, x, x, 2**31 - 1), ValueError, "a GPU takes .* fewer worlds"),
         ((1e300, x, x, 8), OverflowError, "does not fit in float32"),
         ((None, x, x, 8), TypeError, "alpha must be a real number"),
     ]
@@ -86,7 +86,7 @@ def test_a_kernel_runs_on_its_own_gpu_and_takes_only_its_arrays(machine, host_de
     axpy = second.kernel(samples / "correct.cu", "axpy<float>")
     ones = second.upload(np.ones(4, np.float32))
     with pytest.raises(ValueError, match="x is on cuda:0, not on cuda:1"):
-        axpy(1, 4, 1, host_device.zeros(4, np.float32), ones, 4)
+        axpy(1, 4, 1, host_device.upload(np.zeros(4, np.float32)), ones, 4)
     axpy(1, 4, 1, ones, ones, 4)
     assert_array_equal(second.download(ones), 2)
     assert machine.launches == [("axpy<float>", (1, 1, 1), (4, 1, 1), 0)]
@@ -103,7 +103,7 @@ def test_a_struct_carries_pointers_scalars_and_nulls(device, samples, x):
 
 def test_a_struct_is_packed_once_and_keeps_its_arrays(device, samples, x):
     gather = device.kernel(samples / "correct.cu", "gather<float>")
-    table = Struct(Gather(1, device.zeros(1, np.int32), False, None, 1))
+    table = Struct(Gather(1, device.upload(np.zeros(1, np.int32)), False, None, 1))
     slots = weakref.ref(table.fields.slots)
     out = device.empty(1, np.float32)
     gather(1, 1, table, x, out)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from blocksolve.backends.cuda import device as seam
+from blocksolve.backends.cuda import driver, streams
 from blocksolve.backends.cuda.source import instance_source
 from blocksolve.errors import DeviceError
 from tests.cuda_host import KernelError, real_gpu_present, stand_in, tools
@@ -82,7 +83,7 @@ def test_every_cupy_name_and_keyword_in_the_seam_is_one_that_is_checked():
         return value
 
     calls = 0
-    for node in ast.walk(ast.parse(inspect.getsource(seam))):
+    for node in ast.walk(ast.parse("".join(map(inspect.getsource, (seam, driver, streams))))):
         if isinstance(node, ast.Attribute):
             resolve(node)
         if isinstance(node, ast.Call) and (function := resolve(node.func)):
@@ -121,7 +122,7 @@ def test_leaving_the_stand_in_restores_what_was_there():
 )
 def test_an_array_is_opaque(host_device, use):
     with pytest.raises(TypeError):
-        use(host_device.zeros(1, np.float64))
+        use(host_device.upload(np.zeros(1, np.float64)))
 
 
 def test_new_memory_is_poisoned(host_device):
@@ -141,7 +142,7 @@ def test_a_fault_that_nobody_waits_for_is_still_raised(samples):
 def test_a_raw_launch_is_checked_too(host_device, samples):
     code, _ = instance_source(samples / "correct.cu", "axpy<float>")
     module = MODULES["cupy"].RawModule(code=code, name_expressions=["axpy<float>"])
-    axpy, x = module.get_function("axpy<float>"), host_device.zeros(4, np.float32)
+    axpy, x = module.get_function("axpy<float>"), host_device.upload(np.zeros(4, np.float32))
     good = (np.float32(1), x, x, np.int32(4))
     cases = [
         ((1,), (*good[:3], 4), 0, "count is not a int"),

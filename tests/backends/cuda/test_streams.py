@@ -10,8 +10,9 @@ from numpy.testing import assert_array_equal
 import blocksolve as bs
 from blocksolve.backends.cuda.device import open_device, use_stream
 from blocksolve.backends.cuda.replay import Replay
-from tests.cuda_host import ForeignTensor, KernelError
+from tests.cuda_host import ForeignTensor, JaxArray, KernelError, WarpArray
 
+LIBRARIES = ForeignTensor, WarpArray, JaxArray
 DISGUISES = {
     "cupy": lambda stream: stream,
     "handle": lambda stream: stream.ptr,
@@ -73,7 +74,9 @@ def test_a_replay_repeats_its_steps(device, samples):
 
 
 def test_a_replay_is_one_graph_launch_after_its_first_call(machine, host_device, samples):
-    replay = Replay(host_device, doubling(host_device, samples, host_device.zeros(4, np.float32)))
+    replay = Replay(
+        host_device, doubling(host_device, samples, host_device.upload(np.zeros(4, np.float32)))
+    )
     for _ in range(3):
         replay()
     assert (len(machine.launches), machine.graph_launches) == (3, 2)
@@ -107,7 +110,7 @@ def test_a_callers_capture_takes_replays_copies_and_fills(device, samples):
     ],
 )
 def test_set_up_during_capture_is_refused(device, action, message):
-    array = device.zeros(4, np.float64)
+    array = device.upload(np.zeros(4, np.float64))
     with pytest.raises(RuntimeError, match=f"cannot {message}.* during CUDA graph capture"):
         device.capture(lambda: action(device, array))
     assert not device.is_capturing()
@@ -122,13 +125,15 @@ def test_set_up_during_capture_is_refused(device, action, message):
     ],
 )
 def test_the_stand_in_catches_what_goes_around_the_seam(host_device, action, message):
-    array = host_device.zeros((2, 2), np.float64)
+    array = host_device.upload(np.zeros((2, 2), np.float64))
     with pytest.raises(RuntimeError, match=f"{message} is not permitted during stream capture"):
         host_device.capture(lambda: action(array))
 
 
 def test_replaying_over_a_freed_array_fails(host_device, samples):
-    graph = host_device.capture(doubling(host_device, samples, host_device.zeros(4, np.float32)))
+    graph = host_device.capture(
+        doubling(host_device, samples, host_device.upload(np.zeros(4, np.float32)))
+    )
     with pytest.raises(KernelError, match=r"axpy<float> is replayed on an array .* freed"):
         host_device.launch_graph(graph)
 
@@ -149,11 +154,12 @@ def test_the_default_stream_waits_for_blocking_streams(device, cupy, samples):
     assert_array_equal(device.download(array), 2)
 
 
-def test_an_import_shares_memory_and_waits_for_its_producer(host_device, samples):
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_an_import_shares_memory_and_waits_for_its_producer(host_device, samples, library):
     array, producer = host_device.upload(np.ones(4, np.float32)), new_stream(host_device)
     with use_stream(producer):
         doubling(host_device, samples, array)()
-    imported = host_device.import_array(ForeignTensor(array, producer))
+    imported = host_device.import_array(library(array, producer))
     assert imported.data.ptr == array.data.ptr
     assert_array_equal(host_device.download(imported), 2)
 
@@ -170,10 +176,45 @@ def test_an_import_during_capture_waits_for_nothing(device):
     assert_array_equal(device.download(array), 0)
 
 
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_each_librarys_array_can_be_read_during_capture(host_device, library):
+    tensor, array = library(host_device.upload(np.ones(4))), host_device.empty(4, np.float64)
+    graph = host_device.capture(lambda: host_device.copy(array, host_device.import_array(tensor)))
+    host_device.launch_graph(graph)
+    assert_array_equal(host_device.download(array), 1)
+
+
+def test_a_jax_array_is_never_written(host_device):
+    A, array = bs.CSR(2 * np.eye(2)).to("cuda"), host_device.upload(np.ones(2))
+    with pytest.raises(ValueError, match="out is read-only"):
+        A.matvec(host_device.upload(np.ones(2)), out=JaxArray(array))
+    A.matvec(JaxArray(array), out=WarpArray(array))
+    assert_array_equal(host_device.download(array), 2)
+
+
+def test_a_type_that_cupy_lacks_is_a_type_error(host_device, monkeypatch):
+    def refuse(array):
+        raise NotImplementedError("CuPy does not support bfloat16.")
+
+    monkeypatch.setattr("cupy.from_dlpack", refuse)
+    with pytest.raises(TypeError, match=r"bfloat16.*float32"):
+        bs.CSR(np.eye(2)) @ ForeignTensor(host_device.upload(np.ones(2)))
+
+
+def test_a_capture_on_a_stream_that_was_not_passed_on_is_named(device, cupy):
+    warps = cupy.cuda.Stream()  # blocking, as Warp's are
+    warps.begin_capture()
+    try:
+        with pytest.raises(RuntimeError, match=r"another stream is capturing.*bs\.stream"):
+            device.is_capturing()
+    finally:
+        warps.end_capture()
+
+
 def test_an_ordered_import_breaks_a_capture(host_device):
     import cupy
 
-    tensor = ForeignTensor(host_device.zeros(4, np.float32))
+    tensor = ForeignTensor(host_device.upload(np.zeros(4, np.float32)))
     with pytest.raises(RuntimeError, match="boundary of a stream capture"):
         host_device.capture(lambda: cupy.from_dlpack(tensor))
 
@@ -186,6 +227,7 @@ def test_a_stream_that_was_set_by_use_stays_current(device):
         with bs.stream(new_stream(device)):
             pass
         x = bs.factor(A, device="cuda", errors="status").solve(np.full(100, 200.0))
+        assert_array_equal(device.download(device.upload(np.arange(4))[::2]), [0, 2])
         assert device.current_stream().ptr == stream.ptr
     finally:
         before.use()

@@ -148,7 +148,7 @@ void begin_checking(const Launch& launch, Span image, Span static_shared, Span d
   checking = true;
   kernel_image = image;
   buffers.assign(launch.buffers, launch.buffers + launch.buffer_count);
-  shadow_arguments();
+  if (!launch.skipped) shadow_arguments();
   // Shared memory holds any mix of types, so it has a cell for each byte. It is searched first.
   for (Span shared : {static_shared, dynamic_shared}) {
     if (shared.size == 0) continue;

@@ -43,6 +43,7 @@ struct Launch {
   size_t order;  // 0 is forward, 1 is reverse, and anything else seeds a shuffle.
   size_t checked;
   size_t counted;  // only if checked
+  size_t skipped;  // blocks at the start of the grid; if any, only shared memory is watched for races
   uint3 grid, block;
   // What went wrong, and the offset in the kernel's module of the instruction that did it.
   size_t fault_offset;

@@ -235,7 +235,9 @@ void host_launch(Launch* request) {
   begin_counting(*launch);
 
   std::mt19937 random(launch->order);
-  for (unsigned rank : ordering(size_t(gridDim.x) * gridDim.y * gridDim.z, random)) {
+  size_t blocks = size_t(gridDim.x) * gridDim.y * gridDim.z - launch->skipped;
+  for (unsigned rank : ordering(blocks, random)) {
+    rank += launch->skipped;
     blockIdx = unflatten(rank, gridDim);
     block_number = rank + 1;
     epoch = 0;

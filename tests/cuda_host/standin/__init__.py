@@ -15,7 +15,7 @@ _OFFERED = {
     },
     "cupy.cuda": {
         arrays: "MemoryPointer",
-        machine: "Device MemoryPool",
+        machine: "Device MemoryPool get_allocator",
         streams: "Stream Event Graph get_current_stream",
     },
     "cupy.cuda.runtime": {

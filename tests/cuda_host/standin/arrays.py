@@ -1,8 +1,8 @@
 """Opaque device arrays: they can be viewed, copied and passed to kernels, and nothing else."""
 
-import ctypes
 import math
 import mmap
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from tests.cuda_host.standin.streams import Work, active_queue, get_current_stre
 # Untouched pages cost nothing, so each side has a gap of this much plus the array's own size.
 GUARD_BYTES = 1 << 20
 DLPACK_CUDA = 2
+MAP_NORESERVE = 0x4000  # on Linux
+# Where only a grid's last blocks run, a fill or a copy on the device does only its last bytes.
+LAST_BYTES = 1 << 22
 
 
 class OutOfMemoryError(MemoryError):
@@ -23,14 +26,19 @@ class Allocation:
 
     def __init__(self, size):
         active_queue().refuse_in_capture("allocating an array")
-        if size > machine().free_bytes:
+        if size > min(machine().free_bytes, machine().pool_limit or math.inf):
             raise OutOfMemoryError(f"out of memory allocating {size} bytes")
         machine().allocations += 1
         gap = GUARD_BYTES + size // mmap.PAGESIZE * mmap.PAGESIZE
-        pages = mmap.mmap(-1, size + 2 * gap, flags=mmap.MAP_PRIVATE)
+        is_sparse = machine().last_blocks is not None
+        flags = mmap.MAP_PRIVATE | MAP_NORESERVE * is_sparse
+        pages = mmap.mmap(-1, size + 2 * gap, flags=flags)
         self.device = getDevice()
         self.bytes = np.frombuffer(pages, np.uint8, size, gap)
-        self.bytes.fill(0xFF)
+        if is_sparse:
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+        else:
+            self.bytes.fill(0xFF)
 
 
 def _submit(run, *arrays, stream=None):
@@ -43,12 +51,12 @@ def _submit(run, *arrays, stream=None):
 class MemoryPointer:
     def __init__(self, array):
         self._allocation = array._allocation
-        self.ptr = array._view.ctypes.data
+        self.ptr = array._view.ctypes.data if self._allocation.bytes.size else 0  # as in CuPy
         self.device_id = array._allocation.device
 
     def memset_async(self, value, size, stream=None):
         target = self._bytes(size)
-        _submit(lambda: ctypes.memset(target.ctypes.data, value, size), self, stream=stream)
+        _submit(lambda: target.fill(value), self, stream=stream)
 
     def copy_from_device_async(self, src, size, stream=None):
         target, source = self._bytes(size), src._bytes(size)
@@ -57,10 +65,18 @@ class MemoryPointer:
         _submit(lambda: np.copyto(target, source), self, src, stream=stream)
 
     def _bytes(self, size):
-        offset = self.ptr - self._allocation.bytes.ctypes.data
+        offset = self.ptr and self.ptr - self._allocation.bytes.ctypes.data
         if offset + size > self._allocation.bytes.size:
             raise ValueError("the range runs past the end of its allocation")
-        return self._allocation.bytes[offset : offset + size]
+        whole = self._allocation.bytes[offset : offset + size]
+        return whole if machine().last_blocks is None else whole[-LAST_BYTES:]
+
+
+class Flags(NamedTuple):
+    """CuPy's know nothing of alignment, or of being read-only."""
+
+    c_contiguous: bool
+    f_contiguous: bool
 
 
 def _describes(name):
@@ -72,8 +88,8 @@ class ndarray:
     __array_ufunc__ = None
     __hash__ = None
 
-    shape, strides, ndim, size, nbytes, itemsize, dtype, flags = map(
-        _describes, ["shape", "strides", "ndim", "size", "nbytes", "itemsize", "dtype", "flags"]
+    shape, strides, ndim, size, nbytes, itemsize, dtype = map(
+        _describes, ["shape", "strides", "ndim", "size", "nbytes", "itemsize", "dtype"]
     )
 
     def __init__(self, shape, dtype=float):
@@ -85,6 +101,10 @@ class ndarray:
         array = object.__new__(ndarray)
         array._allocation, array._view = self._allocation, view
         return array
+
+    @property
+    def flags(self):
+        return Flags(self._view.flags.c_contiguous, self._view.flags.f_contiguous)
 
     @property
     def data(self):
@@ -137,6 +157,9 @@ class ndarray:
         if not (out.flags.c_contiguous or out.flags.f_contiguous):
             raise RuntimeError("`out` must be contiguous")
         with self.device:
+            if not self.flags.c_contiguous:
+                with stream or get_current_stream():  # So CuPy forgets one that was set by `use`.
+                    self.copy()
             active_queue(stream).synchronize("a host read")
         machine().downloads += 1
         np.copyto(out, self._view)
@@ -232,4 +255,8 @@ def export(array, producer, consumer):
 def from_dlpack(array):
     if array.__dlpack_device__() != (DLPACK_CUDA, getDevice()):
         raise BufferError("the array is not on the current GPU")
-    return array.__dlpack__(stream=get_current_stream().ptr or 1, max_version=(1, 0)).array
+    stream = get_current_stream().ptr or 1
+    try:
+        return array.__dlpack__(stream=stream, max_version=(1, 0), copy=None).array
+    except TypeError:
+        return array.__dlpack__(stream=stream).array

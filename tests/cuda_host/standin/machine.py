@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MAX_DEVICES = 2
+TOTAL_BYTES = 8 << 30
 MAX_SHARED_BYTES = 227 * 1024
 
 
@@ -27,9 +28,14 @@ class Machine:
     order: str | int = "forward"
     checked: bool = True
     traffic: list | None = None  # see traffic.py
+    # For sizes past 2³¹: only this many blocks at the end of each grid run, and new memory is
+    # zeros that cost nothing until they are touched.
+    last_blocks: int | None = None
     devices: int = MAX_DEVICES
     driver_version: int = 13000
-    free_bytes: int = 8 << 30
+    free_bytes: int = TOTAL_BYTES
+    pool_limit: int = 0  # as CUPY_GPU_MEMORY_LIMIT sets it; 0 for none
+    allocator: object = None  # another library's, or None for CuPy's own pool
     # Launches are logged when issued: directly, or by a graph. Capturing one logs nothing.
     launches: list[Launch] = field(default_factory=list)
     graph_launches: int = 0
@@ -62,6 +68,7 @@ class CUDARuntimeError(RuntimeError):
         400: "cudaErrorInvalidResourceHandle",
         900: "cudaErrorStreamCaptureUnsupported",
         901: "cudaErrorStreamCaptureInvalidated",
+        906: "cudaErrorStreamCaptureImplicit",
     }
 
     def __init__(self, status):
@@ -90,7 +97,7 @@ def getDeviceProperties(device):
 
 
 def memGetInfo():
-    return machine().free_bytes, machine().free_bytes
+    return machine().free_bytes, max(machine().free_bytes, TOTAL_BYTES)
 
 
 def is_available():
@@ -119,9 +126,25 @@ class Device:
 
 
 class MemoryPool:
+    def malloc(self, size):
+        raise NotImplementedError("the stand-in allocates only whole arrays")
+
     def free_bytes(self):
         return 0
 
+    def used_bytes(self):
+        return 0
+
+    def get_limit(self):
+        return machine().pool_limit
+
+
+_pool = MemoryPool()
+
 
 def get_default_memory_pool():
-    return MemoryPool()
+    return _pool
+
+
+def get_allocator():
+    return machine().allocator or _pool.malloc

@@ -16,7 +16,9 @@ DEFAULT_SHARED_BYTES = 48 * 1024
 
 
 class RawModule:
-    def __init__(self, code=None, *, options=(), name_expressions=None):
+    def __init__(self, *, code=None, options=(), name_expressions=None):
+        if type(options) is not tuple:
+            raise TypeError("the options must be a tuple")
         self._code = code
         self._instances = tuple(name_expressions or ())
 
@@ -55,6 +57,8 @@ class RawKernel:
         self._opted_in[getDevice()] = size
 
     def __call__(self, grid, block, args, *, shared_mem=0):
+        if type(grid) is not tuple or type(block) is not tuple:
+            raise TypeError("the grid and the block must be tuples")
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         self._check_shape(grid, block, shared_mem)
         if len(args) != len(self._parameters):
@@ -66,9 +70,10 @@ class RawKernel:
         # A GPU's pool reuses memory in stream order, so pending work keeps the bytes it uses.
         run.memory = [array._view for _, array in pointers]
         order, traffic = machine().order, machine().traffic
+        skipped = max(math.prod(grid) - (machine().last_blocks or math.inf), 0)
         allocations = tuple(array._allocation for _, array in pointers)
         launch = Launch(self.name, grid, block, shared_mem)
-        active_queue().submit(Work(lambda: run(order, traffic), allocations, launch))
+        active_queue().submit(Work(lambda: run(order, traffic, skipped), allocations, launch))
 
     def _load(self):
         return load_kernel(self._code, self.name, machine().checked)

@@ -27,6 +27,7 @@ class Work(NamedTuple):
 
 _lock = threading.RLock()
 _busy = {}  # The queues with pending work, as an ordered set.
+_capturing = set()
 
 
 class Queue:
@@ -45,6 +46,7 @@ class Queue:
             references = tuple(weakref.ref(allocation) for allocation in work.allocations)
             self.captured.append(work._replace(allocations=references))
             return
+        self.refuse_beside_capture()
         if work.launch:
             machine().launches.append(work.launch)
         with _lock:
@@ -75,6 +77,11 @@ class Queue:
         if self.captured is not None:
             self.invalidated = True
             raise RuntimeError(f"{action} is not permitted during stream capture")
+
+    def refuse_beside_capture(self):
+        """The default stream may not be used, or asked about, while a blocking one captures."""
+        if self is _default_queues[self.device] and any(map(self._follows_implicitly, _capturing)):
+            raise CUDARuntimeError(906)
 
     def _append(self, run):
         self.pending.append(run)
@@ -123,6 +130,7 @@ def discard_all_work():
         for queue in _busy:
             queue.pending.clear()
         _busy.clear()
+        _capturing.clear()
 
 
 class Event:
@@ -189,6 +197,7 @@ class Stream:
 
     def is_capturing(self):
         queue = queue_of(self.ptr)
+        queue.refuse_beside_capture()
         if queue.invalidated:
             raise RuntimeError("an error has invalidated the stream capture")
         return queue.captured is not None
@@ -199,11 +208,13 @@ class Stream:
         queue = queue_of(self.ptr)
         queue.refuse_in_capture("beginning a capture")
         queue.captured = []
+        _capturing.add(queue)
 
     def end_capture(self):
         queue = queue_of(self.ptr)
         captured, invalidated = queue.captured, queue.invalidated
         queue.captured, queue.invalidated = None, False
+        _capturing.discard(queue)
         if invalidated or captured is None:
             raise CUDARuntimeError(901)
         return Graph(captured)

@@ -27,7 +27,8 @@ __device__ __forceinline__ void walk_levels(const Stage& stage, Visit visit) {
   for (int level = stage.first; level < stage.stop; level++) {
     if (level > stage.first) __syncthreads();
     int first = stage.start[level], count = stage.start[level + 1] - first;
-    for (int turn = own; turn < count; turn += teams * stage.spread) visit(stage.order[first + turn]);
+    for (long long turn = own; turn < count; turn += teams * stage.spread)
+      visit(stage.order[first + turn]);
   }
 }
 
