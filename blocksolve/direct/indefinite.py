@@ -36,8 +36,6 @@ class Indefinite(Numeric):
             (Rows, backend), lambda: backend.upload(symmetric_rows(lower, caller_row))
         )
         super().__init__(plan, options, old)
-        self._check = self._sequence(self._mirrors, [], None)  # it reads the caller's values
-        self._run = self._sequence(None, self._parts, self.status)
         kept, scaled = (backend.empty((worlds, plan._slots), dtype) for _ in range(2))
         self.scales, self._spare = (backend.empty((worlds, self.sizes.n), dtype) for _ in range(2))
         self._matrix = Balanced(rows, kept, scaled, self.scales)
@@ -69,6 +67,10 @@ class Indefinite(Numeric):
             transfer(profile.weights, ones)
 
         return profile, fill
+
+    def _link(self) -> None:
+        self._check = self._sequence(self._mirrors, [], None)  # it reads the caller's values
+        self._run = self._sequence(None, self._parts, self.status)
 
     def _contents(self) -> list[Array]:
         return [*super()._contents(), self._matrix.kept, self.scales]

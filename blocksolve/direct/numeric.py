@@ -52,7 +52,7 @@ class Numeric:
         self.status, self.floored = (backend.empty((worlds,), INT32) for _ in range(2))
         news, records = (backend.empty((2 * worlds * blocks,), INT32) for _ in range(2))
         self._ledger = Ledger(block_of_row, news, records, self.floored)
-        self._run = self._sequence(self._mirrors, self._parts, self.status)
+        self._link()
         self.forget_failures()
         if memo.nbytes != held:
             cache.trim()
@@ -102,6 +102,9 @@ class Numeric:
     def _contents(self) -> list[Array]:
         findings = self.status, self.floored, self._ledger.records
         return [*findings, *(part.storage for part in self._parts)]
+
+    def _link(self) -> None:
+        self._run = self._sequence(self._mirrors, self._parts, self.status)
 
     def _sequence(self, mirrors: Mirrors | None, parts: list[Part], status: Array | None) -> Run:
         stages = Stages(mirrors, parts, self._perm, status)

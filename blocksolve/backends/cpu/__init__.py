@@ -11,14 +11,12 @@ from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu import checks, condition, host, products, schur
 from blocksolve.backends.cpu.assembly import CpuAssembly
-from blocksolve.backends.cpu.dense import DENSE
 from blocksolve.backends.cpu.diagonal import DiagonalPart
 from blocksolve.backends.cpu.groups import GroupsPart
 from blocksolve.backends.cpu.iterative import CpuIterative
 from blocksolve.backends.cpu.refining import CpuRefining
 from blocksolve.backends.cpu.sequence import Sequence, bind
 from blocksolve.backends.cpu.supernodal import SupernodalPart
-from blocksolve.backends.cpu.tree import TREE
 from blocksolve.backends.cpu.work import NO_LEDGER, as_work
 from blocksolve.backends.protocol import (
     Array,
@@ -90,11 +88,10 @@ class CpuBackend:
     def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part:
         return DiagonalPart(tables, sizes, memo, self._width(sizes))
 
-    def dense(self, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
-        return GroupsPart(DENSE, tables, sizes, memo, self._width(sizes))
+    def dense(self, tables: Triangles | Trees, sizes: Sizes, memo: Memo) -> Part:
+        return GroupsPart(tables, sizes, memo, self._width(sizes))
 
-    def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
-        return GroupsPart(TREE, tables, sizes, memo, self._width(sizes))
+    tree = dense
 
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
         return SupernodalPart(tables, sizes, memo, self._width(sizes), old)
@@ -106,10 +103,9 @@ class CpuBackend:
         work = as_work(Step(None, failures, None, None, 0, ledger), sizes)
         ordered: list[Any] = list(parts)
         if mirrors is not None:
+            if parts and all(part.adopt_mirrors(mirrors.lower.mirrors) for part in ordered):
+                work = work._replace(suspects=np.zeros(sizes.worlds, np.uint8))
             ordered.append(checks.MirrorCheck(mirrors, sizes))
-            if parts and all(part.compares_mirrors for part in ordered[:-1]):
-                suspects = np.zeros(sizes.worlds, np.uint8)
-                work = work._replace(mirrors=mirrors.lower.mirrors, suspects=suspects)
         if status is not None:
             ordered.append(checks.Settlement(perm, status, *(ledger or NO_LEDGER)[2:]))
         return Sequence(ordered, work)

@@ -30,8 +30,6 @@ class _Job(NamedTuple):
 
 
 class DiagonalPart:
-    compares_mirrors = True  # it has none
-
     def __init__(self, tables: Diagonals, sizes: Sizes, memo: Memo, width: int) -> None:
         self._tables, self._lanes = tables, lanes_of(width)
         self._adjacent = memo.get(Diagonals, lambda: _count_adjacent(tables))
@@ -40,6 +38,9 @@ class DiagonalPart:
     @property
     def nbytes(self) -> int:
         return self.storage.nbytes
+
+    def adopt_mirrors(self, mirrors: Indices) -> bool:
+        return True  # it has none
 
     def tasks(self, demand: Demand) -> Iterator[Task]:
         count, sweeps = self.storage.size, demand.factors + demand.columns

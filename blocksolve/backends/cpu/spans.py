@@ -33,7 +33,7 @@ class _SpanModel(models.StructModel):
         super().__init__(manager, kind, fields)
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     """LLVM values: an address, and the offsets from it at which the array begins and ends."""
 
     data: Any
@@ -41,14 +41,14 @@ class _Window(NamedTuple):
     high: Any
 
 
-def _open(context: Any, builder: Any, kind: Any, value: Any) -> _Window:
+def open_window(context: Any, builder: Any, kind: Any, value: Any) -> Window:
     if isinstance(kind, SpanType):
-        return _Window(*cgutils.unpack_tuple(builder, value, 3))
+        return Window(*cgutils.unpack_tuple(builder, value, 3))
     array = context.make_array(kind)(context, builder, value)
-    return _Window(array.data, _INT64(0), array.nitems)
+    return Window(array.data, _INT64(0), array.nitems)
 
 
-def _address(context: Any, builder: Any, window: _Window, offset: Any, item: Any) -> Any:
+def checked_address(context: Any, builder: Any, window: Window, offset: Any, item: Any) -> Any:
     if context.enable_boundscheck:
         stop = builder.add(offset, _INT64(getattr(item, "width", 1)))
         before = builder.icmp_signed("<", offset, window.low)
@@ -62,7 +62,7 @@ def _new_span(source: Any, item: Any, *others: Any) -> Any:
     result = SpanType(item)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (data, low, high), offset = _open(context, builder, source, values[0]), values[1]
+        (data, low, high), offset = open_window(context, builder, source, values[0]), values[1]
         fields = builder.gep(data, [offset]), builder.sub(low, offset), builder.sub(high, offset)
         return cgutils.pack_struct(builder, fields)
 
@@ -71,7 +71,9 @@ def _new_span(source: Any, item: Any, *others: Any) -> Any:
 
 def number_address(context: Any, builder: Any, source: Any, value: Any, index: Any) -> Any:
     """For intrinsics: where a number of an array or a span is."""
-    return _address(context, builder, _open(context, builder, source, value), index, source.dtype)
+    return checked_address(
+        context, builder, open_window(context, builder, source, value), index, source.dtype
+    )
 
 
 @intrinsic
@@ -87,52 +89,21 @@ def vectors(typing: Any, source: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def lane_starts(typing: Any, cells: Any, lanes: Any) -> Any:
-    """A span's first `len(lanes)` integers as a tuple, which stays in registers."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        load = context.get_function(operator.getitem, types.intp(cells, types.intp))
-        starts = [load(builder, (values[0], _INT64(k))) for k in range(len(lanes))]
-        return context.make_tuple(builder, signature.return_type, starts)
-
-    return types.UniTuple(types.intp, len(lanes))(cells, lanes), lower
-
-
-def _lane_addresses(context: Any, builder: Any, source: Any, values: Any) -> list[Any]:
-    data, low, high = _open(context, builder, source, values[0])
-    windows = [
-        _Window(builder.gep(data, [start]), builder.sub(low, start), builder.sub(high, start))
-        for start in cgutils.unpack_tuple(builder, values[1])
-    ]
-    return [_address(context, builder, window, values[2], source.dtype) for window in windows]
-
-
-@intrinsic
-def read_lanes(typing: Any, source: Any, starts: Any, offset: Any) -> Any:
-    """The vector whose lane k is `source[starts[k] + offset]`."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = ir.Constant(context.get_value_type(signature.return_type), None)
-        for k, address in enumerate(_lane_addresses(context, builder, source, values)):
-            vector = builder.insert_element(vector, builder.load(address), _INT32(k))
-        return vector
-
-    return VectorType(source.dtype, len(starts))(source, starts, types.intp), lower
-
-
-@intrinsic
 def read_at(typing: Any, source: Any, indices: Any, count: Any, lanes: Any) -> Any:
     """The vector whose lane k is `source[indices[k]]`. Lanes from `count` on repeat the last."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        window, last = _open(context, builder, source, values[0]), builder.sub(values[2], _INT64(1))
+        window, last = (
+            open_window(context, builder, source, values[0]),
+            builder.sub(values[2], _INT64(1)),
+        )
         load = context.get_function(operator.getitem, types.intp(indices, types.intp))
         vector = ir.Constant(context.get_value_type(signature.return_type), None)
         for k in map(_INT64, range(len(lanes))):
             at = load(
                 builder, (values[1], builder.select(builder.icmp_signed("<", k, last), k, last))
             )
-            number = builder.load(_address(context, builder, window, at, source.dtype))
+            number = builder.load(checked_address(context, builder, window, at, source.dtype))
             vector = builder.insert_element(vector, number, k)
         return vector
 
@@ -144,26 +115,14 @@ def read_strided(typing: Any, source: Any, offset: Any, stride: Any, lanes: Any)
     """The vector whose lane k is `source[offset + k * stride]`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        window, (_, at, step, _) = _open(context, builder, source, values[0]), values
+        window, (_, at, step, _) = open_window(context, builder, source, values[0]), values
         vector = ir.Constant(context.get_value_type(signature.return_type), None)
         for k in range(len(lanes)):
-            number = builder.load(_address(context, builder, window, at, source.dtype))
+            number = builder.load(checked_address(context, builder, window, at, source.dtype))
             vector, at = builder.insert_element(vector, number, _INT32(k)), builder.add(at, step)
         return vector
 
     return VectorType(source.dtype, len(lanes))(source, types.intp, types.intp, lanes), lower
-
-
-@intrinsic
-def write_lanes(typing: Any, target: Any, starts: Any, offset: Any, vector: Any) -> Any:
-    """Store lane k at `target[starts[k] + offset]`. Of lanes with one start, the first stands."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for k, address in list(enumerate(_lane_addresses(context, builder, target, values)))[::-1]:
-            builder.store(builder.extract_element(values[3], _INT32(k)), address)
-        return context.get_dummy_value()
-
-    return types.void(target, starts, types.intp, vector), lower
 
 
 @intrinsic
@@ -193,20 +152,29 @@ def short_loop(typing: Any) -> Any:
     return types.void(), lower
 
 
-@intrinsic
-def prefetch(typing: Any, source: Any, item: Any) -> Any:
-    """Start to load the cache line of a span's item, which may lie outside the array."""
-
+def _prefetch(source: Any, locality: int) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = _open(context, builder, source, values[0]).data
+        data = open_window(context, builder, source, values[0]).data
         offset = builder.mul(values[1], _INT64(source.width))
         address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # read, keep, data
+        builder.call(function, [address, _INT32(0), _INT32(locality), _INT32(1)])  # a read of data
         return context.get_dummy_value()
 
     return types.void(source, types.intp), lower
+
+
+@intrinsic
+def prefetch(typing: Any, source: Any, item: Any) -> Any:
+    """Start to load the cache line of a span's item, which may lie outside the array."""
+    return _prefetch(source, 3)
+
+
+@intrinsic
+def prefetch_far(typing: Any, source: Any, item: Any) -> Any:
+    """The same into L2, for what is needed so much later that it would only crowd L1."""
+    return _prefetch(source, 2)
 
 
 @infer_global(len)
@@ -218,7 +186,7 @@ class _Length(AbstractTemplate):
 @lower_builtin(len, SpanType)
 def _length(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     span = signature.args[0]
-    return builder.sdiv(_open(context, builder, span, values[0]).high, _INT64(span.width))
+    return builder.sdiv(open_window(context, builder, span, values[0]).high, _INT64(span.width))
 
 
 @infer_global(operator.getitem)
@@ -240,7 +208,9 @@ class _SetItem(AbstractTemplate):
 
 def _item_address(context: Any, builder: Any, span: SpanType, values: Any) -> Any:
     offset = builder.mul(values[1], _INT64(span.width), flags=["nsw"])
-    return _address(context, builder, _open(context, builder, span, values[0]), offset, span.item)
+    return checked_address(
+        context, builder, open_window(context, builder, span, values[0]), offset, span.item
+    )
 
 
 @lower_builtin(operator.getitem, SpanType, types.Integer)

@@ -37,8 +37,6 @@ MULTIPLY_ADDS_PER_NANOSECOND, UPDATE_OVERHEAD, NANOSECONDS_TO_SOLVE = 12, 1500, 
 
 
 class SupernodalPart:
-    compares_mirrors = False
-
     def __init__(
         self, panels: Panels, sizes: Sizes, memo: Memo, width: int, old: Part | None
     ) -> None:
@@ -62,6 +60,9 @@ class SupernodalPart:
     def nbytes(self) -> int:
         held = self._room, self._sums, self._cells, self._solutions, *self._single
         return sum(item.nbytes for item in (*held, *self._counters))
+
+    def adopt_mirrors(self, mirrors: Indices) -> bool:
+        return False
 
     def tasks(self, demand: Demand) -> Iterator[Task]:
         if demand.factors:

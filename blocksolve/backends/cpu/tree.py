@@ -1,22 +1,27 @@
 """Sparse LDLᵀ for trees and thin factors, one in each vector lane.
 
 A column holds the reciprocal of its pivot, and then its entries of L D: nothing is ever scaled.
-Each column gathers the updates of earlier ones, in the order of the tables.
+Columns are finished in order, and pass on their updates as tree_roles.py describes.
 """
 
 from blocksolve._jit import step
-from blocksolve.analysis.groups import Trees
-from blocksolve.analysis.indexing import MAX_INDEX
-from blocksolve.backends.cpu.family import make_family
-from blocksolve.backends.cpu.packs import Pack, Traffic, send_home
+from blocksolve.backends.cpu.packs import Pack, Traffic
 from blocksolve.backends.cpu.pivots import doubtful_lanes, mend_pivots
-from blocksolve.backends.cpu.simd import Lanes, fma, fms, sqrt, zero_like
-from blocksolve.backends.cpu.spans import Span, numbers, prefetch, short_loop
+from blocksolve.backends.cpu.simd import Lanes, fma, fms
+from blocksolve.backends.cpu.spans import (
+    Span,
+    numbers,
+    prefetch_far,
+    short_loop,
+    vectors,
+    write_around,
+)
+from blocksolve.backends.cpu.tree_roles import FIRST, LAST, PLACE, PULLS, PUSHES, Columns
 from blocksolve.backends.cpu.work import Work
 
 
 @step
-def _columns(tables: Trees, pack: Pack) -> tuple[Span, Span, Span]:
+def columns_of(tables: Columns, pack: Pack) -> tuple[Span, Span, Span]:
     """Each column's first entry and its number of entries, and each entry's row."""
     return (
         numbers(tables.diagonal, pack.column_start),
@@ -27,113 +32,123 @@ def _columns(tables: Trees, pack: Pack) -> tuple[Span, Span, Span]:
 
 @step
 def factor(
-    tables: Trees, pack: Pack, L: Span, room: Span, traffic: Traffic, work: Work, lanes: Lanes
+    tables: Columns, pack: Pack, L: Span, room: Span, traffic: Traffic, work: Work, lanes: Lanes
 ) -> None:
-    diagonal, count, row = _columns(tables, pack)
-    updates, u = numbers(tables.updates, pack.column_start), pack.factor_start - pack.column_start
+    """`room` holds the matrix's diagonal, which turns into the pivots' negated reciprocals."""
+    diagonal, count, row = columns_of(tables, pack)
+    roles, updates = (
+        numbers(tables.roles, pack.column_start),
+        numbers(tables.updates, pack.column_start),
+    )
     for j in range(pack.size):
-        top, length = diagonal[j], count[j]
-        room[0] = L[top]
-        for e in range(top, top + length):
-            short_loop()
-            prefetch(traffic.ahead, e)
-        source, entry = numbers(tables.update_column, u), numbers(tables.update_entry, u)
-        done = _subtract_nested(L, top, length, diagonal, count, source, entry, updates[j])
-        if done < updates[j]:
-            for e in range(top, top + length):
-                pack.spare[row[e]] = e
-        for k in range(done, updates[j]):
-            first, other = entry[k], diagonal[source[k]]
-            multiple = L[first] * L[other]
-            for e in range(first, other + count[source[k]]):
+        short_loop()
+        room[j] = L[diagonal[j]]
+    u = pack.factor_start - pack.column_start
+    for j in range(pack.size):
+        top, stop, role = diagonal[j], diagonal[j] + count[j], roles[j]
+        if role & PULLS:
+            _pull(tables, pack, L, j, u, u + updates[j])
+        u += updates[j]
+        _invert(pack, L, j, top, stop, room, work, lanes)
+        _retire(L, top, traffic)
+        if not role & PUSHES:
+            for e in range(top + 1, stop):
+                short_loop()
+                _retire(L, e, traffic)
+        elif role & PLACE == LAST:
+            _push_triple(
+                L, top, count[j], diagonal, row, vectors(room, (j - 2) * len(lanes), lanes), traffic
+            )
+        elif role & PLACE:
+            _push_within(
+                L,
+                top,
+                count[j],
+                role & PLACE == FIRST,
+                vectors(room, j * len(lanes), lanes),
+                traffic,
+            )
+        else:
+            for e in range(top + 1, stop):
+                _retire(L, e, traffic)
+                target, multiple = diagonal[row[e]] - e, L[e] * room[j]
+                for i in range(e, stop):
+                    short_loop()
+                    L[target + i] = fma(L[target + i], multiple, L[i])
+
+
+@step
+def _pull(tables: Columns, pack: Pack, L: Span, j: int, first: int, stop: int) -> None:
+    """Apply those of column j's updates `first : stop` that have not been pushed."""
+    diagonal, count, row = columns_of(tables, pack)
+    for e in range(diagonal[j], diagonal[j] + count[j]):
+        short_loop()
+        pack.spare[row[e]] = e
+    for u in range(first, stop):
+        source, entry = tables.update_column[u], tables.update_entry[u]
+        if not tables.roles[pack.column_start + source] & PUSHES:
+            multiple = L[entry] * L[diagonal[source]]
+            for e in range(entry, diagonal[source] + count[source]):
                 short_loop()
                 target = pack.spare[row[e]]
                 L[target] = fms(L[target], multiple, L[e])
-        doubtful = doubtful_lanes(L[top], room[0], work)
-        if doubtful:
-            pivot = numbers(L, top * len(lanes))
-            mend_pivots(pack, j, doubtful, pivot, numbers(room, 0), work, lanes)
-            for e in range(top + 1, top + length):
-                short_loop()
-                L[e] = L[e] * room[0]
-        L[top] = 1 / L[top]
-        send_home(L, top, top + length, traffic)
-        u += updates[j]
 
 
 @step
-def _subtract_nested(
-    L: Span,
-    top: int,
-    length: int,
-    diagonal: Span,
-    count: Span,
-    source: Span,
-    entry: Span,
-    updates: int,
-) -> int:
-    """Apply updates for as long as they have all of the column's rows, and return how many.
-
-    In a kinematic tree every update does. They need no index, and go three to one pass.
-    """
-    done = 0
-    while done + 2 < updates:
-        a, b, c = entry[done], entry[done + 1], entry[done + 2]
-        ka, kb, kc = source[done], source[done + 1], source[done + 2]
-        da, db, dc = diagonal[ka], diagonal[kb], diagonal[kc]
-        if da + db + dc + count[ka] + count[kb] + count[kc] - a - b - c != 3 * length:
-            return done
-        ma, mb, mc = L[a] * L[da], L[b] * L[db], L[c] * L[dc]
-        for i in range(length):
-            short_loop()
-            L[top + i] = fms(fms(fms(L[top + i], ma, L[a + i]), mb, L[b + i]), mc, L[c + i])
-        done += 3
-    while done < updates and diagonal[source[done]] + count[source[done]] - entry[done] == length:
-        a = entry[done]
-        multiple = L[a] * L[diagonal[source[done]]]
-        for i in range(length):
-            short_loop()
-            L[top + i] = fms(L[top + i], multiple, L[a + i])
-        done += 1
-    return done
-
-
-@step
-def solve(tables: Trees, pack: Pack, L: Span, x: Span, half: bool) -> None:
-    diagonal, count, row = _columns(tables, pack)
-    for j in range(pack.size):
-        scaled = x[j] * L[diagonal[j]]
-        for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
-            short_loop()
-            x[row[e]] = fms(x[row[e]], L[e], scaled)
-    if half:
-        for j in range(pack.size):
-            x[j] = x[j] * sqrt(L[diagonal[j]])
-        return
-    for j in range(pack.size - 1, -1, -1):
-        total = x[j]
-        # From the root down, so that the entry solved last is needed last.
-        for e in range(diagonal[j] + count[j] - 1, diagonal[j], -1):
-            short_loop()
-            total = fms(total, L[e], x[row[e]])
-        x[j] = total * L[diagonal[j]]
-
-
-@step
-def profile(
-    tables: Trees, pack: Pack, L: Span, diagonal: Span, pivots: Span, weights: Span
+def _invert(
+    pack: Pack, L: Span, j: int, top: int, stop: int, room: Span, work: Work, lanes: Lanes
 ) -> None:
-    top, count, row = _columns(tables, pack)
-    for j in range(pack.size):
-        diagonal[j] = pivots[j] = 1 / L[top[j]]
-    for j in range(pack.size):
-        for e in range(top[j] + 1, top[j] + count[j]):
-            diagonal[row[e]] = fma(diagonal[row[e]], L[e] * L[top[j]], L[e])
-    for j in range(pack.size):
-        total = zero_like(L[0])
-        for e in range(top[j] + 1, top[j] + count[j]):
-            total = fma(total, L[e] * L[top[j]], L[e] / diagonal[row[e]])
-        weights[j] = total + pivots[j] / diagonal[j]
+    doubtful = doubtful_lanes(L[top], room[j], work)
+    if doubtful:
+        pivot, kept = numbers(L, top * len(lanes)), numbers(room, j * len(lanes))
+        mend_pivots(pack, j, doubtful, pivot, kept, work, lanes)
+        for e in range(top + 1, stop):
+            short_loop()
+            L[e] = L[e] * room[j]
+    room[j] = negated = -1 / L[top]
+    L[top] = 0 - negated
 
 
-TREE = make_family(factor, solve, profile, doubled_rows=MAX_INDEX, room=0)
+@step
+def _push_within(
+    L: Span, top: int, length: int, first: bool, negated: Span, traffic: Traffic
+) -> None:
+    """Bring the next column of a triple up to date, after its first or its second."""
+    target, multiple = top + length - 1, L[top + 1] * negated[0]
+    _retire(L, top + 1, traffic)
+    if first:
+        for i in range(1, length):
+            short_loop()
+            L[target + i] = fma(L[target + i], multiple, L[top + i])
+        return
+    before = top - length
+    earlier = L[before + 1] * negated[-1]
+    _retire(L, before + 1, traffic)
+    for i in range(1, length):
+        short_loop()
+        L[target + i] = fma(fma(L[target + i], earlier, L[before + i]), multiple, L[top + i])
+
+
+@step
+def _push_triple(
+    L: Span, c: int, length: int, diagonal: Span, row: Span, negated: Span, traffic: Traffic
+) -> None:
+    """Update all that lies below a triple, whose last column starts at `c` and has this length."""
+    a, b = c - 2 * length - 1, c - length  # the other two columns, from the same row
+    for k in range(1, length):
+        _retire(L, a + k, traffic)
+        _retire(L, b + k, traffic)
+        _retire(L, c + k, traffic)
+        target = diagonal[row[c + k]] - k
+        ma, mb, mc = L[a + k] * negated[0], L[b + k] * negated[1], L[c + k] * negated[2]
+        for i in range(k, length):
+            short_loop()
+            L[target + i] = fma(fma(fma(L[target + i], ma, L[a + i]), mb, L[b + i]), mc, L[c + i])
+
+
+@step
+def _retire(L: Span, e: int, traffic: Traffic) -> None:
+    """Trade a finished entry for one of the next pack's values."""
+    prefetch_far(traffic.ahead, e)
+    if traffic.streams:
+        write_around(traffic.home, e, L[e])

@@ -23,7 +23,7 @@ from blocksolve.backends.protocol import (
 )
 
 NO_LEDGER = Ledger(*[np.empty(0, np.int32)] * 4)
-_UNSHARED = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8)
+_UNSHARED = np.empty(0, np.int64), np.empty(0, np.uint8)
 # The tasks' cells of the board: the next number for a worker to take, which each task starts at 0,
 # whether the step ended with no world failed, and whether a worker has failed a bounds check.
 TICKET, SOUND, FAULT = range(3)
@@ -54,8 +54,8 @@ class Work(NamedTuple):
     block_of_row: Array
     news: Array
     board: Array  # see `Sequence`
-    mirrors: Array  # if packs are to compare each value with its mirror: the slots of those
-    suspects: Array  # and a byte for each world, which they set if a pair may differ too much
+    # If packs are to compare each value with its mirror, they set a world's byte on any doubt.
+    suspects: Array
     worlds: int
     n: int
     slots: int
