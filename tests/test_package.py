@@ -1,4 +1,4 @@
-"""The package as a whole: its layers, what importing it costs, and its docstrings."""
+"""The package as a whole: its layers and back ends, what importing it costs, and its docstrings."""
 
 import ast
 import doctest
@@ -27,6 +27,22 @@ LAYERS = [
     {"", "__main__", "cli", "io", "mujoco", "petsc"},
 ]
 
+# The files of a back end that rightly have no twin, by the reason.
+WITHOUT_TWIN = {
+    "cpu": {
+        "vectors, which CUDA has as warps": "simd spans floats block_lanes block_loads strips",
+        "threads, which CUDA schedules itself": "threads atomics pieces sweep_order",
+        "the seam to Numba and the machine": "arrays frames host",
+        "steps that CUDA keeps in its users' files": "family pivots",
+    },
+    "cuda": {
+        "the seam to CuPy": "device driver streams interop replay",
+        "compiling and checking a launch": "source signature arguments kernel",
+        "structs for tables that Numba takes as they are": "block_rows rows",
+        "steps that a team of threads shares": "common team invert levels triangles",
+    },
+}
+
 
 def layer_of(module):
     part = f"{module}.".split(".")[1]
@@ -53,6 +69,19 @@ def test_imports_point_down_the_layers():
         if imported in SOURCES and layer_of(imported) > layer_of(module)
     ]
     assert not upward
+
+
+@pytest.mark.parametrize(("own", "other"), [("cpu", "cuda"), ("cuda", "cpu")])
+def test_the_back_ends_mirror_each_other_by_name(own, other):
+    """A long job may be cut into parts such as `supernodal_factor`, as suits each back end."""
+
+    def names(backend):
+        paths = (PACKAGE / "backends" / backend).rglob("*")
+        return {path.stem for path in paths if path.suffix in (".py", ".cu", ".cuh")}
+
+    twins = names(own) & names(other)
+    alone = {name for name in names(own) - twins if name.partition("_")[0] not in twins}
+    assert alone == set(" ".join(WITHOUT_TWIN[own].values()).split())
 
 
 def test_only_the_cuda_back_end_imports_cupy():
