@@ -6,7 +6,7 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 import blocksolve as bs
-from blocksolve.analysis import blocks, supernodes
+from blocksolve.analysis import costs, supernodes
 from blocksolve.backends.cpu import groups, supernodal, threads
 from blocksolve.backends.cuda import supernodal_tables
 from blocksolve.direct import cache, growth
@@ -14,9 +14,9 @@ from blocksolve.direct import cache, growth
 # Each of these can be lowered without the others.
 LOWERED = {
     "supernodes": [
-        (blocks, "THIN_FLOPS_PER_ENTRY", 0),
-        (blocks, "BATCHED_FLOPS_PER_ENTRY", 0),
-        (blocks, "PACKED_ROWS", 4),
+        (costs, "THIN_FLOPS_PER_ENTRY", 0),
+        (costs, "BATCHED_FLOPS_PER_ENTRY", 0),
+        (costs, "PACKED_ROWS", 4),
     ],
     "panels": [(supernodes, "PANEL_COLUMNS", 6), (supernodal, "TILE_ROWS", 32)],
     "pieces": [(supernodal, "NUMBERS_PER_PIECE", 64), (supernodal_tables, "SUBTREE_COST", 2048)],

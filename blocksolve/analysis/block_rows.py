@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._jit import kernel
 from blocksolve.analysis.conversion import compress
 from blocksolve.analysis.indexing import Gather, Indices, arange, group_by, offsets, owners
+from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.pattern import Pattern, block_coordinates
 
 

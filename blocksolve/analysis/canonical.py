@@ -5,14 +5,14 @@ That is compressed rows or columns which are sorted, have no duplicates and hold
 
 import numpy as np
 
-from blocksolve._jit import kernel
 from blocksolve.analysis.indexing import Indices, arange, lengths, offsets
+from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.pattern import Pattern
 
-Triangle = tuple[Indices, Indices, Indices, Indices]  # the fields of a `Lower`
+Fields = tuple[Indices, Indices, Indices, Indices]  # of a `Lower`
 
 
-def read_canonical(pattern: Pattern) -> Triangle | None:
+def read_canonical(pattern: Pattern) -> Fields | None:
     """The triangle of a compressed scalar pattern, or None if it is not canonical or symmetric.
 
     A *line* is a stored row or column. Its *head*, up to the diagonal, is a row of the triangle,
@@ -37,7 +37,7 @@ def read_canonical(pattern: Pattern) -> Triangle | None:
     return (start, columns, heads, tails) if heads_first else (start, columns, tails, heads)
 
 
-def expand_blocks(blocks: Triangle, size: int, transposed: bool) -> Triangle:
+def expand_blocks(blocks: Fields, size: int, transposed: bool) -> Fields:
     """The scalar triangle of one whose entries are square blocks, each stored by rows.
 
     If `transposed`, the slots are those of the blocks above the diagonal.

@@ -7,11 +7,12 @@ has few neighbours, so minimum degree takes it first, and the pivot must be pert
 import numpy as np
 from numpy.typing import NDArray
 
+from blocksolve.analysis.costs import factor_cost
 from blocksolve.analysis.etree import Elimination, eliminate
 from blocksolve.analysis.graph import Graph
 from blocksolve.analysis.indexing import Gather, Indices, group_by, inverse, lengths, owners
 from blocksolve.analysis.lower import Lower
-from blocksolve.analysis.ordering import factor_cost
+from blocksolve.analysis.ordering import choose_by_block
 
 # A block's constraints are delayed if that multiplies its flops by no more than this. A perturbed
 # pivot costs steps of refinement in every solve.
@@ -27,9 +28,8 @@ def delay_constraints(
 ) -> Elimination:
     """Delay the constraints of each block that can afford it."""
     delayed = eliminate(graph, after_their_dofs(graph, found.order, is_constraint))
-    before, after = (factor_cost(graph, block_start, each)[1] for each in (found, delayed))
-    affords = (after <= DELAY_FLOPS * before)[owners(block_start)]
-    return Elimination(*np.where(affords, delayed, found))
+    before, after = (factor_cost(graph, block_start, each).flops for each in (found, delayed))
+    return choose_by_block(block_start, after <= DELAY_FLOPS * before, delayed, found)
 
 
 def after_their_dofs(graph: Graph, order: Indices, is_constraint: NDArray[np.bool_]) -> Indices:

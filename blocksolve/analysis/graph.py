@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from blocksolve._jit import index, kernel, step
-from blocksolve.analysis.indexing import Indices, inverse, is_identity, lengths
+from blocksolve.analysis.indexing import Indices, inverse, lengths
+from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.lower import Lower
 from blocksolve.analysis.nodes import Nodes
 
@@ -22,15 +22,16 @@ class Graph(NamedTuple):
 def adjacency(nodes: Nodes) -> Graph:
     """The graph of a triangle's nodes."""
     lower = nodes.lower
-    edges = len(lower.columns) - (len(lower.start) - 1)
-    graph = Graph(np.zeros_like(lower.start), np.empty(2 * edges, np.int32), lengths(nodes.first))
+    n = len(lower.start) - 1
+    neighbours = np.empty(2 * (len(lower.columns) - n), np.int32)
+    graph = Graph(np.zeros(n + 1, np.int32), neighbours, lengths(nodes.first))
     _list_edges(lower, graph.start, graph.neighbours)
     return graph
 
 
 def subgraph(graph: Graph, vertices: Indices) -> Graph:
-    """The graph that `vertices` induce, numbered in their order."""
-    if len(vertices) == len(graph.weights) and is_identity(vertices):
+    """The graph that these rising `vertices` induce."""
+    if len(vertices) == len(graph.weights):
         return graph
     position = inverse(vertices, len(graph.start) - 1)
     start = np.zeros(len(vertices) + 1, np.int32)
@@ -60,63 +61,21 @@ def _add_neighbours(graph: Graph, total: Indices) -> None:
         total[v] += weight
 
 
-def find_twins(graph: Graph) -> Indices:
-    """For each vertex, the first one whose row has the same pattern, however far away."""
-    n = len(graph.weights)
-    twin = np.empty(n, np.int32)
-    _compare_neighbours(graph, np.empty(n, np.int64), np.full(n, -1, np.int32), twin)
-    return twin
-
-
 @kernel
-def _compare_neighbours(graph: Graph, digest: Indices, seen_by: Indices, twin: Indices) -> None:
-    n = len(twin)
-    for v in range(n):
-        twin[v], digest[v] = v, _scramble(v)
-        for e in range(graph.start[v], graph.start[v + 1]):
-            digest[v] += _scramble(index(graph.neighbours[e]))
-    for v in range(n):
-        if twin[v] != v:
-            continue
-        seen_by[v] = v
-        for e in range(graph.start[v], graph.start[v + 1]):
-            seen_by[graph.neighbours[e]] = v
-        for e in range(graph.start[v], graph.start[v + 1]):
-            u = graph.neighbours[e]
-            if u > v and digest[u] == digest[v] and _has_same_row(graph, u, v, seen_by):
-                twin[u] = v
-
-
-@step
-def _scramble(v: int) -> int:
-    mixed = (v + 1) * 0x2545F4914F6CDD1D
-    return mixed ^ (mixed >> 29)
-
-
-@step
-def _has_same_row(graph: Graph, u: int, v: int, seen_by: Indices) -> bool:
-    for e in range(graph.start[u], graph.start[u + 1]):
-        if seen_by[graph.neighbours[e]] != v:
-            return False
-    return graph.start[u + 1] - graph.start[u] == graph.start[v + 1] - graph.start[v]
-
-
-@kernel
-def _list_edges(lower: Lower, cursor: Indices, neighbours: Indices) -> None:
-    """Count each list, scan the counts to find its end, and fill it from there."""
-    n = len(lower.start) - 1
+def _list_edges(lower: Lower, start: Indices, neighbours: Indices) -> None:
+    """A counting sort. `start[v + 1]` is the cursor of list v, and so ends up at its end."""
+    n, total = len(start) - 1, 0
+    for e in range(lower.start[n]):
+        start[lower.columns[e] + 1] += 1
     for row in range(n):
+        above, below = start[row + 1] - 1, lower.start[row + 1] - lower.start[row] - 1
+        start[row + 1], total = total + below, total + below + above
+    for row in range(n):
+        shift = start[row + 1] - (lower.start[row + 1] - 1)
         for e in range(lower.start[row], lower.start[row + 1] - 1):
-            cursor[row] += 1
-            cursor[lower.columns[e]] += 1
-    for row in range(n):
-        cursor[row + 1] += cursor[row]
-    for row in range(n - 1, -1, -1):
-        for e in range(lower.start[row + 1] - 2, lower.start[row] - 1, -1):
             column = lower.columns[e]
-            cursor[row] -= 1
-            cursor[column] -= 1
-            neighbours[cursor[row]], neighbours[cursor[column]] = column, row
+            at = start[column + 1]
+            neighbours[e + shift], neighbours[at], start[column + 1] = column, row, at + 1
 
 
 @kernel

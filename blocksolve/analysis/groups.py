@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.blocks import Kernel
+from blocksolve.analysis.costs import Kernel
 from blocksolve.analysis.indexing import (
     Indices,
     arange,
@@ -68,14 +68,16 @@ class Trees(NamedTuple):
 
 
 def build_diagonals(symbolic: Symbolic) -> Diagonals | None:
-    rows = symbolic.block_start[:-1][symbolic.kernel == Kernel.DIAGONAL]
+    rows = symbolic.block_start[:-1][symbolic.uses(Kernel.DIAGONAL)]
     if not len(rows):
         return None
+    if len(rows) == len(symbolic.rows):
+        return Diagonals(symbolic.rows, symbolic.lower.slots)
     return Diagonals(symbolic.rows[rows], symbolic.lower.slots[symbolic.lower.start[rows]])
 
 
 def build_dense(symbolic: Symbolic) -> Triangles | None:
-    if not (symbolic.kernel == Kernel.DENSE).any():
+    if not symbolic.uses(Kernel.DENSE).any():
         return None
     groups, _, lower = _find_groups(symbolic, Kernel.DENSE)
     row = owners(lower.start)
@@ -86,7 +88,7 @@ def build_dense(symbolic: Symbolic) -> Triangles | None:
 
 
 def build_trees(symbolic: Symbolic) -> Trees | None:
-    if not (symbolic.kernel == Kernel.TREE).any():
+    if not symbolic.uses(Kernel.TREE).any():
         return None
     groups, columns, lower = _find_groups(symbolic, Kernel.TREE)
     each, counts = arange(len(columns) + 1), symbolic.counts[columns]
@@ -115,7 +117,7 @@ def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, L
     `place`.
     """
     block_start, blocks = symbolic.block_start, len(symbolic.kernel)
-    members = arange(blocks)[symbolic.kernel == kernel]
+    members = arange(blocks)[symbolic.uses(kernel)]
     leaders = members[symbolic.leader[members] == members]
     member_start, grouped = group_by(
         inverse(leaders, blocks)[symbolic.leader[members]], len(leaders)

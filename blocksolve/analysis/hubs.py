@@ -1,67 +1,63 @@
 """Minimum degree for a graph with hubs: vertices that have far more neighbours than most.
 
-AMD reads a vertex's list whenever a neighbour is eliminated, so a hub costs the square of its
-degree. It sets the very largest aside by itself, but many lesser ones can take far longer than the
-factorization. They would come late in any case, so they are ordered after the rest.
+Hubs would make AMD's time quadratic. The very largest, the *dense* rows, are set aside and go last.
+For lesser ones that suits a mesh, whose degrees they would only blur. But it fills a chain, which
+must be cut up so that each piece meets few of them. So AMD also runs with them asleep, and the
+cheaper order is kept.
 """
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
-from blocksolve.analysis.amd import amd, dense_degree
-from blocksolve.analysis.graph import Graph, as_scipy, subgraph
+from blocksolve.analysis.amd import amd
+from blocksolve.analysis.costs import factor_cost
+from blocksolve.analysis.etree import Elimination, eliminate
+from blocksolve.analysis.graph import Graph, row_lengths, subgraph
 from blocksolve.analysis.indexing import Indices, arange, lengths
 
+# A dense row has over max(16, 10 √n) entries outside its own node.
+DENSE_ROW_FACTOR, DENSE_ROW_MINIMUM = 10, 16
 # A hub has this many times the mean number of neighbours.
 HUB_FACTOR = 10
 # Hubs are left to AMD while their squared degrees sum to at most this many for each edge. At that
 # point they take a few times as long as all the rest.
 HUB_WORK = 200
-# The graph of the hubs may have this many edges for each of the whole graph's.
-JOINED_EDGES = 8
 
 
-def find_hubs(graph: Graph) -> NDArray[np.bool_]:
-    """Which vertices are hubs. There are none unless they would slow AMD."""
+def minimum_degree(graph: Graph) -> Elimination:
+    is_dense = row_lengths(graph) - graph.weights > _dense_degree(graph)
+    if not is_dense.any():
+        return _mind_hubs(graph)
+    rest, dense = _split(is_dense)
+    order = rest[_mind_hubs(subgraph(graph, rest)).order]
+    return eliminate(graph, np.concatenate([order, dense]))
+
+
+def find_hubs(graph: Graph) -> NDArray[np.bool_] | None:
+    """Which vertices are hubs, or None unless those that are not dense would slow AMD."""
     degree, edges = lengths(graph.start), len(graph.neighbours)
-    if degree.max() > HUB_WORK:
-        is_hub = degree > HUB_FACTOR * edges / len(degree)
-        slow = degree[is_hub & (degree <= dense_degree(int(graph.weights.sum())))]
-        if np.square(slow, dtype=np.float64).sum() > HUB_WORK * edges:
-            return is_hub
-    return np.zeros(len(degree), np.bool_)
+    if degree.max(initial=0) <= HUB_WORK:
+        return None
+    is_hub = degree > HUB_FACTOR * edges / len(degree)
+    slow = degree[is_hub & (degree <= _dense_degree(graph))]
+    return is_hub if np.square(slow, dtype=np.float64).sum() > HUB_WORK * edges else None
 
 
-def minimum_degree(graph: Graph) -> Indices:
+def _mind_hubs(graph: Graph) -> Elimination:
     is_hub = find_hubs(graph)
-    if not is_hub.any():
-        return amd(graph)
-    rest, hubs = arange(len(is_hub))[~is_hub], arange(len(is_hub))[is_hub]
-    joined, crowded = _join_hubs(graph, rest, hubs)
-    order = amd(joined)
-    order = order[np.argsort(crowded[order], kind="stable")]
-    return np.concatenate([rest[amd(subgraph(graph, rest))], hubs[order]])
+    asleep = amd(graph, is_hub)
+    if is_hub is None:
+        return asleep
+    rest, hubs = _split(is_hub)[0], asleep.order[is_hub[asleep.order]]
+    aside = eliminate(graph, np.concatenate([rest[amd(subgraph(graph, rest)).order], hubs]))
+    whole = np.array([0, len(is_hub)], np.int32)
+    return min(asleep, aside, key=lambda found: factor_cost(graph, whole, found).flops[0])
 
 
-def _join_hubs(graph: Graph, rest: Indices, hubs: Indices) -> tuple[Graph, NDArray[np.bool_]]:
-    """The graph that is left when the rest is eliminated, and the hubs whose edges it omits.
+def _dense_degree(graph: Graph) -> float:
+    return max(DENSE_ROW_MINIMUM, DENSE_ROW_FACTOR * int(graph.weights.sum()) ** 0.5)
 
-    Each component of the rest leaves a clique of the hubs that it touches. The largest cliques may
-    be too large to list.
-    """
-    from scipy.sparse.csgraph import connected_components
 
-    matrix = as_scipy(graph)
-    count, component = connected_components(matrix[rest][:, rest], directed=False)
-    members = np.ones(len(rest), np.bool_), (component, arange(len(rest)))
-    cliques = scipy.sparse.csr_array(members, (count, len(rest))) @ matrix[rest][:, hubs]
-    by_size = np.argsort(lengths(cliques.indptr), kind="stable")
-    edges = np.square(lengths(cliques.indptr)[by_size], dtype=np.float64).cumsum()
-    fits = edges <= JOINED_EDGES * len(graph.neighbours)
-    listed, crowded = cliques[by_size[fits]], np.zeros(len(hubs), np.bool_)
-    crowded[cliques[by_size[~fits]].indices] = True
-    above = scipy.sparse.triu(listed.T @ listed + matrix[hubs][:, hubs], 1)
-    joined = (above + above.T).tocsr()
-    start, neighbours = joined.indptr.astype(np.int32), joined.indices.astype(np.int32)
-    return Graph(start, neighbours, graph.weights[hubs]), crowded
+def _split(is_last: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+    vertices = arange(len(is_last))
+    return vertices[~is_last], vertices[is_last]

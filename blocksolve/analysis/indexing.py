@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import kernel
 from blocksolve._memory import require_tables
+from blocksolve.analysis.jit import kernel, step
 
 Indices = NDArray[Any]  # int32, unless a table says otherwise
 MAX_INDEX = 2**31 - 1
@@ -86,6 +86,18 @@ def run_starts(rows: Indices, columns: Indices) -> NDArray[np.bool_]:
     return first
 
 
+def hash_table(items: int) -> Indices:
+    """Empty cells for open addressing. They are a power of two, and never over half are used."""
+    return np.full(1 << (2 * items).bit_length(), -1, np.int32)
+
+
+@step
+def scramble(number: int) -> int:
+    """A term of a hash. Sums of these depend on all bits of the numbers, but not on their order."""
+    mixed = (number + 1) * 0x2545F4914F6CDD1D
+    return mixed ^ (mixed >> 29)
+
+
 def table_bytes(tables: object) -> int:
     """The memory held by nested tuples of arrays. An array that recurs counts once."""
     sizes: dict[int, int] = {}
@@ -102,7 +114,9 @@ def table_bytes(tables: object) -> int:
 def _sorted(keys: Indices, count: int, items: Indices) -> tuple[Indices, Indices]:
     require_tables(4 * (count + len(keys)), "an index table", "a smaller matrix or smaller blocks")
     start, ordered = np.zeros(count + 1, np.int32), np.empty(len(keys), np.int32)
-    _counting_sort(np.require(keys, np.int32, ["C", "W"]), items, start, ordered)
+    if keys.dtype != np.int32 or not keys.flags.carray:  # Numba would compile once more
+        keys = keys.astype(np.int32)
+    _counting_sort(keys, items, start, ordered)
     return start, ordered
 
 

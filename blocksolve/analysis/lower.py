@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import kernel, step
 from blocksolve.analysis.canonical import expand_blocks, read_canonical
 from blocksolve.analysis.indexing import (
     Gather,
@@ -17,6 +16,7 @@ from blocksolve.analysis.indexing import (
     lengths,
     sort_entries,
 )
+from blocksolve.analysis.jit import kernel, step
 from blocksolve.analysis.pattern import Pattern
 
 
@@ -83,6 +83,13 @@ def renumber(lower: Lower, order: Indices) -> Lower:
     return result
 
 
+def take_rows(lower: Lower, order: Indices) -> Lower:
+    """The same with no sort, for an `order` in which each block's rows rise."""
+    result = Lower(*map(np.empty_like, lower))
+    _copy_rows(lower, order, inverse(order), result)
+    return result
+
+
 @kernel
 def _fold(rows: Indices, columns: Indices, n: int, reads_below: bool, reads_above: bool) -> None:
     """Mirror the slots above the diagonal. One that is not read goes to row n."""
@@ -128,6 +135,16 @@ def _fill_cells(
 
 
 @kernel
+def _copy_rows(lower: Lower, order: Indices, position: Indices, result: Lower) -> None:
+    at = result.start[0] = 0
+    for i in range(len(order)):
+        for e in range(lower.start[order[i]], lower.start[order[i] + 1]):
+            _put(lower, e, position[lower.columns[e]], result, at)
+            at += 1
+        result.start[i + 1] = at
+
+
+@kernel
 def _move_entries(lower: Lower, order: Indices, position: Indices, result: Lower) -> None:
     """A counting sort by new row. Rows fill from their ends, so the diagonals go in first."""
     cursor = result.start
@@ -137,17 +154,17 @@ def _move_entries(lower: Lower, order: Indices, position: Indices, result: Lower
     for i in range(len(order)):
         cursor[i + 1] += cursor[i]
     for i in range(len(order)):
-        _move(lower, lower.start[order[i] + 1] - 1, i, i, result)
+        cursor[i] = at = cursor[i] - 1
+        _put(lower, lower.start[order[i] + 1] - 1, i, result, at)
     for i in range(len(order)):
         for e in range(lower.start[order[i] + 1] - 2, lower.start[order[i]] - 1, -1):
             j = position[lower.columns[e]]
-            _move(lower, e, max(i, j), min(i, j), result)
+            cursor[max(i, j)] = at = cursor[max(i, j)] - 1
+            _put(lower, e, min(i, j), result, at)
 
 
 @step
-def _move(lower: Lower, e: int, row: int, column: int, result: Lower) -> None:
-    result.start[row] -= 1
-    moved = result.start[row]
-    result.columns[moved], result.slots[moved] = column, lower.slots[e]
+def _put(lower: Lower, e: int, column: int, result: Lower, at: int) -> None:
+    result.columns[at], result.slots[at] = column, lower.slots[e]
     if len(lower.mirrors):
-        result.mirrors[moved] = lower.mirrors[e]
+        result.mirrors[at] = lower.mirrors[e]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._jit import kernel
 from blocksolve.analysis.indexing import Gather, Indices, arange
+from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.lower import Lower, read_lower
 from blocksolve.analysis.pattern import Pattern
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import kernel
-from blocksolve.analysis.indexing import Indices, arange, lengths, owners, ranges
+from blocksolve.analysis.indexing import Indices, arange, lengths, ranges
+from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.lower import Lower
 
 
@@ -32,21 +32,26 @@ class Nodes(NamedTuple):
 def find_nodes(lower: Lower) -> Nodes:
     """The longest runs, if the triangle's rows are sorted. If not, some may be cut."""
     begins = np.zeros(len(lower.start), np.bool_)
-    _mark_beginnings(lower.start, lower.columns, begins)
+    room = _mark_beginnings(lower.start, lower.columns, begins)
     first = begins.nonzero()[0].astype(np.int32)
-    room = lengths(lower.start)[first[:-1]].sum()
-    start, columns, slots = np.zeros_like(first), np.empty(room, np.int32), np.empty(room, np.int32)
-    _list_blocks(lower.start, lower.columns, first, owners(first), start, columns, slots)
-    if len(first) == len(lower.start):
-        start, columns = lower.start, lower.columns  # they are equal, and need not be kept twice
-    return Nodes(first, Lower(start, columns[: start[-1]], slots[: start[-1]], arange(0)))
+    start, node_of = np.empty_like(first), np.empty(len(begins), np.int32)
+    columns, slots = np.empty(room, np.int32), np.empty(room, np.int32)
+    _list_blocks(lower.start, lower.columns, first, node_of, start, columns, slots)
+    if len(first) == len(begins):  # they are equal, and need not be kept twice
+        return Nodes(first, Lower(lower.start, lower.columns, slots, arange(0)))
+    return Nodes(
+        first, Lower(start, columns[: start[-1]].copy(), slots[: start[-1]].copy(), arange(0))
+    )
 
 
 @kernel
-def _mark_beginnings(start: Indices, columns: Indices, begins: NDArray[np.bool_]) -> None:
-    """Row i continues a node if it repeats row i - 1, and column i always follows column i - 1."""
+def _mark_beginnings(start: Indices, columns: Indices, begins: NDArray[np.bool_]) -> int:
+    """Row i continues a node if it repeats row i - 1, and column i always follows column i - 1.
+
+    Return the entries of the rows that begin nodes.
+    """
     begins[0] = begins[len(start) - 1] = True
-    above = 0
+    above = total = 0
     for row in range(len(start) - 1):
         first, count = start[row], start[row + 1] - start[row]
         differs = 0 if count == first - above + 1 else 1
@@ -54,11 +59,15 @@ def _mark_beginnings(start: Indices, columns: Indices, begins: NDArray[np.bool_]
             differs |= columns[first + k] ^ columns[above + k]
         above = first
         if differs:
-            begins[row] = begins[columns[first]] = True
-            for e in range(first, first + count - 1):
-                column, following = columns[e], columns[e + 1]
-                begins[column + 1] |= following != column + 1
-                begins[following] |= following != column + 1
+            column = columns[first]
+            begins[row] = begins[column] = True
+            for e in range(first + 1, first + count):
+                after, column = column + 1, columns[e]
+                gap = column != after  # if there is none, row 0 is marked again
+                begins[gap * after] = begins[gap * column] = True
+    for row in range(len(start) - 1):
+        total += begins[row] * (start[row + 1] - start[row])
+    return total
 
 
 @kernel
@@ -72,8 +81,10 @@ def _list_blocks(
     slots: Indices,
 ) -> None:
     """Read each node's first row, and of each block in it, the first entry."""
-    count = 0
+    count = start[0] = 0
     for v in range(len(first) - 1):
+        for row in range(first[v], first[v + 1]):
+            node_of[row] = v
         begin, previous = row_start[first[v]], -1
         for e in range(begin, row_start[first[v] + 1]):
             node = node_of[row_columns[e]]

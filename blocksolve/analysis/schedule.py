@@ -36,13 +36,16 @@ class Schedule(NamedTuple):
 
 
 def build_schedule(symbolic: Symbolic) -> Schedule:
-    coupled = len(symbolic.lower.mirrors) > len(symbolic.rows)
-    return Schedule(
+    mirrored = len(symbolic.lower.mirrors) > len(symbolic.rows)
+    schedule = Schedule(
         perm=symbolic.perm,
         rank=inverse(symbolic.perm),
-        mirrors=Mirrors(symbolic.lower, symbolic.rows) if coupled else None,
+        mirrors=Mirrors(symbolic.lower, symbolic.rows) if mirrored else None,
         diagonal=build_diagonals(symbolic),
         dense=build_dense(symbolic),
         tree=build_trees(symbolic),
         supernodal=build_panels(symbolic),
     )
+    if not mirrored:
+        symbolic.triangle.drop()
+    return schedule

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._jit import kernel
 from blocksolve.analysis.indexing import Indices, arange, lengths, offsets, owners
+from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.lower import Lower
 
 
@@ -17,6 +17,7 @@ class Structure(NamedTuple):
 
     start: Indices
     rows: Indices
+    parent: Indices  # by run; a root is its own
     entry_position: Indices  # for each entry of the matrix, its row's place among its run's rows
 
 
@@ -40,10 +41,9 @@ def find_structure(
     last, run_of = first[1:] - 1, owners(first)
     start = offsets(lengths(first) + counts[last] - 1)
     rows, position = np.empty(start[-1], np.int32), np.empty(len(lower.columns), np.int32)
-    structure = Structure(start, rows, position)
-    parent, reached_by = run_of[last + parent_step[last]], np.full(len(last), -1, np.int32)
-    home = run_of[node_first[:-1]]
-    _walk_rows(lower, node_first, home, parent, reached_by, start.copy(), structure)
+    structure = Structure(start, rows, run_of[last + parent_step[last]], position)
+    home, reached_by = run_of[node_first[:-1]], np.full(len(last), -1, np.int32)
+    _walk_rows(lower, node_first, home, reached_by, start.copy(), structure)
     return structure
 
 
@@ -62,7 +62,6 @@ def _walk_rows(
     lower: Lower,
     node_first: Indices,
     run_of: Indices,
-    parent: Indices,
     reached_by: Indices,
     cursor: Indices,
     structure: Structure,
@@ -78,7 +77,7 @@ def _walk_rows(
                 reached_by[run] = node
                 cursor[run] += height
                 if run != run_of[node]:
-                    run = parent[run]
+                    run = structure.parent[run]
             structure.entry_position[e] = cursor[home] - height - structure.start[home]
 
 

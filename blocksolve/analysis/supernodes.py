@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._jit import index, kernel, step
-from blocksolve.analysis.blocks import Kernel
+from blocksolve._jit import index
+from blocksolve.analysis.costs import Kernel
 from blocksolve.analysis.entries import build_entries
 from blocksolve.analysis.indexing import Indices, arange, lengths, offsets, owners
+from blocksolve.analysis.jit import kernel, step
 from blocksolve.analysis.lower import renumber
 from blocksolve.analysis.nodes import Nodes
 from blocksolve.analysis.structure import Updates, find_structure, find_updates
@@ -20,7 +21,7 @@ PANEL_COLUMNS = 96
 # Panels are cut at multiples of this, which whole register tiles and 3-dof nodes both divide.
 PANEL_MULTIPLE = 6
 # A child joins its parent if the result is at most this wide and has under this share of zeros.
-RELAXATION = ((4, 1.0), (16, 0.8), (48, 0.1), (2**31, 0.05))
+RELAXATION = ((4, 1.0), (8, 0.5), (16, 0.2), (48, 0.1), (2**31, 0.05))
 
 
 class Panels(NamedTuple):
@@ -44,7 +45,7 @@ class Panels(NamedTuple):
 
 
 def build_panels(symbolic: Symbolic) -> Panels | None:
-    is_chosen = symbolic.kernel == Kernel.SUPERNODAL
+    is_chosen = symbolic.uses(Kernel.SUPERNODAL)
     if not is_chosen.any():
         return None
     chosen = is_chosen.repeat(lengths(symbolic.block_start))
@@ -56,14 +57,13 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
     structure = find_structure(nodes.lower, nodes.first, supernode_first, parent_step, counts)
 
     # A panel's rows are a tail of its supernode's.
-    supernode, skipped = _cut_panels(lengths(supernode_first))
+    panel_start, supernode, skipped = _cut_panels(lengths(supernode_first))
     first = np.append(supernode_first[supernode] + skipped, np.int32(len(order)))
     row_start = structure.start[supernode] + skipped
     height = structure.start[supernode + 1] - row_start
     panel_of, width = owners(first), lengths(first)
-    above = panel_of[structure.rows[row_start + np.minimum(width, height - 1)]]
-    following = arange(len(height)) + 1
-    parent = np.maximum(panel_of[supernode_first[supernode[above]]], following)
+    parent = arange(len(height)) + 1
+    parent[panel_start[1:] - 1] = panel_start[structure.parent]
 
     tables = build_entries(
         symbolic.lower, order, nodes, structure.entry_position, first, panel_of, skipped
@@ -80,13 +80,13 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
     )
 
 
-def _cut_panels(width: Indices) -> tuple[Indices, Indices]:
-    """Cut supernodes evenly. Return each panel's supernode, and its first column within that."""
+def _cut_panels(width: Indices) -> tuple[Indices, Indices, Indices]:
+    """Cut supernodes evenly: their first panels, each panel's supernode, and its column in that."""
     even = -(-width // -(-width // PANEL_COLUMNS))
     stride = np.minimum(-(-even // PANEL_MULTIPLE) * PANEL_MULTIPLE, PANEL_COLUMNS)
     start = offsets(-(-width // stride))
     supernode = owners(start)
-    return supernode, (arange(start[-1]) - start[supernode]) * stride[supernode]
+    return start, supernode, (arange(start[-1]) - start[supernode]) * stride[supernode]
 
 
 def find_supernodes(parent_step: Indices, counts: Indices) -> Indices:

@@ -1,35 +1,34 @@
 """The symbolic factorization: what is known of a factor in memory proportional to the matrix."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blocksolve._memory import require_tables
-from blocksolve.analysis.blocks import choose_kernels, find_blocks, find_leaders, is_dense
+from blocksolve.analysis.blocks import group_blocks
+from blocksolve.analysis.columns import lay_out_columns
 from blocksolve.analysis.constraints import after_their_dofs, delay_constraints, lacks_diagonal
-from blocksolve.analysis.etree import Elimination, eliminate
-from blocksolve.analysis.forest import by_column, copy_forest, postorder_forest
-from blocksolve.analysis.graph import Graph, adjacency, subgraph
+from blocksolve.analysis.costs import Kernel, choose_kernels, factor_cost, is_dense
+from blocksolve.analysis.etree import Elimination, blank_elimination, eliminate
+from blocksolve.analysis.graph import Graph
 from blocksolve.analysis.indexing import (
     Gather,
     Indices,
     arange,
-    group_by,
-    inverse,
-    is_identity,
-    lengths,
     offsets,
     owners,
-    ranges,
 )
-from blocksolve.analysis.lower import Lower, read_lower, renumber
+from blocksolve.analysis.leaders import copy_elimination, find_leaders
+from blocksolve.analysis.lower import Lower, read_lower
 from blocksolve.analysis.mending import Kept, kept_order
-from blocksolve.analysis.nodes import Nodes, find_nodes
-from blocksolve.analysis.ordering import by_block, factor_cost, find_order
+from blocksolve.analysis.nodes import Nodes
+from blocksolve.analysis.ordering import by_block, choose_by_block, find_order
 from blocksolve.analysis.pattern import Pattern
+from blocksolve.analysis.triangle import Reader, Triangle
 
-BYTES_PER_ROW, BYTES_PER_SLOT = 80, 8  # the least that an analysis takes at its peak
+BYTES_PER_ROW, BYTES_PER_SLOT = 24, 8  # the least that an analysis takes at its peak
 
 
 class Symbolic(NamedTuple):
@@ -39,9 +38,7 @@ class Symbolic(NamedTuple):
     adjacent; and that of the factor's *columns*, which is a postorder within each block.
     """
 
-    lower: Lower  # in the grouped numbering
-    nodes: Nodes  # of that triangle
-    node_order: Indices  # the nodes, as their columns follow each other
+    triangle: Triangle  # in the grouped numbering
     merge: Gather | None  # see `read_lower`
     perm: Indices  # the elimination order; the columns' order gives the same pivots
     block_of_row: Indices
@@ -51,29 +48,33 @@ class Symbolic(NamedTuple):
     leader: Indices  # the first block with the same pattern, whose order this one shares
     dense: NDArray[np.bool_]
     kernel: NDArray[np.int8]
-    # By column.
-    order: Indices  # the grouped row
-    parent_step: Indices  # the distance to the parent in the elimination tree; 0 at a root
-    counts: Indices  # the entries, diagonal included
+    # The fields of `Columns`.
+    node_order: Indices
+    order: Indices
+    parent_step: Indices
+    counts: Indices
+
+    @property
+    def lower(self) -> Lower:
+        return self.triangle.get()[0]
+
+    @property
+    def nodes(self) -> Nodes:
+        return self.triangle.get()[1]
+
+    def uses(self, kernel: Kernel) -> NDArray[np.bool_]:
+        """Which blocks do. NumPy would take far longer over an enum than over its value."""
+        return self.kernel == kernel.value
 
     @property
     def flops(self) -> int:
         return int(np.square(self.counts, dtype=np.float64).sum())
 
 
-class _Grouped(NamedTuple):
-    """The triangle with the rows of each block adjacent. The fields are those of `Symbolic`."""
-
-    lower: Lower
-    nodes: Nodes
-    block_of_row: Indices
-    rows: Indices
-    block_start: Indices
-
-
 def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> Symbolic:
     require_tables(BYTES_PER_ROW * pattern.shape[0] + BYTES_PER_SLOT * pattern.nnz, "the analysis")
-    return analyze_lower(*read_lower(pattern), ordering, method)
+    read_again = partial(_read_grouped, pattern, None if isinstance(ordering, str) else ordering)
+    return analyze_lower(*read_lower(pattern), ordering, method, read_again=read_again)
 
 
 def analyze_lower(
@@ -83,20 +84,18 @@ def analyze_lower(
     method: str,
     kept: Kept | None = None,
     thorough: bool = False,
+    read_again: Reader | None = None,
 ) -> Symbolic:
     """Split a triangle into blocks, and analyse one block of each distinct pattern.
 
     `kept` is an earlier order, which stands in for the search that `ordering` names. A `thorough`
-    search may take longer.
+    search may take longer. See `Triangle` for `read_again`.
     """
     given, name = (None, ordering) if isinstance(ordering, str) else (ordering, "natural")
-    lower, nodes, block_of_row, rows, block_start = _group_blocks(lower, given)
-    node_start = nodes.first.searchsorted(block_start)
-    leader, node_count = find_leaders(lower, block_start), lengths(node_start)
-    leaders = (leader == arange(len(leader))).nonzero()[0]
-    start = offsets(node_count[leaders])
-    leading = ranges(node_start[leaders], node_count[leaders])
-    graph, first_row = subgraph(adjacency(nodes), leading), nodes.first[leading]
+    if len(lower.columns) == len(lower.start) - 1:
+        return _uncoupled(lower, merge, given)
+    lower, nodes, block_of_row, rows, block_start = group_blocks(lower, given)
+    leader, graph, start, first_row, copies = find_leaders(lower, nodes, block_start)
     if kept is None:
         needs_no_order = name == "auto" and method == "dense"
         found = find_order(graph, start, "natural" if needs_no_order else name, thorough)
@@ -107,46 +106,43 @@ def analyze_lower(
     if name == "auto" and merge is not None:
         is_constraint = lacks_diagonal(lower, merge, first_row)
     found, dense, kernel = _classify(graph, start, found, name == "auto", is_constraint, method)
-    forest = postorder_forest(graph, found)
-    if len(leaders) < len(leader):
-        group = inverse(leaders, len(leader))[leader]
-        forest = copy_forest(forest, ranges(start[group], node_count))
-        dense, kernel = dense[group], kernel[group]
+    if copies is not None:
+        found = copy_elimination(found, copies.nodes)
+        dense, kernel = dense[copies.blocks], kernel[copies.blocks]
 
-    perm = rows[nodes.rows(forest.perm)]
     if name == "natural":
         perm = arange(len(rows)) if given is None else given
-    order, parent_step, counts = by_column(nodes, forest)
+    else:
+        perm = rows.take(nodes.rows(found.order))
+    blocks = block_of_row, rows, block_start, leader, dense, kernel
+    triangle = Triangle(lower, nodes, read_again)
+    return Symbolic(triangle, merge, perm, *blocks, *lay_out_columns(nodes, found))
+
+
+def _read_grouped(pattern: Pattern, given: Indices | None) -> tuple[Lower, Nodes]:
+    grouped = group_blocks(read_lower(pattern)[0], given)
+    return grouped.lower, grouped.nodes
+
+
+def _uncoupled(lower: Lower, merge: Gather | None, given: Indices | None) -> Symbolic:
+    """A diagonal matrix. Most of its tables count up, as its triangle's do, and so are shared."""
+    start, rows = lower.start, lower.columns
+    zeros = np.zeros_like(rows)
     return Symbolic(
-        lower=lower,
-        nodes=nodes,
-        node_order=forest.order,
+        triangle=Triangle(lower, Nodes(start, Lower(start, rows, zeros, arange(0))), None),
         merge=merge,
-        perm=perm,
-        block_of_row=block_of_row,
+        perm=rows if given is None else given,
+        block_of_row=rows,
         rows=rows,
-        block_start=block_start,
-        leader=leader,
-        dense=dense,
-        kernel=kernel,
-        order=order,
-        parent_step=parent_step,
-        counts=counts,
+        block_start=start,
+        leader=zeros,
+        dense=np.ones(len(rows), np.bool_),
+        kernel=np.full(len(rows), Kernel.DIAGONAL.value, np.int8),
+        node_order=rows,
+        order=rows,
+        parent_step=zeros,
+        counts=np.ones_like(rows),
     )
-
-
-def _group_blocks(lower: Lower, given: Indices | None) -> _Grouped:
-    """Within a block, the rows are in the `given` order, or else in the caller's."""
-    nodes = find_nodes(lower)
-    blocks, block_of_node = find_blocks(nodes.lower)
-    block_of_row = block_of_node.repeat(lengths(nodes.first))
-    block_start, rows = group_by(block_of_row if given is None else block_of_row[given], blocks)
-    if given is not None:
-        rows = given[rows]
-    if not is_identity(rows):
-        lower = renumber(lower, rows)
-        nodes = find_nodes(lower)
-    return _Grouped(lower, nodes, block_of_row, rows, block_start)
 
 
 def _classify(
@@ -163,12 +159,11 @@ def _classify(
     if is_constraint is not None and is_constraint.any():
         found = delay_constraints(graph, block_start, found, is_constraint)
         dense_order = after_their_dofs(graph, dense_order, is_constraint)
-    size = lengths(offsets(graph.weights)[block_start])
-    nnz, flops = factor_cost(graph, block_start, found)
-    dense = is_dense(size, flops, method)
+    cost = factor_cost(graph, block_start, found)
+    dense = is_dense(cost, method)
     if dense.any():
         found = _fill_in(graph, block_start, found, dense, dense_order)
-    return found, dense, choose_kernels(size, dense, nnz, flops)
+    return found, dense, choose_kernels(cost, dense)
 
 
 def _fill_in(
@@ -179,9 +174,10 @@ def _fill_in(
     dense_order: Indices,
 ) -> Elimination:
     """A dense block's tree is a chain, and its columns are full."""
-    block, natural = owners(block_start), arange(len(found.order))
-    in_dense, stop = dense[block], block_start[1:][block]
-    order = np.where(in_dense, dense_order, found.order)
-    first = offsets(graph.weights[order])
-    parent = np.where(in_dense & (natural + 1 < stop), natural + 1, found.parent)
-    return Elimination(order, parent, np.where(in_dense, first[stop] - first[:-1], found.counts))
+    block, chain = owners(block_start), blank_elimination(graph)
+    chain.order[:] = dense_order
+    chain.parent[dense_order[:-1]] = dense_order[1:]
+    chain.parent[dense_order[block_start[1:] - 1]] = -1
+    first = offsets(graph.weights[dense_order])
+    chain.counts[dense_order] = first[block_start[1:]][block] - first[:-1]
+    return choose_by_block(block_start, dense, chain, found)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._jit import kernel, step
 from blocksolve.analysis.conversion import transposed
 from blocksolve.analysis.indexing import MAX_INDEX, Indices, group_by
+from blocksolve.analysis.jit import kernel, step
 from blocksolve.analysis.pattern import Pattern, Uplo
 
 

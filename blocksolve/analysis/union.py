@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._jit import kernel
 from blocksolve.analysis.indexing import Indices, group_by, offsets, owners
+from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.analysis.tiles import BlockPattern, check_room, frozen, side_of
 
@@ -59,23 +59,22 @@ def product_terms(pieces: BlockPattern, nodes: int, uplo: Uplo) -> tuple[BlockPa
 
 @kernel
 def _merge_rows(a: BlockPattern, b: BlockPattern, both: BlockPattern, union: Union) -> None:
-    # Unsigned positions spare each access Numba's test for a negative index.
-    one, p, count = np.uint64(1), np.uint64(0), np.uint64(0)
+    p = count = 0
     for i in range(len(a.start) - 1):
-        end = np.uint64(a.start[i + 1])
+        end = a.start[i + 1]
         for q in range(b.start[i], b.start[i + 1]):
             j = b.columns[q]
             while p < end and a.columns[p] < j:
                 both.columns[count], union.origins[count] = a.columns[p], p
-                p, count = p + one, count + one
+                p, count = p + 1, count + 1
             both.columns[count], union.origins[count], union.targets[q] = j, -1, count
             if p < end and a.columns[p] == j:
                 union.origins[count] = p
-                p += one
-            count += one
+                p += 1
+            count += 1
         while p < end:
             both.columns[count], union.origins[count] = a.columns[p], p
-            p, count = p + one, count + one
+            p, count = p + 1, count + 1
         both.start[i + 1] = count
 
 

@@ -87,7 +87,7 @@ class Plan:
         self._nnz = int(symbolic.counts.sum(dtype=np.int64))
         self._flops = symbolic.flops
         self._wear = wear or Wear(self._flops, len(symbolic.lower.columns), 0)
-        self._bytes = pattern.nbytes + table_bytes(symbolic)
+        self._bytes = pattern.nbytes + table_bytes(symbolic) - symbolic.triangle.nbytes
         self._memo = Memo()  # the tables of numeric factorizations, built when one is first made
 
     @property
@@ -164,7 +164,7 @@ class Plan:
 
     @property
     def _nbytes(self) -> int:
-        return self._bytes + self._memo.nbytes
+        return self._bytes + self._symbolic.triangle.nbytes + self._memo.nbytes
 
     @property
     def _slots(self) -> int:

@@ -7,8 +7,10 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.analysis import hubs as hub_ordering
+from blocksolve.analysis import hubs
 from blocksolve.analysis.amd import amd
+from blocksolve.analysis.etree import eliminate
+from blocksolve.analysis.graph import Graph
 from tests import patterns
 from tests.constraints import kkt
 from tests.environment import ORDERINGS, require_ordering
@@ -128,28 +130,69 @@ def test_a_shuffled_chain_or_star_has_no_fill(ordering, make):
     assert bs.analyze(patterns.shuffled(make(500)), ordering=ordering).nnz == 999
 
 
+def graph_of(pattern, weights):
+    edges = sp.csr_array(sp.triu(pattern, 1) + sp.tril(pattern, -1))
+    return Graph(*(np.array(table, np.int32) for table in (edges.indptr, edges.indices, weights)))
+
+
+def with_spokes(pattern, count, degree, rng):
+    """`count` rows become hubs, each joined to `degree` rows at random."""
+    n = pattern.shape[0]
+    ends = rng.choice(n, count, replace=False).repeat(degree), rng.integers(n, size=count * degree)
+    return patterns.pattern_of(pattern + patterns.from_edges(n, *ends))
+
+
+@pytest.mark.parametrize("asleep", [0, 0.1, 1])
+def test_amd_gives_the_counts_of_its_order_and_a_tree_above_its_own(asleep, rng):
+    """Any vertex may be called a hub: that changes the order, but nothing may be lost."""
+    for _ in range(100):
+        n = rng.integers(5, 120)
+        pattern = with_spokes(patterns.scattered(n, rng.choice([1, 3, 8]), rng), 3, n // 2, rng)
+        graph = graph_of(pattern, rng.integers(1, 4, n))
+        found = amd(
+            graph, (rng.random(n) < asleep) | (np.diff(graph.start) > n / 4) if asleep else None
+        )
+        assert sorted(found.order) == list(range(n))
+        exact = eliminate(graph, found.order)
+        assert found.counts.tolist() == exact.counts.tolist()
+        for v, parent in enumerate(exact.parent):
+            above = found.parent[v]
+            while above not in (parent, -1):
+                above = found.parent[above]
+            assert above == parent
+
+
 @pytest.mark.parametrize("leaves_touch", [False, True])
-def test_hubs_that_would_slow_amd_are_ordered_after_the_rest(leaves_touch, rng, monkeypatch):
-    """Each of 40 hubs has 600 leaves, and the hubs form a chain, which need not fill."""
-    hubs, leaves = rng.permutation(40), np.arange(40, 24_040)
-    first, second = [leaves, hubs[1:]], [hubs.repeat(600), hubs[:-1]]
+def test_hubs_with_leaves_need_not_fill(leaves_touch, rng, monkeypatch):
+    """Each of 40 hubs has 600 leaves, and the hubs form a chain."""
+    chain, leaves = rng.permutation(40), np.arange(40, 24_040)
+    first, second = [leaves, chain[1:]], [chain.repeat(600), chain[:-1]]
     if leaves_touch:
         first, second = [*first, leaves[1::3]], [*second, leaves[::3]]
     pattern = patterns.from_edges(24_040, np.concatenate(first), np.concatenate(second))
-    sizes = []
-    monkeypatch.setattr(hub_ordering, "HUB_WORK", 100)
-    monkeypatch.setattr(hub_ordering, "amd", lambda g: sizes.append(g.weights.sum()) or amd(g))
-    plan = bs.analyze(pattern, ordering="amd")
-    assert sizes == [40, 24_000]
-    assert plan.nnz == stored_entries(pattern)
+    monkeypatch.setattr(hubs, "HUB_WORK", 100)
+    assert hubs.find_hubs(graph_of(pattern, np.ones(24_040))).nonzero()[0].tolist() == [*range(40)]
+    assert bs.analyze(pattern, ordering="amd").nnz == stored_entries(pattern)
 
 
-def test_auto_dissects_a_chain_that_hubs_would_fill(rng):
+@pytest.mark.parametrize(("shape", "share"), [((2500,), 1.05), ((50, 50), 0.95)])
+def test_hubs_cost_no_more_fill_than_if_amd_read_them_always(shape, share, rng, monkeypatch):
+    """A chain needs them asleep, and a sheet does better with them set aside."""
+    pattern = with_spokes(patterns.mesh(*shape), 20, 400, rng)
+    monkeypatch.setattr(hubs, "HUB_WORK", 50)
+    assert hubs.find_hubs(graph_of(pattern, np.ones(2500))).sum() == 20
+    spared = bs.analyze(pattern, ordering="amd").flops
+    monkeypatch.setattr(hubs, "HUB_WORK", np.inf)
+    bs.cache_clear()
+    assert spared < share * bs.analyze(pattern, ordering="amd").flops
+    bs.cache_clear()
+
+
+def test_auto_dissects_a_sheet_with_hubs(rng, monkeypatch):
     require_ordering("metis")
-    spokes = patterns.from_edges(8000, np.arange(30).repeat(850), rng.integers(8000, size=25_500))
-    pattern = patterns.pattern_of(patterns.chain(8000) + spokes)
-    auto, by_degree = (bs.analyze(pattern, ordering=name) for name in ("auto", "amd"))
-    assert auto.flops < by_degree.flops / 2
+    monkeypatch.setattr(hubs, "HUB_WORK", 50)
+    pattern = with_spokes(patterns.mesh(120, 120), 20, 800, rng)
+    assert bs.analyze(pattern).flops < bs.analyze(pattern, ordering="amd").flops
 
 
 @pytest.mark.parametrize("method", ["sparse", "dense"])

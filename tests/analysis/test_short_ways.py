@@ -1,14 +1,17 @@
 """Each short way through the analysis gives what the general one does."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
 from blocksolve.analysis.canonical import read_canonical
-from blocksolve.analysis.indexing import owners
+from blocksolve.analysis.indexing import owners, table_bytes
 from blocksolve.analysis.lower import read_any, read_lower
 from blocksolve.analysis.nodes import find_nodes
+from blocksolve.analysis.schedule import build_schedule
 from blocksolve.analysis.supernodes import build_panels
 from blocksolve.matrix.reading import read_matrix
 from tests import patterns
@@ -99,3 +102,26 @@ def test_the_panels_gather_every_entry_once_and_in_order(method, rng):
         expected = sp.tril(A[panels.caller_row][:, panels.caller_row]).nnz
         assert len(set(panels.entry_slot)) == len(panel) == expected
         assert (np.diff(panel * A.shape[0] + panels.entry_row) >= 0).all()
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_triangle_that_the_tables_replace_is_read_again_when_needed(given, rng, empty_cache):
+    A = patterns.shuffled(patterns.side_by_side(uneven_mesh(rng), patterns.chain(9)))
+    ordering = rng.permutation(A.shape[0]) if given else "auto"
+    symbolic = bs.analyze(sp.tril(A), uplo="L", ordering=ordering)._symbolic
+    first, held = symbolic.triangle.get(), bs.cache_info().nbytes
+    schedule = build_schedule(symbolic)
+    assert bs.cache_info().nbytes == held - table_bytes(first)
+    copy = pickle.loads(pickle.dumps(symbolic))
+    np.testing.assert_equal(copy.triangle.get(), first)
+    np.testing.assert_equal(build_schedule(copy), schedule)
+
+
+@pytest.mark.parametrize("ordering", ["auto", [2, 0, 1]])
+def test_a_diagonal_matrix_has_the_tables_that_its_rows_have_beside_a_block(ordering):
+    alone = bs.analyze(patterns.diagonal(3), ordering=ordering)._symbolic
+    ordering = ordering if ordering == "auto" else [*ordering, 3, 4]
+    both = patterns.side_by_side(patterns.diagonal(3), patterns.full(2))
+    beside = bs.analyze(both, ordering=ordering)._symbolic
+    for table, longer in zip(alone[2:], beside[2:], strict=True):
+        assert (table.dtype, table.tolist()) == (longer.dtype, longer[: len(table)].tolist())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
-from blocksolve.analysis.blocks import Kernel
+from blocksolve.analysis.costs import Kernel
 from tests import patterns
 from tests.environment import ORDERINGS, require_ordering
 from tests.oracles import assert_close

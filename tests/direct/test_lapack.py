@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
-from blocksolve.analysis.blocks import Kernel
+from blocksolve.analysis.costs import Kernel
 from tests import patterns
 from tests.constraints import inertia_of
 from tests.direct.test_failures import status_of, with_negative_pivots

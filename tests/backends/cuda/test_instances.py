@@ -7,7 +7,7 @@ import re
 import pytest
 
 import blocksolve as bs
-from blocksolve.analysis.blocks import PACKED_ROWS
+from blocksolve.analysis.costs import PACKED_ROWS
 from blocksolve.backends import cuda
 from blocksolve.backends.cuda import dense, tree
 from blocksolve.backends.cuda.kernel import DEFAULT_SHARED_BYTES
