@@ -17,6 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import LinAlgWarning
 
@@ -73,7 +74,9 @@ def warm_up(kind: type[Solver]) -> None:
     dense = problems.dense_batch(1, 12)[0]
     classes = [sp.eye_array(9), problems.poisson(300), dense, problems.springs(6, 6, 6)]
     classes += [problems.poisson(20), dense[:3, :3]] * 8  # equal blocks have kernels of their own
-    lower = sp.tril(sp.block_diag(classes), format="csc")
+    matrix = sp.block_diag(classes, format="csr")
+    mixed = np.roll(np.arange(matrix.shape[0]), 1)  # and so do blocks whose rows lie apart
+    lower = sp.tril(matrix[mixed][:, mixed], format="csc")
     for ordering in (None, "metis") if find_spec("pymetis") else (None,):
         solver = kind(lower, ordering)
         solver.factor()
