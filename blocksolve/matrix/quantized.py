@@ -1,5 +1,6 @@
 """Matrices whose off-diagonal blocks are small integers on power-of-two scales."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -69,8 +70,11 @@ def quantize(
 
 
 def _safe_from_sorting(A: Any, stored: Stored) -> Stored:
-    """SciPy sorts an unsorted matrix in place even for `A.sum()`, so we cannot share it."""
-    if is_sparse(A) and not getattr(A, "has_canonical_format", True):
+    """SciPy sorts an unsorted matrix in place even for `A.sum()`, so we cannot share it.
+
+    It also notes the answer on the matrix that is asked, and trusts that note ever after.
+    """
+    if is_sparse(A) and not getattr(copy.copy(A), "has_canonical_format", True):
         return stored._replace(
             values=copy_to(backend_of(stored.values), stored.values, stored.dtype)
         )

@@ -202,3 +202,10 @@ def test_a_new_pattern_that_cannot_be_taken_leaves_the_old_matrix_whole(target, 
         Q.update(bs.CSR(np.ones((2, 2))))
     assert (Q.nbytes, Q.error) == (nbytes, 0)
     assert target.multiply(Q, np.ones(2)).tolist() == [4, 3]
+
+
+def test_scipys_matrix_is_left_with_no_note_that_it_is_sorted():
+    A = sp.csr_array(([4.0, 1.0, 1.0, 3.0], [0, 1, 0, 1], [0, 2, 4]))
+    bs.quantize(A).update(A)
+    A.indices[:2] = 1, 0
+    assert not A.has_canonical_format
