@@ -137,26 +137,6 @@ def vectors(*shape: int, dtype: type = np.float64) -> np.ndarray:
     return np.random.default_rng(1).standard_normal(shape, dtype)
 
 
-def meshes(tiny: bool) -> dict[str, Callable[[], sp.csr_array]]:
-    """The generators of the synthetic sparse matrices, by name."""
-    square, cube, solid, cloth = (12, 5, 3, 6) if tiny else (500, 40, 22, 200)
-    return {
-        "poisson2d": partial(poisson, square, square),
-        "poisson3d": partial(poisson, cube, cube, cube),
-        "solid": partial(springs, solid, solid, solid),
-        "cloth": partial(springs, cloth, cloth),
-    }
-
-
-def block_matrices(tiny: bool) -> dict[str, Callable[[], sp.bsr_array]]:
-    """The generators of the matrices for Krylov solvers, by name."""
-    flow, solid = (4, 3) if tiny else (52, 60)
-    return {
-        "euler": partial(euler, (flow, flow, flow)),
-        "springs": partial(soft_solid, solid),
-    }
-
-
 def block_jacobi(A: sp.bsr_array) -> sp.bsr_array:
     """The inverses of the diagonal blocks, for the peers that have no such preconditioner."""
     rows = np.arange(len(A.indptr), dtype=np.int32)

@@ -102,7 +102,7 @@ def test_the_int8_check_allows_rounding_but_not_a_lost_block():
 
 
 def test_the_peers_are_given_our_block_jacobi():
-    A, r = problems.block_matrices(tiny=True)["springs"](), problems.vectors(81)
+    A, r = problems.soft_solid(3), problems.vectors(81)
     np.testing.assert_allclose(problems.block_jacobi(A) @ r, bs.jacobi(A).solve(r), atol=1e-14)
 
 

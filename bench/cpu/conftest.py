@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from bench import machine, problems
 from bench.cpu import ceilings
 from bench.cpu import race as racing
-from bench.cpu.sizes import MODES, Sizes
+from bench.sizes import MODES, Sizes
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

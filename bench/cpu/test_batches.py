@@ -15,7 +15,7 @@ from bench.accuracy import Check, solution_check
 from bench.cpu import ceilings
 from bench.cpu.batch_peers import MujocoLoop, numpy_solve
 from bench.cpu.race import US, Contestant
-from bench.cpu.sizes import Sizes
+from bench.sizes import Sizes
 
 DENSE = {f"rows{n}": n for n in (6, 27, 48, 81)}
 

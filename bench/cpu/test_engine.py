@@ -12,7 +12,7 @@ from bench import problems, robots
 from bench.accuracy import agreement_check, solution_check
 from bench.cpu import ceilings
 from bench.cpu.race import US, Contestant
-from bench.cpu.sizes import Sizes
+from bench.sizes import Sizes
 
 
 @pytest.mark.parametrize("problem", ["contiguous", "random"])

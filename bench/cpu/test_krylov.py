@@ -16,6 +16,7 @@ from bench.accuracy import KRYLOV_TOLERANCE, int8_product_check, product_check, 
 from bench.cpu import ceilings, petsc_peer
 from bench.cpu.petsc_peer import Ranks
 from bench.cpu.race import US, Contestant
+from bench.sizes import MODES
 
 # Every contestant's `gmres` restarts after this many iterations, which is SciPy's default and ours.
 RESTART = 20
@@ -90,7 +91,7 @@ def test_method(
     """Each call starts from an assembled matrix, so all set-up is timed, and quantizing too."""
     A, b, ranks = systems(problem)
     check, counts = residual_check(A, b), {}
-    small = problems.block_matrices(tiny=True)[problem]()
+    small = MODES["tiny"].block_matrices()[problem]()
 
     def enter(name: str, solve: Callable[..., Answer], **options: Any) -> Contestant:
         def judge(answer: Answer) -> float:

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from bench import problems, robots
 from bench.accuracy import Check, product_check, residual_check, solution_check
+from bench.sizes import MODES
 
 Result = dict[str, Any]
 Jobs = Iterator[Callable[[], Result | None]]
@@ -48,7 +49,7 @@ def dense(sizes: Sizes) -> Problem:
 
 def meshes(sizes: Sizes) -> Iterator[Problem]:
     for name in ("solid", "cloth"):
-        A = problems.meshes(sizes.tiny)[name]()
+        A = MODES["tiny" if sizes.tiny else "full"].meshes()[name]()
         b = problems.vectors(A.shape[0])
         yield Problem(name, A, b, solution_check(A, b))
 
@@ -67,7 +68,7 @@ def flow(sizes: Sizes) -> Problem:
 
 
 def soft_solid(sizes: Sizes) -> Problem:
-    A = problems.block_matrices(sizes.tiny)["springs"]()
+    A = MODES["tiny" if sizes.tiny else "full"].block_matrices()["springs"]()
     b = problems.vectors(A.shape[0])
     return Problem("cg", A, b, residual_check(A, b))
 
