@@ -5,6 +5,8 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
+from tests import patterns
+from tests.direct.test_cases import DISGUISES
 from tests.iterative.systems import (
     assert_converged,
     assert_honest,
@@ -14,8 +16,8 @@ from tests.iterative.systems import (
     second_difference,
     solve,
 )
-from tests.oracles import assert_close, assert_same_bits
-from tests.problems import B, S, X
+from tests.oracles import assert_close, assert_same_bits, assert_solves
+from tests.problems import B, S, X, make_problem
 
 EXCHANGE = np.array([[0.0, 1], [1, 0]])
 
@@ -123,3 +125,90 @@ def test_a_block_of_zeros_is_quantized_to_zeros(target):
     entries = dense_of(target, bs.quantize(A, device=target.device))
     assert np.isfinite(entries).all()
     assert not entries[:3, 3:6].any()
+
+
+# What follows are the faults of `tests/direct/test_cases.py`, at every other way into the library.
+USES = {
+    "cg": lambda A, b, **options: bs.cg(A, b, rtol=1e-14, **options).x,
+    "gmres": lambda A, b, **options: bs.KrylovSolver(A, "gmres", **options).solve(b).x,
+    "jacobi": lambda A, b, **options: bs.jacobi(A, 4, **options) @ b,
+    "ilu0": lambda A, b, **options: bs.ilu0(A, **options) @ b,
+    "int8": lambda A, b, **options: bs.cg(bs.quantize(A, **options), b, rtol=1e-14).x,
+}
+each_use = pytest.mark.parametrize("use", USES.values(), ids=USES)
+
+
+@each_use
+def test_unsorted_duplicates_add_up_and_stay_as_they_are(target, use):
+    arrays = [1.0, 1, 3, 3], [1, 0, 0, 1], [0, 3, 4]
+    A = sp.csc_array(arrays)
+    assert_close(use(A, [5.0, 4], uplo="L", device=target.device), [1, 1])
+    assert (A.data.tolist(), A.indices.tolist(), A.indptr.tolist()) == arrays
+
+
+@each_use
+@pytest.mark.parametrize(("name", "value"), [("indices", 7), ("indices", -1), ("indptr", 5)])
+def test_structure_spoiled_after_construction_is_refused(target, use, name, value):
+    A = sp.csr_array(S)
+    getattr(A, name)[1] = value
+    with pytest.raises(ValueError, match=name):
+        use(A, B, device=target.device)
+    assert target.machine is None or not target.machine.launches
+
+
+@pytest.mark.parametrize("make", [bs.jacobi, bs.sgs, bs.ilu0, bs.quantize])
+def test_indices_edited_in_place_make_a_new_matrix(target, make):
+    A = sp.csr_array([[2.0, 1, 0], [0, 2, 0], [0, 0, 2]])
+    made = make(A, device=target.device)
+    A.indices[1] = 2
+    updated = made.update(A) if make is bs.quantize else made.refactor(A)
+    edited = sp.csr_array([[2.0, 0, 1], [0, 2, 0], [0, 0, 2]])
+    assert_same_bits(
+        dense_of(target, updated), dense_of(target, make(edited, device=target.device))
+    )
+
+
+@each_use
+def test_any_layout_of_b_gives_the_same_solution(fast_target, use):
+    b = np.array([[1.0, 2, 3], [4, 5, 6]])
+    for disguise in DISGUISES.values():
+        x = use(S, disguise(b), device=fast_target.device)
+        assert type(x) is np.ndarray
+        assert_same_bits(x, use(S, b, device=fast_target.device))
+
+
+@each_use
+def test_a_square_b_gives_each_world_a_row(target, use):
+    x = use(np.array([S, 2 * S]), np.array([B, 6 * B]), device=target.device)
+    assert_close(x, [X, 3 * X])
+
+
+LONG = {
+    "hub first": patterns.arrow,
+    "hub last": lambda n: patterns.from_edges(n, np.full(n, n - 1), np.arange(n)),
+    "chain": patterns.chain,
+}
+
+
+@pytest.mark.parametrize("shape", LONG)
+def test_a_long_row_or_a_long_chain_takes_linear_time(shape):
+    """Quadratic work would take minutes."""
+    problem = make_problem(LONG[shape](200_000))
+    A, b = problem.matrix, problem.rhs()
+    Q = bs.quantize(A)
+    for operator, M in (A, bs.ilu0(A)), (Q, bs.sgs(Q)):
+        x, info = bs.gmres(operator, b, M=M, restart=5, rtol=1e-3)
+        assert info == 0
+        assert np.linalg.norm(problem.scipy @ x - b) <= 1e-3 * np.linalg.norm(b)
+
+
+@pytest.mark.parametrize("shape", ["hub first", "hub last"])
+def test_ilu0_finds_a_few_columns_in_a_long_row(target, shape):
+    problem = make_problem(patterns.pattern_of(LONG[shape](150) + patterns.chain(150)))
+    LU, stored = problem.dense, problem.pattern.toarray() != 0
+    for k in range(problem.n):
+        rest = slice(k + 1, None)
+        LU[rest, k] /= LU[k, k]
+        LU[rest, rest] -= np.outer(LU[rest, k], LU[k, rest]) * stored[rest, rest]
+    x = target.multiply(bs.ilu0(problem.matrix, device=target.device), problem.rhs())
+    assert_solves((np.tril(LU, -1) + np.eye(problem.n)) @ np.triu(LU), x, problem.rhs())

@@ -27,6 +27,7 @@ from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array, Failures
 
 NANOSECONDS_TO_SWEEP, NANOSECONDS_TO_FACTOR = 1, 4  # for each value
+SHORTEST_LEAP = 32  # more blocks than a mesh's row has, so that those are simply walked
 
 
 class CpuSweeper:
@@ -142,6 +143,8 @@ def _eliminate(rows: BlockRows, i: int, e: int, A: Span, inverse: Span, multiple
             multiple[r * size + c] = total
     own, other = e + 1, numbers(rows.diagonal, k)[0] + 1
     while own < start[i + 1] and other < start[k + 1]:
+        own = _leap(column, own, start[i + 1], column[other])
+        other = _leap(column, other, start[k + 1], column[own])
         if column[own] == column[other]:
             for r in range(size):
                 for c in range(size):
@@ -150,6 +153,15 @@ def _eliminate(rows: BlockRows, i: int, e: int, A: Span, inverse: Span, multiple
                         total += multiple[r * size + m] * A[other * area + m * size + c]
                     A[own * area + r * size + c] = A[own * area + r * size + c] - total
         own, other = own + (column[own] <= column[other]), other + (column[other] <= column[own])
+
+
+@step
+def _leap(column: Span, at: int, stop: int, wanted: int) -> int:
+    """Pass over most of a long row's columns before `wanted`, or a hub would take n² steps."""
+    stride = SHORTEST_LEAP
+    while at + stride < stop and column[at + stride] < wanted:
+        at, stride = at + stride, 2 * stride
+    return at
 
 
 @kernel
