@@ -87,8 +87,9 @@ class Preconditioner(Inverse):
         dtype, batch, uplo = self._options.dtype, self._options.batch, self._options.uplo
         with self._lock:
             if isinstance(A, Quantized):
-                check_update(A._packing.diagonal, self.shape, batch, dtype)
-                self._take_quantized(A)
+                with A._lock:
+                    check_update(A._packing.whole().diagonal, self.shape, batch, dtype)
+                    self._take_quantized(A)
             elif self._pattern is not None or is_matrix(A):
                 pattern = self._pattern or Pattern("dense", self.shape)
                 self._take(read_update(A, pattern, uplo, batch, dtype), memo_of(A))
@@ -98,6 +99,8 @@ class Preconditioner(Inverse):
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
+            if self._failure is INTERRUPTED:  # there may be no arrays to copy
+                self._require_factor()
             contents = [np.array(to_host(array)) for array in (self._codes, *self._contents())]
             facts = self._layout, self._pattern, self._failure
             return self.shape, self._options, self._settings(), facts, contents
@@ -134,7 +137,7 @@ class Preconditioner(Inverse):
         if packing.stored is None:
             self._pattern = None
 
-    def _take(self, stored: Stored, memo: Memo, layout: Any = None) -> None:
+    def _take(self, stored: Stored, memo: Memo, layout: Any = None, fill: Any = None) -> None:
         backend, dtype, batch, raises = self._options[:4]
         if raises:
             backend.require_host_access("raise errors", "make it with errors='status'")
@@ -148,7 +151,7 @@ class Preconditioner(Inverse):
         self._layout, self._pattern, self._failure = layout, stored.pattern, INTERRUPTED
         if self._sizes.worlds and self._sizes.n:
             values = self._staging.values(stored.values)
-            self._fill(values)
+            (fill or self._fill)(values)
             self._settle(values, None, None, 0)
         if raises and np.count_nonzero(status := to_host(self._codes)):
             first = int(np.flatnonzero(status)[0])

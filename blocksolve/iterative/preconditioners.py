@@ -127,7 +127,7 @@ def _make(
     options = check_options(stored, "pos", device, errors)
     if isinstance(A, Quantized):
         made = kind(A.shape, options._replace(uplo=A._uplo), *settings)
-        made._take_quantized(A)
+        made.refactor(A)
     else:
         made = kind(stored.pattern.shape, options, *settings)
         made._take(stored, memo_of(A))

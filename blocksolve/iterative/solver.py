@@ -1,10 +1,9 @@
 """The Krylov solver: checks its input, runs a recorded method, and reports."""
 
-import contextlib
 import math
 import numbers
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from blocksolve.iterative.report import History, Report
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.arrays import as_array, copy_to, count_worlds
 from blocksolve.matrix.indices import check_choice, check_count
-from blocksolve.matrix.staging import check_vectors
+from blocksolve.matrix.staging import Vectors, check_vectors
 
 DEFAULT_RESTART = 20
 # Waiting for a GPU empties its queue, so it is asked only this often whether all systems are done.
@@ -109,45 +108,45 @@ class KrylovSolver:
             capture they are all on the device.
         """
         A = self._A
-        b, x, result, columns = check_vectors(b, out, "b", (A.n, A.n), A.batch, A.dtype)
+        vectors = check_vectors(b, out, "b", (A.n, A.n), A.batch, A.dtype)
+        b = vectors.source
         if x0 is not None and (x0 := as_array(x0, "x0")).shape != b.shape:
             raise ValueError(f"x0 must have the shape of b, {b.shape}, not {x0.shape}")
         steered = not self._ours or self._maxiter is None or self._callback or self._history
         if steered:
             remedy = "give it a maxiter, our own A and M, and no callback or history"
             A.backend.require_host_access("steer this solver", remedy)
-        with self._turn():
-            operators = A.products(x)
-            is_new = b.shape not in self._workspaces
-            machine, report = self._workspace(b.shape, columns)
-            transfer(machine.vector(machine.control.b).reshape(b.shape), b)
-            iterate = machine.vector(machine.control.x).reshape(b.shape)
-            if x0 is not None:
-                transfer(iterate, x0)
-            if (M := self._M) is not None:
-                operators["preconditioner"] = lambda flow: M(flow, b)
-            if self._exact_M is not None:
-                operators["exact preconditioner"] = self._exact_M
-            if is_new and not steered and not A.backend.iterative.reads_freely:
-                machine.rehearse(operators)
-            history = History(machine) if self._history else None
-            self._iterate(machine, operators, x0 is not None, history, b)
-            transfer(x, iterate)
-            return report.result(result, history)
-
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
         if self._lock.locked() and self._user == threading.get_ident():
             raise RuntimeError(
                 "this solver was called from its own callback or operator, while its workspace "
                 "is in use; make a second solver for the inner solve"
             )
-        with self._lock:
+        with self._lock:  # bare, since Ctrl-C can leave a lock held that a generator wraps
             try:
                 self._user = threading.get_ident()
-                yield
+                return self._solve(vectors, x0, bool(steered))
             finally:
                 self._user = 0
+
+    def _solve(self, vectors: Vectors, x0: Array | None, steered: bool) -> Result:
+        A, (b, x, result, columns) = self._A, vectors
+        operators = A.products(x)
+        is_new = b.shape not in self._workspaces
+        machine, report = self._workspace(b.shape, columns)
+        transfer(machine.vector(machine.control.b).reshape(b.shape), b)
+        iterate = machine.vector(machine.control.x).reshape(b.shape)
+        if x0 is not None:
+            transfer(iterate, x0)
+        if (M := self._M) is not None:
+            operators["preconditioner"] = lambda flow: M(flow, b)
+        if self._exact_M is not None:
+            operators["exact preconditioner"] = self._exact_M
+        if is_new and not steered and not A.backend.iterative.reads_freely:
+            machine.rehearse(operators)
+        history = History(machine) if self._history else None
+        self._iterate(machine, operators, x0 is not None, history, b)
+        transfer(x, iterate)
+        return report.result(result, history)
 
     def _workspace(self, shape: tuple[int, ...], columns: int) -> tuple[Machine, Report]:
         if shape not in self._workspaces:

@@ -93,15 +93,18 @@ class Sgs(_Sweeping):
         return [self._inverse, *self._blocks] if quantized else super()._contents()
 
     def _take_quantized(self, Q: Quantized) -> None:
+        def fill(diagonal: Array) -> None:
+            self._fill(diagonal)
+            for own, theirs in zip(self._blocks, packing.packed, strict=True):
+                transfer(own, theirs)
+            self._version = packing.version
+
         packing = Q._packing
         try:
             layout = _QuantizedLayout(packing.pattern, Q.blocksize, packing.form.integer)
-            self._take(packing.diagonal, packing.memo, layout)
+            self._take(packing.diagonal, packing.memo, layout, fill)
         finally:
             self._pattern = None
-        for own, theirs in zip(self._blocks, packing.packed, strict=True):
-            transfer(own, theirs)
-        self._version = packing.version
 
     def _fill(self, values: Array) -> None:
         self._version = None

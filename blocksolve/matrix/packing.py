@@ -54,7 +54,9 @@ class Packing:
         # float32's rounding is nothing beside int8's, unless this is itself the matrix to solve.
         rough = keeps_exact and integer == np.int8
         self.multiply = backend.iterative.multiplier(self.blocked.rows, rough)
-        self.version = 0  # stands for the present values, in pickled copies too
+        self.version = (
+            0  # stands for the present values, in pickles too; 0 while they change
+        )
 
         self.exact = Exact(pattern, backend, dtype, memo) if keeps_exact else None
         self.stored: Stored | None = None  # the exact matrix, if it is kept
@@ -69,7 +71,7 @@ class Packing:
         self._sums = backend.empty((worlds, size + 2, size), FLOAT64)
 
     def fill(self, stored: Stored, staging: Staging) -> None:
-        self.version = secrets.randbits(64)
+        self.version = 0
         blocks = self._load(stored, staging)
         if self.diagonal.values.size:
             kernels = self.form.backend.iterative
@@ -77,6 +79,13 @@ class Packing:
             kernels.find_asymmetry(*matrix, self.asymmetric)
             results = self.packed, self.diagonal.values, self.squares
             kernels.quantize(*matrix, self.asymmetric, *results, self._sums)
+        self.version = 1 + secrets.randbits(64)
+
+    def whole(self) -> Self:
+        """Itself, unless Ctrl-C or an error has left it half filled."""
+        if not self.version:
+            raise RuntimeError("the last update was interrupted; call update again")
+        return self
 
     def sums_of_squares(self) -> np.ndarray:
         """Of each world's errors and of its entries, on the host."""

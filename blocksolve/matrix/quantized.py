@@ -128,7 +128,7 @@ class Quantized:
     def error(self) -> Any:
         """`‖Q − A‖_F / ‖A‖_F`: a float, or an array on the host with one for each world."""
         with self._lock, np.errstate(all="ignore"):
-            errors, entries = self._packing.sums_of_squares().T
+            errors, entries = self._packing.whole().sums_of_squares().T
             ratio = np.sqrt(errors / np.where(entries == 0, 1, entries))
             ratio[~np.isfinite(entries)] = np.nan
         return float(ratio[0]) if self.batch is None else ratio
@@ -150,7 +150,7 @@ class Quantized:
         vectors = check_vectors(x, out, "x", self.shape, self.batch, self.dtype)
         with self._lock:
             source, target = self._staging.vectors(vectors, in_place=False)
-            packing = self._packing
+            packing = self._packing.whole()
             packing.multiply(
                 packing.packed, Flow(source, target, packing.form.worlds, vectors.columns)
             )
@@ -194,12 +194,12 @@ class Quantized:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return _restore, (self._packing.save(), self._uplo)
+            return _restore, (self._packing.whole().save(), self._uplo)
 
     def _apply_in_turn(self, flow: Flow, exactly: bool) -> None:
         """The way in for Krylov solvers."""
         with self._lock:
-            packing = self._packing
+            packing = self._packing.whole()
             if exactly and packing.exact is not None:
                 packing.exact.apply(flow)
             else:
