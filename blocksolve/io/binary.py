@@ -44,6 +44,7 @@ def read_npz(stream: IO[bytes]) -> Any:
                 f"this archive holds {', '.join(members[:5]) or 'nothing'}, and no sparse matrix; "
                 "write one with scipy.sparse.save_npz"
             )
+        check_bytes("an archive", sum(member.file_size for member in archive.infolist()))
         for name in members:
             with archive.open(name) as member:
                 dtype = _read_npy_header(member)[1]

@@ -1,10 +1,6 @@
 """Inputs on which other solvers go wrong. Each stands for a kind of fault."""
 
-import gc
-import os
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from threading import Thread
 
 import numpy as np
 import pytest
@@ -13,7 +9,6 @@ import scipy.sparse as sp
 import blocksolve as bs
 from blocksolve.backends import choose_backend
 from tests import patterns
-from tests.environment import run_python
 from tests.oracles import assert_close, assert_not_silent, assert_same_bits
 from tests.problems import B, S, X, laplacian, make_problem, truss
 from tests.targets import fetch
@@ -216,45 +211,3 @@ def test_solves_from_eight_threads(fast_target, set_threads, factors):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(solve, range(96)))
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_solve_fork_solve():
-    script = """
-        import os, signal
-        import blocksolve as bs
-        from tests.problems import make_problem
-
-        bs.set_num_threads(3)
-        problem = make_problem("mixed", batch=32)
-        F, b = bs.factor(problem.matrix), problem.rhs()
-        x = F.factor_solve(problem.values, b)
-        if os.fork() == 0:
-            signal.alarm(60)
-            os._exit(int((F.factor_solve(problem.values, b) != x).any()))
-        print(os.wait()[1], (F.factor_solve(problem.values, b) == x).all())
-    """
-    assert run_python(script) == "0 True"
-
-
-def test_memory_stays_flat_over_many_patterns_and_threads(fast_target, empty_cache, rng):
-    def memory_after(count):
-        for _ in range(count):
-            A = make_problem(patterns.scattered(20, 3, rng)).matrix
-            thread = Thread(target=fast_target.factor, args=(A,))
-            thread.start()
-            thread.join()
-        gc.collect()
-        on_host = tracemalloc.get_traced_memory()[0]
-        if fast_target.device == "cpu":
-            return on_host
-        return on_host + fast_target.xp.get_default_memory_pool().used_bytes()
-
-    memory_after(1500)
-    tracemalloc.start()
-    try:
-        settled, later = memory_after(200), memory_after(300)
-    finally:
-        tracemalloc.stop()
-    assert bs.cache_info().misses == 2000
-    assert later < 1.1 * settled

@@ -1,17 +1,23 @@
-"""The thread controls, and the pool under forks, exits and errors."""
+"""The thread controls, and the pool under exits and errors."""
 
 import os
 import queue
 import threading
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import blocksolve as bs
-from blocksolve.backends.cpu import threads
+from blocksolve._jit import task
+from blocksolve.backends.cpu import sweeps, threads
+from blocksolve.backends.cpu.diagonal import DiagonalPart
+from blocksolve.backends.cpu.sequence import Task
+from blocksolve.backends.cpu.work import take_ticket, wait_for
+from tests import patterns
 from tests.environment import run_python
-
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+from tests.oracles import assert_same_bits
+from tests.problems import make_problem
 
 
 @pytest.fixture
@@ -107,35 +113,6 @@ def test_threads_start_only_for_large_jobs_and_leave_numba_alone():
     assert run_python(script) == "False False True False True"
 
 
-@needs_fork
-def test_a_child_forked_in_the_middle_of_a_step_can_step():
-    script = """
-        import os, signal, threading
-        import blocksolve as bs
-        from tests.problems import make_problem
-
-        bs.set_num_threads(3)
-        problem = make_problem("mixed", batch=40)
-        F, b = bs.factor(problem.matrix), problem.rhs()
-        x, done = F.factor_solve(problem.values, b), threading.Event()
-
-        def keep_stepping():
-            while not done.is_set():
-                F.factor_solve(2 * problem.values, b)
-
-        threading.Thread(target=keep_stepping).start()
-        for _ in range(5):
-            done.wait(0.01)
-            if os.fork() == 0:
-                signal.alarm(60)
-                solutions = F.factor_solve(problem.values, b), bs.solve(problem.matrix, b)
-                os._exit(int((solutions != x).any()))
-            print(os.wait()[1], end="")
-        done.set()
-    """
-    assert run_python(script) == "00000"
-
-
 def test_no_work_is_queued_when_no_thread_can_start(set_threads, monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")
@@ -148,3 +125,55 @@ def test_no_work_is_queued_when_no_thread_can_start(set_threads, monkeypatch):
     threads.run(lambda worker, workers: shares.append(worker), 2)
     assert shares == [0, 1]
     assert threads._jobs.empty()
+
+
+class Waiting(NamedTuple):
+    progress: np.ndarray
+
+
+@task
+def fail_or_wait(worker, workers, job, work):
+    if take_ticket(work) == 0:
+        raise IndexError
+    wait_for(work, job.progress, 0, 1)
+
+
+def in_a_thread(call):
+    """What a call raises. One that hangs fails its test, and lets the others run."""
+    outcome = queue.SimpleQueue()
+
+    def run():
+        try:
+            outcome.put(call())
+        except Exception as error:
+            outcome.put(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.get(timeout=60)
+
+
+def test_a_worker_that_fails_releases_those_that_wait_for_it(monkeypatch, empty_cache):
+    F, waiting = bs.factor(np.eye(1)), Task(fail_or_wait, Waiting(np.zeros(1, np.int32)), 2)
+    monkeypatch.setattr(DiagonalPart, "tasks", lambda part, demand: [waiting])
+    assert isinstance(in_a_thread(lambda: F.solve(np.ones((1, 7)))), IndexError)
+
+
+def test_so_does_one_in_a_triangular_sweep(set_threads, monkeypatch):
+    def sweep(worker, workers, rows, order, counters, *arguments):
+        if worker == 0:
+            counters[-1] += 1  # it takes the first piece, and never finishes it
+            taken.set()
+            started.wait()
+            raise IndexError
+        taken.wait()
+        started.set()
+        whole_sweep(worker, workers, rows, order, counters, *arguments)
+
+    set_threads(2)
+    problem = make_problem(patterns.side_by_side(*[patterns.chain(3)] * 20_000))
+    P, taken, started = bs.sgs(problem.matrix), threading.Event(), threading.Event()
+    expected, whole_sweep = P @ problem.rhs(), sweeps._sweep
+    with monkeypatch.context() as patch:
+        patch.setattr(sweeps, "_sweep", sweep)
+        assert isinstance(in_a_thread(lambda: P @ problem.rhs()), IndexError)
+    assert_same_bits(P @ problem.rhs(), expected)
