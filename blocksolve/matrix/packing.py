@@ -54,9 +54,7 @@ class Packing:
         # float32's rounding is nothing beside int8's, unless this is itself the matrix to solve.
         rough = keeps_exact and integer == np.int8
         self.multiply = backend.iterative.multiplier(self.blocked.rows, rough)
-        self.version = (
-            0  # stands for the present values, in pickles too; 0 while they change
-        )
+        self.version = 0  # stands for the present values, in pickles too; 0 while they change
 
         self.exact = Exact(pattern, backend, dtype, memo) if keeps_exact else None
         self.stored: Stored | None = None  # the exact matrix, if it is kept

@@ -19,6 +19,8 @@ from tests.promises.jobs import make_job
 
 # What the interpreter's own caches may gain. A leak gains an object at each step.
 SPARE_OBJECTS, SPARE_BYTES = 30, 2**20
+# Python keeps up to 4,096 of the names that compiled code looks up, and each is a new string.
+clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +32,7 @@ def quick_collections():
 
 
 def objects_and_bytes():
+    clear_caches()
     gc.collect()
     statm = Path("/proc/self/statm")
     resident = int(statm.read_text().split()[1]) * mmap.PAGESIZE if statm.exists() else 0

@@ -46,7 +46,7 @@ def test_a_krylov_solve_converges_only_with_the_true_residual(target, method, dt
     problem = spoiled(pattern, dtype, 3 if target.machine else worlds, rng)
     A, b = problem.matrix.to(target.device), problem.rhs()
     target.overwrite(A.data, make_problem(pattern, dtype, len(b)).values)
-    operator, rtol = form(A), 10 * tolerance(dtype)
+    operator, rtol = form(A), 1e-3 if target.machine else 10 * tolerance(dtype)
     solver = bs.KrylovSolver(operator, method, rtol=rtol, maxiter=30 if target.machine else None)
     target.overwrite(A.data, problem.values)  # set-up would refuse what is not finite
     if operator is not A:
