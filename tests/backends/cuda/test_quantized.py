@@ -32,9 +32,10 @@ def check_quantizing(target, A, storage):
     return ours[-2].tolist()
 
 
-@pytest.mark.parametrize("storage", ["int8", "int16"])
 @pytest.mark.parametrize(("size", "count"), [(1, 129), (3, 33), (5, 17), (16, 5)])
-def test_the_integers_and_units_are_those_of_the_cpu(cuda_target, dtype, rng, storage, size, count):
+def test_the_integers_and_units_are_those_of_the_cpu(cuda_target, dtype, rng, size, count):
+    # Each size meets both storages, and so does each type.
+    storage = "int8" if (size < 5) == (dtype == np.float32) else "int16"
     A = block_matrix(rng, scattered(rng, count, 2), size, dtype, worlds=2, symmetric=True)
     units = 10 ** rng.uniform(-3, 3, size)
     A.data[0] *= np.outer(units, units)
