@@ -6,6 +6,7 @@
 constexpr int LEVEL_THREADS = 256;  // as in sweeps.py
 // Thread blocks on a multiprocessor. Left to itself, the compiler aims for more, and spills.
 constexpr int FACTOR_BLOCKS = 2;
+constexpr int SHORTEST_LEAP = 32;  // as in cpu/sweeps.py
 
 extern __shared__ __align__(16) unsigned char dynamic_shared[];  // `size` doubles for each team
 
@@ -44,6 +45,14 @@ __device__ __forceinline__ double times_column(const Left* left, const T* right,
   return total;
 }
 
+// A place from `at` on, before which all columns are under `wanted`. Its strides double, so that
+// each short row does not walk all of a hub's.
+__device__ __forceinline__ int leap(const int* columns, int at, int stop, int wanted) {
+  for (int stride = SHORTEST_LEAP; stride < stop - at && columns[at + stride] < wanted; stride *= 2)
+    at += stride;
+  return at;
+}
+
 // Subtract A[i, k] D[k]⁻¹ times row k's upper blocks from those that row i has, where block e is
 // A[i, k]. It goes by scalar rows, and a lane owns columns of each block.
 template <class T>
@@ -57,6 +66,8 @@ __device__ __forceinline__ void eliminate(const Team& team, const Rows& rows, in
     team.sync();
     int own = e + 1, other = rows.diagonal[k] + 1;
     while (own < rows.start[i + 1] && other < rows.start[k + 1]) {
+      own = leap(rows.columns, own, rows.start[i + 1], rows.columns[other]);
+      other = leap(rows.columns, other, rows.start[k + 1], rows.columns[own]);
       int mine = rows.columns[own], theirs = rows.columns[other];
       for (int c = team.lane; c < size && mine == theirs; c += team.lanes) {
         T& entry = A[own * area + r * size + c];
