@@ -171,3 +171,24 @@ def test_the_launches_of_a_humanoids_steps(machine, pivot_floor):
         call()
         assert [launch.kernel for launch in machine.launches] == kernels
     assert (machine.allocations, machine.uploads, machine.downloads) == traffic
+
+
+def test_one_mesh_takes_masks_by_world_and_by_block_in_turn(cuda_target):
+    pattern = patterns.side_by_side(*[family_pattern("large_dense")] * 2)
+    problem = make_problem(pattern, "float32", batch=2)
+    F, b = cuda_target.factor(problem.matrix, errors="status"), problem.rhs()
+    exact = F.solve(b)
+    for mask in np.array([True, False]), np.array([[False, True], [True, False]]):
+        x = F.solve(b, where=cuda_target.put(mask))
+        assert_same_bits(x, np.where(rows_of(mask, F.plan), exact, 0))
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_refinement_judges_a_world_by_its_own_rows_alone(cuda_target, columns):
+    problem = with_signs(make_problem(patterns.full(5), batch=3), [1, -1, 1, -1, 1])
+    F, b = cuda_target.factor(problem.matrix, assume_a="sym", errors="status"), problem.rhs(columns)
+    exact = F.solve(b)
+    b[1] = np.nan  # in the same warp as its neighbours
+    x = F.solve(b)
+    assert np.isnan(x[1]).all()
+    assert_same_bits(x[::2], exact[::2])

@@ -109,6 +109,9 @@ def test_many_launches_are_replayed_for_any_vectors(machine, rng):
     expected, x = P.solve(b), cupy.asarray(b)
     assert_same_bits(fetch(P.refactor(2 * A.data).solve(x, out=x)), expected / 2)
     assert machine.graph_launches == 2
+    # A solver leaves a system shut once it has converged, and the next caller must find it open.
+    P._apply(Flow(x, x, 1, 1, cupy.zeros(1)))
+    assert_same_bits(P.solve(b), expected / 2)
 
 
 @pytest.mark.gpu

@@ -65,6 +65,11 @@ def test_what_is_no_stream_is_refused(stream, error):
         pass
 
 
+def test_a_handle_that_is_no_streams_gives_cudas_own_error(host_device):
+    with use_stream(12345), pytest.raises(RuntimeError, match="InvalidResourceHandle"):
+        host_device.is_capturing()
+
+
 def test_a_replay_repeats_its_steps(device, samples):
     array = device.upload(np.ones(4, np.float32))
     replay = Replay(device, doubling(device, samples, array))
