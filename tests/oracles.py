@@ -15,17 +15,23 @@ def tolerance(dtype):
     return EPSILONS * float(np.finfo(dtype).eps)
 
 
-def backward_error(A, x, b):
-    """‖b − A x‖∞ / (‖A‖∞ ‖x‖∞) of the worst column, in float64."""
+def backward_error(A, x, b, worlds=1):
+    """‖b − A x‖∞ / (‖A‖∞ ‖x‖∞) of the worst column, in float64.
+
+    Several worlds lie along the diagonal of `A`, and each is judged by its own norms.
+    """
     A, x = A.astype(np.float64), x.astype(np.float64)
-    residual = abs(b - A @ x).max(axis=0)
-    return np.max(residual / (abs(A).sum(axis=1).max() * abs(x).max(axis=0)))
+    residual, matrix, solution = (
+        abs(rows).reshape(worlds, len(rows) // worlds, -1).max(axis=1)
+        for rows in (b - A @ x, abs(A) @ np.ones(len(x)), x)
+    )
+    return np.max(residual / (matrix * solution))
 
 
-def assert_solves(A, x, b):
+def assert_solves(A, x, b, worlds=1):
     assert x.shape == b.shape
     if x.size:
-        assert backward_error(A, x, b) < tolerance(x.dtype)
+        assert backward_error(A, x, b, worlds) < tolerance(x.dtype)
 
 
 def assert_close(actual, expected, amplification=1):

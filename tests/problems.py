@@ -84,10 +84,13 @@ class Problem:
 
     def assert_solved(self, x, b):
         assert (x.shape, x.dtype) == (b.shape, self.values.dtype)
-        if self.values.ndim == 1:
-            x, b = x[None], b[None]
-        for world in zip(self.worlds, x, b, strict=True):
-            assert_solves(*world)
+        assert x.shape[: self.values.ndim] == (*self.values.shape[:-1], self.n)
+        if x.size:  # one matrix for all worlds, since SciPy takes longer to make one than to use it
+            world = np.arange(len(np.atleast_2d(self.values)))[:, None]
+            columns, size = (self.pattern.indices + self.n * world).ravel(), self.n * len(world)
+            starts = np.append(0, self.pattern.indptr[1:] + self.pattern.nnz * world)
+            A = sp.csr_array((self.values.flatten(), columns, starts), shape=(size, size))
+            assert_solves(A, x.reshape(size, -1), b.reshape(size, -1), len(world))
 
 
 def make_problem(pattern, dtype=np.float64, batch=None, seed=0):
@@ -100,11 +103,12 @@ def make_problem(pattern, dtype=np.float64, batch=None, seed=0):
     n, worlds = pattern.shape[0], 1 if batch is None else batch
     rows, columns = np.repeat(np.arange(n), np.diff(pattern.indptr)), pattern.indices
     values = rng.uniform(-1, 0.5, (worlds, pattern.nnz)) * (rows != columns)
-    values += values[:, np.lexsort((rows, columns))]
+    values += values.take(np.lexsort((rows, columns)), axis=1)
     for world in values:
         world[rows == columns] = np.bincount(rows, abs(world), n) + rng.uniform(0.1, 0.5, n)
     units = rng.uniform(0.5, 2, (worlds, n))
-    values = (values * (units[:, rows] * units[:, columns])).astype(dtype, order="C")
+    values *= units.take(rows, axis=1) * units.take(columns, axis=1)
+    values = values.astype(dtype, order="C")
     return Problem(pattern, values[0] if batch is None else values)
 
 
