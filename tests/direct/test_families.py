@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import blocksolve as bs
 from blocksolve.analysis.costs import Kernel
 from tests import patterns
 from tests.environment import ORDERINGS, require_ordering
-from tests.oracles import assert_close
+from tests.oracles import assert_close, assert_solves
 from tests.problems import LARGE_FAMILIES, SMALL_FAMILIES, family_pattern, make_problem
 from tests.targets import fetch
 
@@ -80,6 +81,31 @@ def test_columns_around_the_lane_counts(fast_target, family, dtype):
 def test_equal_blocks_within_a_world(target, name, dtype, copies, batch):
     pattern = patterns.side_by_side(*[family_pattern(name)] * copies)
     check(target, make_problem(pattern, dtype, batch))
+
+
+def test_blocks_that_differ_in_their_last_entry_alone(target):
+    """Chains with one more link, each at another place. So many meet in the table of patterns."""
+    trees = [patterns.from_edges(13, range(1, 13), [*range(11), at]) for at in range(12)]
+    check(target, make_problem(patterns.side_by_side(*trees)), method="sparse")
+
+
+@pytest.mark.parametrize("moved", ["slot", "row"])
+def test_equal_blocks_that_lie_alike_but_for_their_last_number(target, moved, rng):
+    """A lone diagonal entry comes just before the last block's last slot, or its last row."""
+    blocks = sp.tril(make_problem(patterns.side_by_side(*[patterns.full(3)] * 16)).scipy, 0, "coo")
+    values, rows, columns = np.r_[blocks.data, 7], np.r_[blocks.row, 48], np.r_[blocks.col, 48]
+    if moved == "slot":
+        values, rows, columns = (np.r_[v[:-2], v[-1], v[-2]] for v in (values, rows, columns))
+    else:
+        rows, columns = (np.r_[:47, 48, 47][index] for index in (rows, columns))
+    A, b = sp.coo_array((values, (rows, columns))), rng.standard_normal(49)
+    assert_solves(A + sp.triu(A.T, 1), target.solve(target.factor(A, uplo="L"), b), b)
+
+
+def test_a_diagonal_that_is_stored_backwards(target, dtype):
+    rows, values = np.arange(70)[::-1], 2 ** np.arange(70, dtype=dtype)
+    F = target.factor(sp.coo_array((values, (rows, rows))))
+    assert (target.solve(F, values[::-1]) == 1).all()
 
 
 @pytest.mark.parametrize("n", around(32, 512, 1024))

@@ -115,3 +115,13 @@ def test_a_bad_floor_is_refused(floor):
         TypeError if type(floor) in (bool, str) else ValueError, match="pivot_floor"
     ):
         bs.factor(S, pivot_floor=floor)
+
+
+@pytest.mark.parametrize(("n", "method"), [(3, "dense"), (3, "sparse"), (101, "dense")])
+def test_a_pivot_of_exactly_zero_has_its_column_zeroed_too(target, dtype, n, method):
+    A, b = np.eye(n, dtype=dtype), np.ones(n, dtype)
+    A[:3, :3] = [[1, 1, 0], [1, 1, 0.25], [0, 0.25, 1]]
+    F = target.factor(A, pivot_floor=0.5, ordering="natural", method=method)
+    stands_for, count, _ = altered(A.astype(np.float64), F.plan.perm, 0.5)
+    assert fetch(F.floored) == count == 1
+    assert_solves(stands_for, target.solve(F, b), b)

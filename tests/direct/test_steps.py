@@ -52,10 +52,11 @@ def test_out_may_overlap_b(target, family, shift):
     problem.assert_solved(fetch(out), b)
 
 
-def test_out_may_not_be_the_values(target):
-    F, values = target.factor(sp.eye_array(3, format="csr")), target.put([1.0, 2, 3])
-    with pytest.raises(ValueError, match="shares memory"):
-        F.factor_solve(values, target.put(np.ones(3)), out=values)
+def test_out_may_not_be_the_values_nor_a_view_of_them(target):
+    F, owner = target.factor(sp.eye_array(3, format="csr")), target.put([1.0, 2, 3])
+    for values, out in (owner, owner), (owner, owner[:]), (owner[:], owner):
+        with pytest.raises(ValueError, match="shares memory"):
+            F.factor_solve(values, target.put(np.ones(3)), out=out)
 
 
 def test_a_failed_step_does_not_cost_the_b_that_it_would_overwrite(target):

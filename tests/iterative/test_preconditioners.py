@@ -176,3 +176,12 @@ def test_an_empty_matrix_has_an_empty_preconditioner(target, kind, shape):
     P = precondition(target, kind, np.ones(shape)).refactor(np.ones(shape))
     assert target.solve(P, np.ones(shape[:-1])).shape == shape[:-1]
     assert P.status.shape == shape[:-2]
+
+
+def test_one_matrix_may_be_read_by_either_triangle_in_turn(target, inverting_kind):
+    system = make_system(symmetric=False)
+    A, whole = in_blocks(system, 3), system.dense
+    lower, upper = np.tril(whole) + np.tril(whole, -1).T, np.triu(whole) + np.triu(whole, 1).T
+    for uplo, dense in ("L", lower), ("U", upper), (None, whole):
+        P = precondition(target, inverting_kind, A, uplo=uplo)
+        assert_close(dense_of(target, P), FORMULAS[inverting_kind](dense, 3))

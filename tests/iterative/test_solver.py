@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
+from tests import patterns
 from tests.iterative.systems import (
     FIELDS,
     assert_converged,
@@ -200,3 +201,23 @@ def test_a_solve_that_the_host_steers_cannot_be_captured(cuda_target, options):
         with pytest.raises((ValueError, RuntimeError), match=next(iter(options))):
             solver.solve(b, out=b)
         stream.end_capture()
+
+
+def test_a_solve_that_stagnated_leaves_no_strikes_against_the_next(fast_target, method):
+    system = system_for(method, np.float32)
+    used, fresh = (
+        bs.KrylovSolver(system.matrix, method, rtol=0, maxiter=1000, device=fast_target.device)
+        for _ in range(2)
+    )
+    first = used.solve(system.rhs())
+    assert first.reason == bs.Reason.STAGNATED
+    assert_same_result(used.solve(system.rhs(), first.x), fresh.solve(system.rhs(), first.x))
+
+
+def test_a_nan_leaves_no_trace_in_a_workspace_of_whole_vectors(fast_target, method):
+    system = system_for(method, pattern=patterns.mesh(5, 5, dofs=3))
+    solver = bs.KrylovSolver(system.matrix, method, device=fast_target.device)
+    assert solver.solve(np.full(system.n, np.nan)).reason == bs.Reason.NONFINITE
+    fresh = solve(fast_target, method, system.matrix, system.rhs())
+    assert_converged(fresh, system.dense, system.rhs())
+    assert_same_result(solver.solve(system.rhs()), fresh)
