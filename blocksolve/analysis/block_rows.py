@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blocksolve.analysis.canonical import find_diagonals
 from blocksolve.analysis.conversion import compress
-from blocksolve.analysis.indexing import Gather, Indices, arange, group_by, offsets, owners
+from blocksolve.analysis.indexing import Gather, Indices, arange, group_by, offsets, owners, unset
 from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.pattern import Pattern, block_coordinates
 
@@ -46,7 +47,7 @@ def read_block_rows(pattern: Pattern, size: int) -> tuple[BlockRows, Gather | No
 
 def find_mirrors(rows: BlockRows) -> Indices:
     """For each block, the one in the transposed place, or -1."""
-    mirror = np.full(len(rows.columns), -1, np.int32)
+    mirror = unset(len(rows.columns))
     _match_mirrors(rows, rows.diagonal.copy(), mirror)
     return mirror
 
@@ -100,23 +101,8 @@ def _in_block_rows(pattern: Pattern, size: int) -> BlockRows | None:
     """The pattern's rows, if it is stored in their form."""
     if pattern.format not in ("csr", "bsr") or pattern.block != (size, size) or pattern.uplo:
         return None
-    diagonal = np.full(len(pattern.major) - 1, -1, np.int32)
-    rows = BlockRows(pattern.major, pattern.minor, diagonal, pattern.block[0])
-    return rows if _find_diagonals(rows) else None
-
-
-@kernel
-def _find_diagonals(rows: BlockRows) -> bool:
-    """Fill `rows.diagonal`. Return whether every row is sorted, distinct and has one."""
-    for i in range(len(rows.diagonal)):
-        for e in range(rows.start[i], rows.start[i + 1]):
-            if e > rows.start[i] and rows.columns[e] <= rows.columns[e - 1]:
-                return False
-            if rows.columns[e] == i:
-                rows.diagonal[i] = e
-        if rows.diagonal[i] < 0:
-            return False
-    return True
+    diagonal = find_diagonals(pattern, crossings=arange(0))
+    return None if diagonal is None else BlockRows(pattern.major, pattern.minor, diagonal, size)
 
 
 @kernel

@@ -22,8 +22,8 @@ def read_canonical(pattern: Pattern) -> Fields | None:
     by_rows = pattern.format == "csr"
     reads_heads = pattern.uplo != ("U" if by_rows else "L")
     reads_tails = pattern.uplo != ("L" if by_rows else "U")
-    diagonal, crossings = np.empty(n, np.int32), np.zeros(0 if reads_heads else n, np.int32)
-    if not _find_diagonals(line_start, indices, diagonal, crossings):
+    crossings = np.zeros(0 if reads_heads else n, np.int32)
+    if (diagonal := find_diagonals(pattern, crossings)) is None:
         return None
     start = offsets(diagonal - line_start[:-1] + 1 if reads_heads else crossings)
     count = int(start[-1])
@@ -35,6 +35,16 @@ def read_canonical(pattern: Pattern) -> Fields | None:
         return None
     heads_first = reads_heads and (by_rows or not reads_tails)
     return (start, columns, heads, tails) if heads_first else (start, columns, tails, heads)
+
+
+def find_diagonals(pattern: Pattern, crossings: Indices) -> Indices | None:
+    """Where each line's diagonal is, or None if the lines are not canonical.
+
+    Unless it is empty, `crossings` counts the tails in each row.
+    """
+    line_start = pattern.major
+    diagonal = np.empty(len(line_start) - 1, np.int32)
+    return diagonal if _scan_lines(line_start, pattern.minor, diagonal, crossings) else None
 
 
 def expand_blocks(blocks: Fields, size: int, transposed: bool) -> Fields:
@@ -56,10 +66,7 @@ def expand_blocks(blocks: Fields, size: int, transposed: bool) -> Fields:
 
 
 @kernel
-def _find_diagonals(
-    start: Indices, indices: Indices, diagonal: Indices, crossings: Indices
-) -> bool:
-    """Whether the lines are canonical. If wanted, `crossings` counts the tails in each row."""
+def _scan_lines(start: Indices, indices: Indices, diagonal: Indices, crossings: Indices) -> bool:
     for i in range(len(diagonal)):
         at, previous, rises = start[i], -1, True
         for e in range(start[i], start[i + 1]):

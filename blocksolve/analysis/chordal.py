@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from blocksolve.analysis.etree import Elimination
 from blocksolve.analysis.graph import Graph
-from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.indexing import Indices, unset
 from blocksolve.analysis.jit import kernel
 
 
@@ -18,8 +18,8 @@ def eliminate_without_fill(
 ) -> tuple[Elimination, NDArray[np.bool_]]:
     """The elimination in `order`, and the blocks for which it is void, since they would fill."""
     n, fills = len(order), np.zeros(len(block_start) - 1, np.bool_)
-    found = Elimination(order, np.full(n, -1, np.int32), np.zeros(n, np.int32))
-    _find_fill(graph, block_start, *found, np.full(n, -1, np.int32), fills)
+    found = Elimination(order, unset(n), np.zeros(n, np.int32))
+    _find_fill(graph, block_start, *found, unset(n), fills)
     return found, fills
 
 

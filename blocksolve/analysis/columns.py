@@ -11,6 +11,7 @@ from blocksolve.analysis.nodes import Nodes
 
 
 class Columns(NamedTuple):
+    perm: Indices  # the rows, as they were eliminated
     node_order: Indices  # the nodes, as their columns follow each other
     # By column.
     order: Indices  # the row
@@ -21,17 +22,27 @@ class Columns(NamedTuple):
 def lay_out_columns(nodes: Nodes, found: Elimination) -> Columns:
     """Within a node, the tree is a chain."""
     node_order, column_of, _ = postorder(found, lengths(nodes.first))
-    columns = Columns(node_order, *(np.empty(nodes.first[-1], np.int32) for _ in range(3)))
-    _spread(nodes.first, found.parent, found.counts, column_of, columns)
+    perm, *by_column = (np.empty(nodes.first[-1], np.int32) for _ in range(4))
+    columns = Columns(perm, node_order, *by_column)
+    _spread(nodes.first, *found, column_of, columns)
     return columns
 
 
 @kernel
 def _spread(
-    first: Indices, parent: Indices, counts: Indices, column_of: Indices, columns: Columns
+    first: Indices,
+    eliminated: Indices,
+    parent: Indices,
+    counts: Indices,
+    column_of: Indices,
+    columns: Columns,
 ) -> None:
-    """From the last node back, so that each parent has its column."""
-    stop = len(columns.order)
+    """The columns go from the last node back, so that each parent has its own by then."""
+    stop = 0
+    for k in range(len(eliminated)):
+        for row in range(first[eliminated[k]], first[eliminated[k] + 1]):
+            columns.perm[stop] = row
+            stop += 1
     for k in range(len(columns.node_order) - 1, -1, -1):
         v = columns.node_order[k]
         column_of[v] = at = stop - (first[v + 1] - first[v])

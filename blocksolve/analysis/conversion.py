@@ -11,8 +11,8 @@ from blocksolve.analysis.indexing import (
     Indices,
     arange,
     group_by,
+    merge_entries,
     offsets,
-    run_starts,
     sort_entries,
 )
 from blocksolve.analysis.pattern import Format, Pattern, Uplo
@@ -51,18 +51,13 @@ def compress(
     grid = (shape[0] // blocksize, shape[1] // blocksize)
     extra = arange(grid[0] if diagonal else 0)
     block_row, block_column = (np.append(index // blocksize, extra) for index in (rows, columns))
-    order = sort_entries(block_row, block_column, grid)[1]
-    block_row, block_column = block_row[order], block_column[order]
-    first = run_starts(block_row, block_column)
-    count = int(np.count_nonzero(first)) * blocksize**2
+    block_row, indices, block = merge_entries(block_row, block_column, grid)
+    count = len(indices) * blocksize**2
     if count > MAX_INDEX:
         raise ValueError(f"blocks of {blocksize} would store {count:,} values; try a smaller size")
-    block = np.empty(len(order), np.int32)
-    block[order] = np.cumsum(first, dtype=np.int32) - 1
     cells = (block[: len(rows)] * blocksize + rows % blocksize) * blocksize + columns % blocksize
     cell_start, by_cell = group_by(cells, count)
-    pointers = offsets(np.bincount(block_row[first], minlength=grid[0]))
-    indices = block_column[first]
+    pointers = offsets(np.bincount(block_row, minlength=grid[0]))
     pattern = Pattern(format, shape, pointers.tobytes(), indices.tobytes(), (blocksize,) * 2, uplo)
     return pattern, Gather(cell_start, slots[by_cell])
 
@@ -84,9 +79,7 @@ def detect_blocksize(entries: Entries, shape: tuple[int, int]) -> int:
     rows, columns, _ = entries
 
     def count_blocks(size: int) -> int:
-        block_rows, block_columns = rows // size, columns // size
-        order = sort_entries(block_rows, block_columns, shape)[1]
-        return int(np.count_nonzero(run_starts(block_rows[order], block_columns[order])))
+        return len(merge_entries(rows // size, columns // size, shape)[0])
 
     distinct = count_blocks(1)
     for size in BLOCK_SIZES:

@@ -5,14 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve.analysis.indexing import (
-    Indices,
-    arange,
-    group_by,
-    offsets,
-    run_starts,
-    sort_entries,
-)
+from blocksolve.analysis.indexing import Indices, arange, group_by, merge_entries, offsets
 from blocksolve.analysis.tiles import BlockGather, BlockPattern
 
 
@@ -31,11 +24,7 @@ def matrix_sums(groups: list[Indices], fixed: NDArray[np.bool_]) -> tuple[BlockP
     terms = [_terms(elements, size) for elements in groups]
     rows = np.concatenate([arange(nodes), *(term[0] for term in terms)])
     columns = np.concatenate([arange(nodes), *(term[1] for term in terms)])
-    order = sort_entries(rows, columns, (nodes, nodes))[1]
-    first = run_starts(rows[order], columns[order])
-    block = np.empty(len(order), np.int32)
-    block[order] = np.cumsum(first, dtype=np.int32) - 1
-    rows, columns = rows[order[first]], columns[order[first]]
+    rows, columns, block = merge_entries(rows, columns, (nodes, nodes))
 
     ends = np.cumsum([nodes, *(len(term[0]) for term in terms)])
     on_diagonal, *targets, _ = np.split(block, ends)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blocksolve._jit import index
-from blocksolve.analysis.indexing import Indices, offsets
+from blocksolve.analysis.indexing import Indices, offsets, unset
 from blocksolve.analysis.jit import kernel, step
 from blocksolve.analysis.lower import Lower
 from blocksolve.analysis.nodes import Nodes
@@ -41,9 +41,9 @@ def build_entries(
     _count_entries(nodes.lower, nodes.first, by_column)
     start = offsets(by_column)[first]
     entries = (np.empty(start[-1], dtype) for dtype in (np.int32, np.int32, np.uint8))
-    tables = _Tables(start.copy(), np.full_like(start, -1), np.empty_like(start), *entries)
+    tables = _Tables(start.copy(), unset(len(start)), np.empty_like(start), *entries)
     layout = position, first, panel_of, skipped
-    _deal_entries(nodes.lower, nodes.first, lower.start[order], lower.slots, *layout, tables)
+    _deal_entries(nodes.lower, nodes.first, lower.start.take(order), lower.slots, *layout, tables)
     return start, tables.slot, tables.row, tables.column
 
 
@@ -100,10 +100,9 @@ def _append(tables: _Tables, count: int, p: int, place: int, row: int, column: i
     at = tables.cursor[p]
     tables.slot[at], tables.row[at], tables.column[at] = place, row, column
     tables.cursor[p] = at + 1
-    if tables.row_began[p] >= 0:
-        return count
-    tables.row_began[p], tables.reached[count] = at, p
-    return count + 1
+    began = tables.row_began[p]
+    tables.row_began[p], tables.reached[count] = at if began < 0 else began, p
+    return count + (began < 0)
 
 
 @step

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from blocksolve.analysis.graph import Graph
-from blocksolve.analysis.indexing import Indices, arange, inverse
+from blocksolve.analysis.indexing import Indices, arange, inverse, unset
 from blocksolve.analysis.jit import kernel, step
 
 
@@ -29,7 +28,7 @@ def blank_elimination(graph: Graph) -> Elimination:
 
 def eliminate(graph: Graph, order: Indices) -> Elimination:
     n = len(order)
-    parent, ancestor, last_leaf = np.full((3, n), -1, np.int32)
+    parent, ancestor, last_leaf = unset(n), unset(n), unset(n)
     _elimination_tree(graph, order, inverse(order), parent, ancestor)
     found = Elimination(order, parent, np.zeros(n, np.int32))
     tree = postorder(found, graph.weights)
@@ -47,7 +46,7 @@ def postorder(found: Elimination, weights: Indices) -> Postorder:
     """The fullest child comes just before its parent, so that the two can share a supernode."""
     n = len(found.order)
     result = Postorder(np.empty(n, np.int32), np.empty(n, np.int32), np.ones(n, np.int32))
-    _place_subtrees(*found, weights, np.full(n, -1, np.int32), np.empty(n, np.int32), *result)
+    _place_subtrees(*found, weights, unset(n), np.empty(n, np.int32), *result)
     return result
 
 
@@ -147,35 +146,3 @@ def find_root(ancestor: Indices, v: int) -> int:
         ancestor[v] = ancestor[ancestor[v]]
         v = ancestor[v]
     return v
-
-
-def subtree_sizes(parent: Indices) -> Indices:
-    """In this tree and those below, a parent has a higher number than its children."""
-    return subtree_sums(parent, np.ones(len(parent), np.int64)).astype(np.int32)
-
-
-def subtree_sums(parent: Indices, terms: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Replace each term by the sum over its subtree."""
-    _add_to_parents(parent, terms)
-    return terms
-
-
-@kernel
-def _add_to_parents(parent: Indices, terms: NDArray[np.int64]) -> None:
-    for v in range(len(parent)):
-        if parent[v] >= 0:
-            terms[parent[v]] += terms[v]
-
-
-def tree_heights(parent: Indices) -> Indices:
-    """Each vertex's distance from its deepest leaf."""
-    height = np.zeros(len(parent), np.int32)
-    _raise_parents(parent, height)
-    return height
-
-
-@kernel
-def _raise_parents(parent: Indices, height: Indices) -> None:
-    for v in range(len(parent)):
-        if parent[v] >= 0:
-            height[parent[v]] = max(height[parent[v]], height[v] + 1)

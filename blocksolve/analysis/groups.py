@@ -67,18 +67,14 @@ class Trees(NamedTuple):
     update_entry: Indices  # the entry of that earlier column in the updated column's row
 
 
-def build_diagonals(symbolic: Symbolic) -> Diagonals | None:
-    rows = symbolic.block_start[:-1][symbolic.uses(Kernel.DIAGONAL)]
-    if not len(rows):
-        return None
-    if len(rows) == len(symbolic.rows):
+def build_diagonals(symbolic: Symbolic) -> Diagonals:
+    if len(symbolic.kernel) == len(symbolic.rows):
         return Diagonals(symbolic.rows, symbolic.lower.slots)
+    rows = symbolic.block_start[:-1][symbolic.uses(Kernel.DIAGONAL)]
     return Diagonals(symbolic.rows[rows], symbolic.lower.slots[symbolic.lower.start[rows]])
 
 
-def build_dense(symbolic: Symbolic) -> Triangles | None:
-    if not symbolic.uses(Kernel.DENSE).any():
-        return None
+def build_dense(symbolic: Symbolic) -> Triangles:
     groups, _, lower = _find_groups(symbolic, Kernel.DENSE)
     row = owners(lower.start)
     base = groups.column_start[owners(groups.column_start)][row]
@@ -87,9 +83,7 @@ def build_dense(symbolic: Symbolic) -> Triangles | None:
     return Triangles(groups)
 
 
-def build_trees(symbolic: Symbolic) -> Trees | None:
-    if not symbolic.uses(Kernel.TREE).any():
-        return None
+def build_trees(symbolic: Symbolic) -> Trees:
     groups, columns, lower = _find_groups(symbolic, Kernel.TREE)
     each, counts = arange(len(columns) + 1), symbolic.counts[columns]
     structure = find_structure(lower, each, each, symbolic.parent_step[columns], counts)

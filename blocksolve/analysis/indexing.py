@@ -10,6 +10,7 @@ from blocksolve.analysis.jit import kernel, step
 
 Indices = NDArray[Any]  # int32, unless a table says otherwise
 MAX_INDEX = 2**31 - 1
+_SEQUENCES = tuple, list
 
 
 class Gather(NamedTuple):
@@ -23,6 +24,13 @@ def arange(count: int) -> Indices:
     return np.arange(count, dtype=np.int32)
 
 
+def unset(count: int) -> Indices:
+    """A table of -1, in half the time that `np.full` takes for a short one."""
+    table = np.empty(count, np.int32)
+    table.fill(-1)
+    return table
+
+
 def lengths(start: Indices) -> Indices:
     """The length of each segment. On a short array, `np.diff` takes five times as long."""
     return start[1:] - start[:-1]
@@ -31,7 +39,8 @@ def lengths(start: Indices) -> Indices:
 def offsets(sizes: Indices, dtype: type = np.int32) -> Indices:
     """The exclusive scan of `sizes`, followed by their total."""
     scan = np.zeros(len(sizes) + 1, np.int64)
-    np.add.accumulate(sizes, dtype=np.int64, out=scan[1:])
+    scan[1:] = sizes
+    np.add.accumulate(scan, out=scan)
     if dtype is np.int32 and scan[-1] > MAX_INDEX:
         raise ValueError(f"an index table needs {scan[-1]:,} entries; the limit is {MAX_INDEX:,}")
     return scan.astype(dtype, copy=False)
@@ -52,7 +61,7 @@ def ranges(first: Indices, sizes: Indices) -> Indices:
 
 def inverse(order: Indices, size: int | None = None) -> Indices:
     """The position of each index in `order`, or -1 if it has none."""
-    position = np.full(len(order) if size is None else size, -1, np.int32)
+    position = unset(len(order) if size is None else size)
     position[order] = arange(len(order))
     return position
 
@@ -79,16 +88,22 @@ def sort_entries(
     return _sorted(rows, shape[0], group_by(columns, shape[1])[1])
 
 
-def run_starts(rows: Indices, columns: Indices) -> NDArray[np.bool_]:
-    """Which of these sorted entries differ from the one before."""
-    first = np.ones(len(rows), np.bool_)
-    first[1:] = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
-    return first
+def merge_entries(
+    rows: Indices, columns: Indices, shape: tuple[int, int]
+) -> tuple[Indices, Indices, Indices]:
+    """The sorted, distinct entries' rows and columns, and which of them each given one is."""
+    order = sort_entries(rows, columns, shape)[1]
+    rows, columns = rows[order], columns[order]
+    is_first = np.ones(len(order), np.bool_)
+    is_first[1:] = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
+    merged = np.empty(len(order), np.int32)
+    merged[order] = np.cumsum(is_first, dtype=np.int32) - 1
+    return rows[is_first], columns[is_first], merged
 
 
 def hash_table(items: int) -> Indices:
     """Empty cells for open addressing. They are a power of two, and never over half are used."""
-    return np.full(1 << (2 * items).bit_length(), -1, np.int32)
+    return unset(1 << (2 * items).bit_length())
 
 
 @step
@@ -104,7 +119,7 @@ def table_bytes(tables: object) -> int:
     pending = [tables]
     while pending:
         item = pending.pop()
-        if isinstance(item, tuple | list):
+        if isinstance(item, _SEQUENCES):
             pending.extend(item)
         else:
             sizes[id(item)] = getattr(item, "nbytes", 0)

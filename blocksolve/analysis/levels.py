@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._jit import routine
 from blocksolve.analysis.groups import Trees
 from blocksolve.analysis.indexing import Indices, arange, group_by, offsets, owners, ranges
+from blocksolve.analysis.subtrees import tree_heights
 
 ALIGNMENT_WORDS = 4
 
@@ -37,9 +37,9 @@ def build_programs(trees: Trees) -> Programs:
     group = owners(groups.column_start)
     base = groups.column_start[group]
 
-    # A root has no entry below its diagonal, and is then its own parent.
-    below = groups.factor_start[group] + trees.diagonal + (trees.counts > 1)
-    level = _heights(base + trees.entry_row[below])
+    has_parent = trees.counts > 1  # the first row below its diagonal
+    below = groups.factor_start[group] + trees.diagonal + has_parent
+    level = tree_heights(np.where(has_parent, base + trees.entry_row[below], np.int32(-1)))
     height = level[groups.column_start[1:] - 1] + 1
     level_start = offsets(height)
 
@@ -102,13 +102,3 @@ def _join_by_group(records: tuple[tuple[Indices, Indices], ...]) -> tuple[Indice
         words[ranges(cursor, length)] = table.ravel()
         cursor = cursor + length
     return words, start
-
-
-@routine
-def _heights(parent: Indices) -> Indices:
-    """Each column's longest path to a leaf. A parent comes after its children."""
-    height = np.zeros(len(parent), np.int32)
-    for j in range(len(parent)):
-        if parent[j] != j:
-            height[parent[j]] = max(height[parent[j]], height[j] + 1)
-    return height

@@ -15,6 +15,7 @@ from blocksolve.analysis.indexing import (
     inverse,
     lengths,
     sort_entries,
+    unset,
 )
 from blocksolve.analysis.jit import kernel, step
 from blocksolve.analysis.pattern import Pattern
@@ -61,7 +62,7 @@ def read_any(pattern: Pattern) -> tuple[Lower, Gather | None]:
     count, diagonal = int(start[n]), start[1:] - 1
     entry_columns = np.empty(count, np.int32)
     entry_columns[diagonal] = arange(n)
-    slot_of_cell = np.full(count * (1 + mirrored), -1, np.int32)
+    slot_of_cell = unset(count * (1 + mirrored))
     filled = _fill_cells(cells, columns, above, entry_columns, slot_of_cell)
 
     merge = None

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Gather, Indices, arange
+from blocksolve.analysis.indexing import Gather, Indices, arange, unset
 from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.lower import Lower, read_lower
 from blocksolve.analysis.pattern import Pattern
@@ -56,14 +56,14 @@ def unite(match: Match, most_stale: float) -> tuple[Lower, Gather] | None:
 
 def _locate(known: Lower, lower: Lower, most_new: int) -> tuple[Indices, int]:
     """Each entry's place in `known` or -1, and how many are -1. It stops after too many."""
-    place, entry_of = np.empty_like(lower.columns), np.full_like(lower.start, -1)
+    place, entry_of = np.empty_like(lower.columns), unset(len(lower.start))
     return place, _find_places(known, lower, most_new, entry_of, place)
 
 
 def _map_entries(
     lower: Lower, merge: Gather | None, target: Lower, place: Indices, slots: int
 ) -> Gather:
-    source = np.full(slots, -1, np.int32)
+    source = unset(slots)
     _find_sources(lower, target, place, source)
     start = np.empty(slots + 1, np.int32)
     through = Gather(arange(0), arange(0)) if merge is None else merge

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.etree import subtree_sizes
 from blocksolve.analysis.graph import Graph
 from blocksolve.analysis.indexing import Indices, arange, group_by, inverse
 from blocksolve.analysis.jit import kernel
+from blocksolve.analysis.subtrees import subtree_sizes
 
 # The search for common ancestors stops after this many steps for each row and edge, which keeps it
 # linear. An order that needs more is past mending.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve.analysis.indexing import Indices, arange, lengths, ranges
+from blocksolve.analysis.indexing import Indices, arange
 from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.lower import Lower
 
@@ -19,14 +19,6 @@ class Nodes(NamedTuple):
 
     first: Indices  # node v has the rows first[v] : first[v + 1]
     lower: Lower
-
-    @property
-    def are_rows(self) -> bool:
-        return len(self.first) == self.first[-1] + 1
-
-    def rows(self, nodes: Indices) -> Indices:
-        """The rows of these nodes, one node after another."""
-        return nodes if self.are_rows else ranges(self.first[nodes], lengths(self.first)[nodes])
 
 
 def find_nodes(lower: Lower) -> Nodes:

@@ -1,6 +1,6 @@
 """The pattern of a matrix: where each of its stored values belongs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -18,14 +18,14 @@ BYTES_TO_SORT = 24  # for each slot: its coordinates, and the least that is then
 class Pattern:
     """A checked pattern, in the caller's own order. A *slot* is a position in its values array.
 
-    The int32 index arrays are held as bytes. So nobody can change them, and comparing or hashing
-    two patterns reads the indices themselves.
+    The int32 index arrays are held as bytes. So nobody can change them, and comparing two patterns
+    reads the indices themselves. A hash reads only the first array, which is mostly far shorter.
     """
 
     format: Format
     shape: tuple[int, int]
     major_bytes: bytes = b""  # the index pointers, or a COO matrix's rows
-    minor_bytes: bytes = b""  # the indices, or a COO matrix's columns
+    minor_bytes: bytes = field(default=b"", hash=False)  # the indices, or a COO matrix's columns
     block: tuple[int, int] = (1, 1)
     uplo: Uplo = None
     takes_values: bool = True  # false if the caller's format has no stored order to follow

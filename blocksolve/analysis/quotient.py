@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from blocksolve._jit import index
 from blocksolve.analysis.graph import Graph
-from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.indexing import Indices, unset
 from blocksolve.analysis.jit import kernel, step
 
 # All that is known of a vertex lies together, so that a visit costs one miss of the cache.
@@ -51,8 +51,8 @@ def quotient_graph(graph: Graph, twin: Indices) -> Quotient:
         lists=np.empty(edges, np.int32),
         # The live cliques never hold more than the graph did, so this leaves room for any new one.
         cliques=np.empty(edges + 2 * n, np.int32),
-        of_degree=np.full(graph.weights.sum() + 1, -1, np.int32),
-        buckets=np.full(1 << n.bit_length(), -1, np.int32),
+        of_degree=unset(graph.weights.sum() + 1),
+        buckets=unset(1 << n.bit_length()),
         pivots=np.empty(n, np.int32),
     )
     _load(graph, twin, quotient.vertices, quotient.lists, quotient.of_degree)

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from blocksolve.analysis.costs import Kernel
 from blocksolve.analysis.groups import (
     Diagonals,
     Trees,
@@ -37,14 +40,15 @@ class Schedule(NamedTuple):
 
 def build_schedule(symbolic: Symbolic) -> Schedule:
     mirrored = len(symbolic.lower.mirrors) > len(symbolic.rows)
+    blocks = np.bincount(symbolic.kernel, minlength=len(Kernel)).tolist()
     schedule = Schedule(
         perm=symbolic.perm,
         rank=inverse(symbolic.perm),
         mirrors=Mirrors(symbolic.lower, symbolic.rows) if mirrored else None,
-        diagonal=build_diagonals(symbolic),
-        dense=build_dense(symbolic),
-        tree=build_trees(symbolic),
-        supernodal=build_panels(symbolic),
+        diagonal=build_diagonals(symbolic) if blocks[Kernel.DIAGONAL] else None,
+        dense=build_dense(symbolic) if blocks[Kernel.DENSE] else None,
+        tree=build_trees(symbolic) if blocks[Kernel.TREE] else None,
+        supernodal=build_panels(symbolic) if blocks[Kernel.SUPERNODAL] else None,
     )
     if not mirrored:
         symbolic.triangle.drop()

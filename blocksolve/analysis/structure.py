@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Indices, arange, lengths, offsets, owners
+from blocksolve.analysis.indexing import Indices, arange, lengths, offsets, owners, unset
 from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.lower import Lower
 
@@ -42,7 +42,7 @@ def find_structure(
     start = offsets(lengths(first) + counts[last] - 1)
     rows, position = np.empty(start[-1], np.int32), np.empty(len(lower.columns), np.int32)
     structure = Structure(start, rows, run_of[last + parent_step[last]], position)
-    home, reached_by = run_of[node_first[:-1]], np.full(len(last), -1, np.int32)
+    home, reached_by = run_of[node_first[:-1]], unset(len(last))
     _walk_rows(lower, node_first, home, reached_by, start.copy(), structure)
     return structure
 

@@ -44,21 +44,16 @@ class Panels(NamedTuple):
     entry_column: NDArray[np.uint8]  # within the panel
 
 
-def build_panels(symbolic: Symbolic) -> Panels | None:
-    is_chosen = symbolic.uses(Kernel.SUPERNODAL)
-    if not is_chosen.any():
-        return None
-    chosen = is_chosen.repeat(lengths(symbolic.block_start))
-    order, parent_step = symbolic.order[chosen], symbolic.parent_step[chosen]
-    counts, nodes = symbolic.counts[chosen], symbolic.nodes
-    node_order = symbolic.node_order[chosen[nodes.first[:-1]]]
-    nodes = Nodes(offsets(lengths(nodes.first)[node_order]), renumber(nodes.lower, node_order))
+def build_panels(symbolic: Symbolic) -> Panels:
+    node_order, order, parent_step, counts = _supernodal_columns(symbolic)
+    nodes = symbolic.nodes
+    nodes = Nodes(offsets(lengths(nodes.first).take(node_order)), renumber(nodes.lower, node_order))
     supernode_first = find_supernodes(parent_step, counts)
     structure = find_structure(nodes.lower, nodes.first, supernode_first, parent_step, counts)
 
     # A panel's rows are a tail of its supernode's.
     panel_start, supernode, skipped = _cut_panels(lengths(supernode_first))
-    first = np.append(supernode_first[supernode] + skipped, np.int32(len(order)))
+    first = np.concatenate([supernode_first[supernode] + skipped, supernode_first[-1:]])
     row_start = structure.start[supernode] + skipped
     height = structure.start[supernode + 1] - row_start
     panel_of, width = owners(first), lengths(first)
@@ -69,7 +64,7 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
         symbolic.lower, order, nodes, structure.entry_position, first, panel_of, skipped
     )
     return Panels(
-        symbolic.rows[order],
+        symbolic.rows.take(order),
         first,
         np.where(height > width, parent, np.int32(-1)),
         row_start,
@@ -78,6 +73,17 @@ def build_panels(symbolic: Symbolic) -> Panels | None:
         find_updates(first, row_start, height, structure.rows),
         *tables,
     )
+
+
+def _supernodal_columns(symbolic: Symbolic) -> tuple[Indices, Indices, Indices, Indices]:
+    """The node order, order, parent steps and counts of these blocks alone."""
+    by_column = symbolic.order, symbolic.parent_step, symbolic.counts
+    is_chosen = symbolic.uses(Kernel.SUPERNODAL)
+    if is_chosen.all():
+        return symbolic.node_order, *by_column
+    chosen = is_chosen.repeat(lengths(symbolic.block_start))
+    order, parent_step, counts = (table[chosen] for table in by_column)
+    return symbolic.node_order[chosen[symbolic.nodes.first[:-1]]], order, parent_step, counts
 
 
 def _cut_panels(width: Indices) -> tuple[Indices, Indices, Indices]:

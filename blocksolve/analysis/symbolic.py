@@ -17,6 +17,7 @@ from blocksolve.analysis.indexing import (
     Gather,
     Indices,
     arange,
+    lengths,
     offsets,
     owners,
 )
@@ -48,7 +49,7 @@ class Symbolic(NamedTuple):
     leader: Indices  # the first block with the same pattern, whose order this one shares
     dense: NDArray[np.bool_]
     kernel: NDArray[np.int8]
-    # The fields of `Columns`.
+    # See `Columns`.
     node_order: Indices
     order: Indices
     parent_step: Indices
@@ -110,13 +111,14 @@ def analyze_lower(
         found = copy_elimination(found, copies.nodes)
         dense, kernel = dense[copies.blocks], kernel[copies.blocks]
 
-    if name == "natural":
-        perm = arange(len(rows)) if given is None else given
+    perm, *columns = lay_out_columns(nodes, found)
+    if given is not None:
+        perm = given
     else:
-        perm = rows.take(nodes.rows(found.order))
+        perm = arange(len(rows)) if name == "natural" else rows.take(perm)
     blocks = block_of_row, rows, block_start, leader, dense, kernel
     triangle = Triangle(lower, nodes, read_again)
-    return Symbolic(triangle, merge, perm, *blocks, *lay_out_columns(nodes, found))
+    return Symbolic(triangle, merge, perm, *blocks, *columns)
 
 
 def _read_grouped(pattern: Pattern, given: Indices | None) -> tuple[Lower, Nodes]:
@@ -161,7 +163,7 @@ def _classify(
         dense_order = after_their_dofs(graph, dense_order, is_constraint)
     cost = factor_cost(graph, block_start, found)
     dense = is_dense(cost, method)
-    if dense.any():
+    if (dense & (lengths(block_start) > 1)).any():  # a single node is full already
         found = _fill_in(graph, block_start, found, dense, dense_order)
     return found, dense, choose_kernels(cost, dense)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve.analysis.conversion import transposed
-from blocksolve.analysis.indexing import MAX_INDEX, Indices, group_by
+from blocksolve.analysis.indexing import MAX_INDEX, Indices, group_by, unset
 from blocksolve.analysis.jit import kernel, step
 from blocksolve.analysis.pattern import Pattern, Uplo
 
@@ -92,7 +92,7 @@ def _tile(
     blocks = BlockPattern(
         np.zeros((len(start) - 1) // height + 1, np.int32), np.empty_like(columns)
     )
-    cells, place = np.empty_like(columns), np.full(n_columns // width, -1, np.int32)
+    cells, place = np.empty_like(columns), unset(n_columns // width)
     _tile_rows(start, columns, height, width, place, blocks, cells)
     count = int(blocks.start[-1])
     check_room(count * height * width)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from blocksolve._jit import index
 from blocksolve.analysis.graph import Graph
-from blocksolve.analysis.indexing import Indices, hash_table, scramble
+from blocksolve.analysis.indexing import Indices, hash_table, scramble, unset
 from blocksolve.analysis.jit import kernel, step
 
 
@@ -13,7 +13,7 @@ def find_twins(graph: Graph) -> Indices:
     """For each vertex, the first one with the same row."""
     n = len(graph.weights)
     twin, table = np.empty(n, np.int32), hash_table(n)
-    _look_up_rows(graph, table, np.empty(n, np.int64), np.full(n, -1, np.int32), twin)
+    _look_up_rows(graph, table, np.empty(n, np.int64), unset(n), twin)
     return twin
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Indices, group_by, offsets, owners
+from blocksolve.analysis.indexing import Indices, group_by, offsets, owners, unset
 from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.analysis.tiles import BlockPattern, check_room, frozen, side_of
@@ -49,11 +49,11 @@ def product_terms(pieces: BlockPattern, nodes: int, uplo: Uplo) -> tuple[BlockPa
     rows, by_column = owners(pieces.start), group_by(pieces.columns, nodes)[1]
     walk = pieces, rows, by_column, side_of(uplo)
     blocks, terms = np.zeros(nodes, np.int32), np.zeros(nodes, np.int32)
-    _count_terms(*walk, np.full(nodes, -1, np.int32), blocks, terms)
+    _count_terms(*walk, unset(nodes), blocks, terms)
     blocks, terms = offsets(blocks), offsets(terms)
     columns, start = np.empty(blocks[-1], np.int32), np.full(blocks[-1] + 1, terms[-1], np.int32)
     table = Terms(start, np.empty(terms[-1], np.int32), np.empty(terms[-1], np.int32), rows)
-    _emit_terms(*walk, np.full(nodes, -1, np.int32), blocks.copy(), terms, columns, table)
+    _emit_terms(*walk, unset(nodes), blocks.copy(), terms, columns, table)
     return BlockPattern(frozen(blocks), frozen(columns)), table
 
 

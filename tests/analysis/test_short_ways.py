@@ -16,6 +16,8 @@ from blocksolve.analysis.supernodes import build_panels
 from blocksolve.matrix.reading import read_matrix
 from tests import patterns
 from tests.oracles import column_counts
+from tests.problems import make_problem
+from tests.thresholds import lowered
 
 
 def with_dofs(pattern, dofs):
@@ -125,3 +127,17 @@ def test_a_diagonal_matrix_has_the_tables_that_its_rows_have_beside_a_block(orde
     beside = bs.analyze(both, ordering=ordering)._symbolic
     for table, longer in zip(alone[2:], beside[2:], strict=True):
         assert (table.dtype, table.tolist()) == (longer.dtype, longer[: len(table)].tolist())
+
+
+def test_a_panel_need_not_update_its_parent(target):
+    """AMD hangs an element below any pivot whose clique covers it, even one that it lacks."""
+    rng = np.random.default_rng(0)
+    problem = make_problem(patterns.scattered(300, 5, rng))
+    with lowered():
+        bs.set_num_threads(2)
+        F = target.factor(problem.matrix)
+        panels = build_panels(F.plan._symbolic)
+        updates = set(zip(panels.updates.source, owners(panels.updates.start), strict=True))
+        assert any(edge not in updates for edge in enumerate(panels.parent) if edge[1] >= 0)
+        for b in problem.rhs(), problem.rhs(4):
+            problem.assert_solved(target.solve(F, b), b)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve._jit import task
-from blocksolve.analysis.etree import subtree_sizes, subtree_sums, tree_heights
 from blocksolve.analysis.indexing import Indices, offsets, owners, ranges
+from blocksolve.analysis.subtrees import subtree_sizes, subtree_sums, tree_heights
 from blocksolve.analysis.supernodes import PANEL_COLUMNS, Panels
 from blocksolve.backends.cpu.arrays import CACHE_LINE, Scratch, aligned_zeros
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers

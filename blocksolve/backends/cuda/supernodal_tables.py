@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve.analysis.etree import subtree_sizes, subtree_sums, tree_heights
 from blocksolve.analysis.indexing import Indices, arange, group_by, offsets, owners, ranges
+from blocksolve.analysis.subtrees import subtree_sizes, subtree_sums, tree_heights
 from blocksolve.analysis.supernodes import Panels
 
 # A thread block is SIDE × SIDE threads. With tiles of 64 × 96, each has 24 sums for 10 operands
