@@ -76,6 +76,20 @@ def test_each_share_runs_once(set_threads, workers):
     assert sorted(shares) == [(worker, workers) for worker in range(workers)]
 
 
+def test_an_error_on_another_thread_reaches_the_caller(set_threads):
+    set_threads(2)
+    started = threading.Event()
+
+    def share(worker, workers):
+        if worker == 1:
+            started.set()
+            raise IndexError("share 1")
+        started.wait()
+
+    with pytest.raises(IndexError, match="share 1"):
+        threads.run(share, 2)
+
+
 def test_an_interrupt_waits_for_the_shares_that_have_started(set_threads):
     set_threads(2)
     started, finished = threading.Event(), threading.Event()
