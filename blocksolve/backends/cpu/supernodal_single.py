@@ -14,13 +14,17 @@ from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu.arrays import own_row
 from blocksolve.backends.cpu.atomics import atomic_add
 from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fold, keep, lane, zero_like
-from blocksolve.backends.cpu.spans import Span, numbers, prefetch, read_at, vectors
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, read_at, short_loop, vectors
 from blocksolve.backends.cpu.strips import Panel, open_panel, strip_of
+from blocksolve.backends.cpu.triangles import TRIANGLE_ROWS, substitute
 from blocksolve.backends.cpu.work import Work, is_chosen, take_ticket, wait_for
 from blocksolve.backends.protocol import Array
 
 FORWARD, BACKWARD = 1, 2  # a piece's progress, once it has gone that way
 STRIPS_AHEAD = 24  # how far the factor is prefetched, in columns of strips
+# From memory, long runs come a quarter faster if the hardware is left to prefetch them. So the
+# panels of at least this width are, in a factor of at least this many numbers.
+WIDE_COLUMNS, UNCACHED_NUMBERS = 32, 2**21
 
 
 class Subtrees(NamedTuple):
@@ -67,7 +71,7 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
                 _read(panels, first, root, numbers(work.b, at), work.columns, x)
                 if piece >= pieces.whole:
                     _collect(job, root, done, x, work)
-                _go_forward(job, first, root, factor, x, debts)
+                _go_forward(job, first, root, factor, x, debts, sums)
             else:
                 above = panels.parent[root]
                 if shares:
@@ -109,9 +113,18 @@ def _collect(job: Solving, p: int, done: int, x: Span, work: Work) -> None:
 
 
 @step
-def _go_forward(job: Solving, first: int, root: int, factor: Span, x: Span, debts: Span) -> None:
+def _reach(job: Solving, panel: Panel) -> int:
+    wide = panel.width >= WIDE_COLUMNS and len(job.storage) >= UNCACHED_NUMBERS
+    return 0 if wide else STRIPS_AHEAD
+
+
+@step
+def _go_forward(
+    job: Solving, first: int, root: int, factor: Span, x: Span, debts: Span, sums: Span
+) -> None:
     for p in range(first, root + 1):
-        _forward(open_panel(job.panels, job.panel_start, factor, p), x, debts, job.lanes)
+        panel = open_panel(job.panels, job.panel_start, factor, p)
+        _forward(panel, x, debts, sums, _reach(job, panel), job.lanes)
     panel = open_panel(job.panels, job.panel_start, factor, root)
     start = len(job.panels.caller_row) + len(job.lanes) + job.pieces.export[root]
     for i in range(panel.width, panel.height):
@@ -119,32 +132,45 @@ def _go_forward(job: Solving, first: int, root: int, factor: Span, x: Span, debt
 
 
 @step
-def _forward(panel: Panel, x: Span, debts: Span, lanes: Lanes) -> None:
+def _forward(panel: Panel, x: Span, debts: Span, sums: Span, ahead: int, lanes: Lanes) -> None:
     own = numbers(x, panel.first)
     for top in range(0, panel.height, len(lanes)):
-        strip, known = strip_of(panel, top, lanes), min(top, panel.width)
-        owed = _times(strip, own, known)
-        for j in range(known, min(top + len(lanes), panel.width)):
-            own[j] = (own[j] - debts[panel.first + j] - lane(owed, j - top)) * abs(panel.inverse[j])
-            debts[panel.first + j] = 0
-            owed = fma(owed, strip[j], own[j])  # spoils only the lanes that are done with
+        strip, stop = strip_of(panel, top, lanes), min(top + len(lanes), panel.width)
+        owed = _times(strip, own, min(top, panel.width), ahead)
+        for first in range(top, stop, TRIANGLE_ROWS):
+            short_loop()
+            count, k = min(stop - first, TRIANGLE_ROWS), first - top
+            sums[0] = (
+                vectors(own, top, lanes)[0] - vectors(debts, panel.first + top, lanes)[0] - owed
+            )
+            L, inverse = numbers(strip, first * len(lanes) + k), numbers(panel.inverse, first)
+            substitute(numbers(sums, k), numbers(own, first), L, inverse, count, 1, 1, len(lanes))
+            for j in range(first, first + count):
+                short_loop()
+                prefetch(strip, j + STRIPS_AHEAD)
+                debts[panel.first + j] = 0
+                owed = fma(owed, strip[j], own[j])  # spoils only the lanes that are done with
         if panel.width <= top and top + len(lanes) <= panel.height:
             for k in range(len(lanes)):
                 debts[panel.rows[top + k]] += lane(owed, k)
         else:
+            sums[0] = owed
             for i in range(max(top, panel.width), min(top + len(lanes), panel.height)):
-                debts[panel.rows[i]] += lane(owed, i - top)
+                short_loop()
+                debts[panel.rows[i]] += numbers(sums, 0)[i - top]
 
 
 @step
-def _times(strip: Span, x: Span, count: int) -> Vector:
+def _times(strip: Span, x: Span, count: int, ahead: int) -> Vector:
     """The first columns of a strip times x, in two sums so that neither waits for the other."""
     even = odd = zero_like(strip[0])
     for k in range(0, count - 1, 2):
-        prefetch(strip, k + STRIPS_AHEAD)
-        prefetch(strip, k + STRIPS_AHEAD + 1)
+        short_loop()
+        prefetch(strip, k + ahead)
+        prefetch(strip, k + ahead + 1)
         even, odd = fma(even, strip[k], x[k]), fma(odd, strip[k + 1], x[k + 1])
     if count & 1:
+        prefetch(strip, count - 1 + ahead)
         even = fma(even, strip[count - 1], x[count - 1])
     return even + odd
 
@@ -155,11 +181,11 @@ def _go_backward(
 ) -> None:
     for p in range(-1 if work.half else root, first - 1, -1):
         panel = open_panel(job.panels, job.panel_start, factor, p)
-        _backward(panel, x, sums, work.rule.indefinite, job.lanes)
+        _backward(panel, x, sums, work.rule.indefinite, _reach(job, panel), job.lanes)
 
 
 @step
-def _backward(panel: Panel, x: Span, sums: Span, signed: bool, lanes: Lanes) -> None:
+def _backward(panel: Panel, x: Span, sums: Span, signed: bool, ahead: int, lanes: Lanes) -> None:
     """It reads the panel from its end, as it does the factor. `sums` has a vector a column."""
     own = numbers(x, panel.first)
     for k in range(panel.width):
@@ -173,11 +199,30 @@ def _backward(panel: Panel, x: Span, sums: Span, signed: bool, lanes: Lanes) -> 
             known = keep(read_at(x, rows, live, lanes), panel.width - top, live)
         else:
             known = zero_like(sums[0])
-        for j in range(min(top + len(lanes), panel.width) - 1, top - 1, -1):
-            total = fold(fma(sums[j], keep(strip[j], j + 1 - top, live), known))
-            y = -own[j] if signed and panel.inverse[j] < 0 else own[j]
-            own[j] = (y - total) * abs(panel.inverse[j])
-            known = known + keep(zero_like(known) + own[j], j - top, j + 1 - top)
+        if top < panel.width:
+            known = _finish_strip(panel, top, own, known, sums, signed, lanes)
         for k in range(min(top, panel.width) - 1, -1, -1):
-            prefetch(strip, k - STRIPS_AHEAD)
+            short_loop()
+            prefetch(strip, k - ahead)
             sums[k] = fma(sums[k], strip[k], known)
+
+
+@step
+def _finish_strip(
+    panel: Panel, top: int, own: Span, known: Vector, sums: Span, signed: bool, lanes: Lanes
+) -> Vector:
+    """Solve for the columns whose diagonal is in this strip. Return `known` with them in it."""
+    strip, stop = strip_of(panel, top, lanes), min(top + len(lanes), panel.width)
+    while stop > top:
+        first, last = (stop - 1) & -TRIANGLE_ROWS, stop - 1
+        for j in range(last, first - 1, -1):
+            short_loop()
+            prefetch(strip, j - STRIPS_AHEAD)
+            y = -own[j] if signed and panel.inverse[j] < 0 else own[j]
+            own[j] = y - fold(fma(sums[j], keep(strip[j], stop - top, len(lanes)), known))
+        x, L = numbers(own, last), numbers(strip, last * len(lanes) + last - top)
+        substitute(x, x, L, numbers(panel.inverse, last), stop - first, -1, -len(lanes), -1)
+        if first:
+            known = known + keep(vectors(own, top, lanes)[0], first - top, stop - top)
+        stop = first
+    return known
