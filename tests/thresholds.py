@@ -7,7 +7,7 @@ from numba.core.dispatcher import Dispatcher
 
 import blocksolve as bs
 from blocksolve.analysis import costs, supernodes
-from blocksolve.backends.cpu import groups, supernodal, threads
+from blocksolve.backends.cpu import groups, supernodal_order, threads
 from blocksolve.backends.cuda import supernodal_tables
 from blocksolve.direct import cache, growth
 
@@ -18,9 +18,12 @@ LOWERED = {
         (costs, "BATCHED_FLOPS_PER_ENTRY", 0),
         (costs, "PACKED_ROWS", 4),
     ],
-    "panels": [(supernodes, "PANEL_COLUMNS", 6), (supernodal, "TILE_ROWS", 32)],
-    "pieces": [(supernodal, "NUMBERS_PER_PIECE", 64), (supernodal_tables, "SUBTREE_COST", 2048)],
-    "chunks": [(groups, "CHUNK_NUMBERS", 64)],
+    "panels": [(supernodes, "PANEL_COLUMNS", 6), (supernodal_order, "TILE_ROWS", 32)],
+    "pieces": [
+        (supernodal_order, "NUMBERS_PER_PIECE", 64),
+        (supernodal_tables, "SUBTREE_COST", 2048),
+    ],
+    "chunks": [(groups, "CHUNK_NUMBERS", 64), (groups, "FEWEST_NUMBERS", 0)],
     "streams": [(groups, "STREAMED_BYTES", 0)],
     "mending": [(growth, "PLAN_FLOPS", 0), (growth, "PLAN_FLOPS_PER_ENTRY", 0)],
     "cache": [(cache, "MAX_PLANS", 1)],

@@ -113,10 +113,12 @@ def scramble(number: int) -> int:
     return mixed ^ (mixed >> 29)
 
 
-def table_bytes(tables: object) -> int:
-    """The memory held by nested tuples of arrays. An array that recurs counts once."""
-    sizes: dict[int, int] = {}
-    pending = [tables]
+def table_bytes(tables: object, known: dict[int, int] | None = None) -> int:
+    """The memory held by nested tuples of arrays, and by those in `known`, which they join.
+
+    An array that recurs counts once.
+    """
+    sizes, pending = {} if known is None else known, [tables]
     while pending:
         item = pending.pop()
         if isinstance(item, _SEQUENCES):

@@ -129,6 +129,7 @@ class Memo:
     def __init__(self) -> None:
         self._tables: dict[object, Any] = {}
         self._lock: threading.Lock = new_lock()
+        self._sizes: dict[int, int] = {}
         self.nbytes = 0
 
     def get(self, key: object, build: Callable[[], Tables]) -> Tables:
@@ -136,7 +137,7 @@ class Memo:
             tables = build()
             with self._lock:
                 self._tables.setdefault(key, tables)
-                self.nbytes = table_bytes(list(self._tables.values()))
+                self.nbytes = table_bytes(self._tables[key], self._sizes)
         return self._tables[key]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

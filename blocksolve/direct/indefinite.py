@@ -31,9 +31,9 @@ class Indefinite(Numeric):
     def __init__(self, plan: Plan, options: Options, old: Numeric | None = None) -> None:
         backend, dtype, worlds = options.backend, options.dtype, options.worlds
         require_memory(backend.free_bytes, (plan.nnz + 2 * plan._slots) * worlds * dtype.itemsize)
-        lower, caller_row = plan._symbolic.lower, plan._symbolic.rows
+        symbolic = plan._symbolic
         rows = plan._memo.get(
-            (Rows, backend), lambda: backend.upload(symmetric_rows(lower, caller_row))
+            (Rows, backend), lambda: backend.upload(symmetric_rows(symbolic.lower, symbolic.rows))
         )
         super().__init__(plan, options, old)
         kept, scaled = (backend.empty((worlds, plan._slots), dtype) for _ in range(2))

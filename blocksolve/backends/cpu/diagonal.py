@@ -9,7 +9,7 @@ import numpy as np
 from blocksolve._jit import step, task
 from blocksolve._memory import allocate
 from blocksolve.analysis.groups import Diagonals
-from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.indexing import Indices, arange, lengths
 from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.pivots import doubtful_lanes
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
@@ -54,9 +54,9 @@ class DiagonalPart:
 def _count_adjacent(tables: Diagonals) -> Indices:
     """For each row, how many from it on follow one another, and have slots that do too."""
     count = len(tables.rows)
-    breaks = np.flatnonzero((np.diff(tables.rows) != 1) | (np.diff(tables.slots) != 1)) + 1
-    stops = np.append(breaks, count)
-    return (np.repeat(stops, np.diff(stops, prepend=0)) - np.arange(count)).astype(np.int32)
+    breaks = ((lengths(tables.rows) != 1) | (lengths(tables.slots) != 1)).nonzero()[0] + 1
+    start = np.concatenate([[0], breaks, [count]]).astype(np.int32)
+    return start[1:].repeat(lengths(start)) - arange(count)
 
 
 @task

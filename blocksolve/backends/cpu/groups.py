@@ -31,6 +31,8 @@ CHUNK_NUMBERS, FINEST_CHUNK = 32_768, 16
 NANOSECONDS_TO_FACTOR, NANOSECONDS_TO_SOLVE = 1.5, 0.5  # for each stored number
 # One vector costs about as much as this many scalar blocks; smaller groups go one at a time.
 FEWEST_IN_LANES = 3
+# So do all the blocks of one world, if they hold so few numbers that set-up is what counts.
+FEWEST_NUMBERS = 4096
 # A factor of over this size would only push the values out of the caches. It is computed in a
 # workspace and written around them, if its packs are small enough to stay in L2 meanwhile.
 STREAMED_BYTES, STREAMED_PACK_BYTES = 2**20, 5 * 2**16
@@ -124,6 +126,9 @@ def _plan_launches(groups: Groups, sizes: Sizes, width: int) -> list[_Launch]:
     width *= REGISTERS
     blocks = lengths(groups.member_start).astype(np.int64) * sizes.worlds
     wide = blocks >= max(FEWEST_IN_LANES, width // 2)  # so spare lanes at most double the memory
+    wide &= (
+        sizes.worlds > 1 or (blocks * lengths(groups.factor_start))[wide].sum() >= FEWEST_NUMBERS
+    )
     launches: list[_Launch] = []
     for chosen, count in (np.flatnonzero(wide), width), (np.flatnonzero(~wide), 1):
         if len(chosen):

@@ -49,6 +49,7 @@ class Tiles(NamedTuple):
     start: Indices  # panel p has the tiles start[p] : start[p + 1]
     panel: Indices  # by tile
     rows: int  # in a full tile: whole strips, and no fewer than a panel has columns
+    room: int  # the numbers of the largest `_Sums`
 
 
 class _Sums(NamedTuple):

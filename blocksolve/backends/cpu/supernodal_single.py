@@ -16,7 +16,7 @@ from blocksolve.backends.cpu.atomics import atomic_add
 from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fold, keep, lane, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, prefetch, read_at, short_loop, vectors
 from blocksolve.backends.cpu.strips import Panel, open_panel, strip_of
-from blocksolve.backends.cpu.triangles import TRIANGLE_ROWS, substitute
+from blocksolve.backends.cpu.unrolled import TRIANGLE_ROWS, substitute
 from blocksolve.backends.cpu.work import Work, is_chosen, take_ticket, wait_for
 from blocksolve.backends.protocol import Array
 
