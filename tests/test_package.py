@@ -33,9 +33,9 @@ WITHOUT_TWIN = {
         "vectors, which CUDA has as warps": "simd spans floats block_lanes block_loads strips",
         "threads, which CUDA schedules itself": "threads atomics pieces sweep_order",
         "the seam to Numba and the machine": "arrays frames host",
-        "steps that CUDA keeps in its users' files": "pack_tasks pivots tree_solve",
+        "steps that CUDA keeps in its users' files": "pack_tasks pivots",
         "moving numbers across lanes": "gathers moves transposes",
-        "fewer instructions for one thread": "tree_roles unrolled",
+        "fewer instructions for one thread": "unrolled",
     },
     "cuda": {
         "the seam to CuPy": "device driver streams interop replay",
