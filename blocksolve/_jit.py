@@ -77,6 +77,7 @@ def step(function: Function, compiler: type[Compiler] = Compiler) -> Function:
 
 
 def _cached(function: Function, dispatcher: Any) -> Function:
+    assert function.__closure__ is None, "the cache cannot tell closures apart"
     # We compile in each process if no cache folder is writable, for which Numba raises
     # RuntimeError, or if it lacks a private name that `_Cache` relies on.
     with contextlib.suppress(RuntimeError, AttributeError):
@@ -115,15 +116,12 @@ class _Cache(FunctionCache):
             raise AttributeError("Numba would pass over our files, and might load stale code")
         source = Path(function.__code__.co_filename)
         self._cache_file = _Files(Path(self.cache_path), self._impl.filename_base, source.parent)
-        self._closure = function.__closure__ or ()
 
     def _index_key(self, sig: Any, codegen: Any) -> str:
-        closure = [cell.cell_contents.py_func for cell in self._closure]
-        steps = [f"{inner.__module__}.{inner.__qualname__}" for inner in closure]
         settings = [getattr(numba.config, name, None) for name in _SETTINGS]
         # Tasks read Python objects, whose heads are larger in a free-threaded build.
         machine = codegen.magic_tuple(), object.__basicsize__
-        return repr((sig, _field_names(sig), steps, settings, machine))
+        return repr((sig, _field_names(sig), settings, machine))
 
 
 class _Files:
