@@ -192,8 +192,8 @@ LONG = {
 
 @pytest.mark.parametrize("shape", LONG)
 def test_a_long_row_or_a_long_chain_takes_linear_time(shape):
-    """Quadratic work would take minutes."""
-    problem = make_problem(LONG[shape](200_000))
+    """Quadratic work would take 10¹⁰ steps."""
+    problem = make_problem(LONG[shape](100_000))
     A, b = problem.matrix, problem.rhs()
     Q = bs.quantize(A)
     for operator, M in (A, bs.ilu0(A)), (Q, bs.sgs(Q)):

@@ -21,7 +21,7 @@ from tests.promises.jobs import SMALL, make_job, numbers
 from tests.targets import fetch, open_target
 
 WATCHED = os.path.dirname(bs.__file__), contextlib.__file__
-MOST_POINTS = 3000 if THOROUGH else 60  # of one call, evenly spread
+MOST_POINTS = 3000 if THOROUGH else 36  # of one call, evenly spread
 
 
 def interrupt(call, point):

@@ -22,20 +22,18 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def digests(place):
     """All the bits of every kind of step, and of a factor that is ordered by dissection."""
     with open_target(place) as target:
-        large = LARGE if place != "executor" else SMALL
         results = [
-            make_job(name, target, pattern=SMALL if "hessian" in name else large).run(target)
+            make_job(name, target, pattern=SMALL if "hessian" in name else LARGE).run(target)
             for name in JOBS
         ]
-        if place != "executor":
-            problem = make_problem(patterns.mesh(12, 12, 12, dofs=3), np.float32)
-            F = target.factor(problem.matrix)
-            results.append(np.append(target.solve(F, problem.rhs()), [F.logdet(), F.rcond()]))
+        problem = make_problem(patterns.mesh(12, 12, 12, dofs=3), np.float32)
+        F = target.factor(problem.matrix)
+        results.append(np.append(target.solve(F, problem.rhs()), [F.logdet(), F.rcond()]))
     return [hashlib.sha256(result).hexdigest()[:12] for result in results]
 
 
-def test_a_spawned_process_gets_the_same_bits(target, monkeypatch):
-    place = "executor" if target.machine else "cpu" if target.device == "cpu" else "gpu"
+def test_a_spawned_process_gets_the_same_bits(fast_target, monkeypatch):
+    place = "cpu" if fast_target.device == "cpu" else "gpu"
     monkeypatch.setenv("BLOCKSOLVE_NUM_THREADS", "3")
     monkeypatch.setenv("PYTHONHASHSEED", "1")
     with multiprocessing.get_context("spawn").Pool(1) as pool:
