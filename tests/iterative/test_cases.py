@@ -204,7 +204,7 @@ def test_a_long_row_or_a_long_chain_takes_linear_time(shape):
 
 @pytest.mark.parametrize("shape", ["hub first", "hub last"])
 def test_ilu0_finds_a_few_columns_in_a_long_row(target, shape):
-    problem = make_problem(patterns.pattern_of(LONG[shape](150) + patterns.chain(150)))
+    problem = make_problem(patterns.pattern_of(LONG[shape](400) + patterns.chain(400)))
     LU, stored = problem.dense, problem.pattern.toarray() != 0
     for k in range(problem.n):
         rest = slice(k + 1, None)

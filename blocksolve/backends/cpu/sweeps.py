@@ -27,7 +27,7 @@ from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array, Failures
 
 NANOSECONDS_TO_SWEEP, NANOSECONDS_TO_FACTOR = 1, 4  # for each value
-SHORTEST_LEAP = 32  # more blocks than a mesh's row has, so that those are simply walked
+LONG_ROW, SHORTEST_LEAP = 128, 32  # in blocks. A mesh's rows are shorter, and quicker to walk
 
 
 class CpuSweeper:
@@ -142,9 +142,11 @@ def _eliminate(rows: BlockRows, i: int, e: int, A: Span, inverse: Span, multiple
                 total += A[e * area + r * size + m] * inverse[k * area + m * size + c]
             multiple[r * size + c] = total
     own, other = e + 1, numbers(rows.diagonal, k)[0] + 1
+    leaps = max(start[i + 1] - own, start[k + 1] - other) > LONG_ROW
     while own < start[i + 1] and other < start[k + 1]:
-        own = _leap(column, own, start[i + 1], column[other])
-        other = _leap(column, other, start[k + 1], column[own])
+        if leaps:
+            own = _leap(column, own, start[i + 1], column[other])
+            other = _leap(column, other, start[k + 1], column[own])
         if column[own] == column[other]:
             for r in range(size):
                 for c in range(size):
