@@ -32,6 +32,7 @@ def group_blocks(lower: Lower, given: Indices | None) -> Grouped:
     if given is not None:
         rows = given[rows]
     if not is_identity(rows):
+        del nodes  # to make room
         lower = take_rows(lower, rows) if given is None else renumber(lower, rows)
         nodes = find_nodes(lower)
     return Grouped(lower, nodes, block_of_row, rows, block_start)

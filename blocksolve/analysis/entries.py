@@ -24,8 +24,8 @@ class _Tables(NamedTuple):
 
 
 def build_entries(
-    lower: Lower,
-    order: Indices,
+    stored_at: Indices,
+    slots: Indices,
     nodes: Nodes,
     position: Indices,
     first: Indices,
@@ -34,16 +34,17 @@ def build_entries(
 ) -> tuple[Indices, Indices, Indices, NDArray[np.uint8]]:
     """The four tables of entries in `Panels`.
 
-    Column j is row `order[j]` of `lower`, and `nodes` is numbered by columns. Each of its entries
-    has a `position` among the rows of its supernode, of which a panel has `skipped` the first.
+    Column j is the triangle's row whose `slots` start at `stored_at[j]`, and `nodes` is numbered by
+    columns. Each of its entries has a `position` among the rows of its supernode, of which a panel
+    has `skipped` the first.
     """
-    by_column = np.empty(len(order), np.int32)
+    by_column = np.empty(len(stored_at), np.int32)
     _count_entries(nodes.lower, nodes.first, by_column)
     start = offsets(by_column)[first]
     entries = (np.empty(start[-1], dtype) for dtype in (np.int32, np.int32, np.uint8))
     tables = _Tables(start.copy(), unset(len(start)), np.empty_like(start), *entries)
     layout = position, first, panel_of, skipped
-    _deal_entries(nodes.lower, nodes.first, lower.start.take(order), lower.slots, *layout, tables)
+    _deal_entries(nodes.lower, nodes.first, stored_at, slots, *layout, tables)
     return start, tables.slot, tables.row, tables.column
 
 

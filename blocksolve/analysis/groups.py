@@ -84,24 +84,27 @@ def build_dense(symbolic: Symbolic) -> Triangles:
 
 
 def build_trees(symbolic: Symbolic) -> Trees:
+    groups, counts, diagonal, rows = _place_columns(symbolic)
+    start, source, entry = find_updates(arange(len(counts) + 1), offsets(counts), counts, rows)[:3]
+
+    # Each table turns from counting through all groups to counting within one.
+    entry += diagonal[source]
+    base = groups.column_start[:-1]
+    source -= base.repeat(lengths(start[groups.column_start]))
+    rows -= base.repeat(lengths(groups.factor_start))
+    return Trees(groups, diagonal, counts, lengths(start), rows, source, entry)
+
+
+def _place_columns(symbolic: Symbolic) -> tuple[Groups, Indices, Indices, Indices]:
+    """The groups of trees, their columns' counts and first entries, and their rows."""
     groups, columns, lower = _find_groups(symbolic, Kernel.TREE)
     each, counts = arange(len(columns) + 1), symbolic.counts[columns]
     structure = find_structure(lower, each, each, symbolic.parent_step[columns], counts)
-    updates = find_updates(each, structure.start[:-1], counts, structure.rows)
-
-    group = owners(groups.column_start)
-    base = groups.column_start[group]
-    diagonal = structure.start[:-1] - groups.factor_start[group]
-    groups.place[lower.slots] = diagonal[lower.columns] + structure.entry_position
-    return Trees(
-        groups=groups,
-        diagonal=diagonal,
-        counts=counts,
-        updates=lengths(updates.start),
-        entry_row=structure.rows - np.repeat(base, counts),
-        update_column=updates.source - base[updates.source],
-        update_entry=diagonal[updates.source] + updates.first,
-    )
+    diagonal = structure.start[:-1] - groups.factor_start[:-1].repeat(lengths(groups.column_start))
+    position = structure.entry_position
+    position += diagonal[lower.columns]
+    groups.place[lower.slots] = position
+    return groups, counts, diagonal, structure.rows
 
 
 def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, Lower]:

@@ -30,10 +30,11 @@ def find_nodes(lower: Lower) -> Nodes:
     columns, slots = np.empty(room, np.int32), np.empty(room, np.int32)
     _list_blocks(lower.start, lower.columns, first, node_of, start, columns, slots)
     if len(first) == len(begins):  # they are equal, and need not be kept twice
-        return Nodes(first, Lower(lower.start, lower.columns, slots, arange(0)))
-    return Nodes(
-        first, Lower(start, columns[: start[-1]].copy(), slots[: start[-1]].copy(), arange(0))
-    )
+        start, columns = lower.start, lower.columns
+    else:
+        columns.resize(start[-1], refcheck=False)
+        slots.resize(start[-1], refcheck=False)
+    return Nodes(first, Lower(start, columns, slots, arange(0)))
 
 
 @kernel

@@ -50,6 +50,5 @@ def build_schedule(symbolic: Symbolic) -> Schedule:
         tree=build_trees(symbolic) if blocks[Kernel.TREE] else None,
         supernodal=build_panels(symbolic) if blocks[Kernel.SUPERNODAL] else None,
     )
-    if not mirrored:
-        symbolic.triangle.drop()
+    symbolic.triangle.drop()
     return schedule

@@ -48,6 +48,8 @@ def build_panels(symbolic: Symbolic) -> Panels:
     node_order, order, parent_step, counts = _supernodal_columns(symbolic)
     nodes = symbolic.nodes
     nodes = Nodes(offsets(lengths(nodes.first).take(node_order)), renumber(nodes.lower, node_order))
+    stored_at, slots = symbolic.lower.start.take(order), symbolic.lower.slots
+    symbolic.triangle.drop()  # these tables are built last, and can take its room
     supernode_first = find_supernodes(parent_step, counts)
     structure = find_structure(nodes.lower, nodes.first, supernode_first, parent_step, counts)
 
@@ -61,7 +63,7 @@ def build_panels(symbolic: Symbolic) -> Panels:
     parent[panel_start[1:] - 1] = panel_start[structure.parent]
 
     tables = build_entries(
-        symbolic.lower, order, nodes, structure.entry_position, first, panel_of, skipped
+        stored_at, slots, nodes, structure.entry_position, first, panel_of, skipped
     )
     return Panels(
         symbolic.rows.take(order),

@@ -75,12 +75,11 @@ class Symbolic(NamedTuple):
 def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> Symbolic:
     require_tables(BYTES_PER_ROW * pattern.shape[0] + BYTES_PER_SLOT * pattern.nnz, "the analysis")
     read_again = partial(_read_grouped, pattern, None if isinstance(ordering, str) else ordering)
-    return analyze_lower(*read_lower(pattern), ordering, method, read_again=read_again)
+    return analyze_lower(read_lower(pattern), ordering, method, read_again=read_again)
 
 
 def analyze_lower(
-    lower: Lower,
-    merge: Gather | None,
+    reading: tuple[Lower, Gather | None],
     ordering: str | Indices,
     method: str,
     kept: Kept | None = None,
@@ -89,9 +88,12 @@ def analyze_lower(
 ) -> Symbolic:
     """Split a triangle into blocks, and analyse one block of each distinct pattern.
 
-    `kept` is an earlier order, which stands in for the search that `ordering` names. A `thorough`
-    search may take longer. See `Triangle` for `read_again`.
+    `reading` is as `read_lower` returns it. `kept` is an earlier order, which stands in for the
+    search that `ordering` names. A `thorough` search may take longer. `read_again` is for the
+    `Triangle`.
     """
+    lower, merge = reading
+    del reading  # so that the grouped triangle takes its place
     given, name = (None, ordering) if isinstance(ordering, str) else (ordering, "natural")
     if len(lower.columns) == len(lower.start) - 1:
         return _uncoupled(lower, merge, given)

@@ -17,7 +17,8 @@ class Triangle:
 
     def __init__(self, lower: Lower, nodes: Nodes, read_again: Reader | None) -> None:
         self._held: tuple[Lower, Nodes] | None = lower, nodes
-        self._read_again, self._bytes = read_again, table_bytes(self._held)
+        self._bytes = table_bytes(self._held)
+        self._read_again = None if len(lower.mirrors) else read_again  # each step checks mirrors
 
     @property
     def nbytes(self) -> int:

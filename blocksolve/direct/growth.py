@@ -42,18 +42,18 @@ def grow_plan(plan: Plan, pattern: Pattern, match: Match) -> Plan:
 
     union = None if is_large or has_thinned else unite(match, STALE_SHARE * entries)
     if union is not None:
-        symbolic = analyze_lower(*union, ordering, method, kept)
+        symbolic = analyze_lower(union, ordering, method, kept)
         if symbolic.flops <= DRIFT * fresh_flops:
             return plan_of(symbolic, plan._wear)
 
-    symbolic = analyze_lower(*triangle, ordering, method, kept)
+    symbolic = analyze_lower(triangle, ordering, method, kept)
     flops = symbolic.flops
     excess += max(flops - fresh_flops, 0)
     search = PLAN_FLOPS + SEARCH_FLOPS_PER_PAIR * len(symbolic.nodes.lower.columns)
     is_worn = is_large and excess > search
     is_good = flops <= DRIFT * fresh_flops and not is_worn
     if is_searched and (has_thinned or not is_good):
-        fresh = analyze_lower(*triangle, ordering, method, thorough=is_worn)
+        fresh = analyze_lower(triangle, ordering, method, thorough=is_worn)
         if fresh.flops < flops:
             return plan_of(fresh)
     if not is_good:  # yet there is none better, so it is judged from here on
