@@ -5,18 +5,17 @@ values as `(worlds, slots)` and vectors as `(worlds, rows, columns)`. No kernel 
 the host, and a part allocates only when it first meets a number of columns.
 """
 
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from blocksolve._locks import new_lock
 from blocksolve.analysis.groups import Diagonals, Trees, Triangles
-from blocksolve.analysis.indexing import MAX_INDEX, Gather, table_bytes
+from blocksolve.analysis.indexing import MAX_INDEX, Gather
 from blocksolve.analysis.rows import Rows
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
+from blocksolve.backends.memo import Memo
 
 if TYPE_CHECKING:
     from blocksolve.backends.assembly_protocol import Assembly
@@ -121,27 +120,6 @@ class Summary(NamedTuple):
     logdet: Array  # Σ log |D[k]|
     norm: Array  # the largest weight, and at least 1
     negatives: Array  # how many pivots are negative
-
-
-class Memo:
-    """Tables that are derived once and then shared, such as a plan's on one device."""
-
-    def __init__(self) -> None:
-        self._tables: dict[object, Any] = {}
-        self._lock: threading.Lock = new_lock()
-        self._sizes: dict[int, int] = {}
-        self.nbytes = 0
-
-    def get(self, key: object, build: Callable[[], Tables]) -> Tables:
-        if key not in self._tables:
-            tables = build()
-            with self._lock:
-                self._tables.setdefault(key, tables)
-                self.nbytes = table_bytes(self._tables[key], self._sizes)
-        return self._tables[key]
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Memo, ()
 
 
 class Part(Protocol):

@@ -7,13 +7,13 @@ import numpy as np
 from blocksolve._memory import require_memory
 from blocksolve.analysis.schedule import Mirrors, Schedule, build_schedule
 from blocksolve.backends import to_host, transfer
+from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import (
     NO_FAILURE,
     Array,
     Backend,
     Failures,
     Ledger,
-    Memo,
     Part,
     Profile,
     Run,

@@ -11,7 +11,7 @@ from blocksolve.analysis.matching import Match, match_pattern
 from blocksolve.analysis.ordering import ORDERINGS, has_metis
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.symbolic import Symbolic, analyze_pattern
-from blocksolve.backends.protocol import Memo
+from blocksolve.backends.memo import Memo
 from blocksolve.direct import cache
 from blocksolve.direct.blocks import Block, Blocks, summary_table
 from blocksolve.direct.options import check_options

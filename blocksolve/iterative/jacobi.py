@@ -6,7 +6,8 @@ from blocksolve.analysis.block_rows import read_block_diagonal
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends.iterative_protocol import Flow
-from blocksolve.backends.protocol import Array, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array
 from blocksolve.direct.options import Options
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.matrix.arrays import INT32

@@ -9,7 +9,8 @@ import numpy as np
 from blocksolve._memory import require_memory
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.iterative_protocol import Flow, Program, Space, Sweep
-from blocksolve.backends.protocol import Array, Backend, DType, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.iterative import bicgstab, cg, gmres, minres
 from blocksolve.iterative.control import Control, Setting
 from blocksolve.iterative.script import Apply, Script, Steps, When

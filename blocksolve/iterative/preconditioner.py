@@ -10,7 +10,8 @@ from blocksolve.analysis.indexing import arange
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.iterative_protocol import Flow
-from blocksolve.backends.protocol import NO_FAILURE, Array, Failures, Memo, Sizes, Stages
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import NO_FAILURE, Array, Failures, Sizes, Stages
 from blocksolve.direct.inverse import INTERRUPTED, Inverse
 from blocksolve.direct.options import Options
 from blocksolve.errors import SingularMatrixError

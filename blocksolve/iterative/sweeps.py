@@ -6,7 +6,8 @@ from blocksolve.analysis.block_rows import BlockRows, uniform_diagonal
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import transfer
 from blocksolve.backends.iterative_protocol import Flow, Packed
-from blocksolve.backends.protocol import Array, DType, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, DType
 from blocksolve.direct.options import Options
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.matrix.arrays import INT32

@@ -6,7 +6,8 @@ import numpy as np
 
 from blocksolve._locks import new_lock
 from blocksolve.analysis.elements import Sums, matrix_sums, vector_sums
-from blocksolve.backends.protocol import Array, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array
 from blocksolve.matrix.arrays import as_array, float_type
 from blocksolve.matrix.formats import adopt
 from blocksolve.matrix.indices import check_blocksize, check_count

@@ -9,7 +9,8 @@ from blocksolve._memory import require_memory
 from blocksolve.analysis.indexing import Gather, group_by
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends.assembly_protocol import Contacts, Source
-from blocksolve.backends.protocol import Array, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array
 from blocksolve.matrix.arrays import INT32, as_array
 from blocksolve.matrix.compressed import Compressed
 from blocksolve.matrix.indices import check_size

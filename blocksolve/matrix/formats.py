@@ -4,7 +4,7 @@ from typing import Any
 
 from blocksolve.analysis.conversion import compress, detect_blocksize
 from blocksolve.analysis.pattern import Uplo
-from blocksolve.backends.protocol import Memo
+from blocksolve.backends.memo import Memo
 from blocksolve.matrix.arrays import check_dtype
 from blocksolve.matrix.compressed import Compressed
 from blocksolve.matrix.indices import check_blocksize, check_shape, check_uplo

@@ -7,7 +7,8 @@ from blocksolve.analysis.indexing import MAX_INDEX
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.tiles import BlockPattern
 from blocksolve.analysis.union import count_terms, merge, product_terms
-from blocksolve.backends.protocol import Array, Backend, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Backend
 from blocksolve.matrix.contacts import dense_hessian
 from blocksolve.matrix.formats import adopt
 from blocksolve.matrix.operands import (

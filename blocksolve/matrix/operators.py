@@ -6,7 +6,8 @@ from blocksolve.analysis.block_rows import BlockRows, find_mirrors, read_block_r
 from blocksolve.analysis.conversion import Product, detect_blocksize, product_tables
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends.iterative_protocol import Flow
-from blocksolve.backends.protocol import Array, Backend, DType, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.matrix.reading import Stored
 from blocksolve.matrix.staging import Staging
 

@@ -10,7 +10,8 @@ from blocksolve.analysis.indexing import arange
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.iterative_protocol import LARGEST_QUANTIZED_BLOCK, Packed
-from blocksolve.backends.protocol import Array, Backend, DType, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.matrix.arrays import FLOAT64, INT32, count_worlds
 from blocksolve.matrix.operators import Blocked, Exact
 from blocksolve.matrix.reading import Stored

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blocksolve.analysis.pattern import Format, Pattern, Uplo
-from blocksolve.backends.protocol import Array, DType, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, DType
 from blocksolve.matrix.arrays import as_array, check_same_type, count_worlds, float_type, is_sparse
 from blocksolve.matrix.indices import (
     as_indices,

@@ -10,7 +10,8 @@ from blocksolve.analysis.conversion import compress
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import backend_of, choose_backend, to_host
-from blocksolve.backends.protocol import Array, Backend, DType, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.matrix.arrays import check_same_type, copy_to, made_ready
 from blocksolve.matrix.indices import check_size
 from blocksolve.matrix.operands import Workspace

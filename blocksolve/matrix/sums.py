@@ -8,7 +8,8 @@ from blocksolve.analysis.pattern import Format, Pattern, Uplo
 from blocksolve.analysis.tiles import BlockPattern, Tiles, read_tiles
 from blocksolve.analysis.union import merge
 from blocksolve.backends.assembly_protocol import Source
-from blocksolve.backends.protocol import Backend, Memo
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Backend
 from blocksolve.matrix.indices import check_size
 from blocksolve.matrix.operands import Operand, Setting, Workspace, find_setting, values_of
 from blocksolve.matrix.reading import Stored

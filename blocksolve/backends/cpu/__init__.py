@@ -18,13 +18,13 @@ from blocksolve.backends.cpu.refining import CpuRefining
 from blocksolve.backends.cpu.sequence import Sequence, bind
 from blocksolve.backends.cpu.supernodal import SupernodalPart
 from blocksolve.backends.cpu.work import NO_LEDGER, as_work
+from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import (
     Array,
     Backend,
     DType,
     Failures,
     Ledger,
-    Memo,
     Part,
     Profile,
     Run,

@@ -17,7 +17,8 @@ from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.cpu.work import Work, is_chosen, mend_pivot, passes, skips_world
-from blocksolve.backends.protocol import Array, Memo, Profile, Sizes
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Profile, Sizes
 
 NANOSECONDS_PER_ROW = 0.5
 

@@ -22,7 +22,8 @@ from blocksolve.backends.cpu.packs import LANE_CELLS
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
 from blocksolve.backends.cpu.tree_roles import Columns, assign_roles
-from blocksolve.backends.protocol import Array, Memo, Profile, Sizes, Tables
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Profile, Sizes, Tables
 
 # Threads take packs in chunks of about this many stored numbers, which is some 50 µs of work.
 # Several groups take turns over a range of worlds while its values are in cache, in chunks that are

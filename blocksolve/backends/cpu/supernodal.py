@@ -22,7 +22,8 @@ from blocksolve.backends.cpu.supernodal_profile import Profiling, profile_panels
 from blocksolve.backends.cpu.supernodal_single import Solving, Subtrees, solve_subtrees
 from blocksolve.backends.cpu.supernodal_solve import SolvingInLanes, solve_panels
 from blocksolve.backends.cpu.work import Work
-from blocksolve.backends.protocol import Array, Memo, Part, Sizes
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Part, Sizes
 
 # With this many worlds for each worker, whole worlds balance as well and nobody waits.
 WORLDS_PER_WORKER = 4

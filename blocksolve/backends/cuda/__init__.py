@@ -20,12 +20,12 @@ from blocksolve.backends.cuda.sequence import Sequence
 from blocksolve.backends.cuda.supernodal import SupernodalPart
 from blocksolve.backends.cuda.tree import tree_part
 from blocksolve.backends.iterative_protocol import Iterative
+from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import (
     Array,
     DType,
     Failures,
     Ledger,
-    Memo,
     Part,
     Profile,
     Run,

@@ -16,7 +16,8 @@ from blocksolve.backends.cuda.groups import (
     upload_if_room,
 )
 from blocksolve.backends.cuda.work import in_both_types, instance
-from blocksolve.backends.protocol import Memo, Part, Sizes
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Part, Sizes
 
 # An 8 × 8 team holds the largest float64 triangle in its registers. A larger team would load more
 # operands for each multiply-add.

@@ -5,7 +5,8 @@ from blocksolve.analysis.groups import Diagonals
 from blocksolve.backends.cuda.arguments import Struct
 from blocksolve.backends.cuda.device import Device
 from blocksolve.backends.cuda.work import as_work, cover, in_both_types, instance, upload
-from blocksolve.backends.protocol import Memo, Profile, Sizes, Step
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Profile, Sizes, Step
 
 FILE = "diagonal.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {

@@ -19,7 +19,8 @@ from blocksolve.backends.cuda.kernel import Kernel
 from blocksolve.backends.cuda.replay import Replay
 from blocksolve.backends.cuda.supernodal_tables import SIDE, Phase, Tables, build_tables
 from blocksolve.backends.cuda.work import Work, as_work, cover, in_both_types, instance, upload
-from blocksolve.backends.protocol import Array, Memo, Pivoting, Profile, Sizes, Step
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Array, Pivoting, Profile, Sizes, Step
 
 PANEL_THREADS = SIDE * SIDE
 FACTOR_FILE, SOLVE_FILE = "supernodal_factor.cu", "supernodal_solve.cu"

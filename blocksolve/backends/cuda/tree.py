@@ -19,7 +19,8 @@ from blocksolve.backends.cuda.groups import (
     upload_if_room,
 )
 from blocksolve.backends.cuda.work import WARP, in_both_types, instance
-from blocksolve.backends.protocol import Memo, Part, Sizes
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocol import Part, Sizes
 
 # Sixteen warps: about as many as a humanoid has tasks in a level.
 TREE_THREADS = 512
