@@ -36,10 +36,8 @@ def factor(
 ) -> None:
     """`room` holds the matrix's diagonal, which turns into the pivots' negated reciprocals."""
     diagonal, count, row = columns_of(tables, pack)
-    roles, updates = (
-        numbers(tables.roles, pack.column_start),
-        numbers(tables.updates, pack.column_start),
-    )
+    roles = numbers(tables.roles, pack.column_start)
+    updates = numbers(tables.updates, pack.column_start)
     for j in range(pack.size):
         short_loop()
         room[j] = L[diagonal[j]]
@@ -51,30 +49,17 @@ def factor(
         u += updates[j]
         _invert(pack, L, j, top, stop, room, work, lanes)
         _retire(L, top, traffic)
+        negated = vectors(room, j * len(lanes), lanes)
         if not role & PUSHES:
             for e in range(top + 1, stop):
                 short_loop()
                 _retire(L, e, traffic)
         elif role & PLACE == LAST:
-            _push_triple(
-                L, top, count[j], diagonal, row, vectors(room, (j - 2) * len(lanes), lanes), traffic
-            )
+            _push_triple(L, top, stop - top, diagonal, row, negated, traffic)
         elif role & PLACE:
-            _push_within(
-                L,
-                top,
-                count[j],
-                role & PLACE == FIRST,
-                vectors(room, j * len(lanes), lanes),
-                traffic,
-            )
+            _push_within(L, top, stop - top, role & PLACE == FIRST, negated, traffic)
         else:
-            for e in range(top + 1, stop):
-                _retire(L, e, traffic)
-                target, multiple = diagonal[row[e]] - e, L[e] * room[j]
-                for i in range(e, stop):
-                    short_loop()
-                    L[target + i] = fma(L[target + i], multiple, L[i])
+            _push_alone(L, top, stop, diagonal, row, negated, traffic)
 
 
 @step
@@ -110,6 +95,19 @@ def _invert(
 
 
 @step
+def _push_alone(
+    L: Span, top: int, stop: int, diagonal: Span, row: Span, negated: Span, traffic: Traffic
+) -> None:
+    """Update every ancestor. In each push, `negated[0]` is the column's own negated reciprocal."""
+    for e in range(top + 1, stop):
+        _retire(L, e, traffic)
+        target, multiple = diagonal[row[e]] - e, L[e] * negated[0]
+        for i in range(e, stop):
+            short_loop()
+            L[target + i] = fma(L[target + i], multiple, L[i])
+
+
+@step
 def _push_within(
     L: Span, top: int, length: int, first: bool, negated: Span, traffic: Traffic
 ) -> None:
@@ -140,7 +138,7 @@ def _push_triple(
         _retire(L, b + k, traffic)
         _retire(L, c + k, traffic)
         target = diagonal[row[c + k]] - k
-        ma, mb, mc = L[a + k] * negated[0], L[b + k] * negated[1], L[c + k] * negated[2]
+        ma, mb, mc = L[a + k] * negated[-2], L[b + k] * negated[-1], L[c + k] * negated[0]
         for i in range(k, length):
             short_loop()
             L[target + i] = fma(fma(fma(L[target + i], ma, L[a + i]), mb, L[b + i]), mc, L[c + i])
