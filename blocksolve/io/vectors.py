@@ -43,7 +43,7 @@ def read_vectors(text: str) -> np.ndarray:
     header = _last_filled(lines[:skipped])
     # NumPy and gnuplot write the header as a comment.
     comment = _last_filled(commented.split("\n", skipped)[:skipped]).lstrip("%#! \t")
-    _refuse_spaced_thousands(lines[skipped:], skipped + 1, header or comment)
+    _check_spaced_thousands(lines[skipped:], skipped + 1, header or comment)
     body, first_line = "\n".join(lines[skipped:]) + "\n", skipped + 1
     if "," in body or ";" in body:
         body = _TRAILING_SEPARATORS.sub("", body)
@@ -54,7 +54,7 @@ def read_vectors(text: str) -> np.ndarray:
     if _has_row_numbers(table, header or comment):
         return table[:, 1:]
     if is_separated:
-        _check_named_columns(body, first_line, header, table.shape[1])
+        _check_named_columns(body, header, table.shape[1])
     return table
 
 
@@ -80,18 +80,19 @@ def _refuse_grouped_thousands(body: str, first_line: int) -> None:
         )
 
 
-def _refuse_spaced_thousands(lines: list[str], first_line: int, header: str) -> None:
-    """`1 500` is two numbers if the header names two columns, or if it is the only line."""
+def _check_spaced_thousands(lines: list[str], first_line: int, header: str) -> None:
+    """`1 500` is surely two numbers if the header names two columns, or if it is the only line."""
     rows = {number: line.strip() for number, line in enumerate(lines, first_line) if line.strip()}
-    suspects = [number for number, row in rows.items() if _SPACED_ZEROS.search(row)]
+    advice = "write numbers without grouping, and a tab or two blanks between them"
+    for number, row in rows.items():
+        if _SPACED_ZEROS.search(row):
+            raise ValueError(
+                f"line {number}: the blanks in {quote(row)} may group thousands; {advice}"
+            )
     if len(rows) > 1 and all(map(_SPACED.fullmatch, rows.values())):
-        is_named = len(_names(header)) >= len(rows[first_line].split()) and "(" not in header
-        suspects += [] if is_named else [first_line]
-    if suspects:
-        raise ValueError(
-            f"line {suspects[0]}: the blanks in {quote(rows[suspects[0]])} may group thousands; "
-            "write numbers without grouping, and a tab or two blanks between them"
-        )
+        width = len(rows[first_line].split())
+        if len(_names(header)) < width or "(" in header:
+            _warn_of_columns(rows[first_line], width, f"its blanks may group thousands; {advice}")
 
 
 def _has_decimal_commas(body: str) -> bool:
@@ -125,22 +126,24 @@ def _ambiguous_word(body: str) -> str | None:
     return words[0] if words and all(map(_WITH_COMMAS.fullmatch, words)) else None
 
 
-def _check_named_columns(body: str, first_line: int, header: str, width: int) -> None:
+def _check_named_columns(body: str, header: str, width: int) -> None:
     """A header with commas made them separators, but it may be one name, such as `load,kN`."""
     if _has_decimal_commas(body) or not _SEPARATING_COMMA.search(header):
         return
     named = header.count(",") + 1
     if width > named and "." not in body and "\n" in body.strip():
-        raise ValueError(
-            f"line {first_line}: it has {width} values, but the header names {named}; "
-            "if some commas are decimal commas, write points"
+        doubt = f"its header names {named}; if some commas are decimal commas, write points"
+        _warn_of_columns(body.partition("\n")[0], width, doubt)
+    elif word := _ambiguous_word(body):
+        doubt = (
+            f"its header {quote(header)} may be one name; "
+            "write a decimal point if it is one number, or else a blank after the comma"
         )
-    if word := _ambiguous_word(body):
-        warnings.warn(
-            f"b's {quote(word)} is read as {width} columns, since its header is {quote(header)}; "
-            "write a decimal point if it is one number, or else a blank after the comma",
-            stacklevel=1,
-        )
+        _warn_of_columns(word, width, doubt)
+
+
+def _warn_of_columns(line: str, width: int, doubt: str) -> None:
+    warnings.warn(f"b's {quote(line)} is read as {width} columns, but {doubt}", stacklevel=1)
 
 
 def _ambiguous(body: str, word: str, first_line: int) -> ValueError:

@@ -61,6 +61,20 @@ def test_commas_that_only_the_header_calls_separators_get_a_warning(header, read
         assert read(f"{header}\n1,2\n3,4\n5,6") == [[1, 2], [3, 4], [5, 6]]
 
 
+@pytest.mark.parametrize(
+    ("text", "doubt", "table"),
+    [
+        ("1 250\n2 300\n7 125", "may group thousands", [[1, 250], [2, 300], [7, 125]]),
+        ("b\n1 500\n\n-2 250.5\n13 100\n", "thousands", [[1, 500], [-2, 250.5], [13, 100]]),
+        ("force (N)\n1 500\n2 500\n3 500\n", "thousands", [[1, 500], [2, 500], [3, 500]]),
+        ("x,y\n1,2,3\n4,5,6\n7,8,9\n", "its header names 2", [[1, 2, 3], [4, 5, 6], [7, 8, 9]]),
+    ],
+)
+def test_columns_that_may_be_parts_of_numbers_get_a_warning(text, doubt, table, read):
+    with pytest.warns(UserWarning, match=f"is read as {len(table[0])} columns, but .*{doubt}"):
+        assert read(text) == table
+
+
 @pytest.mark.parametrize("text", ["x y\n1 200\n3 400\n5 600", "1  200\n3\t400\n5 600"])
 def test_columns_that_cannot_be_thousands_are_read(text, read):
     assert read(text) == [[1, 200], [3, 400], [5, 600]]
@@ -77,10 +91,7 @@ def test_columns_that_cannot_be_thousands_are_read(text, read):
         ("1'500\n2'500\n3'500\n", "line 1: .* may be one number or two"),
         ("b\n1\xa0500\n2\xa0500\n3\xa0500\n", "line 2: .* may be one number or two"),
         ("1 000\n2 000\n3 000\n", "line 1: the blanks in '1 000' may group thousands"),
-        ("b\n1 500\n\n-2 250.5\n13 100\n", "line 2: .* may group thousands"),
-        ("force (N)\n1 500\n2 500\n3 500\n", "line 2: .* may group thousands"),
         ("x y\n1 500\n2 000\n3 500\n", "line 3: .* may group thousands"),
-        ("x,y\n1,5,2,5\n3,5,4,5\n5,5,6,5\n", "line 2: it has 4 values, but the header names 2"),
         ("–1\n2\n3\n4\n", "line 1: '–1' is not a number"),
         ("0\n1\n2\n3\n", "4 × 1 values.* if its first line is a header"),
         ("1,234;2;3", "'1,234' is ambiguous"),
