@@ -1,10 +1,9 @@
 """The tables that a back end derives from a pattern, kept for its next use."""
 
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from blocksolve._locks import new_lock
+from blocksolve._locks import new_shared_lock
 from blocksolve.analysis.indexing import table_bytes
 
 Tables = TypeVar("Tables")
@@ -15,7 +14,7 @@ class Memo:
 
     def __init__(self) -> None:
         self._tables: dict[object, Any] = {}
-        self._lock: threading.Lock = new_lock()
+        self._lock = new_shared_lock()
         self._sizes: dict[int, int] = {}
         self.nbytes = 0
 

@@ -1,10 +1,9 @@
 """The shape cache: the plans of recent patterns. It holds no values and never changes a result."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, Protocol, TypeVar, cast
 
-from blocksolve._locks import new_lock
+from blocksolve._locks import new_shared_lock
 
 # Room for a few meshes of a million rows. The count keeps a stream of small patterns from
 # filling those bytes with plans that nobody will ask for again.
@@ -36,9 +35,10 @@ class CacheInfo(NamedTuple):
     nbytes: int
 
 
-_plans: OrderedDict[Hashable, _Sized] = OrderedDict()  # the least recently used comes first
+# The least recently used comes first. An entry repeats its key, to be put back under the same one.
+_plans: dict[Hashable, tuple[Hashable, _Sized]] = {}
 _hits = _misses = 0
-_lock = new_lock()
+_lock = new_shared_lock()
 on_clear: list[Callable[[], None]] = []  # these let go of what else is kept for plans
 
 
@@ -68,15 +68,15 @@ def lookup(key: Hashable, analyze: Callable[[], Cached]) -> Cached:
     """The plan of `key`. Analysis runs outside the lock, so that it holds up no other pattern."""
     global _hits, _misses
     with _lock:
-        plan = _plans.get(key)
-        if plan is not None:
+        entry = _plans.pop(key, None)
+        if entry is not None:
             _hits += 1
-            _plans.move_to_end(key)
-            return cast(Cached, plan)
+            _plans[entry[0]] = entry
+            return cast(Cached, entry[1])
         _misses += 1
     new = analyze()
     with _lock:
-        plan = _plans.setdefault(key, new)
+        _, plan = _plans.setdefault(key, (key, new))
     trim()
     return cast(Cached, plan)
 
@@ -84,13 +84,16 @@ def lookup(key: Hashable, analyze: Callable[[], Cached]) -> Cached:
 def trim() -> None:
     """Restore the bounds. A plan grows when it is first factored."""
     with _lock:
-        held = _held_bytes()
+        entries = list(_plans.values())
+        held = sum(plan._nbytes for _, plan in entries)
         if held > MAX_BYTES:  # a plan that can never fit must not push out those that do
-            for key in [key for key, plan in _plans.items() if plan._nbytes > MAX_BYTES]:
-                held -= _plans.pop(key)._nbytes
-        while _plans and (len(_plans) > MAX_PLANS or held > MAX_BYTES):
-            held -= _plans.popitem(last=False)[1]._nbytes
+            entries.sort(key=lambda entry: entry[1]._nbytes <= MAX_BYTES)
+        for key, plan in entries:
+            if len(_plans) <= MAX_PLANS and held <= MAX_BYTES:
+                return
+            _plans.pop(key, None)
+            held -= plan._nbytes
 
 
 def _held_bytes() -> int:
-    return sum(plan._nbytes for plan in _plans.values())
+    return sum(plan._nbytes for _, plan in list(_plans.values()))

@@ -5,7 +5,6 @@ workspace overwrites all of it, as `refactor` does, so no result depends on this
 """
 
 import weakref
-from collections import deque
 
 import numpy as np
 
@@ -27,15 +26,16 @@ Lease = np.ndarray
 
 
 class Spare:
-    __slots__ = ("intake", "lease", "numeric", "options", "probe")
+    __slots__ = ("intake", "is_withdrawn", "lease", "numeric", "options", "probe")
 
     def __init__(self, plan: Plan, options: Options, lease: Lease) -> None:
         self.options, self.lease = options, weakref.ref(lease)
         self.numeric, self.intake = Numeric(plan, options), Intake(plan, options)
         self.probe = Probe(self.numeric) if options.raises else None
+        self.is_withdrawn = False  # for good, once the caller has been given a view of it
 
 
-_spares: deque[Spare] = deque(maxlen=MOST_SPARES)
+_spares: list[Spare] = []  # the newest comes first
 _lock = new_lock()
 
 
@@ -47,29 +47,24 @@ def is_small(plan: Plan, options: Options) -> bool:
 
 
 def borrow(plan: Plan, options: Options) -> tuple[Spare, Lease]:
-    """A workspace whose last factor is gone, or else a new one."""
+    """A workspace whose last factor is gone, or else a new one.
+
+    It never waits for the lock: a finalizer can call it while its own thread holds that.
+    """
     lease = np.empty(0)
-    with _lock:
-        for spare in _spares:
-            if spare.numeric.plan is plan and spare.lease() is None and spare.options == options:
-                spare.lease = weakref.ref(lease)
-                return spare, lease
+    if _lock.acquire(blocking=False):
+        try:
+            for spare in _spares:
+                is_free = spare.lease() is None and not spare.is_withdrawn
+                if is_free and spare.numeric.plan is plan and spare.options == options:
+                    spare.lease = weakref.ref(lease)
+                    return spare, lease
+        finally:
+            _lock.release()
     spare = Spare(plan, options, lease)
-    with _lock:
-        _spares.appendleft(spare)
+    _spares.insert(0, spare)
+    del _spares[MOST_SPARES:]
     return spare, lease
 
 
-def withdraw(lease: Lease) -> None:
-    """Never lend this lease's workspace again: the caller has been given a view of it."""
-    with _lock:
-        for spare in [spare for spare in _spares if spare.lease() is lease]:
-            _spares.remove(spare)
-
-
-def _clear() -> None:
-    with _lock:
-        _spares.clear()
-
-
-cache.on_clear.append(_clear)
+cache.on_clear.append(_spares.clear)

@@ -30,7 +30,7 @@ class FactorState(Inverse):
     """
 
     _rcond: np.ndarray | None = None  # kept only while the first values stand
-    _lease: spares.Lease | None = None
+    _loan: tuple[spares.Spare, spares.Lease] | None = None
 
     def _start(self, plan: Plan, options: Options) -> Probe | None:
         """Return the workspace of a condition estimate, if there is one at hand."""
@@ -39,7 +39,7 @@ class FactorState(Inverse):
         if not spares.is_small(plan, options):
             self._adopt(plan)
             return None
-        spare, self._lease = spares.borrow(plan, options)
+        spare, _ = self._loan = spares.borrow(plan, options)
         self._numeric, self._intake = spare.numeric, spare.intake
         return spare.probe
 
@@ -126,9 +126,8 @@ class FactorState(Inverse):
         return self._numeric.status
 
     def _counts(self, by_world: Array) -> Array:
-        if self._lease is not None:
-            spares.withdraw(self._lease)
-            self._lease = None
+        if self._loan is not None:
+            self._loan[0].is_withdrawn = True
         return super()._counts(by_world)
 
     def _run(self, flow: Flow) -> None:

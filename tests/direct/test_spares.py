@@ -9,6 +9,7 @@ import pytest
 
 import blocksolve as bs
 from tests import patterns
+from tests.environment import run_python
 from tests.oracles import assert_same_bits
 from tests.problems import SMALL_FAMILIES, make_problem
 
@@ -65,6 +66,34 @@ def test_a_finalizer_may_still_use_its_factor():
     del body
     gc.collect()
     assert answers == [0.5]
+
+
+def test_a_finalizer_may_run_between_any_two_lines_of_a_new_factor():
+    """A trace function stands for the garbage collector, or for a signal handler."""
+    script = """
+        import faulthandler, sys
+        import numpy as np
+        import blocksolve as bs
+
+        held, answers = bs.factor([[2.0]]), set()
+        shared = "cache.py", "spares.py", "memo.py"
+
+        def interrupt(frame, event, argument):
+            if frame.f_code.co_filename.endswith(shared):
+                answers.add((int(held.status), float(bs.solve([[4.0]], [1.0])[0])))
+                return interrupt
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        for A in [[8.0]], [[[8.0]], [[8.0]]], [[8.0]]:
+            sys.settrace(interrupt)
+            F, G = bs.factor(A), bs.factor(A)
+            bs.cache_clear()
+            sys.settrace(None)
+            b = np.ones(np.shape(A)[:-1])
+            assert np.all(F.solve(b) == 0.125) and np.all(G.solve(b) == 0.125)
+        print(answers)
+    """
+    assert run_python(script) == "{(0, 0.25)}"
 
 
 def test_the_second_factor_warns_as_the_first_would():
