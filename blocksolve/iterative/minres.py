@@ -3,8 +3,8 @@
 The method's own measure of the residual is in the preconditioner's norm. The residual itself is
 therefore carried along, by the recurrence of Choi (2006), and its 2-norm is the estimate. That
 estimate never grows, even when a singular matrix makes `x` run away. A step's rounding error is up
-to ε κ² of its size, so a step that could spoil the
-residual is followed by a look at the true one.
+to ε κ² of its size, so a step that could spoil the residual is followed by a look at the true
+one.
 """
 
 from blocksolve.iterative.control import Control
