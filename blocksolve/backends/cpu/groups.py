@@ -7,7 +7,7 @@ import numpy as np
 
 from blocksolve.analysis.groups import Groups, Trees, Triangles
 from blocksolve.analysis.indexing import Indices, lengths, offsets
-from blocksolve.backends.cpu.arrays import Scratch, aligned_zeros
+from blocksolve.backends.cpu.arrays import CACHE_LINE, Scratch, aligned_zeros
 from blocksolve.backends.cpu.dense import as_trees
 from blocksolve.backends.cpu.moves import (
     NO_MOVES,
@@ -37,7 +37,8 @@ FEWEST_NUMBERS = 4096
 # A factor of over this size would only push the values out of the caches. It is computed in a
 # workspace and written around them, if its packs are small enough to stay in L2 meanwhile.
 STREAMED_BYTES, STREAMED_PACK_BYTES = 2**20, 5 * 2**16
-# A vector takes this many registers, so that they share the index work.
+# A vector takes this many registers, so that they share the index work. But it never outgrows a
+# cache line, or a robot's pack would not stay in L1.
 REGISTERS = 2
 
 
@@ -124,7 +125,7 @@ def _as_columns(tables: Triangles | Trees) -> Columns:
 
 def _plan_launches(groups: Groups, sizes: Sizes, width: int) -> list[_Launch]:
     """The wide groups and then the narrow ones, stored in that order."""
-    width *= REGISTERS
+    width = min(REGISTERS * width, CACHE_LINE // sizes.dtype.itemsize)
     blocks = lengths(groups.member_start).astype(np.int64) * sizes.worlds
     wide = blocks >= max(FEWEST_IN_LANES, width // 2)  # so spare lanes at most double the memory
     wide &= (
