@@ -2,16 +2,8 @@
 
 from blocksolve._jit import step
 from blocksolve.backends.cpu.packs import Pack
-from blocksolve.backends.cpu.simd import (
-    Lanes,
-    Vector,
-    absolute,
-    fma,
-    not_positive,
-)
-from blocksolve.backends.cpu.spans import (
-    Span,
-)
+from blocksolve.backends.cpu.simd import Lanes, Vector, absolute, fma, not_positive
+from blocksolve.backends.cpu.spans import Span
 from blocksolve.backends.cpu.work import Work, mend_pivot
 
 

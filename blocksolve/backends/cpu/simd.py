@@ -45,6 +45,20 @@ def _broadcast(builder: Any, scalar: Any, width: int) -> Any:
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, width), None))
 
 
+def shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
+    """For intrinsics: these of the lanes of `a` and then `b`."""
+    return builder.shuffle_vector(a, b, ir.VectorType(_INT32, len(picks))(picks))
+
+
+def join(builder: Any, pieces: list[Any]) -> Any:
+    """For intrinsics: a power of two of vectors, end to end."""
+    while len(pieces) > 1:
+        picks = list(range(2 * pieces[0].type.count))
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [shuffle(builder, a, b, picks) for a, b in pairs]
+    return pieces[0]
+
+
 def _call(builder: Any, name: str, *operands: Any) -> Any:
     vector = operands[0].type
     suffix = f"v{vector.count}{vector.element.intrinsic_name}"

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from blocksolve.backends.cpu.simd import VectorType
+from blocksolve.backends.cpu.simd import VectorType, join
 
 Span = Any  # for annotations; Numba's type is `SpanType`
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
@@ -123,6 +123,23 @@ def read_strided(typing: Any, source: Any, offset: Any, stride: Any, lanes: Any)
         return vector
 
     return VectorType(source.dtype, len(lanes))(source, types.intp, types.intp, lanes), lower
+
+
+@intrinsic
+def read_stacked(typing: Any, source: Any, item: Any, stride: Any, count: Any, stack: Any) -> Any:
+    """The vectors `source[item + m * stride]`, joined. Those from `count` on repeat the last."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        load = context.get_function(operator.getitem, source.item(source, types.intp))
+        span, at, step, live, _ = values
+        pieces, offset = [load(builder, (span, at))], _INT64(0)
+        for m in map(_INT64, range(1, len(stack))):
+            offset = builder.select(builder.icmp_signed("<", m, live), builder.mul(m, step), offset)
+            pieces.append(load(builder, (span, builder.add(at, offset))))
+        return join(builder, pieces)
+
+    result = VectorType(source.dtype, source.width * len(stack))
+    return result(source, types.intp, types.intp, types.intp, stack), lower
 
 
 @intrinsic

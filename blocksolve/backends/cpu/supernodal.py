@@ -11,6 +11,7 @@ from blocksolve.analysis.supernodes import PANEL_COLUMNS, Panels
 from blocksolve.backends.cpu.arrays import CACHE_LINE, Scratch, aligned_zeros
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import lanes_of
+from blocksolve.backends.cpu.strips import STACKED_STRIPS, Blocking
 from blocksolve.backends.cpu.supernodal_factor import Factoring, Tiles, factor_tiles
 from blocksolve.backends.cpu.supernodal_order import (
     cut_subtrees,
@@ -21,6 +22,7 @@ from blocksolve.backends.cpu.supernodal_order import (
 from blocksolve.backends.cpu.supernodal_profile import Profiling, profile_panels
 from blocksolve.backends.cpu.supernodal_single import Solving, Subtrees, solve_subtrees
 from blocksolve.backends.cpu.supernodal_solve import SolvingInLanes, solve_panels
+from blocksolve.backends.cpu.supernodal_update import room_for_sums
 from blocksolve.backends.cpu.work import Work
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, Part, Sizes
@@ -39,18 +41,21 @@ class SupernodalPart:
         self, panels: Panels, sizes: Sizes, memo: Memo, width: int, old: Part | None
     ) -> None:
         self._panels, self._sizes, self._memo = panels, sizes, memo
-        self._strip = lanes_of(max(2 * width, CACHE_LINE // sizes.dtype.itemsize))
-        height = len(self._strip)
-        self._tiles = memo.get((Tiles, height), lambda: cut_tiles(panels, height))
+        height = CACHE_LINE // sizes.dtype.itemsize
+        stack = STACKED_STRIPS if width == height else 1
+        self._strip, self._sides = lanes_of(height), lanes_of(max(2 * width, height))
+        shape = height, stack, stack * height, sizes.pivoting.indefinite
+        self._blocking = Blocking(*map(lanes_of, shape))
+        self._tiles = memo.get((Tiles, height, stack), lambda: cut_tiles(panels, height, stack > 1))
         self._cost = memo.get("multiply-adds", lambda: int(multiply_adds(panels).sum()))
         stored = sizes.worlds * int(self._tiles.panel_start[-1])
         self._room: Array = _find_room(stored, sizes, old)
         self.storage = self._room[:stored]
 
         columns = len(panels.caller_row)
-        self._sums = Scratch(self._tiles.room + 2 * height, sizes.dtype)
-        self._cells = Scratch(columns + 2 * height + 2, np.int32)
-        self._solutions = Scratch(columns * height, sizes.dtype)
+        numbers, cells = room_for_sums(self._tiles.room, columns, self._blocking)
+        self._sums, self._cells = Scratch(numbers, sizes.dtype), Scratch(cells, np.int32)
+        self._solutions = Scratch(columns * len(self._sides), sizes.dtype)
         self._single = Scratch(0, sizes.dtype), Scratch(0, sizes.dtype)
         self._counters: list[Indices] = []
 
@@ -81,20 +86,20 @@ class SupernodalPart:
         nanoseconds = worlds * self._cost / MULTIPLY_ADDS_PER_NANOSECOND
         workers = task_workers(nanoseconds, worlds * len(tiles.panel))
         sharing = workers if worlds < WORLDS_PER_WORKER * workers else 1
-        order = self._memo.get(("ranges", sharing), lambda: order_tiles(panels, tiles, sharing))
+        key = "ranges", tiles.rows, sharing
+        order = self._memo.get(key, lambda: order_tiles(panels, tiles, sharing))
         progress = self._new_counters(worlds * len(panels.height) if sharing > 1 else 0)
-        signed = lanes_of(self._sizes.pivoting.indefinite)
         memory = self.storage, self._sums.rows(workers), self._cells.rows(workers)
         yield Task(_clear, _Counters(progress))
-        job = Factoring(panels, tiles, order, progress, signed, self._strip, *memory)
+        job = Factoring(panels, tiles, order, progress, self._blocking, *memory)
         yield Task(factor_tiles, job, workers)
 
     def _solve_in_lanes(self, columns: int) -> Task:
-        passes = -(-columns // len(self._strip))
+        passes = -(-columns // len(self._sides))
         nanoseconds = NANOSECONDS_TO_SOLVE * self.storage.size * passes
         workers = task_workers(nanoseconds, self._sizes.worlds * passes)
         layout = self._panels, self._tiles.panel_start, self._strip
-        job = SolvingInLanes(*layout, self.storage, self._solutions.rows(workers))
+        job = SolvingInLanes(*layout, self._sides, self.storage, self._solutions.rows(workers))
         return Task(solve_panels, job, workers)
 
     def _solve_singly(self, columns: int) -> Iterator[Task]:

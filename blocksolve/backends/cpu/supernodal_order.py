@@ -9,6 +9,7 @@ from blocksolve.backends.cpu.supernodal_factor import Tiles
 from blocksolve.backends.cpu.supernodal_single import Subtrees
 
 # A tile's workspace and the rows that it is multiplied by then fit in half of a 512 KB L2 cache.
+# The processors that stack strips have twice that cache or more, so their tiles are twice as tall.
 TILE_ROWS = 192
 # Subtrees are cut to this fraction of a worker's share, so that the workers finish together.
 SUBTREES_PER_WORKER = 16
@@ -18,13 +19,14 @@ SOLVE_PIECES, NUMBERS_PER_PIECE = 64, 16_384
 UPDATE_OVERHEAD = 1500  # an update costs as much as this many multiply-adds before it does any
 
 
-def cut_tiles(panels: Panels, strip: int) -> Tiles:
+def cut_tiles(panels: Panels, strip: int, stacks: bool) -> Tiles:
+    rows = 2 * TILE_ROWS if stacks else TILE_ROWS
     strips, width = (panels.height + (strip - 1)) // strip, lengths(panels.first)
     reciprocals = -(-len(panels.caller_row) // strip) * strip
     panel_start = reciprocals + strip * offsets(strips.astype(np.int64) * width, np.int64)
-    start = offsets((panels.height + (TILE_ROWS - 1)) // TILE_ROWS)
-    room = strip * int(((np.minimum(strips, TILE_ROWS // strip) | 1) * width).max())
-    return Tiles(panel_start, start, owners(start), TILE_ROWS, room)
+    start = offsets((panels.height + (rows - 1)) // rows)
+    room = strip * int(((np.minimum(strips, rows // strip) | 1) * width).max())
+    return Tiles(panel_start, start, owners(start), rows, room)
 
 
 def multiply_adds(panels: Panels) -> Indices:

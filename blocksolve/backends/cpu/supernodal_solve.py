@@ -24,7 +24,8 @@ ROWS_AHEAD, COLUMNS_AHEAD = 16, 32  # how far the right-hand sides and the strip
 class SolvingInLanes(NamedTuple):
     panels: Panels
     panel_start: Indices
-    lanes: Lanes
+    strip: Lanes
+    lanes: Lanes  # the right-hand sides of a pass
     storage: Array
     scratch: Array
 
@@ -47,13 +48,13 @@ def solve_panels(worker: int, workers: int, job: SolvingInLanes, work: Work) -> 
         for p in range(count):
             panel = open_panel(panels, panel_start, factor, p)
             if is_chosen(work, world, rows[panel.first]) and _is_reached(panel, x):
-                _forward(panel, factor, x, lanes)
+                _forward(panel, factor, x, job.strip, lanes)
         for j in range(len(panels.caller_row) if work.rule.indefinite else 0):
             x[j] = x[j] * (-1 if factor[j] < 0 else 1)
         for p in range(-1 if work.half else count - 1, -1, -1):
             panel = open_panel(panels, panel_start, factor, p)
             if is_chosen(work, world, rows[panel.first]):
-                _backward(panel, factor, x, lanes)
+                _backward(panel, factor, x, job.strip, lanes)
         _write(rows, x, live, numbers(work.x, offset), work, world, lanes)
 
 
@@ -92,10 +93,10 @@ def _is_reached(panel: Panel, x: Span) -> bool:
 
 
 @step
-def _forward(panel: Panel, inverse: Span, x: Span, lanes: Lanes) -> None:
-    own, step = vectors(x, panel.first * len(lanes), lanes), len(lanes)
+def _forward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -> None:
+    own, step = vectors(x, panel.first * len(lanes), lanes), len(strip)
     for top in range(0, panel.height, ROWS):
-        L, known = row_of(panel, top, lanes), min(top, panel.width)
+        L, known = row_of(panel, top, strip), min(top, panel.width)
         s0 = s1 = s2 = s3 = zero_like(x[0])
         for k in range(known):
             prefetch(L, (k + COLUMNS_AHEAD) * step)
@@ -112,10 +113,10 @@ def _forward(panel: Panel, inverse: Span, x: Span, lanes: Lanes) -> None:
 
 
 @step
-def _backward(panel: Panel, inverse: Span, x: Span, lanes: Lanes) -> None:
-    own, step, zero = vectors(x, panel.first * len(lanes), lanes), len(lanes), zero_like(x[0])
+def _backward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -> None:
+    own, step, zero = vectors(x, panel.first * len(lanes), lanes), len(strip), zero_like(x[0])
     for top in range((panel.height - 1) & -ROWS, -1, -ROWS):
-        L, earlier = row_of(panel, top, lanes), min(top, panel.width)
+        L, earlier = row_of(panel, top, strip), min(top, panel.width)
         if top < panel.width:
             for i in range(min(ROWS, panel.height - top) - 1, -1, -1):
                 row = panel.rows[top + i]

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from blocksolve.backends.cpu.simd import VectorType
+from blocksolve.backends.cpu.simd import VectorType, join, shuffle
 from blocksolve.backends.cpu.spans import Window, checked_address, open_window
 
 RUN = 4  # the adjacent numbers of each lane that `read_run` and `write_run` move
@@ -65,7 +65,7 @@ def read_run(typing: Any, source: Any, starts: Any, offset: Any) -> Any:
         for first in range(0, RUN, size):
             addresses = _addresses(context, builder, source, values, piece, first)
             pieces = [builder.load(at, align=piece.dtype.bitwidth // 8) for at in addresses]
-            vectors += _transpose(builder, [_join(builder, pieces[i::size]) for i in range(size)])
+            vectors += _transpose(builder, [join(builder, pieces[i::size]) for i in range(size)])
         return context.make_tuple(builder, signature.return_type, vectors)
 
     result = types.UniTuple(VectorType(source.dtype, len(starts)), RUN)
@@ -84,7 +84,7 @@ def write_run(typing: Any, target: Any, starts: Any, offset: Any, run: Any) -> A
             rows = _transpose(builder, vectors[first : first + size])
             for k in reversed(range(len(starts))):
                 row, begin = rows[k % size], k - k % size
-                own = _shuffle(builder, row, row, list(range(begin, begin + size)))
+                own = shuffle(builder, row, row, list(range(begin, begin + size)))
                 builder.store(own, addresses[k], align=piece.dtype.bitwidth // 8)
         return context.get_dummy_value()
 
@@ -108,18 +108,6 @@ def _addresses(
     return [checked_address(context, builder, window, offset, item) for window in windows]
 
 
-def _shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(_INT32, len(picks))(picks))
-
-
-def _join(builder: Any, pieces: list[Any]) -> Any:
-    while len(pieces) > 1:
-        picks = list(range(2 * pieces[0].type.count))
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [_shuffle(builder, a, b, picks) for a, b in pairs]
-    return pieces[0]
-
-
 def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
     """Transpose the squares that lie side by side in these rows, by interleaving their halves."""
     size, width, half = len(rows), rows[0].type.count, len(rows) // 2
@@ -127,5 +115,5 @@ def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
     high = [pick + half for pick in low]
     for _ in range(size.bit_length() - 1):
         pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [_shuffle(builder, a, b, picks) for a, b in pairs for picks in (low, high)]
+        rows = [shuffle(builder, a, b, picks) for a, b in pairs for picks in (low, high)]
     return rows

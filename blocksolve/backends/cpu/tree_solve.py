@@ -3,10 +3,7 @@
 from blocksolve._jit import step
 from blocksolve.backends.cpu.packs import Pack
 from blocksolve.backends.cpu.simd import fma, fms, sqrt, zero_like
-from blocksolve.backends.cpu.spans import (
-    Span,
-    short_loop,
-)
+from blocksolve.backends.cpu.spans import Span, short_loop
 from blocksolve.backends.cpu.tree import columns_of
 from blocksolve.backends.cpu.tree_roles import FIRST, LAST, PLACE, Columns
 
