@@ -14,13 +14,14 @@ from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.pivots import doubtful_lanes
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.simd import Lanes, lanes_of
-from blocksolve.backends.cpu.spans import Span, numbers, vectors
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, vectors
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.cpu.work import Work, is_chosen, mend_pivot, passes, skips_world
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, Profile, Sizes
 
 NANOSECONDS_PER_ROW = 0.5
+VECTORS_AHEAD = 16  # how far the four arrays are prefetched: the hardware stops at each page's end
 
 
 class _Job(NamedTuple):
@@ -86,11 +87,15 @@ def _run_vectors(inverse: Span, count: int, at: int, slot: int, work: Work, lane
     pivots = vectors(work.values, slot, lanes)
     b, x = vectors(work.b, at, lanes), vectors(work.x, at, lanes)
     for v in range(count):
+        prefetch(inverse, v + VECTORS_AHEAD)
         if work.factors:
+            prefetch(pivots, v + VECTORS_AHEAD)
             if doubtful_lanes(pivots[v], pivots[v], work):
                 return v * len(lanes)
             inverse[v] = 1 / pivots[v]
         if work.columns:
+            prefetch(b, v + VECTORS_AHEAD)
+            prefetch(x, v + VECTORS_AHEAD)
             x[v] = b[v] * inverse[v]
     return count * len(lanes)
 
