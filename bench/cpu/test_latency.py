@@ -1,5 +1,6 @@
 """What a small job waits for: one humanoid against SuperLU, and a new process's first answer."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -97,6 +98,8 @@ def _race_calls(
 
 
 def _new_process(A: Any, folder: Path, **variables: str) -> Contestant:
+    # As pip does, and did for the peer. With PYTHONDONTWRITEBYTECODE, importing would not.
+    compileall.compile_dir(Path(bs.__file__).parent, quiet=2)
     path, check = folder / "matrix.npz", solution_check(A, np.ones(A.shape[0]))
     sp.save_npz(path, A, compressed=False)
     command = [sys.executable, "-c", FIRST_ANSWER, str(path)]
