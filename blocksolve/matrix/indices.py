@@ -136,7 +136,18 @@ def coo_pattern(rows: Any, columns: Any, shape: tuple[int, int]) -> Pattern:
     return Pattern("coo", shape, *packed)
 
 
-def check_convertible(matrix: Any) -> None:
+def convert_to_csr(matrix: Any) -> Any:
+    _check_convertible(matrix)
+    try:
+        return matrix.tocsr()
+    except OverflowError as error:
+        raise ValueError(
+            f"the matrix holds indices outside its shape {matrix.shape}, or values outside "
+            f"{matrix.dtype} ({error})"
+        ) from None
+
+
+def _check_convertible(matrix: Any) -> None:
     """SciPy's conversions of DIA and LIL trust these sizes, and run past their arrays if wrong."""
     if matrix.format == "dia":
         offsets, shape = as_indices(matrix.offsets, "offsets"), matrix.data.shape

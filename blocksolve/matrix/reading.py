@@ -11,11 +11,11 @@ from blocksolve.backends.protocol import Array, DType
 from blocksolve.matrix.arrays import as_array, check_same_type, count_worlds, float_type, is_sparse
 from blocksolve.matrix.indices import (
     as_indices,
-    check_convertible,
     check_shape,
     check_size,
     check_uplo,
     compressed_pattern,
+    convert_to_csr,
     coo_pattern,
 )
 
@@ -150,8 +150,7 @@ def read_triple(
 def _read_sparse(matrix: Any) -> Stored:
     format, shape = matrix.format, check_shape(matrix.shape)
     if format not in ("csr", "csc", "bsr", "coo"):
-        check_convertible(matrix)
-        stored = _read_sparse(matrix.tocsr())
+        stored = _read_sparse(convert_to_csr(matrix))
         return stored._replace(pattern=dataclasses.replace(stored.pattern, takes_values=False))
     data = as_array(matrix.data, "the matrix")
     if format == "coo":

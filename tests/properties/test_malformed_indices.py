@@ -144,3 +144,13 @@ def test_a_list_of_lists_means_what_its_rows_say_or_is_refused(columns, values):
         return
     expected[0] = np.bincount(columns.astype(int), minlength=N)
     assert_same_bits(bs.CSR(A).to_scipy().toarray(), expected)
+
+
+@pytest.mark.parametrize("column", [2**32, 2**64, -(2**32), np.int64(2**32 + 1)], ids=repr)
+def test_a_column_past_32_bits_is_refused_in_the_formats_of_python_objects(column):
+    lists, keys = sp.lil_array((N, N)), sp.dok_array((N, N))
+    lists.rows[0], lists.data[0] = [column], [1.0]
+    keys.setdefault((0, column), 1.0)
+    for A in lists, keys:
+        with pytest.raises(ValueError, match="indices outside"):
+            bs.CSR(A)
