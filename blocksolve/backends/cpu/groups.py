@@ -57,9 +57,8 @@ class GroupsPart:
         self._kind, self._sizes, self._memo = type(tables), sizes, memo
         self._tables = self._derive(Columns, lambda: _as_columns(tables))
         groups = self._tables.groups
-        self._launches = self._derive(
-            (sizes.worlds, width), lambda: _plan_launches(groups, sizes, width)
-        )
+        shape = sizes.worlds, min(REGISTERS * width, CACHE_LINE // sizes.dtype.itemsize)
+        self._launches = self._derive(shape, lambda: _plan_launches(groups, *shape))
         self._values = self._mirrors = self._rows = NO_MOVES
         if len(self._launches[0].lanes) > 1:
             self._values, self._rows = self._derive(
@@ -123,14 +122,11 @@ def _as_columns(tables: Triangles | Trees) -> Columns:
     return assign_roles(as_trees(tables) if isinstance(tables, Triangles) else tables)
 
 
-def _plan_launches(groups: Groups, sizes: Sizes, width: int) -> list[_Launch]:
+def _plan_launches(groups: Groups, worlds: int, width: int) -> list[_Launch]:
     """The wide groups and then the narrow ones, stored in that order."""
-    width = min(REGISTERS * width, CACHE_LINE // sizes.dtype.itemsize)
-    blocks = lengths(groups.member_start).astype(np.int64) * sizes.worlds
+    blocks = lengths(groups.member_start).astype(np.int64) * worlds
     wide = blocks >= max(FEWEST_IN_LANES, width // 2)  # so spare lanes at most double the memory
-    wide &= (
-        sizes.worlds > 1 or (blocks * lengths(groups.factor_start))[wide].sum() >= FEWEST_NUMBERS
-    )
+    wide &= worlds > 1 or (blocks * lengths(groups.factor_start))[wide].sum() >= FEWEST_NUMBERS
     launches: list[_Launch] = []
     for chosen, count in (np.flatnonzero(wide), width), (np.flatnonzero(~wide), 1):
         if len(chosen):

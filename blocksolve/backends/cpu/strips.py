@@ -16,8 +16,8 @@ from blocksolve.backends.cpu.spans import Span, numbers, prefetch_far, read_stac
 
 # Six sums of two registers each hide the multiply-add's latency within AVX2's sixteen registers.
 TILE_COLUMNS = 6
-# Where one register holds a strip, there are 32 of them, and a *stack* of this many strips is
-# multiplied at once. With fewer, the loads cannot keep up with the multiply-adds.
+# A processor whose register holds a whole strip has 32 registers, so it multiplies a *stack* of
+# this many strips at once. With fewer, the loads cannot keep up with the multiply-adds.
 STACKED_STRIPS = 4
 
 Flag = tuple[int, ...]  # a truth that is known when compiling: its length

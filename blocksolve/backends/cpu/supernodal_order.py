@@ -9,7 +9,7 @@ from blocksolve.backends.cpu.supernodal_factor import Tiles
 from blocksolve.backends.cpu.supernodal_single import Subtrees
 
 # A tile's workspace and the rows that it is multiplied by then fit in half of a 512 KB L2 cache.
-# The processors that stack strips have twice that cache or more, so their tiles are twice as tall.
+# Most processors that stack strips have twice that cache or more, so their tiles are twice as tall.
 TILE_ROWS = 192
 # Subtrees are cut to this fraction of a worker's share, so that the workers finish together.
 SUBTREES_PER_WORKER = 16

@@ -1,5 +1,6 @@
 """The kernels as other machines would build them, and with every index checked."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 import blocksolve as bs
 from blocksolve import backends
 from blocksolve.backends.cpu import CpuBackend
+from tests import patterns
 from tests.environment import run_python
-from tests.oracles import assert_logdet, assert_same_bits
+from tests.oracles import assert_close, assert_logdet, assert_same_bits, assert_solves
 from tests.problems import make_problem
+from tests.thresholds import lowered
 
 
 @pytest.mark.parametrize(("vector_bytes", "dtype"), [(16, "f8"), (64, "f4")])
@@ -31,6 +34,41 @@ def test_other_vector_widths(monkeypatch, vector_bytes, dtype):
     assert_logdet(F.logdet()[:33], healthy.dense, dtype)
 
 
+@pytest.mark.parametrize("small_panels", [False, True])
+@pytest.mark.parametrize("assume_a", ["pos", "sym"])
+def test_stacked_strips(monkeypatch, set_threads, rng, assume_a, small_panels):
+    """As AVX-512 builds them, on panels of several tiles. Refinement would hide a fault."""
+    monkeypatch.setattr(backends, "CPU", CpuBackend(64))
+    problem = make_problem(
+        patterns.side_by_side(patterns.full(401), patterns.mesh(3, 4, 5, dofs=3))
+    )
+    signs = rng.choice([1, 1 if assume_a == "pos" else -1], problem.n)
+    problem.values[[problem.slot(row, row) for row in range(problem.n)]] *= 4 * signs
+    b, results = problem.rhs(19), []
+    with lowered(["panels", "pieces"] if small_panels else []):
+        for threads in 1, 3:
+            set_threads(threads)
+            F = bs.factor(problem.matrix, assume_a=assume_a, refine=0)
+            results.append(np.vstack([F.solve(b), F.schur(b.T)]))
+    assert_same_bits(*results)
+    x, complement = np.split(results[0], [problem.n])
+    assert_solves(problem.dense, x, b)
+    assert_close(complement, b.T @ x, amplification=10)
+    assert F.inertia == (np.sum(signs > 0), np.sum(signs < 0))
+
+
+def test_a_layout_does_not_depend_on_what_the_plan_served_before(monkeypatch, empty_cache):
+    """A pickle from another machine brings its width, and a copy lays its factor out afresh."""
+    uses = list(itertools.product([64, 32, 16], ["f8", "f4"], [3, 35]))
+    for order in uses, uses[::-1]:
+        bs.cache_clear()
+        for vector_bytes, dtype, batch in order:
+            monkeypatch.setattr(backends, "CPU", CpuBackend(vector_bytes))
+            problem = make_problem("tree", dtype, batch)
+            F, b = bs.factor(problem.matrix, errors="status"), problem.rhs()
+            problem.assert_solved(pickle.loads(pickle.dumps(F)).solve(b), b)
+
+
 def test_no_index_is_out_of_bounds():
     script = """
         import numba
@@ -45,6 +83,9 @@ def test_no_index_is_out_of_bounds():
         one, b = problem.with_values(problem.values[0]), b[0, :, 0]
         one.assert_solved(bs.solve(split_and_shuffled(one.scipy), b), b)
         one.assert_solved(b, bs.BSR(one.scipy, blocksize=3) @ b)
+        bs.backends.CPU = bs.backends.cpu.CpuBackend(64)
+        stacked = make_problem("supernodal")
+        bs.factor(stacked.matrix, errors="status")
         print(numba.config.BOUNDSCHECK)
     """
     assert run_python(script, NUMBA_BOUNDSCHECK="1") == "1"
