@@ -1,4 +1,9 @@
-"""Locks that a forked child can take."""
+"""Locks that a forked child can take.
+
+Each guards one object. What unrelated objects share has none, because a finalizer or a signal
+handler can call us between any two lines, and could then deadlock on it. Such state changes only by
+single operations on a list, a set or a dict, which are atomic.
+"""
 
 import os
 import threading
@@ -6,34 +11,21 @@ import weakref
 
 from numba.core.compiler_lock import global_compiler_lock
 
-_LOCKS: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
-_SHARED: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()
+# Not a `WeakSet`: its callback is Python code, and a Ctrl-C that lands in one is lost.
+_LOCKS: "set[weakref.ref[threading.Lock]]" = set()
 
 
 def new_lock() -> "threading.Lock":
     """A lock that is released after a fork, where the thread that held it no longer exists."""
     lock = threading.Lock()
-    _LOCKS.add(lock)
-    return lock
-
-
-def new_shared_lock() -> "threading.RLock":
-    """The same for what unrelated objects share. A thread may take it again.
-
-    A finalizer or a signal handler can call us while its own thread holds such a lock, so what it
-    guards must be sound between any two lines.
-    """
-    lock = threading.RLock()
-    _SHARED.add(lock)
+    _LOCKS.add(weakref.ref(lock, _LOCKS.discard))
     return lock
 
 
 def _release_all() -> None:
-    for lock in _LOCKS:
-        if lock.locked():
+    for reference in _LOCKS.copy():
+        if (lock := reference()) and lock.locked():
             lock.release()
-    for shared in _SHARED:
-        shared._at_fork_reinit()  # type: ignore[attr-defined]  # only its owner can release it
 
 
 if hasattr(os, "register_at_fork"):

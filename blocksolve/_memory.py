@@ -23,7 +23,8 @@ MEMINFO, STATUS = Path("/proc/meminfo"), Path("/proc/self/status")
 # Asking the system for its free memory takes longer than making a small factor.
 UNCHECKED_BYTES = 32 * 2**20
 
-_unwritten: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
+# By the id of each reference. They have no callbacks, where a Ctrl-C would be lost.
+_unwritten: "dict[int, weakref.ref[np.ndarray]]" = {}
 
 
 def require_memory(
@@ -54,7 +55,8 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], make: Any = np.empty)
     remedy = "float32, or fewer worlds or columns at once"
     require_memory(lambda: earlier + free_bytes(), earlier + needed, "this call", remedy)
     array = make(shape, dtype)
-    _unwritten[id(array)] = array
+    reference = weakref.ref(array)
+    _unwritten[id(reference)] = reference
     return array
 
 
@@ -81,12 +83,12 @@ def _address_rooms() -> Iterator[int]:
 
 def _unwritten_bytes() -> int:
     total = 0
-    for reference in _unwritten.valuerefs():  # a list, since other threads allocate meanwhile
-        if (array := reference()) is not None:
-            if (absent := _absent_bytes(array)) > UNCHECKED_BYTES:
-                total += absent
-            else:
-                _unwritten.pop(id(array), None)
+    for reference in list(_unwritten.values()):  # other threads allocate meanwhile
+        array = reference()
+        if array is not None and (absent := _absent_bytes(array)) > UNCHECKED_BYTES:
+            total += absent
+        else:
+            _unwritten.pop(id(reference), None)
     return total
 
 

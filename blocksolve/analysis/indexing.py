@@ -113,19 +113,20 @@ def scramble(number: int) -> int:
     return mixed ^ (mixed >> 29)
 
 
-def table_bytes(tables: object, known: dict[int, int] | None = None) -> int:
-    """The memory held by nested tuples of arrays, and by those in `known`, which they join.
+def table_bytes(tables: object) -> int:
+    """The memory held by nested tuples of arrays. An array that recurs counts once."""
+    return sum(bytes_by_id(tables).values())
 
-    An array that recurs counts once.
-    """
-    sizes, pending = {} if known is None else known, [tables]
+
+def bytes_by_id(tables: object) -> dict[int, int]:
+    sizes, pending = {}, [tables]
     while pending:
         item = pending.pop()
         if isinstance(item, _SEQUENCES):
             pending.extend(item)
         else:
             sizes[id(item)] = getattr(item, "nbytes", 0)
-    return sum(sizes.values())
+    return sizes
 
 
 def _sorted(keys: Indices, count: int, items: Indices) -> tuple[Indices, Indices]:

@@ -3,27 +3,28 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from blocksolve._locks import new_shared_lock
-from blocksolve.analysis.indexing import table_bytes
+from blocksolve.analysis.indexing import bytes_by_id
 
 Tables = TypeVar("Tables")
 
 
 class Memo:
-    """Tables that are derived once and then shared, such as a plan's on one device."""
+    """Tables that are derived once and then shared, such as a plan's on one device.
+
+    A key must hold all that its tables depend on, the pattern aside.
+    """
 
     def __init__(self) -> None:
         self._tables: dict[object, Any] = {}
-        self._lock = new_shared_lock()
         self._sizes: dict[int, int] = {}
-        self.nbytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self._sizes.values())
 
     def get(self, key: object, build: Callable[[], Tables]) -> Tables:
         if key not in self._tables:
-            tables = build()
-            with self._lock:
-                self._tables.setdefault(key, tables)
-                self.nbytes = table_bytes(self._tables[key], self._sizes)
+            self._sizes.update(bytes_by_id(self._tables.setdefault(key, build())))
         return self._tables[key]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

@@ -1,9 +1,9 @@
 """The shape cache: the plans of recent patterns. It holds no values and never changes a result."""
 
+import itertools
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar, cast
-
-from blocksolve._locks import new_shared_lock
 
 # Room for a few meshes of a million rows. The count keeps a stream of small patterns from
 # filling those bytes with plans that nobody will ask for again.
@@ -35,10 +35,16 @@ class CacheInfo(NamedTuple):
     nbytes: int
 
 
-# The least recently used comes first. An entry repeats its key, to be put back under the same one.
-_plans: dict[Hashable, tuple[Hashable, _Sized]] = {}
+@dataclass(slots=True)
+class _Entry:
+    key: Hashable
+    plan: _Sized
+    last_use: int
+
+
+_entries: dict[Hashable, _Entry] = {}  # under no lock; see `_locks`
+_clock = itertools.count()
 _hits = _misses = 0
-_lock = new_shared_lock()
 on_clear: list[Callable[[], None]] = []  # these let go of what else is kept for plans
 
 
@@ -50,50 +56,44 @@ def cache_info() -> CacheInfo:
     CacheInfo
         A named tuple of `hits`, `misses`, `currsize` and `nbytes`.
     """
-    with _lock:
-        return CacheInfo(_hits, _misses, len(_plans), _held_bytes())
+    entries = list(_entries.values())
+    return CacheInfo(_hits, _misses, len(entries), _held_bytes(entries))
 
 
 def cache_clear() -> None:
     """Empty the shape cache and reset its counts. Plans and factors in use are not affected."""
     global _hits, _misses
-    with _lock:
-        _plans.clear()
-        _hits = _misses = 0
+    _entries.clear()
+    _hits = _misses = 0
     for forget in on_clear:
         forget()
 
 
 def lookup(key: Hashable, analyze: Callable[[], Cached]) -> Cached:
-    """The plan of `key`. Analysis runs outside the lock, so that it holds up no other pattern."""
+    """The plan of `key`. Threads that miss together each analyse, and all take the first plan."""
     global _hits, _misses
-    with _lock:
-        entry = _plans.pop(key, None)
-        if entry is not None:
-            _hits += 1
-            _plans[entry[0]] = entry
-            return cast(Cached, entry[1])
+    entry = _entries.get(key)
+    if entry is None:
         _misses += 1
-    new = analyze()
-    with _lock:
-        _, plan = _plans.setdefault(key, (key, new))
-    trim()
-    return cast(Cached, plan)
+        entry = _entries.setdefault(key, _Entry(key, analyze(), next(_clock)))
+        trim()
+    else:
+        _hits += 1
+        entry.last_use = next(_clock)
+    return cast(Cached, entry.plan)
 
 
 def trim() -> None:
     """Restore the bounds. A plan grows when it is first factored."""
-    with _lock:
-        entries = list(_plans.values())
-        held = sum(plan._nbytes for _, plan in entries)
-        if held > MAX_BYTES:  # a plan that can never fit must not push out those that do
-            entries.sort(key=lambda entry: entry[1]._nbytes <= MAX_BYTES)
-        for key, plan in entries:
-            if len(_plans) <= MAX_PLANS and held <= MAX_BYTES:
-                return
-            _plans.pop(key, None)
-            held -= plan._nbytes
+    entries = list(_entries.values())
+    held = _held_bytes(entries)
+    # A plan that can never fit must not push out those that do.
+    entries.sort(key=lambda entry: (entry.plan._nbytes <= MAX_BYTES, entry.last_use))
+    while entries and (len(entries) > MAX_PLANS or held > MAX_BYTES):
+        oldest = entries.pop(0)
+        _entries.pop(oldest.key, None)
+        held -= oldest.plan._nbytes
 
 
-def _held_bytes() -> int:
-    return sum(plan._nbytes for _, plan in list(_plans.values()))
+def _held_bytes(entries: list[_Entry]) -> int:
+    return sum(entry.plan._nbytes for entry in entries)

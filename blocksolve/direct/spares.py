@@ -8,7 +8,6 @@ import weakref
 
 import numpy as np
 
-from blocksolve._locks import new_lock
 from blocksolve.direct import cache
 from blocksolve.direct.condition import Probe
 from blocksolve.direct.intake import Intake
@@ -34,9 +33,11 @@ class Spare:
         self.probe = Probe(self.numeric) if options.raises else None
         self.is_withdrawn = False  # for good, once the caller has been given a view of it
 
+    def is_free(self) -> bool:
+        return self.lease() is None and not self.is_withdrawn
 
-_spares: list[Spare] = []  # the newest comes first
-_lock = new_lock()
+
+_spares: list[Spare] = []  # the last one lent comes first; under no lock, see `_locks`
 
 
 def is_small(plan: Plan, options: Options) -> bool:
@@ -47,24 +48,29 @@ def is_small(plan: Plan, options: Options) -> bool:
 
 
 def borrow(plan: Plan, options: Options) -> tuple[Spare, Lease]:
-    """A workspace whose last factor is gone, or else a new one.
-
-    It never waits for the lock: a finalizer can call it while its own thread holds that.
-    """
+    """A workspace whose last factor is gone, or else a new one."""
     lease = np.empty(0)
-    if _lock.acquire(blocking=False):
-        try:
-            for spare in _spares:
-                is_free = spare.lease() is None and not spare.is_withdrawn
-                if is_free and spare.numeric.plan is plan and spare.options == options:
-                    spare.lease = weakref.ref(lease)
-                    return spare, lease
-        finally:
-            _lock.release()
-    spare = Spare(plan, options, lease)
+    for spare in _spares.copy():
+        if spare.is_withdrawn:
+            _take(spare)
+        fits = spare.numeric.plan is plan and spare.is_free() and spare.options == options
+        if fits and _take(spare) and spare.is_free():  # it may have been lent again in between
+            spare.lease = weakref.ref(lease)
+            break
+    else:
+        spare = Spare(plan, options, lease)
     _spares.insert(0, spare)
     del _spares[MOST_SPARES:]
     return spare, lease
+
+
+def _take(spare: Spare) -> bool:
+    """Remove it from the list. Of callers that race, one succeeds."""
+    try:
+        _spares.remove(spare)
+    except ValueError:
+        return False
+    return True
 
 
 cache.on_clear.append(_spares.clear)

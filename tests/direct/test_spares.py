@@ -1,7 +1,9 @@
 """A small factor takes over the workspace of one that is gone, and nothing shows that it has."""
 
 import gc
+import itertools
 import pickle
+import sys
 import weakref
 
 import numpy as np
@@ -94,6 +96,65 @@ def test_a_finalizer_may_run_between_any_two_lines_of_a_new_factor():
         print(answers)
     """
     assert run_python(script) == "{(0, 0.25)}"
+
+
+def test_a_finalizer_may_wait_for_a_thread_that_needs_the_same_tables():
+    """As it does when it calls a factor which that thread is refactoring."""
+    script = """
+        import faulthandler, sys
+        from concurrent.futures import ThreadPoolExecutor
+        import blocksolve as bs
+
+        plan, pool, answers = bs.analyze([[2.0]]), ThreadPoolExecutor(1), []
+
+        def solve():
+            worlds = len(answers) + 2  # so that the plan needs a new table
+            F = plan.factor([[[4.0]]] * worlds)
+            return bs.solve([[4.0]], [1.0])[0] + F.status.sum()
+
+        def interrupt(frame, event, argument):
+            if frame.f_code.co_filename.endswith(("cache.py", "spares.py", "memo.py")):
+                answers.append(float(pool.submit(solve).result()))
+                return interrupt
+
+        faulthandler.dump_traceback_later(120, exit=True)
+        sys.settrace(interrupt)
+        factors = plan.factor([[8.0]]), bs.factor([[8.0]]), bs.factor([[8.0]])
+        bs.cache_info(), bs.cache_clear()
+        sys.settrace(None)
+        print(set(answers), {float(F.solve([1.0])[0]) for F in factors})
+    """
+    assert run_python(script) == "{0.25} {0.125}"
+
+
+def test_workspaces_are_still_reused_after_ctrl_c_on_any_line():
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_filename.endswith("spares.py"):
+            if next(lines) == 0:
+                raise KeyboardInterrupt
+            return interrupt
+
+    bs.factor([[2.0]])
+    tracer = sys.gettrace()
+    for stop in itertools.count():
+        lines = itertools.count(-stop)
+        sys.settrace(interrupt)
+        try:
+            bs.factor([[2.0]])
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+        left = workspace(bs.factor([[2.0]]))
+        assert bs.factor([[4.0]])._numeric is left()
+    assert stop > 5
+
+
+def test_workspaces_that_cannot_be_reused_push_out_no_other():
+    left = workspace(bs.factor([[2.0]]))
+    assert not any(bs.factor(np.eye(2)).status for _ in range(20))
+    assert bs.factor([[2.0]])._numeric is left()
 
 
 def test_the_second_factor_warns_as_the_first_would():

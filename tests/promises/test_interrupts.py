@@ -1,6 +1,7 @@
 """Ctrl-C leaves the library and the object usable, and nothing half made passes for finished."""
 
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -164,3 +165,15 @@ def test_the_real_signal_during_long_solves(direct, threads, set_threads, ctrl_c
             with pytest.raises(KeyboardInterrupt):
                 solve_until_interrupted(seconds)
             assert_same_bits(other_thread.submit(solve, 1).result(), expected)
+
+
+@pytest.mark.parametrize("worlds", [1, 2_000_000])
+def test_dropping_a_factor_runs_no_python_code_that_would_swallow_ctrl_c(worlds):
+    F, entered = bs.factor(np.tile(S, (worlds, 1, 1)), errors="status"), []
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_code))
+    try:
+        del F
+    finally:
+        sys.setprofile(None)
+    assert entered == []
