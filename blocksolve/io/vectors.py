@@ -25,7 +25,8 @@ _THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2}(,\d{3})+")
 _GROUPED = re.compile(r"['’\xa0\u2009\u202f](?<=\d.)\d{3}\b")
 # The same with plain blanks: a line that may be one number, and a word that no number starts like.
 _SPACED = re.compile(r"[+−-]?[1-9]\d{0,2}( \d{3})+(\.\d*)?")
-_SPACED_ZEROS = re.compile(r"(?<![\d.])[1-9]\d{0,2} 0\d\d(?!\d)")
+_SPACED_ZEROS = re.compile(r"(?<![\d.])(?<![eEdD])(?<![eEdD][+−-])[1-9]\d{0,2} 0\d\d(?!\d)")
+_UNIT = re.compile(r"\(.*?\)|\[.*?\]")  # in a header
 # The name of a column of row numbers. pandas and R give it none.
 _INDEX_NAME = re.compile(r" *([,;\t]|(i|id|idx|index|row|dof|node)\b)", re.I)
 
@@ -43,7 +44,6 @@ def read_vectors(text: str) -> np.ndarray:
     header = _last_filled(lines[:skipped])
     # NumPy and gnuplot write the header as a comment.
     comment = _last_filled(commented.split("\n", skipped)[:skipped]).lstrip("%#! \t")
-    _check_spaced_thousands(lines[skipped:], skipped + 1, header or comment)
     body, first_line = "\n".join(lines[skipped:]) + "\n", skipped + 1
     if "," in body or ";" in body:
         body = _TRAILING_SEPARATORS.sub("", body)
@@ -51,10 +51,12 @@ def read_vectors(text: str) -> np.ndarray:
     table = read_table(
         _separate_by_blanks(body, first_line, header) if is_separated else body, first_line
     )
-    if _has_row_numbers(table, header or comment):
-        return table[:, 1:]
+    is_numbered = _has_row_numbers(table, header or comment)
     if is_separated:
-        _check_named_columns(body, header, table.shape[1])
+        _check_named_columns(body, header, table.shape[1], is_numbered)
+    if is_numbered:
+        return table[:, 1:]
+    _check_spaced_thousands(lines[skipped:], first_line, comment, table.shape[1])
     return table
 
 
@@ -80,19 +82,19 @@ def _refuse_grouped_thousands(body: str, first_line: int) -> None:
         )
 
 
-def _check_spaced_thousands(lines: list[str], first_line: int, header: str) -> None:
+def _check_spaced_thousands(lines: list[str], first_line: int, header: str, width: int) -> None:
     """`1 500` is surely two numbers if the header names two columns, or if it is the only line."""
     rows = {number: line.strip() for number, line in enumerate(lines, first_line) if line.strip()}
-    advice = "write numbers without grouping, and a tab or two blanks between them"
-    for number, row in rows.items():
-        if _SPACED_ZEROS.search(row):
-            raise ValueError(
-                f"line {number}: the blanks in {quote(row)} may group thousands; {advice}"
-            )
-    if len(rows) > 1 and all(map(_SPACED.fullmatch, rows.values())):
-        width = len(rows[first_line].split())
-        if len(_names(header)) < width or "(" in header:
-            _warn_of_columns(rows[first_line], width, f"its blanks may group thousands; {advice}")
+    padded = next((number for number, row in rows.items() if _SPACED_ZEROS.search(row)), 0)
+    is_named = len(_names(_UNIT.sub(" ", header))) == width
+    may_be_one_column = not is_named and all(map(_SPACED.fullmatch, rows.values()))
+    doubt = (
+        "may group thousands; write numbers without grouping, and a tab or two blanks between them"
+    )
+    if padded and may_be_one_column:
+        raise ValueError(f"line {padded}: the blanks in {quote(rows[padded])} {doubt}")
+    if padded or (may_be_one_column and len(rows) > 1):
+        _warn_of_columns(rows[padded or first_line], width, f"its blanks {doubt}")
 
 
 def _has_decimal_commas(body: str) -> bool:
@@ -126,15 +128,16 @@ def _ambiguous_word(body: str) -> str | None:
     return words[0] if words and all(map(_WITH_COMMAS.fullmatch, words)) else None
 
 
-def _check_named_columns(body: str, header: str, width: int) -> None:
+def _check_named_columns(body: str, header: str, width: int, is_numbered: bool) -> None:
     """A header with commas made them separators, but it may be one name, such as `load,kN`."""
     if _has_decimal_commas(body) or not _SEPARATING_COMMA.search(header):
         return
     named = header.count(",") + 1
-    if width > named and "." not in body and "\n" in body.strip():
+    unnamed_numbers = is_numbered and not _INDEX_NAME.match(header)
+    if width > named + unnamed_numbers and "." not in body and "\n" in body.strip():
         doubt = f"its header names {named}; if some commas are decimal commas, write points"
         _warn_of_columns(body.partition("\n")[0], width, doubt)
-    elif word := _ambiguous_word(body):
+    elif not is_numbered and (word := _ambiguous_word(body)):
         doubt = (
             f"its header {quote(header)} may be one name; "
             "write a decimal point if it is one number, or else a blank after the comma"

@@ -5,6 +5,8 @@ import pytest
 
 from blocksolve.io.files import read_right_hand_sides
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 
 @pytest.fixture
 def read(tmp_path):
@@ -67,6 +69,10 @@ def test_commas_that_only_the_header_calls_separators_get_a_warning(header, read
         ("1 250\n2 300\n7 125", "may group thousands", [[1, 250], [2, 300], [7, 125]]),
         ("b\n1 500\n\n-2 250.5\n13 100\n", "thousands", [[1, 500], [-2, 250.5], [13, 100]]),
         ("force (N)\n1 500\n2 500\n3 500\n", "thousands", [[1, 500], [2, 500], [3, 500]]),
+        ("force [N]\n1 500\n2 500\n3 500\n", "thousands", [[1, 500], [2, 500], [3, 500]]),
+        ("Load case 7\n1 500\n2 500\n3 500\n", "thousands", [[1, 500], [2, 500], [3, 500]]),
+        ("x y\n1 500\n2 000\n3 500\n", "thousands", [[1, 500], [2, 0], [3, 500]]),
+        ("5 12 001\n" * 3, "thousands", [[5, 12, 1]] * 3),
         ("x,y\n1,2,3\n4,5,6\n7,8,9\n", "its header names 2", [[1, 2, 3], [4, 5, 6], [7, 8, 9]]),
     ],
 )
@@ -75,10 +81,19 @@ def test_columns_that_may_be_parts_of_numbers_get_a_warning(text, doubt, table, 
         assert read(text) == table
 
 
-@pytest.mark.parametrize("text", ["x y\n1 200\n3 400\n5 600", "1  200\n3\t400\n5 600"])
+@pytest.mark.parametrize(
+    "text",
+    ["x y\n1 200\n3 400\n5 600", "x (N) y [N]\n1 200\n3 400\n5 600", "1  200\n3\t400\n5 600"],
+)
 def test_columns_that_cannot_be_thousands_are_read(text, read):
     assert read(text) == [[1, 200], [3, 400], [5, 600]]
     assert read("1 200 300") == [1, 200, 300]
+    assert read("1.5e-3 012 1") == [1.5e-3, 12, 1]
+
+
+@pytest.mark.parametrize("header", ["index", "node force (N)"])
+def test_row_numbers_are_not_thousands(header, read):
+    assert read(f"{header}\n1 500\n2 250\n3 125") == [500, 250, 125]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +106,8 @@ def test_columns_that_cannot_be_thousands_are_read(text, read):
         ("1'500\n2'500\n3'500\n", "line 1: .* may be one number or two"),
         ("b\n1\xa0500\n2\xa0500\n3\xa0500\n", "line 2: .* may be one number or two"),
         ("1 000\n2 000\n3 000\n", "line 1: the blanks in '1 000' may group thousands"),
-        ("x y\n1 500\n2 000\n3 500\n", "line 3: .* may group thousands"),
+        ("b\n1 500\n2 000\n3 500\n", "line 3: .* may group thousands"),
+        ("1 500\n2 250 300\n3 100", "line 2: expected 2 numbers"),
         ("–1\n2\n3\n4\n", "line 1: '–1' is not a number"),
         ("0\n1\n2\n3\n", "4 × 1 values.* if its first line is a header"),
         ("1,234;2;3", "'1,234' is ambiguous"),
@@ -120,3 +136,11 @@ def test_complex_text_is_refused(read):
 def test_a_row_or_a_column_is_one_vector(shape, tmp_path):
     np.save(tmp_path / "b.npy", np.arange(3).reshape(shape))
     assert read_right_hand_sides(tmp_path / "b.npy", 3).tolist() == [0, 1, 2]
+
+
+def test_row_numbers_do_not_hide_what_may_be_decimal_commas(read):
+    table = [[2, 5], [3, 5], [4, 5]]
+    with pytest.warns(UserWarning, match="its header names 2"):
+        assert read("idx,x\n1,2,5\n2,3,5\n3,4,5") == table
+    assert read('"x","y"\n"1",2,5\n"2",3,5\n"3",4,5') == table
+    assert read("idx,x\n1,2\n2,3\n3,4") == [2, 3, 4]
