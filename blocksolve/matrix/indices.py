@@ -1,8 +1,10 @@
 """Checks on shapes and index arrays. No kernel ever sees an index that has not passed them."""
 
 import functools
+import itertools
 import operator
 import reprlib
+from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -148,7 +150,7 @@ def convert_to_csr(matrix: Any) -> Any:
 
 
 def _check_convertible(matrix: Any) -> None:
-    """SciPy's conversions of DIA and LIL trust these sizes, and run past their arrays if wrong."""
+    """SciPy's conversions run past their arrays if these sizes are wrong, and truncate a float."""
     if matrix.format == "dia":
         offsets, shape = as_indices(matrix.offsets, "offsets"), matrix.data.shape
         if len(shape) != 2 or shape[0] != len(offsets):
@@ -165,6 +167,15 @@ def _check_convertible(matrix: Any) -> None:
             raise ValueError(
                 "a LIL matrix's rows and data must each have a list for every row, of equal lengths"
             )
+        _check_integers(matrix.rows)
+    elif matrix.format == "dok":
+        _check_integers(matrix.keys())
+
+
+def _check_integers(lists: Iterable[Iterable[Any]]) -> None:
+    for kind in set(map(type, itertools.chain.from_iterable(lists))):
+        if not hasattr(kind, "__index__"):
+            raise TypeError(f"the matrix's indices must be integers, not {kind.__name__}")
 
 
 def pack_permutation(ordering: Any, n: int) -> bytes:

@@ -154,3 +154,13 @@ def test_a_column_past_32_bits_is_refused_in_the_formats_of_python_objects(colum
     for A in lists, keys:
         with pytest.raises(ValueError, match="indices outside"):
             bs.CSR(A)
+
+
+@pytest.mark.parametrize("column", [1.5, np.float32(1.5), "1", None], ids=repr)
+def test_a_column_that_is_no_integer_is_refused_in_the_formats_of_python_objects(column):
+    lists, keys = sp.lil_array((N, N)), sp.dok_array((N, N))
+    lists.rows[0], lists.data[0] = [column], [1.0]
+    keys.setdefault((0, column), 1.0)
+    for A in lists, keys:
+        with pytest.raises(TypeError, match="indices must be integers"):
+            bs.CSR(A)
