@@ -5,6 +5,7 @@ The names in `__all__` are the public interface. Submodules are private, the ada
 
 from blocksolve import _sigint as _sigint  # before all that is slow to import
 from blocksolve import mujoco as mujoco  # not in __all__, where it would hide MuJoCo itself
+from blocksolve._version import __version__ as __version__
 from blocksolve.backends import stream
 from blocksolve.backends.cpu.threads import get_num_threads, set_num_threads
 from blocksolve.direct.api import analyze, factor, solve
@@ -25,8 +26,6 @@ from blocksolve.matrix.assembler import Assembler
 from blocksolve.matrix.formats import BSR, CSR
 from blocksolve.matrix.hessian import hessian
 from blocksolve.matrix.quantized import quantize
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BSR",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from blocksolve._version import Stamp
 from blocksolve.analysis.indexing import Indices, inverse, is_identity, table_bytes
 from blocksolve.analysis.lower import renumber
 from blocksolve.analysis.matching import Match, match_pattern
@@ -154,13 +155,8 @@ class Plan:
         return f"<Plan for {size}, ordering {ordering}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (
-            self._pattern,
-            self._ordering,
-            self._method,
-            self._symbolic,
-            self._wear,
-        )
+        parts = self._pattern, self._ordering, self._method, self._symbolic, self._wear
+        return _restore, (Stamp(), *parts)
 
     @property
     def _nbytes(self) -> int:
@@ -186,3 +182,7 @@ class Plan:
 
 def _read_only(indices: Indices) -> Indices:
     return np.frombuffer(indices.data.toreadonly(), indices.dtype)
+
+
+def _restore(stamp: object, *parts: Any) -> Plan:
+    return Plan(*parts)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from blocksolve._version import Stamp
 from blocksolve.analysis.indexing import arange
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import to_host, transfer
@@ -104,10 +105,10 @@ class Preconditioner(Inverse):
                 self._require_factor()
             contents = [np.array(to_host(array)) for array in (self._codes, *self._contents())]
             facts = self._layout, self._pattern, self._failure
-            return self.shape, self._options, self._settings(), facts, contents
+            return Stamp(), self.shape, self._options, self._settings(), facts, contents
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        shape, options, settings, facts, contents = state
+        *_, shape, options, settings, facts, contents = state
         type(self).__init__(self, shape, options, *settings)
         self._layout, self._pattern, self._failure = facts
         self._lay_out(self._layout, Memo())

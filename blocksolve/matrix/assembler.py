@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from blocksolve._locks import new_lock
+from blocksolve._version import Stamp
 from blocksolve.analysis.elements import Sums, matrix_sums, vector_sums
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array
@@ -133,10 +134,11 @@ class Assembler:
 
     def __getstate__(self) -> dict[str, Any]:
         local = "_pattern_memo", "_workspace", "_lock"
-        return {name: value for name, value in vars(self).items() if name not in local}
+        kept = {name: value for name, value in vars(self).items() if name not in local}
+        return {"stamp": Stamp(), **kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(item for item in state.items() if item[0] != "stamp")
         self._start()
 
     def _start(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from blocksolve._locks import new_lock
+from blocksolve._version import Stamp
 from blocksolve.analysis.pattern import Pattern, Uplo
 from blocksolve.backends import backend_of, choose_backend
 from blocksolve.backends.iterative_protocol import LARGEST_QUANTIZED_BLOCK, Flow
@@ -194,7 +195,7 @@ class Quantized:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return _restore, (self._packing.whole().save(), self._uplo)
+            return _restore, (Stamp(), self._packing.whole().save(), self._uplo)
 
     def _apply_in_turn(self, flow: Flow, exactly: bool) -> None:
         """The way in for Krylov solvers."""
@@ -206,5 +207,5 @@ class Quantized:
                 packing.multiply(packing.packed, flow)
 
 
-def _restore(saved: tuple[Any, ...], uplo: Uplo) -> Quantized:
+def _restore(stamp: object, saved: tuple[Any, ...], uplo: Uplo) -> Quantized:
     return Quantized(Packing.restore(*saved), uplo)

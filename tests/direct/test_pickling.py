@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
+from blocksolve import _version
 from tests.environment import run_python
 from tests.oracles import assert_close, assert_same_bits
 from tests.problems import B, S, X, make_problem
@@ -62,6 +63,18 @@ def test_a_plan_that_has_served_any_device_can_be_copied(target, rng):
     assert str(twin) == str(plan)
     assert_same_bits(twin.perm, plan.perm)
     problem.assert_solved(twin.factor(problem.values).solve(b), b)
+
+
+@pytest.mark.parametrize(
+    "make", [bs.analyze, bs.factor, bs.jacobi, bs.quantize, lambda _: bs.Assembler(2, [[0, 1]])]
+)
+def test_private_tables_of_another_version_are_refused(monkeypatch, make):
+    with monkeypatch.context() as patch:
+        patch.setattr(_version, "__version__", "0.0.7")
+        pickled, matrix = pickle.dumps(make(S)), pickle.dumps(bs.CSR(S))
+    with pytest.raises(pickle.UnpicklingError, match=rf"0\.0\.7.*{bs.__version__}.*again"):
+        pickle.loads(pickled)
+    assert_close(pickle.loads(matrix) @ X, B)
 
 
 def test_a_fresh_process_carries_on(fast_target, tmp_path):
