@@ -1,5 +1,7 @@
 """Work that would not fit is refused with its size, before it takes the memory."""
 
+import ctypes
+import gc
 import sys
 
 import numpy as np
@@ -30,6 +32,13 @@ def version_1(limit, used=0, cached=0):
     return {"memory.limit_in_bytes": limit, "memory.usage_in_bytes": used, "memory.stat": stat}
 
 
+def release_freed_pages():
+    """An array that reuses them takes no more memory, so a job that is barely too large fits."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 @pytest.fixture
 def contain(tmp_path, monkeypatch):
     """Makes up the system's files: a machine with 1 GB available, and this process's groups."""
@@ -46,6 +55,7 @@ def contain(tmp_path, monkeypatch):
     monkeypatch.setattr(_memory, "_unwritten", type(_memory._unwritten)())
     monkeypatch.setattr(_cgroups, "MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(_cgroups, "MOUNT", tmp_path / "mount")
+    release_freed_pages()
     return write
 
 
