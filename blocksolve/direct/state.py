@@ -58,7 +58,9 @@ class FactorState(Inverse):
 
     def _adopt(self, plan: Plan, old: Numeric | None = None) -> None:
         kind = Indefinite if self._options.pivoting.indefinite else Numeric
-        self._numeric, self._intake = kind(plan, self._options, old), Intake(plan, self._options)
+        numeric, intake = kind(plan, self._options, old), Intake(plan, self._options)
+        # In one statement, so that no Ctrl-C leaves empty storage passing for a factor.
+        self._numeric, self._intake, self._failure = numeric, intake, INTERRUPTED
 
     def _read(self, A: Any) -> Stored:
         options = self._options
@@ -85,7 +87,6 @@ class FactorState(Inverse):
             )
         else:
             self._adopt(grow_plan(self._numeric.plan, pattern, match), self._numeric)
-            self._failure = INTERRUPTED
 
     def _factor(
         self,

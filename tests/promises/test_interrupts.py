@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import itertools
 import os
 import signal
 import sys
@@ -25,18 +24,21 @@ WATCHED = os.path.dirname(bs.__file__), contextlib.__file__
 MOST_POINTS = 3000 if THOROUGH else 36  # of one call, evenly spread
 
 
-def interrupt(call, point):
+def interrupt(call, point, log=None):
     """Raise Ctrl-C as `call` enters or leaves its nth function, which is where Python raises it.
 
     Return the exception, which a console would keep with all its frames, and the points passed.
+    `log` gets the file of each.
     """
-    passed = itertools.count()
+    passed = [] if log is None else log
 
     def watch(frame, event, argument):
         code = frame.f_code
         counts = event in ("call", "return", "c_return") and code.co_name != "<genexpr>"
-        if counts and code.co_filename.startswith(WATCHED) and next(passed) == point:
-            raise KeyboardInterrupt
+        if counts and code.co_filename.startswith(WATCHED):
+            if len(passed) == point:
+                raise KeyboardInterrupt
+            passed.append(os.path.basename(code.co_filename))
 
     try:
         sys.setprofile(watch)
@@ -45,12 +47,17 @@ def interrupt(call, point):
         return error, point
     finally:
         sys.setprofile(None)
-    return None, next(passed)
+    return None, len(passed)
 
 
 def points_of(call, most=MOST_POINTS):
     count = interrupt(call, None)[1]
     return range(0, count, -(-count // most))
+
+
+def points_in(files, call):
+    interrupt(call, None, log := [])
+    return [point for point, file in enumerate(log) if file in files]
 
 
 @pytest.mark.parametrize(("target", "threads"), [("cpu", 2), ("executor", 1)], indirect=["target"])
@@ -109,7 +116,9 @@ def test_after_an_interrupted_update_an_answer_is_the_old_or_the_new_or_refused(
 
     made, update = start()
     answers = made @ b, update() @ b
-    for point in points_of(start()[1]):
+    # Tables are built in many small steps, but these files change what the object holds.
+    files = "state.py", "intake.py", "factor.py", "preconditioner.py", "quantized.py"
+    for point in {*points_of(start()[1]), *points_in(files, start()[1])}:
         made, update = start()
         kept = interrupt(update, point)
         try:
