@@ -2,7 +2,7 @@
 
 Each guards one object. What unrelated objects share has none, because a finalizer or a signal
 handler can call us between any two lines, and could then deadlock on it. Such state changes only by
-single operations on a list, a set or a dict, which are atomic.
+single operations on a list, a set or a dict.
 """
 
 import os

@@ -62,9 +62,9 @@ def cache_info() -> CacheInfo:
 
 def cache_clear() -> None:
     """Empty the shape cache and reset its counts. Plans and factors in use are not affected."""
-    global _hits, _misses
-    _entries.clear()
-    _hits = _misses = 0
+    global _entries, _hits, _misses
+    # A new dict: `clear` would corrupt an insertion that is comparing two patterns at that moment.
+    _entries, _hits, _misses = {}, 0, 0
     for forget in on_clear:
         forget()
 

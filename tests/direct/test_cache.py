@@ -134,3 +134,29 @@ def test_threads_that_race_for_plans_all_get_the_same_answers(monkeypatch, order
     hits, misses, size = counts()
     assert (hits + misses, size) == (60, 3)
     assert solutions == list(map(solve, range(60)))
+
+
+def test_clearing_while_keys_are_compared_leaves_no_plan_beyond_eviction(monkeypatch):
+    """Another thread can clear then, since patterns compare in Python."""
+    monkeypatch.setattr(cache, "MAX_PLANS", 20)
+    plan, interruptions = bs.analyze([[1.0]]), []
+
+    class Colliding:
+        def __hash__(self):
+            return 7
+
+        def __eq__(self, other):
+            if interruptions:
+                interruptions.pop()()
+            return self is other
+
+    def analyze():
+        interruptions.append(bs.cache_clear)
+        return plan
+
+    cache.lookup((Colliding(),), lambda: plan)
+    cache.lookup((Colliding(),), analyze)
+    for key in range(100):
+        cache.lookup((key,), lambda: plan)
+    assert not interruptions
+    assert bs.cache_info().currsize == 20
