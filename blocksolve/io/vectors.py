@@ -26,7 +26,7 @@ _GROUPED = re.compile(r"['’\xa0\u2009\u202f](?<=\d.)\d{3}\b")
 # The same with plain blanks: a line that may be one number, and a word that no number starts like.
 _SPACED = re.compile(r"[+−-]?[1-9]\d{0,2}( \d{3})+(\.\d*)?")
 _SPACED_ZEROS = re.compile(r"(?<![\d.])(?<![eEdD])(?<![eEdD][+−-])[1-9]\d{0,2} 0\d\d(?!\d)")
-_UNIT = re.compile(r"\(.*?\)|\[.*?\]")  # in a header
+_UNIT = re.compile(r"(?<=\w) *(\(.*?\)|\[.*?\])")  # after a name in a header
 # The name of a column of row numbers. pandas and R give it none.
 _INDEX_NAME = re.compile(r" *([,;\t]|(i|id|idx|index|row|dof|node)\b)", re.I)
 
@@ -54,10 +54,8 @@ def read_vectors(text: str) -> np.ndarray:
     is_numbered = _has_row_numbers(table, header or comment)
     if is_separated:
         _check_named_columns(body, header, table.shape[1], is_numbered)
-    if is_numbered:
-        return table[:, 1:]
     _check_spaced_thousands(lines[skipped:], first_line, comment, table.shape[1])
-    return table
+    return table[:, 1:] if is_numbered else table
 
 
 def _last_filled(lines: list[str]) -> str:
@@ -146,7 +144,7 @@ def _check_named_columns(body: str, header: str, width: int, is_numbered: bool) 
 
 
 def _warn_of_columns(line: str, width: int, doubt: str) -> None:
-    warnings.warn(f"b's {quote(line)} is read as {width} columns, but {doubt}", stacklevel=1)
+    warnings.warn(f"b's {quote(line)} is read as {width} numbers, but {doubt}", stacklevel=1)
 
 
 def _ambiguous(body: str, word: str, first_line: int) -> ValueError:

@@ -59,7 +59,7 @@ def test_a_column_that_happens_to_count_is_kept(header, read):
 
 @pytest.mark.parametrize("header", ["x,y", '"x","y"', "load,kN"])
 def test_commas_that_only_the_header_calls_separators_get_a_warning(header, read):
-    with pytest.warns(UserWarning, match="'1,2' is read as 2 columns"):
+    with pytest.warns(UserWarning, match="'1,2' is read as 2 numbers"):
         assert read(f"{header}\n1,2\n3,4\n5,6") == [[1, 2], [3, 4], [5, 6]]
 
 
@@ -77,13 +77,18 @@ def test_commas_that_only_the_header_calls_separators_get_a_warning(header, read
     ],
 )
 def test_columns_that_may_be_parts_of_numbers_get_a_warning(text, doubt, table, read):
-    with pytest.warns(UserWarning, match=f"is read as {len(table[0])} columns, but .*{doubt}"):
+    with pytest.warns(UserWarning, match=f"is read as {len(table[0])} numbers, but .*{doubt}"):
         assert read(text) == table
 
 
 @pytest.mark.parametrize(
     "text",
-    ["x y\n1 200\n3 400\n5 600", "x (N) y [N]\n1 200\n3 400\n5 600", "1  200\n3\t400\n5 600"],
+    [
+        "x y\n1 200\n3 400\n5 600",
+        "x (N) y [N]\n1 200\n3 400\n5 600",
+        "[x] [y]\n1 200\n3 400\n5 600",
+        "1  200\n3\t400\n5 600",
+    ],
 )
 def test_columns_that_cannot_be_thousands_are_read(text, read):
     assert read(text) == [[1, 200], [3, 400], [5, 600]]
@@ -91,9 +96,14 @@ def test_columns_that_cannot_be_thousands_are_read(text, read):
     assert read("1.5e-3 012 1") == [1.5e-3, 12, 1]
 
 
-@pytest.mark.parametrize("header", ["index", "node force (N)"])
-def test_row_numbers_are_not_thousands(header, read):
-    assert read(f"{header}\n1 500\n2 250\n3 125") == [500, 250, 125]
+def test_thousands_that_happen_to_count_never_pass_for_row_numbers_in_silence(read):
+    assert read("node force (N)\n1 500\n2 250\n3 125") == [500, 250, 125]
+    with pytest.warns(UserWarning, match="thousands"):
+        assert read('"load"\n1 500\n2 250\n3 125') == [500, 250, 125]
+    with pytest.warns(UserWarning, match="thousands"):
+        assert read("# node loads\n1 000\n2 000\n3 000") == [0, 0, 0]
+    with pytest.raises(ValueError, match="thousands"):
+        read('"load"\n1 000\n2 000\n3 000')
 
 
 @pytest.mark.parametrize(
