@@ -37,7 +37,7 @@ class FactorState(Inverse):
         super().__init__(plan._pattern.shape, options)
         self._plain = Plain(self.shape[0], options)
         if not spares.is_small(plan, options):
-            self._adopt(plan)
+            self._numeric, self._intake = self._set_up(plan)
             return None
         spare, _ = self._loan = spares.borrow(plan, options)
         self._numeric, self._intake = spare.numeric, spare.intake
@@ -56,11 +56,9 @@ class FactorState(Inverse):
         self._failure = INTERRUPTED if isinstance(failure, RuntimeError) else failure
         self._rcond = rcond
 
-    def _adopt(self, plan: Plan, old: Numeric | None = None) -> None:
+    def _set_up(self, plan: Plan, old: Numeric | None = None) -> tuple[Numeric, Intake]:
         kind = Indefinite if self._options.pivoting.indefinite else Numeric
-        numeric, intake = kind(plan, self._options, old), Intake(plan, self._options)
-        # In one statement, so that no Ctrl-C leaves empty storage passing for a factor.
-        self._numeric, self._intake, self._failure = numeric, intake, INTERRUPTED
+        return kind(plan, self._options, old), Intake(plan, self._options)
 
     def _read(self, A: Any) -> Stored:
         options = self._options
@@ -86,7 +84,10 @@ class FactorState(Inverse):
                 "can be kept; leave out the mask"
             )
         else:
-            self._adopt(grow_plan(self._numeric.plan, pattern, match), self._numeric)
+            plan = grow_plan(self._numeric.plan, pattern, match)
+            numeric, intake = self._set_up(plan, self._numeric)
+            # In one statement, so that no Ctrl-C leaves empty storage passing for a factor.
+            self._numeric, self._intake, self._failure = numeric, intake, INTERRUPTED
 
     def _factor(
         self,
