@@ -173,9 +173,10 @@ def _check_convertible(matrix: Any) -> None:
 
 
 def _check_integers(lists: Iterable[Iterable[Any]]) -> None:
-    for kind in set(map(type, itertools.chain.from_iterable(lists))):
-        if not hasattr(kind, "__index__"):
-            raise TypeError(f"the matrix's indices must be integers, not {kind.__name__}")
+    try:
+        sum(map(operator.index, itertools.chain.from_iterable(lists)))
+    except TypeError as error:
+        raise TypeError(f"the matrix's indices must be integers ({error})") from None
 
 
 def pack_permutation(ordering: Any, n: int) -> bytes:
