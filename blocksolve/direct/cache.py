@@ -56,8 +56,8 @@ def cache_info() -> CacheInfo:
     CacheInfo
         A named tuple of `hits`, `misses`, `currsize` and `nbytes`.
     """
-    entries = list(_entries.values())
-    return CacheInfo(_hits, _misses, len(entries), _held_bytes(entries))
+    sizes = [entry.plan._nbytes for entry in list(_entries.values())]
+    return CacheInfo(_hits, _misses, len(sizes), sum(sizes))
 
 
 def cache_clear() -> None:
@@ -85,15 +85,11 @@ def lookup(key: Hashable, analyze: Callable[[], Cached]) -> Cached:
 
 def trim() -> None:
     """Restore the bounds. A plan grows when it is first factored."""
-    entries = list(_entries.values())
-    held = _held_bytes(entries)
+    sized = [(entry.plan._nbytes, entry) for entry in list(_entries.values())]
+    held = sum(size for size, _ in sized)
     # A plan that can never fit must not push out those that do.
-    entries.sort(key=lambda entry: (entry.plan._nbytes <= MAX_BYTES, entry.last_use))
-    while entries and (len(entries) > MAX_PLANS or held > MAX_BYTES):
-        oldest = entries.pop(0)
+    sized.sort(key=lambda pair: (pair[0] <= MAX_BYTES, pair[1].last_use))
+    while len(sized) > MAX_PLANS or held > MAX_BYTES:
+        size, oldest = sized.pop(0)
         _entries.pop(oldest.key, None)
-        held -= oldest.plan._nbytes
-
-
-def _held_bytes(entries: list[_Entry]) -> int:
-    return sum(entry.plan._nbytes for entry in entries)
+        held -= size

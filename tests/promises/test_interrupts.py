@@ -24,13 +24,13 @@ WATCHED = os.path.dirname(bs.__file__), contextlib.__file__
 MOST_POINTS = 3000 if THOROUGH else 36  # of one call, evenly spread
 
 
-def interrupt(call, point, log=None):
+def interrupt(call, point):
     """Raise Ctrl-C as `call` enters or leaves its nth function, which is where Python raises it.
 
-    Return the exception, which a console would keep with all its frames, and the points passed.
-    `log` gets the file of each.
+    Return the exception, which a console would keep with all its frames, and the file of each
+    point passed.
     """
-    passed = [] if log is None else log
+    passed = []
 
     def watch(frame, event, argument):
         code = frame.f_code
@@ -44,20 +44,19 @@ def interrupt(call, point, log=None):
         sys.setprofile(watch)
         call()
     except KeyboardInterrupt as error:
-        return error, point
+        return error, passed
     finally:
         sys.setprofile(None)
-    return None, len(passed)
+    return None, passed
 
 
 def points_of(call, most=MOST_POINTS):
-    count = interrupt(call, None)[1]
+    count = len(interrupt(call, None)[1])
     return range(0, count, -(-count // most))
 
 
 def points_in(files, call):
-    interrupt(call, None, log := [])
-    return [point for point, file in enumerate(log) if file in files]
+    return [point for point, file in enumerate(interrupt(call, None)[1]) if file in files]
 
 
 @pytest.mark.parametrize(("target", "threads"), [("cpu", 2), ("executor", 1)], indirect=["target"])
@@ -120,13 +119,13 @@ def test_after_an_interrupted_update_an_answer_is_the_old_or_the_new_or_refused(
     files = "state.py", "intake.py", "factor.py", "preconditioner.py", "quantized.py"
     for point in {*points_of(start()[1]), *points_in(files, start()[1])}:
         made, update = start()
-        kept = interrupt(update, point)
+        _kept = interrupt(update, point)
         try:
             x = made @ b
         except RuntimeError as error:
             assert "interrupted" in str(error)  # noqa: PT017
         else:
-            assert any(np.array_equal(x, answer) for answer in answers), kept
+            assert any(np.array_equal(x, answer) for answer in answers), point
         assert_close(update() @ b, answers[1])
 
 

@@ -146,21 +146,23 @@ def test_a_list_of_lists_means_what_its_rows_say_or_is_refused(columns, values):
     assert_same_bits(bs.CSR(A).to_scipy().toarray(), expected)
 
 
-@pytest.mark.parametrize("column", [2**32, 2**64, -(2**32), np.int64(2**32 + 1)], ids=repr)
-def test_a_column_past_32_bits_is_refused_in_the_formats_of_python_objects(column):
+def lil_and_dok(column):
+    """One entry each, put there past SciPy's checks."""
     lists, keys = sp.lil_array((N, N)), sp.dok_array((N, N))
     lists.rows[0], lists.data[0] = [column], [1.0]
     keys.setdefault((0, column), 1.0)
-    for A in lists, keys:
+    return lists, keys
+
+
+@pytest.mark.parametrize("column", [2**32, 2**64, -(2**32), np.int64(2**32 + 1)], ids=repr)
+def test_a_column_past_32_bits_is_refused_in_the_formats_of_python_objects(column):
+    for A in lil_and_dok(column):
         with pytest.raises(ValueError, match="indices outside"):
             bs.CSR(A)
 
 
 @pytest.mark.parametrize("column", [1.5, np.float32(1.5), "1", None], ids=repr)
 def test_a_column_that_is_no_integer_is_refused_in_the_formats_of_python_objects(column):
-    lists, keys = sp.lil_array((N, N)), sp.dok_array((N, N))
-    lists.rows[0], lists.data[0] = [column], [1.0]
-    keys.setdefault((0, column), 1.0)
-    for A in lists, keys:
+    for A in lil_and_dok(column):
         with pytest.raises(TypeError, match="indices must be integers"):
             bs.CSR(A)
