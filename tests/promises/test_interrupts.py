@@ -33,6 +33,8 @@ def interrupt(call, point):
     passed = []
 
     def watch(frame, event, argument):
+        if event == "c_return" and argument.__name__ == "__enter__":
+            return  # reported since Python 3.14, the only version that raises there
         code = frame.f_code
         counts = event in ("call", "return", "c_return") and code.co_name != "<genexpr>"
         if counts and code.co_filename.startswith(WATCHED):
