@@ -30,7 +30,7 @@ class Compressed(Storage):
         entries = transposed(pattern.read_entries())
         shape = (self.shape[1], self.shape[0])
         target = compress(entries, shape, pattern.format, pattern.block[0])
-        return self._like(converted(self._stored, *target, self.dtype))
+        return self._like(converted(read_matrix(self), *target, self.dtype))
 
     def matvec(self, x: Any, out: Any = None) -> Array:
         """Multiply by one or several vectors. `A @ x` is the same.
@@ -68,7 +68,7 @@ class Compressed(Storage):
         pattern, backend = self._stored.pattern, self._backend
         key = "diagonal", pattern.uplo, backend
         gather = self._memo.get(key, lambda: backend.upload(diagonal_map(pattern)))
-        return gathered(self._stored, gather, (min(self.shape),), self.dtype)
+        return gathered(read_matrix(self), gather, (min(self.shape),), self.dtype)
 
     def __matmul__(self, x: Any) -> Array:
         return self.matvec(x)
@@ -81,7 +81,7 @@ class Compressed(Storage):
                     "+ takes a matrix, not a number; add a diagonal matrix to shift one"
                 )
             return 1 * self
-        stored = add(self._stored, self._memo, read_matrix(other), memo_of(other))
+        stored = add(read_matrix(self), self._memo, read_matrix(other), memo_of(other))
         return object.__new__(type(self))._adopt(stored, stored.dtype)
 
     __radd__ = __add__
@@ -99,6 +99,7 @@ class Compressed(Storage):
     __rmul__ = __mul__
 
     def _multiply(self, x: Any, out: Any, transpose: bool) -> Array:
+        self._check_source()
         stored = self._stored
         shape = (self.shape[1], self.shape[0]) if transpose else self.shape
         vectors = check_vectors(x, out, "x", shape, self.batch, self.dtype)

@@ -8,7 +8,7 @@ from blocksolve.backends.assembly_protocol import Source
 from blocksolve.backends.cpu import CPU
 from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.matrix.arrays import as_array, check_out, count_worlds
-from blocksolve.matrix.reading import Checked, Stored
+from blocksolve.matrix.reading import Checked, Stored, read_matrix
 from blocksolve.matrix.staging import Staging
 
 Kept = TypeVar("Kept")
@@ -88,7 +88,7 @@ def check_out_array(
 def read_out_matrix(out: Any, maker: str) -> Stored:
     if not isinstance(out, Checked):
         raise TypeError(f"out must be a matrix that {maker} returned, not {type(out).__name__}")
-    return out._stored
+    return read_matrix(out)
 
 
 class Workspace:

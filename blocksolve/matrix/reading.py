@@ -18,6 +18,7 @@ from blocksolve.matrix.indices import (
     convert_to_csr,
     coo_pattern,
 )
+from blocksolve.matrix.sources import Source
 
 
 class Stored(NamedTuple):
@@ -26,6 +27,7 @@ class Stored(NamedTuple):
     pattern: Pattern
     values: Array  # of any real type and any strides
     batch: int | None
+    source: Source | None = None  # the SciPy or CuPy matrix whose order the values are in
 
     @property
     def dtype(self) -> DType:
@@ -43,6 +45,11 @@ class Checked:
     _stored: Stored
     _memo: Memo  # shared by the matrices that come from one pattern
 
+    def _check_source(self) -> None:
+        """Raise if the matrix whose `data` this one shares has been reordered or compacted."""
+        if self._stored.source is not None:
+            self._stored.source.check_values()
+
 
 def is_matrix(thing: Any) -> bool:
     """Whether this carries a pattern. Where values are taken too, a bare array is values."""
@@ -56,6 +63,7 @@ def memo_of(matrix: Any) -> Memo:
 
 def read_matrix(matrix: Any, uplo: Any = None) -> Stored:
     if isinstance(matrix, Checked):
+        matrix._check_source()
         stored = matrix._stored
     elif is_sparse(matrix):
         stored = _read_sparse(matrix)
@@ -93,18 +101,31 @@ def read_values(pattern: Pattern, thing: Any, name: str = "values") -> Stored:
     raise ValueError(f"{name} must have shape {native} or {batched} for this pattern, not {shape}")
 
 
-def read_like(A: Any, pattern: Pattern, uplo: Uplo) -> Stored:
-    """Values of `pattern`, or a matrix of its size, which is read with `uplo` if it has none."""
+def read_like(A: Any, pattern: Pattern, uplo: Uplo, source: Source | None = None) -> Stored:
+    """Values of `pattern`, or a matrix of its size, which is read with `uplo` if it has none.
+
+    `source` is that of the last reading, whose order bare values follow.
+    """
     if type(A) is np.ndarray or not is_matrix(A):
-        return read_values(pattern, A)
+        if source is None:
+            return read_values(pattern, A)
+        source.check_order()
+        return read_values(pattern, A)._replace(source=source)
     stored = read_matrix(A)
     _check_same_shape(stored, pattern.shape)
     return with_uplo(stored, stored.pattern.uplo or uplo)
 
 
-def read_update(A: Any, pattern: Pattern, uplo: Uplo, batch: int | None, dtype: DType) -> Stored:
+def read_update(
+    A: Any,
+    pattern: Pattern,
+    uplo: Uplo,
+    batch: int | None,
+    dtype: DType,
+    source: Source | None = None,
+) -> Stored:
     """The same, for an object whose batch and type are fixed."""
-    stored = read_like(A, pattern, uplo)
+    stored = read_like(A, pattern, uplo, source)
     check_update(stored, pattern.shape, batch, dtype)
     return stored
 
@@ -151,7 +172,7 @@ def _read_sparse(matrix: Any) -> Stored:
     format, shape = matrix.format, check_shape(matrix.shape)
     if format not in ("csr", "csc", "bsr", "coo"):
         stored = _read_sparse(convert_to_csr(matrix))
-        return stored._replace(pattern=dataclasses.replace(stored.pattern, takes_values=False))
+        return Stored(dataclasses.replace(stored.pattern, takes_values=False), stored.values, None)
     data = as_array(matrix.data, "the matrix")
     if format == "coo":
         pattern = coo_pattern(matrix.row, matrix.col, shape)
@@ -164,7 +185,7 @@ def _read_sparse(matrix: Any) -> Stored:
         raise ValueError(
             f"the matrix's data has shape {data.shape}, but its indices need {pattern.values_shape}"
         )
-    return Stored(pattern, data, None)
+    return Stored(pattern, data, None, None if format == "coo" else Source(matrix, pattern))
 
 
 def _read_dense(matrix: Any) -> Stored:

@@ -102,14 +102,14 @@ class Staging:
 
 
 def check_apart(values: Array, target: Array) -> None:
-    if _overlap(values, target):
+    if overlap(values, target):
         raise ValueError("out shares memory with the matrix's values; pass another array")
 
 
 def overwrites_input(vectors: Vectors) -> bool:
-    return _overlap(vectors.source, vectors.target)
+    return overlap(vectors.source, vectors.target)
 
 
-def _overlap(a: Array, b: Array) -> bool:
+def overlap(a: Array, b: Array) -> bool:
     backend = backend_of(a)
     return backend is backend_of(b) and backend.overlap(a, b)

@@ -16,7 +16,7 @@ from blocksolve.matrix.arrays import check_same_type, copy_to, made_ready
 from blocksolve.matrix.indices import check_size
 from blocksolve.matrix.operands import Workspace
 from blocksolve.matrix.reading import Checked, Stored, read_values
-from blocksolve.matrix.staging import Staging
+from blocksolve.matrix.staging import Staging, overlap
 
 
 def gathered(stored: Stored, gather: Gather, shape: tuple[int, ...], dtype: DType) -> Array:
@@ -37,13 +37,13 @@ class Storage(Checked):
     """A fixed pattern, and values that the caller may change in place."""
 
     def _adopt(self, stored: Stored, dtype: DType, memo: Memo | None = None) -> Self:
-        pattern, values, batch = stored
+        pattern, values, batch = stored.pattern, stored.values, stored.batch
         backend = backend_of(values)
         if values.dtype != dtype:
-            values = copy_to(backend, values, dtype)
+            values, stored = copy_to(backend, values, dtype), stored._replace(source=None)
         shape = pattern.values_shape if batch is None else (batch, *pattern.values_shape)
-        self._stored = Stored(
-            pattern, values if values.shape == shape else values.reshape(shape), batch
+        self._stored = stored._replace(
+            values=values if values.shape == shape else values.reshape(shape)
         )
         self._backend: Backend = backend
         self._memo = memo or Memo()
@@ -89,6 +89,7 @@ class Storage(Checked):
     @property
     def data(self) -> Array:
         """The values, with a leading batch axis if there is one. They may be edited in place."""
+        self._check_source()
         return self._stored.values
 
     @data.setter
@@ -123,7 +124,8 @@ class Storage(Checked):
         """
         stored = read_values(self._stored.pattern, data, "data")
         check_same_type(stored.values, self.dtype, "data")
-        return self._like(stored)
+        shared = overlap(stored.values, self.data)
+        return self._like(stored._replace(source=self._stored.source if shared else None))
 
     def to(self, device: str) -> Self:
         """This matrix if it is on `device` already, and otherwise a copy there.
@@ -175,7 +177,8 @@ class Storage(Checked):
         stored, device = state
         backend = choose_backend(device, backend_of(stored.values))
         values = made_ready(backend, stored.values, stored.dtype)
-        self._adopt(stored._replace(values=values), stored.dtype)
+        source = stored.source if values is stored.values else None
+        self._adopt(stored._replace(values=values, source=source), stored.dtype)
 
     def _values_of(self, world: int | None) -> Array:
         if self.batch is None and world is None:

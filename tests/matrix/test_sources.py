@@ -1,0 +1,135 @@
+"""A matrix that shares its values with SciPy's or CuPy's, which may move them in place."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import blocksolve as bs
+from tests.cuda_host import stand_in
+from tests.oracles import assert_close
+from tests.problems import B, S
+
+
+def unsorted():
+    return sp.csr_array(([1.0, 4, 3, 1], [1, 0, 1, 0], [0, 2, 4]))
+
+
+def repeated():
+    return sp.csr_array(([1.0, 3, 1, 1, 3], [0, 0, 1, 0, 1], [0, 3, 5]))
+
+
+def with_zeros():
+    return sp.csr_array(([4.0, 0, 0, 3], [0, 1, 0, 1], [0, 2, 4]))
+
+
+def unsorted_blocks():
+    return sp.bsr_array((np.arange(8.0).reshape(2, 2, 2), [1, 0], [0, 2, 2]), (4, 4))
+
+
+MOVES = {
+    "sum": (unsorted, lambda it: it.sum()),
+    "sort": (unsorted, lambda it: it.sort_indices()),
+    "sort the transpose": (unsorted, lambda it: it.T.sort_indices()),
+    "sort blocks": (unsorted_blocks, lambda it: it.sort_indices()),
+    "sum duplicates": (repeated, lambda it: it.sum_duplicates()),
+    "set a repeated diagonal": (repeated, lambda it: it.setdiag(5)),
+    "set a new diagonal": (lambda: sp.csr_array(np.eye(2)), lambda it: it.setdiag(5, 1)),
+    "drop zeros": (with_zeros, lambda it: it.eliminate_zeros()),
+}
+READS = {
+    "data": lambda A: A.data,
+    "product": lambda A: A @ B,
+    "transposed product": lambda A: A.rmatvec(B),
+    "transpose": lambda A: A.T,
+    "diagonal": lambda A: A.diagonal(),
+    "scaling": lambda A: 2 * A,
+    "sum": lambda A: A + S,
+    "right sum": lambda A: bs.CSR(S) + A,
+    "to_scipy": lambda A: A.to_scipy(),
+    "with_values": lambda A: A.with_values(np.ones(4)),
+    "pickle": pickle.dumps,
+    "conversion": bs.BSR,
+    "factor": bs.factor,
+    "refactor": lambda A: bs.factor(S).refactor(A),
+    "schur": lambda A: bs.factor(S).schur(A),
+    "cg": lambda A: bs.cg(A, B),
+    "jacobi": bs.jacobi,
+    "quantize": bs.quantize,
+    "hessian": lambda A: bs.hessian(A, np.ones((1, 2)), [1.0]),
+}
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize(("make", "move"), MOVES.values(), ids=MOVES)
+def test_moved_values_are_refused_and_the_advice_works(make, move):
+    given = make()
+    kind, x = getattr(bs, given.format.upper()), np.arange(1.0, 1 + given.shape[0])
+    A = kind(given)
+    assert_close(A @ x, given.toarray() @ x)
+    move(given)
+    with pytest.raises(ValueError, match=r"sum_duplicates\(\)"):
+        A @ x
+    given.sum_duplicates()
+    A = kind(given)
+    given.sum()
+    given.data *= 2
+    assert_close(A @ x, given.toarray() @ x)
+
+
+def test_a_compaction_through_another_matrix_on_the_same_arrays_is_seen():
+    given = with_zeros()
+    A = bs.CSR(given)
+    sp.csr_array(given).eliminate_zeros()
+    with pytest.raises(ValueError, match="sum_duplicates"):
+        A @ B
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_every_reading_checks(read):
+    given = unsorted()
+    A = bs.CSR(given)
+    given.sum()
+    with pytest.raises(ValueError, match=r"sum_duplicates\(\)"):
+        read(A)
+
+
+def test_the_check_goes_where_the_memory_goes():
+    given = unsorted()
+    A = bs.CSR(given)
+    sharing = bs.CSR(A), A.with_values(given.data[:]), copy.copy(A)
+    copies = [1 * A, A.T, A.with_values(A.data.copy()), bs.CSR(given, dtype="float32")]
+    copies += copy.deepcopy(A), pickle.loads(pickle.dumps(A)), bs.BSR(given)
+    A.data = A.data.copy()
+    given.sum()
+    for matrix in sharing:
+        with pytest.raises(ValueError, match="sum_duplicates"):
+            matrix @ B
+    for matrix in A, *copies:
+        assert (matrix @ B == S @ B).all()
+
+
+def test_calls_that_move_nothing_are_no_error():
+    given = sp.csr_array(S)
+    A = bs.CSR(given)
+    given.sum(), given.sum_duplicates(), given.eliminate_zeros(), given.setdiag(5)
+    assert (given @ B == A @ B).all()
+
+
+@pytest.mark.parametrize("change", ["sort", "compact"])
+def test_a_cupy_matrix_is_checked_with_no_read_of_the_device(change):
+    with stand_in() as machine:
+        import cupyx.scipy.sparse
+
+        given = cupyx.scipy.sparse.csr_matrix(unsorted())
+        A, downloads = bs.CSR(given), machine.downloads
+        assert A.data is given.data
+        if change == "sort":
+            given._has_sorted_indices = True  # as CuPy's `sort_indices` leaves it
+        else:
+            given.indices = given.indices[:3]
+        with pytest.raises(ValueError, match="sum_duplicates"):
+            A.diagonal()
+        assert machine.downloads == downloads
