@@ -1,10 +1,14 @@
 """The cache of compiled kernels is reused and never stale, and Numba may change beneath us."""
 
-import ast
 import collections
 import importlib
+import os
+import resource
 import runpy
+import shutil
 import sys
+import time
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -15,18 +19,18 @@ from numba.core.codegen import JITCodeLibrary
 from blocksolve import _jit
 from blocksolve.analysis import jit
 from blocksolve.backends.cpu import frames
-from tests.environment import ROOT
 
 STEPS = """
 from blocksolve._jit import step
+from sample.protocols import limits
 
 @step
 def scaled(x):
-    return {factor} * x
+    return {factor} * x + limits.OFFSET
 """
 KERNELS = """
 from blocksolve._jit import kernel
-from sample.steps import scaled
+from sample.cpu.llvm.steps import scaled
 
 @kernel
 def answer(pair):
@@ -34,44 +38,91 @@ def answer(pair):
 """
 Pair = collections.namedtuple("Pair", "x y")
 PAIR = Pair(10, 20)
+FILE_SIZE = resource.RLIMIT_FSIZE
 
 
 @pytest.fixture
 def package(tmp_path, monkeypatch):
     folder = tmp_path / "sample"
-    folder.mkdir()
-    (folder / "__init__.py").touch()
-    (folder / "steps.py").write_text(STEPS.format(factor=2))
-    (folder / "kernels.py").write_text(KERNELS)
+    files = {
+        "cpu/direct/packed/kernels.py": KERNELS,
+        "cpu/llvm/steps.py": STEPS.format(factor=2),
+        "protocols/limits.py": "from sample._runtime import OFFSET",
+        "_runtime/__init__.py": "OFFSET = 0",
+        "cpu/llvm/overloads.py": "import numba.extending",
+        "cpu/driver.py": "",
+        "__init__.py": "import sample.cpu.driver, sample.cpu.llvm.overloads",
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     return folder
 
 
-def call(pair=PAIR):
+def call(pair=PAIR, meanwhile=lambda: None):
     """Import the package and call its kernel, as a new process would."""
-    _jit._stamp.cache_clear()
+    _jit._digest.cache_clear()
     try:
-        answer = importlib.import_module("sample.kernels").answer
+        answer = importlib.import_module("sample.cpu.direct.packed.kernels").answer
+        meanwhile()
         return answer(pair), "cached" if answer.stats.cache_hits else "compiled"
     finally:
-        for name in ("sample", "sample.steps", "sample.kernels"):
-            sys.modules.pop(name, None)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "sample"]:
+            del sys.modules[name]
 
 
-def test_an_edit_to_an_inlined_step_compiles_the_kernel_again(package):
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [
+        ("cpu/llvm/steps.py", STEPS.format(factor=3), (31, "compiled")),
+        ("_runtime/__init__.py", "OFFSET = 5", (26, "compiled")),
+        ("protocols/limits.py", "OFFSET = 7", (28, "compiled")),
+        ("cpu/llvm/overloads.py", "", (21, "compiled")),
+        ("cpu/driver.py", "UNSEEN = 1", (21, "cached")),
+    ],
+    ids=["step", "constant", "its importer", "overloads", "unrelated"],
+)
+def test_an_edit_in_any_folder_compiles_the_kernels_that_it_reaches(package, file, text, expected):
     assert call() == (21, "compiled")
     assert call() == (21, "cached")
-    (package / "steps.py").write_text(STEPS.format(factor=3))
-    assert call() == (31, "compiled")
+    (package / file).write_text(text)
+    assert call() == expected
     assert len(list(package.rglob("*.nbc"))) == 1
 
 
-def test_an_edit_to_a_protocols_constants_compiles_the_kernel_again(package):
-    call()
-    (package.parent / "protocol.py").write_text("LIMIT = 2")
-    assert call() == (21, "compiled")
+def test_code_is_not_stamped_with_a_text_that_came_after_its_import(package):
+    def edit():
+        (steps := package / "cpu/llvm/steps.py").write_text(STEPS.format(factor=3))
+        os.utime(steps, (time.time(), time.time()))  # a file system's own clock is coarse
+
+    assert call(meanwhile=edit) == (21, "compiled")
+    assert call() == (31, "compiled")
+
+
+def test_a_task_is_stamped_with_the_frames_that_it_never_imports():
+    assert Path(frames.__file__) in _jit._sources("blocksolve.backends.cpu.diagonal")
+
+
+@pytest.mark.parametrize("fate", ["removed", "blocked", "full"])
+def test_a_cache_that_fails_after_the_import_costs_only_a_compilation(package, fate):
+    folder, limits = package / "cpu/direct/packed/__pycache__", resource.getrlimit(FILE_SIZE)
+
+    def spoil():
+        shutil.rmtree(folder)
+        if fate == "blocked":  # unlike permissions, this stops root too
+            folder.touch()
+        if fate == "full":
+            resource.setrlimit(FILE_SIZE, (1000, limits[1]))
+
+    try:
+        outcome = call(meanwhile=spoil)
+    finally:
+        resource.setrlimit(FILE_SIZE, limits)
+    assert outcome == (21, "compiled")
+    assert len(list(folder.glob("*"))) == (fate == "removed")
 
 
 def test_tables_whose_fields_have_moved_compile_the_kernel_again(package):
@@ -82,8 +133,13 @@ def test_tables_whose_fields_have_moved_compile_the_kernel_again(package):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda code: code[:-100], lambda code: code.replace(b"answer", b"ANSWER", 1)],
-    ids=["truncated", "altered"],
+    [
+        lambda code: code[:-100],
+        lambda code: code[:70],
+        lambda code: code.replace(b"answer", b"ANSWER", 1),
+        lambda code: code.replace(b"steps.py", b"ste\xffs.py", 1),
+    ],
+    ids=["truncated", "only a stamp", "altered", "another source"],
 )
 def test_a_damaged_file_is_compiled_again(package, damage):
     call()
@@ -100,36 +156,16 @@ def test_code_is_not_reused_under_other_settings(package, monkeypatch, setting):
 
 
 def test_nothing_is_kept_if_the_sources_cannot_be_read(package, monkeypatch):
-    call()
     monkeypatch.setattr(_jit, "__file__", str(package / "program.zip" / "_jit.py"))
     assert call() == (21, "compiled")
+    assert not list(package.rglob("*.nbc"))
 
 
-def test_nothing_is_kept_if_numbas_cache_has_other_private_names(package, monkeypatch):
+def test_a_numba_whose_cache_has_other_private_names_is_reported(package, monkeypatch):
     monkeypatch.delattr(caching.Cache, "_index_key")
-    assert call() == (21, "compiled")
+    with pytest.warns(RuntimeWarning, match=f"the cache of Numba {numba.__version__}"):
+        assert call() == (21, "compiled")
     assert not list(package.rglob("*.nb[ci]"))
-
-
-@pytest.mark.parametrize("folder", ["analysis", "backends/cpu"])
-def test_kernels_name_only_steps_and_constants_that_their_stamp_covers(folder):
-    """Numba freezes the globals that a kernel names. Tables' fields are part of the key."""
-    package = f"blocksolve.{folder.replace('/', '.')}"
-    decorators = {"kernel", "routine", "step", "task"}
-    for path in (ROOT / "blocksolve" / folder).glob("*.py"):
-        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
-        unstamped = {
-            alias.asname or alias.name
-            for node in nodes
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("blocksolve")
-            if not (node.module.startswith(package) or node.module.endswith(("protocol", "_jit")))
-            for alias in node.names
-        }
-        for node in nodes:
-            if decorators & set(map(ast.unparse, getattr(node, "decorator_list", ()))):
-                inside = [part for statement in node.body for part in ast.walk(statement)]
-                named = {part.id for part in inside if isinstance(part, ast.Name)}
-                assert not named & unstamped, f"{node.name} in {path.name}"
 
 
 def test_a_constant_index_still_counts_from_the_end():
