@@ -123,20 +123,11 @@ def _rcm(graph: Graph) -> Elimination:
 
 def _metis(graph: Graph) -> Elimination:
     """Dissect the smaller graph in which twins are a single vertex."""
+    from blocksolve.analysis.metis import dissect
+
     twin = find_twins(graph)
     n = len(twin)
     kept = arange(n)[twin == arange(n)]
     weights = np.bincount(twin, graph.weights)[kept].astype(np.int32)
-    order = kept[_dissect(subgraph(graph, kept)._replace(weights=weights))]
+    order = kept[dissect(subgraph(graph, kept)._replace(weights=weights))]
     return eliminate(graph, group_by(inverse(order, n)[twin], len(kept))[1])
-
-
-def _dissect(graph: Graph) -> Indices:
-    import pymetis
-
-    if not len(graph.neighbours):
-        return arange(len(graph.weights))
-    index = pymetis.zero_copy_dtype()
-    adjacency = pymetis.CSRAdjacency(graph.start.astype(index), graph.neighbours.astype(index))
-    order, _ = pymetis.nested_dissection(adjacency, vweights=graph.weights.astype(index))
-    return np.asarray(order, np.int32)
