@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
+from blocksolve import _locks
 from tests import patterns
-from tests.environment import THOROUGH
+from tests.environment import THOROUGH, run_python
 from tests.iterative.systems import make_system
 from tests.oracles import assert_close, assert_same_bits
 from tests.problems import B, S, make_problem
@@ -33,9 +34,11 @@ def interrupt(call, point):
     passed = []
 
     def watch(frame, event, argument):
-        if event == "c_return" and argument.__name__ == "__enter__":
-            return  # reported since Python 3.14, the only version that raises there
         code = frame.f_code
+        if event == "c_return" and argument.__name__ == "__enter__":
+            return  # only Python 3.14 raises there, and on it our locks have no such method
+        if event == "return" and code is _locks._GuardedLock.__enter__.__code__:
+            return  # no signal is handled between this and the block
         counts = event in ("call", "return", "c_return") and code.co_name != "<genexpr>"
         if counts and code.co_filename.startswith(WATCHED):
             if len(passed) == point:
@@ -175,6 +178,26 @@ def test_the_real_signal_during_long_solves(direct, threads, set_threads, ctrl_c
             with pytest.raises(KeyboardInterrupt):
                 solve_until_interrupted(seconds)
             assert_same_bits(other_thread.submit(solve, 1).result(), expected)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
+def test_no_real_signal_leaves_a_lock_held():
+    """In a loop that does nothing else, many of them land just as the lock is taken."""
+    script = """
+        import signal
+        from blocksolve import _locks
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for lock in [_locks.new_lock(), _locks._GuardedLock()] * 500:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4)
+                while True:
+                    with lock:
+                        assert lock.locked()
+            except KeyboardInterrupt:
+                assert not lock.locked()
+    """
+    run_python(script)
 
 
 @pytest.mark.parametrize("worlds", [1, 2_000_000])
