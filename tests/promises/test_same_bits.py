@@ -1,9 +1,14 @@
 """Promise 3: same calls, same bits. Other processes are in `test_processes.py`."""
 
+import contextlib
+import platform
+import sys
+
 import numpy as np
 import pytest
 
 import blocksolve as bs
+from blocksolve.backends.cpu.host import FloatMode, get_float_mode, set_float_mode
 from tests import patterns
 from tests.cuda_host import ORDERS
 from tests.oracles import assert_same_bits
@@ -27,6 +32,48 @@ def test_the_thread_count_changes_no_bit_of_any_step(name, set_threads):
         for threads in 2, 3, 8:
             set_threads(threads)
             assert_same_bits(job.run(cpu), expected)
+
+
+# Bits of x86's MXCSR, which is the last int32 of glibc's `fenv_t`. The lowest six are only flags.
+MODES, MXCSR = {"flush to zero": 0x8040, "round up": 0x4000}, 7
+
+
+def control_bits():
+    get_float_mode(mode := FloatMode())
+    return np.frombuffer(mode, np.int32)[MXCSR] >> 6
+
+
+@contextlib.contextmanager
+def float_mode(name):
+    get_float_mode(before := FloatMode())
+    changed = FloatMode(*before)
+    np.frombuffer(changed, np.int32)[MXCSR] |= MODES[name]
+    set_float_mode(changed)
+    try:
+        yield
+    finally:
+        set_float_mode(before)
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs MXCSR")
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", ["sequence", "pool"])
+def test_nor_does_it_in_another_librarys_floating_point_mode(kind, mode, set_threads):
+    problem = make_problem("tree", batch=4096)
+    A, b = problem.matrix, 1e-308 * problem.rhs()
+    call = bs.factor(A, errors="status").solve if kind == "sequence" else A.__matmul__
+    set_threads(1)
+    usual = call(b)
+    with float_mode(mode):
+        expected, bits = call(b), control_bits()
+    assert expected.tobytes() != usual.tobytes()
+    for threads in 2, 3, 5, 2, 3, 5:  # the pool's threads start in one mode, and serve both
+        set_threads(threads)
+        with float_mode(mode):
+            x = call(b)
+            assert control_bits() == bits
+        assert_same_bits(x, expected)
+        assert_same_bits(call(b), usual)
 
 
 def test_in_no_step_is_a_world_aware_of_its_place_or_its_neighbours(target, name):

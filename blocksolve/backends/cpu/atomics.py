@@ -1,4 +1,4 @@
-"""Integer atomics, by which the threads of one kernel share work and wait for each other."""
+"""How the threads of one kernel share work and a floating-point mode, and wait for each other."""
 
 import ctypes
 import sys
@@ -12,18 +12,27 @@ from numba.extending import intrinsic
 
 from blocksolve._jit import step
 from blocksolve.analysis.indexing import Indices
+from blocksolve.backends.cpu.host import get_float_mode, set_float_mode
 from blocksolve.backends.cpu.spans import number_address
 
 # Some microseconds of spinning: most waits end sooner than a call to the scheduler would.
 SPINS_BEFORE_YIELD = 4000
 
-# Kernels call the scheduler by a name, not by an address, so that they can be kept on disk.
-_YIELD = "blocksolve_yield"
 if sys.platform == "win32":
     _system_yield = ctypes.windll.kernel32.SwitchToThread
 else:
     _system_yield = ctypes.CDLL(None).sched_yield
-llvmlite.binding.add_symbol(_YIELD, ctypes.cast(_system_yield, ctypes.c_void_p).value)
+# Kernels call these by a name, not by an address, so that they can be kept on disk.
+_SYSTEM = {"yield": _system_yield, "get_mode": get_float_mode, "set_mode": set_float_mode}
+for _name, _function in _SYSTEM.items():
+    _address = ctypes.cast(_function, ctypes.c_void_p).value
+    llvmlite.binding.add_symbol(f"blocksolve_{_name}", _address)
+
+
+def _call_system(builder: Any, name: str, *values: Any) -> Any:
+    kind = ir.FunctionType(ir.IntType(32), [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"blocksolve_{name}")
+    return builder.call(function, values)
 
 
 def _cell(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -71,10 +80,27 @@ def atomic_load(typing: Any, cells: Any, index: Any) -> Any:
 @intrinsic
 def yield_core(typing: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, _YIELD), [])
+        return _call_system(builder, "yield")
 
     return types.int32(), lower
+
+
+def _on_mode(name: str, cells: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call_system(builder, name, _cell(context, builder, signature, values))
+
+    return types.int32(cells, types.intp), lower
+
+
+@intrinsic
+def store_float_mode(typing: Any, cells: Any, index: Any) -> Any:
+    """Write this thread's mode to the `MODE_CELLS` cells from `index` on."""
+    return _on_mode("get_mode", cells)
+
+
+@intrinsic
+def adopt_float_mode(typing: Any, cells: Any, index: Any) -> Any:
+    return _on_mode("set_mode", cells)
 
 
 @step

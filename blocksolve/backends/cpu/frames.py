@@ -58,6 +58,16 @@ class Frame:
         self.cells = np.frombuffer(self.bytes, np.int64)
 
 
+def writer(fields: tuple[Any, ...]) -> Callable[..., None]:
+    """The `pack_into` for the cells of a frame that starts with fields like these.
+
+    An array's cells are its `id` and its shape.
+    """
+    codes: list[str] = []
+    _flatten(fields, codes, [])
+    return struct.Struct("".join(codes)).pack_into
+
+
 def task_address(task: Callable[..., None], job: Frame, work: Frame) -> int:
     """Compile `task(worker, workers, job, work)` for frames like these."""
     key = task, job.key, work.key

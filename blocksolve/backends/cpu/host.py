@@ -1,11 +1,19 @@
-"""What this machine has: vector registers and cores."""
+"""What this machine has: vector registers, cores, and each thread's floating-point mode."""
 
+import ctypes
 import os
 import sys
 
 import llvmlite.binding
 
 from blocksolve._cgroups import core_quotas
+
+# A thread's mode, which is its rounding and whether it flushes tiny numbers to zero, is part of
+# C's `fenv_t`. That fits in this many int64 on every system. The calls keep the GIL.
+MODE_CELLS = 8
+FloatMode = ctypes.c_int64 * MODE_CELLS
+_library = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
+get_float_mode, set_float_mode = _library.fegetenv, _library.fesetenv
 
 
 def vector_bytes() -> int:

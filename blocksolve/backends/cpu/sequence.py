@@ -1,27 +1,29 @@
 """A step as one native call: a list of tasks, each shared among threads and finished in turn.
 
 The calling thread leads. It asks the pool for helpers but never waits for one to wake: shares are
-taken by ticket, and it runs those that nobody took.
+taken by ticket, and it runs those that nobody took. Helpers compute in its floating-point mode.
 """
 
-import struct
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from blocksolve._jit import kernel, step
+from blocksolve._jit import index, kernel, step
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu import threads
 from blocksolve.backends.cpu.atomics import (
     SPINS_BEFORE_YIELD,
+    adopt_float_mode,
     atomic_add,
     atomic_load,
     atomic_swap,
+    store_float_mode,
     wait_until,
     yield_core,
 )
-from blocksolve.backends.cpu.frames import Frame, call_task, task_address
+from blocksolve.backends.cpu.frames import Frame, call_task, task_address, writer
+from blocksolve.backends.cpu.host import MODE_CELLS
 from blocksolve.backends.cpu.work import FAULT, SOUND, TICKET, Work
 from blocksolve.backends.protocol import Array
 
@@ -29,13 +31,15 @@ from blocksolve.backends.protocol import Array
 STARTED, ENDED, UNTAKEN, FINISHED = range(8, 12)
 # The task at hand. A program has a row of these for each task.
 ADDRESS, JOB, WORK, WORKERS = range(12, 16)
+MODE = 16  # the leader's floating-point mode starts here
+BOARD_CELLS = MODE + MODE_CELLS
 # A helper gives up on a run that has not started by then: an interrupt may have cancelled it.
 SPINS_TO_START = 50_000
 HELPER_DISCOUNT = 3  # a thread that nobody waits for pays on this many times less work
 MOST_PROGRAMS = 32  # there is one for each number of right-hand sides
 
-# The fields of `Work` that change from call to call come first: four arrays and three numbers.
-_set_call = struct.Struct("11q").pack_into
+# The fields of `Work` that change from call to call come first, and end with this one.
+_CALL_FIELDS = Work._fields.index("columns") + 1
 _NOTHING = np.empty(0)
 
 
@@ -71,8 +75,9 @@ class Sequence:
     """See `Run`."""
 
     def __init__(self, stages: list[Stage], work: Work) -> None:
-        self._stages, self._board = stages, np.zeros(WORKERS + 1, np.int64)
+        self._stages, self._board = stages, np.zeros(BOARD_CELLS, np.int64)
         self._work = Frame(work._replace(board=self._board))
+        self._set_call = writer(work[:_CALL_FIELDS])
         self._programs: dict[tuple[int, ...], _Program] = {}
         self._runs = 0
 
@@ -93,7 +98,7 @@ class Sequence:
         if b is None or x is None:
             b = x = _NOTHING
         arrays = id(values), values.size, id(b), b.size, id(x), x.size, id(where), where.size
-        _set_call(self._work.bytes, 0, *arrays, factors, half, columns)
+        self._set_call(self._work.bytes, 0, *arrays, factors, half, columns)
         self._runs = run = self._runs + 1
         if helpers:
             threads.lend(_take_part, helpers, rows, self._board, run, False)
@@ -110,7 +115,7 @@ class Sequence:
 
 def bind(tasks: list[Task], work: tuple[object, ...]) -> Callable[[], object]:
     """A call that runs tasks that are no part of a step, on the calling thread."""
-    program, board = _lay_out(tasks, Frame(work)), np.zeros(WORKERS + 1, np.int64)
+    program, board = _lay_out(tasks, Frame(work)), np.zeros(BOARD_CELLS, np.int64)
     return lambda: _lead(program.rows, board, 1)
 
 
@@ -146,8 +151,12 @@ def _take_part(program: Indices, board: Indices, run: int, leads: bool) -> int:
         for cell in range(program.shape[1]):
             board[ADDRESS + cell] = program[task, cell]
         board[FINISHED] = board[TICKET] = 0
+        if board[WORKERS] == 1:
+            _run_share(board, index(0))
+            continue
+        store_float_mode(board, MODE)
         atomic_swap(board, UNTAKEN, board[WORKERS])
-        _take_shares(board)
+        _take_shares(board, True)
         wait_until(board, FINISHED, board[WORKERS])
     atomic_swap(board, ENDED, run)
     return -1 if board[FAULT] else board[SOUND]
@@ -162,7 +171,7 @@ def _help(board: Indices, run: int) -> None:
             if idle > SPINS_TO_START:
                 return
         elif atomic_load(board, UNTAKEN) > 0:
-            _take_shares(board)
+            _take_shares(board, False)
             idle = 0
         elif idle > SPINS_BEFORE_YIELD:
             yield_core()
@@ -171,12 +180,18 @@ def _help(board: Indices, run: int) -> None:
 
 
 @step
-def _take_shares(board: Indices) -> None:
+def _take_shares(board: Indices, leads: bool) -> None:
     while True:
         left = atomic_add(board, UNTAKEN, -1)
         if left <= 0:
             return
-        workers = board[WORKERS]  # the task cannot change before this share is finished
-        if call_task(board[ADDRESS], workers - left, workers, board[JOB], board[WORK]):
-            board[FAULT] = 1
+        if not leads:  # for each share, since a late helper may take one of the next run
+            adopt_float_mode(board, MODE)
+        _run_share(board, board[WORKERS] - left)  # the task cannot change before it is finished
         atomic_add(board, FINISHED, 1)
+
+
+@step
+def _run_share(board: Indices, worker: int) -> None:
+    if call_task(board[ADDRESS], worker, board[WORKERS], board[JOB], board[WORK]):
+        board[FAULT] = 1

@@ -9,14 +9,19 @@ import operator
 import os
 import threading
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from blocksolve._jit import step
-from blocksolve.backends.cpu.host import usable_cores
+from blocksolve._locks import bare_lock
+from blocksolve.backends.cpu.host import FloatMode, get_float_mode, set_float_mode, usable_cores
 
 # Waking a thread and waiting for it takes some 50 µs, so each must have several times that to do.
 NANOSECONDS_PER_WORKER = 150_000
+# Jobs pile up while the pool's threads are busy or get no core. This many may wait for each.
+JOBS_PER_SERVER = 16
+# What jobs set to hold every library in the process to a number of threads.
+COMMON_VARIABLES = "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"
 
 _count: int | None = None
 _jobs: SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = SimpleQueue()
@@ -26,12 +31,13 @@ _servers: list[threading.Thread] = []
 def get_num_threads() -> int:
     """The most threads that one call uses.
 
-    Unless `set_num_threads` was called, this is the environment variable `BLOCKSOLVE_NUM_THREADS`,
-    or else the number of cores that the process may use.
+    Unless `set_num_threads` was called, this is the environment variable `BLOCKSOLVE_NUM_THREADS`.
+    Without it, it is the least of `OMP_NUM_THREADS`, `NUMBA_NUM_THREADS` and the number of cores
+    that the process may use.
     """
     global _count
     if _count is None:
-        _count = _default_count()
+        _count = default_count()
     return _count
 
 
@@ -60,14 +66,16 @@ def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
     """Call `kernel(worker, workers, *arguments)` for each worker, in parallel if threads are free.
 
     The calling thread runs every share that the pool has not started, so a busy pool delays nobody.
+    All shares are computed in its floating-point mode.
     """
     if workers == 1:
         return kernel(0, 1, *arguments)
     shares = [_Share(kernel, (worker, workers, *arguments)) for worker in range(1, workers)]
     try:
         if _has_servers(workers - 1):
+            get_float_mode(mode := FloatMode())
             for share in shares:
-                _jobs.put((share.take, ()))
+                _offer(share.take_in_mode, (mode,))
         kernel(0, workers, *arguments)
         for share in shares:
             share.take()
@@ -82,7 +90,7 @@ def lend(kernel: Callable[..., object], helpers: int, *arguments: Any) -> None:
     """Have some threads call a kernel, if and when they are free. Nobody waits for them."""
     if _has_servers(helpers):
         for _ in range(helpers):
-            _jobs.put((kernel, arguments))
+            _offer(kernel, arguments)
 
 
 @step
@@ -98,7 +106,7 @@ class _Share:
     """
 
     def __init__(self, kernel: Callable[..., None], arguments: tuple[Any, ...]) -> None:
-        self._lock = threading.Lock()
+        self._lock = bare_lock()
         self._calls = [(kernel, arguments)]
         self.error: BaseException | None = None
 
@@ -110,6 +118,10 @@ class _Share:
                     kernel(*arguments)
             except BaseException as error:
                 self.error = error
+
+    def take_in_mode(self, mode: Any) -> None:
+        set_float_mode(mode)
+        self.take()
 
     def cancel(self) -> None:
         with self._lock:
@@ -136,6 +148,14 @@ def _has_servers(wanted: int) -> bool:
     return bool(_servers)
 
 
+def _offer(function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
+    """Queue a job. No caller depends on one, so in a full queue it displaces the oldest."""
+    _jobs.put((function, arguments))
+    if _jobs.qsize() > JOBS_PER_SERVER * len(_servers):
+        with contextlib.suppress(Empty):
+            _jobs.get_nowait()
+
+
 def _serve() -> None:
     while True:
         function, arguments = _jobs.get()
@@ -149,10 +169,13 @@ def _forget_pool() -> None:
     _servers.clear()
 
 
-def _default_count() -> int:
+def default_count() -> int:
     setting = os.environ.get("BLOCKSOLVE_NUM_THREADS", "").strip()
     if not setting:
-        return usable_cores()
+        # OpenMP takes a list, for nested regions. A bad value is for its own library to report.
+        firsts = (os.environ.get(name, "").split(",")[0].strip() for name in COMMON_VARIABLES)
+        limits = (int(first) for first in firsts if first.isdecimal())
+        return min([usable_cores(), *filter(None, limits)])
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"BLOCKSOLVE_NUM_THREADS must be a positive integer, not {setting!r}")
     return int(setting)

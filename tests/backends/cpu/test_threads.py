@@ -24,6 +24,8 @@ from tests.problems import make_problem
 def with_variable(monkeypatch):
     """Sets the variable in a process that has not yet looked at it."""
     monkeypatch.setattr(threads, "_count", None)
+    for name in threads.COMMON_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
     return lambda value: monkeypatch.setenv("BLOCKSOLVE_NUM_THREADS", value)
 
 
@@ -48,6 +50,27 @@ def test_a_bad_count_changes_nothing(set_threads, count, error):
 def test_the_variable_sets_the_default(with_variable):
     with_variable("7")
     assert bs.get_num_threads() == 7
+
+
+@pytest.mark.parametrize(
+    ("ours", "omp", "numba", "count"),
+    [
+        ("", "1", "", 1),
+        ("", "", "1", 1),
+        ("", " 4, 2", "", 4),
+        ("", "6", "3", 3),
+        ("", "64", "", 8),
+        ("", "0", "many", 8),
+        ("", "-1", "2", 2),
+        ("12", "1", "1", 12),
+    ],
+)
+def test_the_common_variables_limit_it(with_variable, monkeypatch, ours, omp, numba, count):
+    monkeypatch.setattr(threads, "usable_cores", lambda: 8)
+    with_variable(ours)
+    monkeypatch.setenv("OMP_NUM_THREADS", omp)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", numba)
+    assert bs.get_num_threads() == count
 
 
 @pytest.mark.parametrize("value", ["0", "-2", "many", "1.5"])
@@ -139,6 +162,18 @@ def test_no_work_is_queued_when_no_thread_can_start(set_threads, monkeypatch):
     threads.run(lambda worker, workers: shares.append(worker), 2)
     assert shares == [0, 1]
     assert threads._jobs.empty()
+
+
+def test_only_the_latest_jobs_wait_for_a_thread_that_never_wakes(set_threads, monkeypatch):
+    set_threads(2)
+    monkeypatch.setattr(threads, "_servers", [threading.Thread()])
+    monkeypatch.setattr(threads, "_jobs", queue.SimpleQueue())
+    for turn in range(100):
+        threads.run(lambda worker, workers: None, 2)
+        threads.lend(print, 1, turn)
+    waiting = [threads._jobs.get() for _ in range(threads._jobs.qsize())]
+    assert len(waiting) == threads.JOBS_PER_SERVER
+    assert waiting[-1] == (print, (99,))
 
 
 class Waiting(NamedTuple):
