@@ -52,11 +52,21 @@ def contain(tmp_path, monkeypatch):
 
     (tmp_path / "meminfo").write_text("MemTotal: 2000000 kB\nMemAvailable:    1000000 kB\n")
     monkeypatch.setattr(_memory, "MEMINFO", tmp_path / "meminfo")
-    monkeypatch.setattr(_memory, "_unwritten", type(_memory._unwritten)())
     monkeypatch.setattr(_cgroups, "MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(_cgroups, "MOUNT", tmp_path / "mount")
     release_freed_pages()
     return write
+
+
+@pytest.fixture
+def container(contain, monkeypatch):
+    """One of `ROOM` bytes that counts, as a real one does, the pages that are written from now."""
+
+    def resident():
+        return 1024 * _cgroups.read_counters(_memory.STATUS)["VmRSS:"]
+
+    limit = resident() + ROOM
+    monkeypatch.setattr(_memory, "memory_rooms", lambda: [min(ROOM, limit - resident())])
 
 
 CONTAINERS = {
@@ -74,9 +84,9 @@ CONTAINERS = {
 }
 
 
-@pytest.mark.parametrize("container", CONTAINERS)
-def test_the_tightest_limit_is_the_free_memory(contain, container):
-    membership, groups, free = CONTAINERS[container]
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_the_tightest_limit_is_the_free_memory(contain, kind):
+    membership, groups, free = CONTAINERS[kind]
     contain(membership, groups)
     assert _memory.free_bytes() == free * MB
 
@@ -140,8 +150,7 @@ ROOM = 250 * MB
 
 @on_linux
 @pytest.mark.parametrize("job", TOO_LARGE)
-def test_a_job_too_large_for_its_container_is_refused_with_its_size(contain, job):
-    contain("0::/", {".": version_2(ROOM)})
+def test_a_job_too_large_for_its_container_is_refused_with_its_size(container, job):
     with pytest.raises(MemoryError, match=r"needs at least [\d,]+\.\d\d GB, but 0\.\d\d GB are"):
         TOO_LARGE[job]()
 
@@ -163,20 +172,17 @@ def test_and_an_archive_whose_arrays_fit_only_singly(contain, tmp_path, monkeypa
 
 
 @on_linux
-def test_an_array_counts_as_taken_until_the_system_counts_it(contain):
-    contain("0::/", {".": version_2(ROOM)})
-    array = _memory.allocate((100 * MB,), np.dtype(np.uint8))
-    assert _memory.free_bytes() == pytest.approx(150 * MB, abs=4 * MB)
-    with pytest.raises(MemoryError, match=r"at least 0\.30 GB, but 0\.25 GB"):
+def test_a_large_array_counts_as_taken_before_its_owner_writes_it(container):
+    array = _memory.allocate((100 * MB,), np.dtype(np.uint8), np.zeros)
+    with pytest.raises(MemoryError, match=r"at least 0\.20 GB, but 0\.15 GB"):
         _memory.allocate((200 * MB,), array.dtype)
-    array[: 50 * MB] = 1
-    assert _memory.free_bytes() == pytest.approx(200 * MB, abs=4 * MB)
+    assert not array.any()
     del array
-    assert _memory.free_bytes() == ROOM
+    assert _memory.free_bytes() == pytest.approx(ROOM, abs=4 * MB)
 
 
-def test_a_refused_call_leaves_its_object_usable(contain):
-    contain("0::/", {".": version_2(ROOM)})
+@on_linux
+def test_a_refused_call_leaves_its_object_usable(container):
     F, solver = bs.factor(S), bs.KrylovSolver(S)
     for solve in F.solve, lambda b: solver.solve(b).x:
         with pytest.raises(MemoryError):
