@@ -45,7 +45,7 @@ def _relink() -> None:
     libc, metis = ctypes.CDLL(None), ctypes.CDLL(pymetis._internal.__file__)
     if not (hasattr(libc, "dlmopen") and hasattr(metis, "gk_sigthrow")):
         return
-    targets = {
+    targets: dict[bytes, Any] = {
         b"signal": libc.labs,  # installs nothing
         b"__sysv_signal": libc.labs,  # its name in strict C
         b"raise": metis.gk_sigthrow,  # the handler, so running out of memory is still an error
