@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure
+from tqdm import trange
+
 
 def at_least(least: int) -> Callable[[str], int]:
     """The type of an integer option."""
@@ -29,21 +32,11 @@ def picture_path(text: str) -> Path:
 
 def progress(steps: int) -> Iterable[int]:
     """`range(steps)`, with a bar if this is a terminal."""
-    try:
-        from tqdm import trange
-    except ImportError:
-        print("There is no progress bar, because tqdm is missing: pip install tqdm")
-        return range(steps)
     return trange(steps, unit="step", leave=False, disable=None)
 
 
 def save_picture(path: Path, draw: Callable[..., None], *arguments: Any) -> None:
     """Save what `draw(figure, *arguments)` draws."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        print("No picture was drawn, because matplotlib is missing: pip install matplotlib")
-        return
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     draw(figure, *arguments)
     figure.savefig(path, dpi=100)

@@ -8,10 +8,10 @@ import argparse
 import itertools
 import shlex
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 try:
     from petsc4py import PETSc
@@ -81,8 +81,6 @@ def gather(u: PETSc.Vec, size: int) -> np.ndarray:
 
 
 def plot(moved: np.ndarray, owners: np.ndarray, history: np.ndarray, path: Path) -> None:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(6.4, 4.6), layout="constrained")
     beam, residuals = figure.subplots(2)
     face = moved[:, 0]
@@ -131,9 +129,7 @@ def main() -> None:
     theory = 1.5 * WEIGHT * SLENDERNESS**4 / YOUNG
     say(f"{ksp.its} iterations reached a true residual of {residual:.1e}.")
     say(f"The tip sank by {-moved[-1, ..., 2].mean():.6f}; beam theory gives {theory:.4f}.")
-    if find_spec("matplotlib") is None:
-        say("No plot was drawn, because matplotlib is missing: pip install matplotlib")
-    elif K.comm.rank == 0:
+    if K.comm.rank == 0:
         ends = K.getOwnershipRanges()[1:]
         owners = np.searchsorted(ends, 3 * number_nodes(options.size), side="right")
         plot(moved, owners, ksp.getConvergenceHistory(), options.output)

@@ -3,15 +3,15 @@
 A pocket of high pressure sits in a stream at Mach 0.8. Each cell of a cubic grid holds its density,
 momentum and energy, so the Jacobian is made of 5×5 blocks.
 
-Run it with `python examples/euler_flow.py`. The plot needs matplotlib.
+Run it with `python examples/euler_flow.py`.
 """
 
 import argparse
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import blocksolve as bs
 
@@ -70,8 +70,6 @@ def linearize(state: np.ndarray, size: int) -> tuple[np.ndarray, bs.BSR]:
 
 
 def plot(results: dict[str, Any], title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(6.4, 3.8), layout="constrained")
     axes = figure.subplots()
     for (label, result), style in zip(results.items(), ("-", "--"), strict=True):
@@ -108,11 +106,8 @@ def main() -> None:
     after, _ = linearize(state + result.x.reshape(-1, 5), size)
     before, after = np.linalg.norm(outflow), np.linalg.norm(after)
     print(f"\nThe int8 step takes the flow's residual from {before:.2e} to {after:.2e}.")
-    if find_spec("matplotlib") is None:
-        print("No plot was drawn, because matplotlib is missing: pip install matplotlib")
-    else:
-        plot(results, f"An implicit Euler flow step on {size}³ cells", options.output)
-        print(f"The plot is in {options.output}.")
+    plot(results, f"An implicit Euler flow step on {size}³ cells", options.output)
+    print(f"The plot is in {options.output}.")
 
 
 if __name__ == "__main__":

@@ -8,16 +8,12 @@ Run it with `python examples/mujoco_worlds.py`. It needs the `mujoco` package.
 import argparse
 from typing import Any
 
+import mujoco
 import numpy as np
 from _common import at_least, picture_path, progress, save_picture
 
 import blocksolve as bs
 from blocksolve.mujoco import inertia
-
-try:
-    import mujoco
-except ImportError:
-    raise SystemExit("This example needs MuJoCo: pip install mujoco") from None
 
 TIME_STEP = 0.004
 PICTURED_WORLDS = 200

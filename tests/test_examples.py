@@ -17,8 +17,8 @@ EXAMPLES = ROOT / "examples"
 
 
 def run(folder, name, *arguments, code=0):
-    """What an example prints, when it is run from `folder`. Modules there hide installed ones."""
-    search_path = [str(folder), str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
+    """What an example prints, when it is run from `folder`."""
+    search_path = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
     done = subprocess.run(
         [sys.executable, EXAMPLES / name, *map(str, arguments)],
         cwd=folder,
@@ -124,15 +124,6 @@ def test_the_chain_keeps_its_joints_and_its_energy(simulate):
     assert number(r"stayed within (\S+) of", printed) < 1e-4
 
 
-def test_the_readmes_example_needs_neither_tqdm_nor_matplotlib(tmp_path):
-    hide = "import sys\nsys.modules['matplotlib'] = sys.modules['tqdm'] = None\n"
-    (tmp_path / "sitecustomize.py").write_text(hide)
-    printed = run(tmp_path, "soft_beam.py", "--length", 2, "--steps", 1)
-    assert number(r"residual was (\S+)\.", printed) < 1e-10
-    assert "pip install tqdm" in printed
-    assert printed.splitlines()[-1].endswith("pip install matplotlib")
-
-
 def test_both_cg_loops_converge_alike_and_soonest_with_the_stale_factor(tmp_path):
     printed = run(tmp_path, "own_cg_loop.py", "--size", 20)
     rows = re.findall(r"^(\S.*?) +(own|scipy) +(\d+) +(\S+)$", printed, re.MULTILINE)
@@ -160,14 +151,6 @@ def test_the_flow_step_is_as_accurate_in_int8_and_is_plotted(tmp_path):
     assert number(r" to (\S+)\.\n", printed) < 0.5 * number(r"residual from (\S+)", printed)
     assert "The plot is in histories.png." in printed
     assert (tmp_path / "histories.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_without_matplotlib_the_flow_is_solved_and_one_line_says_what_to_install(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['matplotlib'] = None\n")
-    printed = run(tmp_path, "euler_flow.py", "--size", 3)
-    assert "\nint8 " in printed
-    assert printed.splitlines()[-1].endswith("pip install matplotlib")
-    assert not list(tmp_path.glob("*.png"))
 
 
 def test_the_flow_matrix_is_the_derivative_of_its_residual(rng):

@@ -1,6 +1,7 @@
 """The wheel holds the whole package, and runs by itself: bare, and from a read-only folder."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from tests.cuda_host.tools import missing, require_module, require_program
 from tests.environment import ROOT, TIMEOUT_SECONDS
 
 BUILD_FILES = ["LICENSE", "README.md", "pyproject.toml", "setup.cfg"]
-MAIN_JOB = ROOT / "examples" / "soft_beam.py", "--length", 12, "--steps", 5
+FIRST_COMMAND = r'```sh\npip install "\.\[(\w+)\]" && python (\S+)'
 # It compiles one small kernel, where the main job compiles for many seconds.
 SMALL_JOB = textwrap.dedent("""
     import os
@@ -49,10 +50,11 @@ def packages_of(environment):
     return Path(sysconfig.get_path("purelib", "venv", {"base": str(environment)}))
 
 
-def link_requirements(distribution, packages):
+def link_requirements(distribution, packages, extra=""):
     """Lend an environment what a distribution declares, pymetis aside, without the network."""
     for needed in map(Requirement, distribution.requires or ()):
-        if needed.name != "pymetis" and (not needed.marker or needed.marker.evaluate()):
+        applies = not needed.marker or needed.marker.evaluate({"extra": extra})
+        if applies and needed.name != "pymetis":
             lent = metadata.distribution(needed.name)
             for name in {file.parts[0] for file in lent.files} - {"..", "__pycache__"}:
                 if not (packages / name).exists():
@@ -111,16 +113,25 @@ def test_the_wheel_holds_every_file_of_the_package_and_no_other(wheel):
     assert wheel.name.endswith("-py3-none-any.whl")
 
 
-def test_the_main_job_runs_without_pymetis_matplotlib_or_cupy(environment, tmp_path):
+def test_the_readmes_first_command_runs_whole_with_only_what_it_installs(environment, tmp_path):
     python, package = environment / "bin" / "python", packages_of(environment) / "blocksolve"
+    extra, example = re.search(FIRST_COMMAND, (ROOT / "README.md").read_text("utf-8")).groups()
+    job = ROOT / example, "--length", 12, "--steps", 5
+    (extras := tmp_path / "extras").mkdir()
+    (installed,) = metadata.distributions(name="blocksolve", path=[str(package.parent)])
+    link_requirements(installed, extras, extra)
     # Kernels are stamped with their sources, so those of the checkout need no second compiling.
-    expected = run(sys.executable, *MAIN_JOB, folder=tmp_path, PYTHONPATH=ROOT)
+    expected = run(sys.executable, *job, "--output", "other.png", folder=tmp_path, PYTHONPATH=ROOT)
     for kernel in (ROOT / "blocksolve").glob("**/__pycache__/*.nbc"):
         shutil.copy(kernel, package / kernel.relative_to(ROOT / "blocksolve"))
-    printed = run(python, *MAIN_JOB, folder=tmp_path)
+    printed = run(python, *job, folder=tmp_path, PYTHONPATH=extras)
     (sag,) = (line for line in expected.splitlines() if line.startswith("The tip sank"))
     assert sag in printed
+    assert (tmp_path / "soft_beam.png").read_bytes().startswith(b"\x89PNG")
 
+
+def test_the_library_alone_brings_nothing_optional(environment, tmp_path):
+    python, package = environment / "bin" / "python", packages_of(environment) / "blocksolve"
     look = "from importlib.util import find_spec as f; print(f('blocksolve').origin)\n"
     look += "print(f('pymetis'), f('matplotlib'), f('cupy'))"
     found = run(python, "-c", look, folder=tmp_path)
