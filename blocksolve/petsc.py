@@ -4,10 +4,13 @@ petsc4py is imported only when PETSc calls in: importing it starts PETSc and MPI
 must be free to do that itself, with its own command line.
 """
 
+import contextlib
 import functools
 import logging
 import os
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +19,7 @@ from scipy.linalg import LinAlgWarning
 import blocksolve as bs
 from blocksolve.analysis.ordering import ORDERINGS
 from blocksolve.backends.cpu.host import usable_cores
+from blocksolve.backends.cpu.threads import default_count
 from blocksolve.matrix.compressed import Compressed
 from blocksolve.matrix.indices import check_choice
 from blocksolve.matrix.petsc_rows import Reader, read_rows
@@ -39,6 +43,7 @@ _FAILURES: dict[type[Exception], str] = {
 
 # Where the launchers of MPICH and Intel MPI, of Open MPI and of MVAPICH count a node's ranks.
 _RANKS_ON_NODE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
+_PROCESSES = Path("/proc")
 
 
 def __dir__() -> list[str]:
@@ -156,7 +161,11 @@ class Preconditioner:
             self.setUp(pc)
         try:
             if self._is_ready:
-                self._inverse_for(transpose).solve(b, out=x)
+                inverse = self._inverse_for(transpose)
+                if self._settings.type in _FACTORS:
+                    x[...] = inverse.matvec(b)  # as a preconditioner, whose answers PETSc judges
+                else:
+                    inverse.solve(b, out=x)
                 return
         except tuple(_FAILURES) as error:
             self._fail(pc, error)
@@ -194,10 +203,27 @@ def _read_settings(prefix: str, defaults: _Settings) -> _Settings:
 
 @functools.cache
 def _share_cores() -> None:
-    """Divide the default number of threads, which is every core, among the node's ranks. Once."""
+    """Lower the default number of threads to this rank's share of its cores. Once."""
     from petsc4py import PETSc
 
-    if not os.environ.get("BLOCKSOLVE_NUM_THREADS") and bs.get_num_threads() == usable_cores():
-        counts = [os.environ[name] for name in _RANKS_ON_NODE if name in os.environ]
-        ranks = int(counts[0]) if counts else PETSc.COMM_WORLD.size
-        bs.set_num_threads(max(1, usable_cores() // ranks))
+    if not os.environ.get("BLOCKSOLVE_NUM_THREADS") and bs.get_num_threads() == default_count():
+        share = usable_cores() // _ranks_on_our_cores(PETSc.COMM_WORLD.size)
+        bs.set_num_threads(max(1, min(share, default_count())))
+
+
+def _ranks_on_our_cores(ranks: int) -> int:
+    """Found with no message to the other ranks, which may never set a preconditioner up."""
+    if sys.platform != "linux":
+        return ranks
+    cores = os.sched_getaffinity(0)
+    counts = [os.environ[name] for name in _RANKS_ON_NODE if name in os.environ]
+    if counts and len(cores) == os.cpu_count():
+        return int(counts[0])
+    # Launchers bind ranks to cores, to sockets or to the job's part of a node, and few say which.
+    # So we count the processes with our command line that may run on our cores.
+    command, found = (_PROCESSES / "self" / "cmdline").read_bytes(), 0
+    for process in _PROCESSES.glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if cores & os.sched_getaffinity(int(process.name)):
+                found += (process / "cmdline").read_bytes() == command
+    return max(1, min(found, ranks))

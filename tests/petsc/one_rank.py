@@ -8,6 +8,7 @@ from petsc4py import PETSc
 import blocksolve as bs
 from bench.problems import springs
 from blocksolve import petsc
+from blocksolve.backends.cpu import threads
 from blocksolve.matrix.petsc_rows import Reader, Rows, read_rows
 from tests.petsc.systems import (
     FORMATS,
@@ -210,15 +211,25 @@ def test_bad_options_and_other_matrices_are_refused_in_words():
 
 
 @pytest.mark.parametrize(
-    ("ranks", "variable", "before", "after"),
-    [("4", "", 16, 4), ("32", "", 16, 1), ("4", "16", 16, 16), ("4", "", 6, 6)],
+    ("ranks", "ours", "omp", "before", "after"),
+    [
+        (4, "", "", 16, 4),
+        (32, "", "", 16, 1),
+        (4, "16", "", 16, 16),
+        (4, "", "", 6, 6),
+        (4, "", "2", 2, 2),
+        (4, "", "8", 8, 4),
+    ],
 )
-def test_a_nodes_ranks_share_its_cores_unless_the_user_chose(
-    ranks, variable, before, after, monkeypatch, set_threads
+def test_ranks_share_their_cores_unless_the_user_chose(
+    ranks, ours, omp, before, after, monkeypatch, set_threads
 ):
-    monkeypatch.setattr(petsc, "usable_cores", lambda: 16)
-    monkeypatch.setenv("MPI_LOCALNRANKS", ranks)
-    monkeypatch.setenv("BLOCKSOLVE_NUM_THREADS", variable)
+    for module in petsc, threads:
+        monkeypatch.setattr(module, "usable_cores", lambda: 16)
+    monkeypatch.setattr(petsc, "_ranks_on_our_cores", lambda _: ranks)
+    monkeypatch.setenv("BLOCKSOLVE_NUM_THREADS", ours)
+    monkeypatch.setenv("OMP_NUM_THREADS", omp)
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
     set_threads(before)
     petsc._share_cores.cache_clear()
     direct(to_petsc(A)).setUp()

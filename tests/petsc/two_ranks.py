@@ -1,9 +1,12 @@
 """The preconditioner inside bjacobi and asm. `test_petsc.py` runs this on two ranks at once."""
 
+import os
+
 import numpy as np
 import pytest
 from petsc4py import PETSc
 
+from blocksolve import petsc
 from tests.petsc.systems import (
     FORMATS,
     OURS,
@@ -70,6 +73,18 @@ def test_a_rank_may_have_no_rows(format, kind):
     assert_solves(ksp := krylov(mat, **options))
     fill(mat, A)
     assert_solves(ksp)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize(("core", "sharers"), [(RANK, 1), (0, 2)], ids=["own", "shared"])
+def test_bound_ranks_know_whether_they_share_their_cores(core, sharers):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [sorted(cores)[core]])
+    PETSc.COMM_WORLD.barrier()
+    found = petsc._ranks_on_our_cores(2)
+    PETSc.COMM_WORLD.barrier()
+    os.sched_setaffinity(0, cores)
+    assert found == sharers
 
 
 def test_a_parallel_matrix_is_refused_on_every_rank():
