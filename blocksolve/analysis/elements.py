@@ -1,6 +1,6 @@
 """The tables of an assembler: which blocks of which elements add up to each block of the matrix."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ class Sums(NamedTuple):
     """How to assemble one kind of result, the matrix or the vector."""
 
     gathers: tuple[BlockGather, ...]  # one for each array of elements
+    targets: tuple[Indices | None, ...]  # the blocks that each adds to; the first stores them all
     diagonal: Indices  # the slot of each row's diagonal entry; empty for the vector
     zeros: Indices  # the slots of fixed rows and columns
     ones: Indices  # and those of them that are on the diagonal
@@ -27,23 +28,41 @@ def matrix_sums(groups: list[Indices], fixed: NDArray[np.bool_]) -> tuple[BlockP
     rows, columns, block = merge_entries(rows, columns, (nodes, nodes))
 
     ends = np.cumsum([nodes, *(len(term[0]) for term in terms)])
-    on_diagonal, *targets, _ = np.split(block, ends)
-    gathers = []
-    for elements, (_, _, corners), target in zip(groups, terms, targets, strict=True):
-        start, by_block = group_by(target, len(rows))
-        gathers.append(BlockGather(start, corners[by_block], size, size, elements.shape[1] * size))
+    on_diagonal, *reached, _ = np.split(block, ends)
+    starts, orders, targets = _by_block(reached, len(rows))
+    gathers = tuple(
+        BlockGather(start, corners[order], size, size, elements.shape[1] * size)
+        for elements, (_, _, corners), start, order in zip(
+            groups, terms, starts, orders, strict=True
+        )
+    )
     diagonal = (on_diagonal[:, None] * size**2 + arange(size) * (size + 1)).ravel()
     sums = Sums(
-        tuple(gathers), diagonal, _fixed_slots(rows, columns, fixed), diagonal[fixed.ravel()]
+        gathers, targets, diagonal, _fixed_slots(rows, columns, fixed), diagonal[fixed.ravel()]
     )
     return BlockPattern(offsets(np.bincount(rows, minlength=nodes)), columns), sums
 
 
 def vector_sums(groups: list[Indices], fixed: NDArray[np.bool_]) -> Sums:
     nodes, size = fixed.shape
-    by_node = [group_by(elements.ravel(), nodes) for elements in groups]
-    gathers = tuple(BlockGather(start, order * size, 1, size, size) for start, order in by_node)
-    return Sums(gathers, arange(0), np.flatnonzero(fixed).astype(np.int32), arange(0))
+    starts, orders, targets = _by_block([elements.ravel() for elements in groups], nodes)
+    gathers = tuple(
+        BlockGather(start, order * size, 1, size, size)
+        for start, order in zip(starts, orders, strict=True)
+    )
+    return Sums(gathers, targets, arange(0), np.flatnonzero(fixed).astype(np.int32), arange(0))
+
+
+def _by_block(reached: list[Indices], blocks: int) -> tuple[tuple[Any, ...], ...]:
+    """Group each array's terms by the block that they reach: the starts, orders and targets.
+
+    An array after the first lists only its own blocks, so a long list takes linear memory.
+    """
+    grouped: list[tuple[Indices, Indices, Indices | None]] = [(*group_by(reached[0], blocks), None)]
+    for keys in reached[1:]:
+        targets, places = np.unique(keys, return_inverse=True)
+        grouped.append((*group_by(places, len(targets)), targets))
+    return tuple(zip(*grouped, strict=True))
 
 
 def _terms(elements: Indices, size: int) -> tuple[Indices, Indices, Indices]:

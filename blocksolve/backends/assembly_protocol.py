@@ -26,14 +26,17 @@ class Contacts(NamedTuple):
     columns: Source | None  # int32 or int64, like J, with -1 for padding; None if J is dense
     d: Source
     live: Source | None  # int32 or int64; None if all rows are live
+    fixed: Array | None  # a uint8 for each column, which is left out unless that is 0
     rows: int
     width: int
     n: int
 
 
 class Assembly(Protocol):
-    def gather_blocks(self, table: BlockGather, source: Source, out: Array, adds: bool) -> None:
-        """Store the sum of each block's terms, or add it to what `out` holds."""
+    def gather_blocks(
+        self, table: BlockGather, source: Source, out: Array, targets: Array | None = None
+    ) -> None:
+        """Store the table's sum `k` as block `k`, or else add it to block `targets[k]`."""
 
     def spread_blocks(self, origins: Array, area: int, source: Source, out: Array) -> None:
         """Block `k` of `area` values becomes the source's block `origins[k]`, or zeros for -1."""
@@ -42,6 +45,12 @@ class Assembly(Protocol):
         """Add the source's block `k` to block `targets[k]`. No target is named twice."""
 
     def fill_slots(self, slots: Array, value: float, out: Array) -> None: ...
+
+    def divide(self, divisor: float, values: Array, out: Array) -> None:
+        """As `Backend.scale`, on contiguous arrays of any one shape, which may be the same."""
+
+    def overwrite(self, target: Array, source: Array) -> None:
+        """Copy within this device, into an array of any strides."""
 
     def add_products(
         self, terms: Terms, targets: Array, size: int, J: Source, d: Source, out: Array

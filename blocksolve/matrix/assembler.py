@@ -41,8 +41,8 @@ class Assembler:
     blocksize : int
         The unknowns of a node.
     fixed : array, optional
-        Node indices, or a bool array `(n_nodes, blocksize)` or `(n_nodes,)`. Fixed rows and columns
-        become those of the identity, and fixed vector entries zero.
+        Node indices, or a bool array `(n_nodes,)`, `(n_nodes, blocksize)` or `(n,)`. Fixed rows and
+        columns become those of the identity, and fixed vector entries zero. See `CSR.fixed`.
 
     Examples
     --------
@@ -60,6 +60,7 @@ class Assembler:
         self._listed = is_list_of_arrays(elements)
         groups = read_elements(self._named(elements, "elements"), nodes, size)
         mask = read_fixed(fixed, nodes, size)
+        self._fixed = mask.tobytes()
         blocks, self._matrix_sums = matrix_sums(groups, mask)
         self._vector_sums = vector_sums(groups, mask)
         self._shapes = [(len(group), group.shape[1] * size) for group in groups]
@@ -100,6 +101,7 @@ class Assembler:
             if stored.pattern != pattern:
                 raise ValueError("out has another pattern; pass a matrix that assemble returned")
             check_out_array(stored.values, pattern.values_shape, setting, operands)
+        out._set_fixed(self._fixed)
         self._sum("matrix", self._matrix_sums, operands, setting, stored.values)
         return out
 
@@ -172,8 +174,8 @@ class Assembler:
         with self._lock:
             sums = workspace.keep((kind, backend), lambda: backend.upload(sums))
             sources = [workspace.source(operand, backend, setting.dtype) for operand in operands]
-            for k, gather in enumerate(sums.gathers):
-                kernels.gather_blocks(gather, sources[k], out, k > 0)
+            for gather, source, targets in zip(sums.gathers, sources, sums.targets, strict=False):
+                kernels.gather_blocks(gather, source, out, targets)
             if len(sources) > len(sums.gathers):
                 kernels.add_blocks(sums.diagonal, 1, sources[-1], out)
             kernels.fill_slots(sums.zeros, 0.0, out)

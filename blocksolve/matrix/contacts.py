@@ -43,7 +43,7 @@ def dense_hessian(M: Any, mass: Stored, J: Any, d: Any, count: Any, out: Any) ->
         out = result = _new_stack(setting, n)
     else:
         result = check_out_array(out, (n, n), setting, operands)
-    cells = _cells(mass.pattern, setting, memo_of(M))
+    cells, fixed = _cells(mass.pattern, setting, memo_of(M)), _fixed(mass, setting, memo_of(M))
     ours = isinstance(M, Compressed)
     workspace = M._workspace if ours else Workspace()
 
@@ -57,7 +57,7 @@ def dense_hessian(M: Any, mass: Stored, J: Any, d: Any, count: Any, out: Any) ->
 
     with M._lock if ours else contextlib.nullcontext():
         sources = floats(values), integers(columns), floats(weights), integers(live)
-        contacts = Contacts(*sources, rows, width, n)
+        contacts = Contacts(*sources, fixed, rows, width, n)
         backend.assembly.dense_hessian(cells, floats(matrix), contacts, setting.by_world(result))
     return out
 
@@ -71,7 +71,7 @@ def _read_rows(J: Any, n: int) -> tuple[Operand, Operand | None]:
     if len(J) != 2:
         raise TypeError(
             f"a tuple J must be (values, columns), not {len(J)} items; "
-            "wrap (data, indices, indptr) in bs.CSR"
+            "wrap (data, indices, indptr) in bs.CSR, with its shape"
         )
     array = as_array(J[0], "J's values")
     if array.ndim not in (2, 3):
@@ -90,6 +90,17 @@ def _new_stack(setting: Setting, n: int) -> Array:
     needed = setting.worlds * n * n * setting.dtype.itemsize
     require_memory(setting.backend.free_bytes, needed, "a dense result", "a sparse J")
     return setting.empty((n, n))
+
+
+def _fixed(mass: Stored, setting: Setting, memo: Memo) -> Array | None:
+    if (fixed := mass.fixed) is None:
+        return None
+
+    def build() -> Array | None:
+        flags = np.frombuffer(fixed, np.uint8)
+        return setting.backend.upload(flags) if flags.any() else None
+
+    return memo.get(("fixed", fixed, setting.backend), build)
 
 
 def _cells(pattern: Pattern, setting: Setting, memo: Memo) -> Gather | None:

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from blocksolve._memory import require_tables
-from blocksolve.analysis.indexing import MAX_INDEX
+from blocksolve.analysis.indexing import MAX_INDEX, Indices, arange
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.tiles import BlockPattern
 from blocksolve.analysis.union import count_terms, merge, product_terms
+from blocksolve.backends.assembly_protocol import Source
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, Backend
 from blocksolve.matrix.contacts import dense_hessian
@@ -36,7 +39,8 @@ def hessian(M: Any, J: Any, d: Any, *, count: Any = None, out: Any = None) -> An
     Parameters
     ----------
     M : matrix
-        `(n, n)`. Its `uplo` is honoured.
+        `(n, n)`. Its `uplo` is honoured. Its `fixed` columns are left out of `J`, so that a contact
+        cannot move what an `Assembler` fixed.
     J : sparse matrix, array or tuple
         One sparse pattern `(rows, n)` for all worlds. Or each world's own rows: a dense stack
         `(batch, rows, n)`, or `(values, columns)`, each `(batch, rows, width)`, with a column of -1
@@ -98,7 +102,10 @@ def hessian(M: Any, J: Any, d: Any, *, count: Any = None, out: Any = None) -> An
     with out._lock:
         # The result owns its tables, so they live as long as the values that a graph writes.
         recipe = out._workspace.keep(Recipe, lambda: analyze().check(patterns, out._stored.pattern))
-        recipe.check(patterns, out._stored.pattern).run(operands, setting, out._workspace, out.data)
+        recipe.check(patterns, out._stored.pattern).run(
+            operands, setting, out._workspace, out.data, mass.fixed
+        )
+        out._set_fixed(mass.fixed)
     return out
 
 
@@ -129,14 +136,35 @@ class Recipe:
         return self
 
     def run(
-        self, operands: list[Operand], setting: Setting, workspace: Workspace, values: Array
+        self,
+        operands: list[Operand],
+        setting: Setting,
+        workspace: Workspace,
+        values: Array,
+        fixed: bytes | None,
     ) -> None:
         M = self._M.source(operands[0], setting, workspace)
         J = self._J.source(operands[1], setting, workspace)
+        if fixed is not None:
+            J = self._leave_out(fixed, J, setting._replace(batch=operands[1].batch), workspace)
         d = workspace.source(operands[2], setting.backend, setting.dtype)
         kernels, out = setting.backend.assembly, setting.by_world(values)
         kernels.spread_blocks(self._union.origins, self._size**2, M, out)
         kernels.add_products(self._terms, self._union.targets, self._size, J, d, out)
+
+    def _leave_out(self, fixed: bytes, J: Source, own: Setting, workspace: Workspace) -> Source:
+        """J's pieces with zeros in the fixed columns: a copy, unless it touches none of them."""
+        backend = own.backend
+        origins = workspace.keep(("free", fixed), lambda: backend.upload(self._free_slots(fixed)))
+        if origins is None:
+            return J
+        pieces = workspace.keep(("free J", own), lambda: own.empty(origins.shape))
+        backend.assembly.spread_blocks(origins, 1, J, own.by_world(pieces))
+        return Source(pieces, origins.size if own.batch else 0)
+
+    def _free_slots(self, fixed: bytes) -> Indices | None:
+        left_out = np.frombuffer(fixed, np.bool_).reshape(-1, self._size)[self._J.blocks.columns]
+        return np.where(left_out.ravel(), -1, arange(left_out.size)) if left_out.any() else None
 
 
 def _check_terms(pieces: BlockPattern) -> None:

@@ -51,6 +51,13 @@ def read_fixed(fixed: Any, nodes: int, size: int) -> NDArray[np.bool_]:
     array = to_host(as_array(fixed, "fixed"))
     if array.dtype.kind == "b" and array.shape in [(nodes, size), (nodes,)]:
         mask[array] = True
+    elif array.dtype.kind == "b" and array.shape == (mask.size,):
+        mask[:] = array.reshape(mask.shape)
+    elif array.shape in [(nodes,), (mask.size,)] and _may_be_mask(array):
+        raise ValueError(
+            f"fixed has {array.size} zeros and ones of type {array.dtype}, which may be a mask or "
+            "the nodes 0 and 1. For a mask, pass np.asarray(fixed, bool); for nodes, list each once"
+        )
     elif array.dtype.kind != "b" and array.ndim <= 1:
         mask[_node_numbers(array.reshape(-1), nodes, "fixed")] = True
     else:
@@ -59,6 +66,11 @@ def read_fixed(fixed: Any, nodes: int, size: int) -> NDArray[np.bool_]:
             f"not {array.dtype} of shape {array.shape}"
         )
     return mask
+
+
+def _may_be_mask(array: NDArray[Any]) -> bool:
+    """Nothing but zeros and ones, with the repeats that a list of nodes would not have."""
+    return bool(((array == 0) | (array == 1)).all()) and len(np.unique(array)) < array.size
 
 
 def _node_numbers(array: NDArray[Any], nodes: int, name: str) -> Indices:

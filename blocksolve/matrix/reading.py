@@ -28,6 +28,7 @@ class Stored(NamedTuple):
     values: Array  # of any real type and any strides
     batch: int | None
     source: Source | None = None  # the SciPy or CuPy matrix whose order the values are in
+    fixed: bytes | None = None  # a bool for each row, if it comes from an assembler
 
     @property
     def dtype(self) -> DType:

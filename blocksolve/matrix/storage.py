@@ -3,6 +3,7 @@
 import operator
 from typing import Any, Self
 
+import numpy as np
 import scipy.sparse
 
 from blocksolve._locks import new_lock
@@ -30,7 +31,8 @@ def gathered(stored: Stored, gather: Gather, shape: tuple[int, ...], dtype: DTyp
 def converted(stored: Stored, pattern: Pattern, gather: Gather, dtype: DType) -> Stored:
     check_size(max(pattern.shape), pattern.nnz)
     gather = backend_of(stored.values).upload(gather)
-    return Stored(pattern, gathered(stored, gather, pattern.values_shape, dtype), stored.batch)
+    values = gathered(stored, gather, pattern.values_shape, dtype)
+    return Stored(pattern, values, stored.batch, fixed=stored.fixed)
 
 
 class Storage(Checked):
@@ -55,6 +57,10 @@ class Storage(Checked):
     def _like(self, stored: Stored) -> Self:
         memo = self._memo if stored.pattern is self._stored.pattern else None
         return object.__new__(type(self))._adopt(stored, self.dtype, memo)
+
+    def _set_fixed(self, fixed: bytes | None) -> None:
+        if fixed is not self._stored.fixed:
+            self._stored = self._stored._replace(fixed=fixed)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -110,6 +116,15 @@ class Storage(Checked):
         """Where each row starts in `indices`: a read-only int32 array on the host."""
         return self._stored.pattern.major
 
+    @property
+    def fixed(self) -> np.ndarray | None:
+        """The rows that an `Assembler` fixed: read-only bools `(n,)` on the host, or else None.
+
+        A matrix that is made from this one keeps them, and `hessian` leaves them out of `J`.
+        """
+        fixed = self._stored.fixed
+        return None if fixed is None else np.frombuffer(fixed, np.bool_)
+
     def with_values(self, data: Any) -> Self:
         """A matrix of this pattern and type that shares `data`.
 
@@ -124,8 +139,8 @@ class Storage(Checked):
         """
         stored = read_values(self._stored.pattern, data, "data")
         check_same_type(stored.values, self.dtype, "data")
-        shared = overlap(stored.values, self.data)
-        return self._like(stored._replace(source=self._stored.source if shared else None))
+        source = self._stored.source if overlap(stored.values, self.data) else None
+        return self._like(stored._replace(source=source, fixed=self._stored.fixed))
 
     def to(self, device: str) -> Self:
         """This matrix if it is on `device` already, and otherwise a copy there.

@@ -1,7 +1,9 @@
 """The CPU's `Assembly` kernels: sums of blocks. Threads share out all worlds' blocks evenly."""
 
+import numpy as np
+
 from blocksolve._jit import kernel, step
-from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.indexing import Indices, arange
 from blocksolve.analysis.tiles import BlockGather
 from blocksolve.backends.assembly_protocol import Source
 from blocksolve.backends.cpu import threads
@@ -16,14 +18,18 @@ from blocksolve.backends.protocol import Array
 NANOSECONDS_PER_VALUE = 0.5
 # Up to 6 × 6, a whole block is one vector. A larger one is summed a value at a time.
 LARGEST_VECTOR = 36
+NO_TARGETS = arange(0)
 
 
-def gather_blocks(table: BlockGather, source: Source, out: Array, adds: bool) -> None:
-    if out.size:
-        values = len(out) * len(table.corners) * table.height * table.width + out.size
-        area = table.height * table.width
+def gather_blocks(
+    table: BlockGather, source: Source, out: Array, targets: Indices | None = None
+) -> None:
+    area, blocks = table.height * table.width, len(table.start) - 1
+    if out.size and blocks:
+        values = len(out) * (len(table.corners) + blocks) * area
+        targets = NO_TARGETS if targets is None else targets
         lanes = map(lanes_of, (table.width, area) if area <= LARGEST_VECTOR else (1, 1))
-        threads.run(_gather_blocks, _workers(values), table, *lanes, flat(source), out, adds)
+        threads.run(_gather_blocks, _workers(values), table, *lanes, flat(source), out, targets)
 
 
 def spread_blocks(origins: Indices, area: int, source: Source, out: Array) -> None:
@@ -41,11 +47,17 @@ def fill_slots(slots: Indices, value: float, out: Array) -> None:
         threads.run(_fill_slots, _workers(values), slots, value, out)
 
 
+def divide(divisor: float, values: Array, out: Array) -> None:
+    np.divide(values, divisor, out=out)
+
+
 class CpuAssembly:
     gather_blocks = staticmethod(gather_blocks)
     spread_blocks = staticmethod(spread_blocks)
     add_blocks = staticmethod(add_blocks)
     fill_slots = staticmethod(fill_slots)
+    divide = staticmethod(divide)
+    overwrite = staticmethod(np.copyto)
     add_products = staticmethod(add_products)
     dense_hessian = staticmethod(dense_hessian)
 
@@ -63,10 +75,10 @@ def _gather_blocks(
     cells: Lanes,
     source: Source,
     out: Array,
-    adds: bool,
+    targets: Indices,
 ) -> None:
     """A vector of `cells` is made of rows of the length of `row`. A block has `parts` of them."""
-    start, blocks = numbers(table.start, 0), len(table.start) - 1
+    blocks, adds = len(table.start) - 1, len(targets) > 0
     parts, zero = table.height * table.width // len(cells), splat(out.dtype.type(0), cells)
     position, end = share_of(len(out) * blocks, worker, workers)
     while position < end:
@@ -76,9 +88,8 @@ def _gather_blocks(
             offset = part // table.width * table.stride + part % table.width
             values = numbers(source.values, world * source.stride + offset)
             for k in range(first, stop):
-                if not adds or start[k] < start[k + 1]:
-                    total = target[k * parts + part] if adds else zero
-                    target[k * parts + part] = _sum_blocks(table, k, values, row, cells, total)
+                at = (numbers(targets, 0)[k] if adds else k) * parts + part
+                target[at] = _sum_blocks(table, k, values, row, cells, target[at] if adds else zero)
         position += stop - first
 
 

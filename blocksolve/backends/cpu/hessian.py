@@ -42,17 +42,19 @@ def add_products(
 
 
 def dense_hessian(cells: Gather | None, M: Source, contacts: Contacts, out: Array) -> None:
-    J, columns, d, count, rows, width, n = contacts
+    J, columns, d, count, fixed, rows, width, n = contacts
     columns = None if columns is None else flat(columns)
     count = flat(Source(np.array(rows), 0) if count is None else count)
-    contacts = Contacts(flat(J), columns, flat(d), count, rows, width, n)
+    contacts = Contacts(flat(J), columns, flat(d), count, fixed, rows, width, n)
     _check_indices(count, columns, contacts, len(out))
     if not out.size:
         return
     each = NANOSECONDS_PER_DENSE_PRODUCT if columns is None else NANOSECONDS_PER_PRODUCT
     workers = threads.workers_for(out.size + each * len(out) * rows * width**2, len(out))
     lanes = lanes_of(WIDEST_VECTOR if n >= WIDEST_VECTOR else 1)
-    threads.run(_dense_hessian, workers, cells, flat(M), contacts, count, columns, lanes, out)
+    threads.run(
+        _dense_hessian, workers, cells, flat(M), contacts, count, columns, fixed, lanes, out
+    )
 
 
 def _check_indices(count: Source, columns: Source | None, contacts: Contacts, worlds: int) -> None:
@@ -134,6 +136,7 @@ def _dense_hessian(
     contacts: Contacts,
     count: Source,
     columns: Source | None,
+    fixed: Array | None,
     lanes: Lanes,
     out: Array,
 ) -> None:
@@ -148,6 +151,8 @@ def _dense_hessian(
             _multiply_dense(rows, n, splat(out.dtype.type(0), lanes), lanes, H)
         else:
             _multiply_padded(rows, numbers(columns.values, world * columns.stride), n, H)
+        if fixed is not None:
+            _clear_fixed(numbers(fixed, 0), n, H)
         mass = numbers(M.values, world * M.stride)
         for i in range(n):
             for j in range(i + 1):
@@ -190,6 +195,15 @@ def _multiply_padded(rows: Rows, columns: Span, n: int, H: Span) -> None:
                     H[i * n + i] += term + term
                 elif 0 <= j < n:
                     H[max(i, j) * n + min(i, j)] += term
+
+
+@step
+def _clear_fixed(fixed: Span, n: int, H: Span) -> None:
+    """A column of J reaches only its own row and column of the product."""
+    for i in range(n):
+        if fixed[i]:
+            for j in range(n):
+                H[max(i, j) * n + min(i, j)] = 0
 
 
 @step

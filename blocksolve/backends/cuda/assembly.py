@@ -21,6 +21,7 @@ INSTANCES: dict[str, tuple[str, ...]] = {
         *in_both_types("spread_blocks"),
         *in_both_types("add_blocks"),
         *in_both_types("fill_slots"),
+        *in_both_types("divide_values"),
     ),
     HESSIAN_FILE: (*in_both_types("add_products"), *in_both_types("dense_hessian")),
 }
@@ -45,6 +46,7 @@ class Rows(NamedTuple):
     columns: Integers
     d: Source
     live: Integers
+    fixed: Array | None
     rows: int
     width: int
     n: int
@@ -56,8 +58,11 @@ class CudaAssembly:
     def __init__(self, device: Device) -> None:
         self._device = device
 
-    def gather_blocks(self, table: BlockGather, source: Source, out: Array, adds: bool) -> None:
-        self._launch(FILE, "gather_blocks", out.shape[1], out, table, source, adds)
+    def gather_blocks(
+        self, table: BlockGather, source: Source, out: Array, targets: Array | None = None
+    ) -> None:
+        count = (table.start.size - 1) * table.height * table.width
+        self._launch(FILE, "gather_blocks", count, out, table, source, targets)
 
     def spread_blocks(self, origins: Array, area: int, source: Source, out: Array) -> None:
         self._launch(FILE, "spread_blocks", out.shape[1], out, origins, area, source)
@@ -68,6 +73,13 @@ class CudaAssembly:
     def fill_slots(self, slots: Array, value: float, out: Array) -> None:
         self._launch(FILE, "fill_slots", slots.size, out, slots, value)
 
+    def divide(self, divisor: float, values: Array, out: Array) -> None:
+        kernel = self._device.kernel(FILE, instance("divide_values", out.dtype))
+        kernel(*cover(out.size), divisor, values, out, out.size)
+
+    def overwrite(self, target: Array, source: Array) -> None:
+        self._device.overwrite(target, source)
+
     def add_products(
         self, terms: Terms, targets: Array, size: int, J: Source, d: Source, out: Array
     ) -> None:
@@ -77,9 +89,9 @@ class CudaAssembly:
     def dense_hessian(
         self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
     ) -> None:
-        J, columns, d, count, *sizes = contacts
+        J, columns, d, count, *rest = contacts
         rows, side = (
-            Rows(J, _integers(columns), d, _integers(count), *sizes),
+            Rows(J, _integers(columns), d, _integers(count), *rest),
             -(-contacts.n // TILE),
         )
         tiles = side * (side + 1) // 2

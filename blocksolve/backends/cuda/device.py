@@ -149,6 +149,11 @@ class Device(Streams):
         else:
             self._copy_on_device(destination, source)
 
+    def overwrite(self, destination: DeviceArray, source: DeviceArray) -> None:
+        """Copy between two arrays on this GPU that do not overlap, of any types and strides."""
+        with self.activate():
+            self._cupy.copyto(destination, source, casting="unsafe")
+
     def import_array(self, tensor: Any) -> DeviceArray:
         """View any library's array on this GPU as a CuPy array, without a copy.
 
@@ -193,12 +198,12 @@ class Device(Streams):
             return
         if interop.may_overlap(destination, source):
             source, same_layout = self._compacted(source, destination.dtype), True
+        if not same_layout:
+            self.overwrite(destination, source)
+            return
         with self.activate():
-            if same_layout:
-                stream = self.current_stream()
-                destination.data.copy_from_device_async(source.data, source.nbytes, stream)
-            else:
-                self._cupy.copyto(destination, source, casting="unsafe")
+            stream = self.current_stream()
+            destination.data.copy_from_device_async(source.data, source.nbytes, stream)
 
     def _compacted(self, array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
         copy = self.empty(array.shape, dtype)

@@ -21,17 +21,18 @@ __device__ __forceinline__ T sum_blocks(const T* values, const int* corners, int
   return total;
 }
 
+// With `targets`, each sum is added to the block that they name.
 template <class T>
-__global__ void gather_blocks(BlockGather table, Source<T> source, bool adds, int count,
+__global__ void gather_blocks(BlockGather table, Source<T> source, const int* targets, int count,
                               Target<T> out) {
-  Task task = find_task(count, table.height * table.width);
+  int area = table.height * table.width;
+  Task task = find_task(count, area);
   if (task.world >= out.worlds) return;
   int first = table.start[task.block], stop = table.start[task.block + 1];
-  if (adds && first == stop) return;
   int offset = task.cell / table.width * table.stride + task.cell % table.width;
-  T* target = out.of(task.world) + task.index;
+  T* target = out.of(task.world) + (targets ? targets[task.block] * area + task.cell : task.index);
   *target = sum_blocks(source.of(task.world) + offset, table.corners, first, stop,
-                       adds ? *target : T(0));
+                       targets ? *target : T(0));
 }
 
 template <class T>
@@ -56,4 +57,10 @@ template <class T>
 __global__ void fill_slots(const int* slots, T value, int count, Target<T> out) {
   Task task = find_task(count, 1);
   if (task.world < out.worlds) out.of(task.world)[slots[task.index]] = value;
+}
+
+template <class T>
+__global__ void divide_values(double divisor, const T* values, T* out, long long count) {
+  long long position = grid_thread();
+  if (position < count) out[position] = values[position] / T(divisor);
 }

@@ -51,9 +51,14 @@ struct Rows {
   Integers columns;
   Source<T> d;
   Integers live;
+  const unsigned char* fixed;  // null if no column is left out
   int rows;
   int width;
   int n;
+
+  __device__ __forceinline__ bool takes(long long column) const {
+    return column < n && !(fixed && fixed[column]);
+  }
 };
 
 // TILE rows of J, cut to the columns of a tile's rows (side 0) and of its columns (side 1).
@@ -78,10 +83,11 @@ template <class T>
 __device__ __forceinline__ void stage_dense(const Rows<T>& rows, long long world, Corner corner,
                                             int first, int count, Strip<T>* strips) {
   int lane = threadIdx.x % TILE, i = corner.row + lane, j = corner.column + lane;
+  bool takes_i = rows.takes(i), takes_j = rows.takes(j);
   for (int r = threadIdx.x / TILE; r < count; r += TILE_WARPS) {
     const T* row = rows.J.of(world) + (long long)(first + r) * rows.n;
-    strips[0][r][lane] = i < rows.n ? row[i] : T(0);
-    strips[1][r][lane] = j < rows.n ? row[j] * rows.d.of(world)[first + r] : T(0);
+    strips[0][r][lane] = takes_i ? row[i] : T(0);
+    strips[1][r][lane] = takes_j ? row[j] * rows.d.of(world)[first + r] : T(0);
   }
 }
 
@@ -99,7 +105,7 @@ __device__ __forceinline__ void stage_padded(const Rows<T>& rows, long long worl
     long long column = rows.columns.at(world, e);
     if (column < -1 || column >= rows.n) {
       for (int c = 0; c < TILE; c++) row[c] = Limits<T>::nan();
-    } else if (origin <= column && column < origin + TILE) {
+    } else if (origin <= column && column < origin + TILE && rows.takes(column)) {
       row[column - origin] += weight * rows.J.of(world)[e];
     }
   }
