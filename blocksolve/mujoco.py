@@ -1,13 +1,15 @@
 """MuJoCo's inertia matrix, read from its own arrays. MuJoCo itself is never imported."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from blocksolve.analysis.indexing import Indices
-from blocksolve.matrix.formats import CSR
+from blocksolve.matrix.formats import CSR, adopt
+from blocksolve.matrix.reading import read_triple
 
 __all__ = ["inertia"]
 
@@ -49,7 +51,10 @@ def inertia(model: Any, data: Any) -> CSR:
         field, values = _stacked(model, data) if several else _host_inertia(model, data, "data")
         pattern = _sparse_pattern(model, field)
     _check_size("data", "inertia entries", values.shape[-1], len(pattern[0]))
-    return CSR((values, *pattern), uplo="L")
+    stored = read_triple((values, *pattern), None, "csr", 1)
+    # Not through `uplo=`, which would take a diagonal matrix's padding for the wrong triangle.
+    lower = dataclasses.replace(stored.pattern, uplo="L")
+    return cast(CSR, adopt(stored._replace(pattern=lower)))
 
 
 def _inertia_of(model: Any, data: Any, name: str) -> tuple[str, Any]:

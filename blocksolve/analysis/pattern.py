@@ -1,5 +1,7 @@
 """The pattern of a matrix: where each of its stored values belongs."""
 
+import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,6 +14,7 @@ Format = Literal["csr", "csc", "bsr", "coo", "dense"]
 Uplo = Literal["L", "U"] | None
 
 BYTES_TO_SORT = 24  # for each slot: its coordinates, and the least that is then made of them
+SHORTEST_RUN, LONGEST_RUN = 2**8, 2**20  # of slots: a search mostly ends in the first
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,6 +95,50 @@ class Pattern:
             np.concatenate([columns, rows[off]]),
             np.concatenate([slots, slots[off]]),
         )
+
+    @functools.cached_property
+    def of_blocks(self) -> "Pattern":
+        """A BSR's pattern with an entry for each block."""
+        shape = self.shape[0] // self.block[0], self.shape[1] // self.block[1]
+        return Pattern("csr", shape, self.major_bytes, self.minor_bytes)
+
+    def diagonals(self, first: int, stop: int) -> Indices:
+        """The column less the row, for each slot of a range."""
+        if self.format == "coo":
+            return self.minor[first:stop] - self.major[first:stop]
+        if self.format == "dense":
+            rows, columns = np.divmod(np.arange(first, stop, dtype=np.int32), self.shape[1])
+            return columns - rows
+        area = self.block[0] * self.block[1]
+        ends = np.array([first // area, -(-stop // area)], np.int32)
+        top, bottom = self.major.searchsorted(ends, "right") - 1
+        major = top + owners(self.major[top : bottom + 2].clip(*ends))
+        major, minor = block_coordinates(major, self.minor[slice(*ends)], self.block)
+        diagonals = major - minor if self.format == "csc" else minor - major
+        return diagonals[first % area :][: stop - first]
+
+    def scan(self, triangle: str) -> Iterator[tuple[slice, np.ndarray]]:
+        """Ever longer runs of slots, and which of them are strictly in the triangle "L" or "U"."""
+        first = 0
+        while first < self.nnz:
+            stop = min(first + SHORTEST_RUN + min(3 * first, LONGEST_RUN), self.nnz)
+            diagonals = self.diagonals(first, stop)
+            yield slice(first, stop), diagonals < 0 if triangle == "L" else diagonals > 0
+            first = stop
+
+    def first_slot(self, triangle: str) -> int | None:
+        """The first that is strictly in this triangle, if any is."""
+        if self.format == "dense" and min(self.shape) > 1:
+            return self.shape[1] if triangle == "L" else 1
+        known = self._first_slots
+        if triangle not in known:
+            found = (run.start + int(at.argmax()) for run, at in self.scan(triangle) if at.any())
+            known[triangle] = next(found, None)
+        return known[triangle]
+
+    @functools.cached_property
+    def _first_slots(self) -> dict[str, int | None]:
+        return {}
 
 
 def block_coordinates(

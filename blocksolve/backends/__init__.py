@@ -70,6 +70,8 @@ def import_array(array: Any) -> Array:
         return array
     if not hasattr(array, "__dlpack_device__"):
         return None
+    if hasattr(array, "resolve_neg"):  # PyTorch's lazy signs, which DLPack cannot carry
+        array = array.resolve_conj().resolve_neg()
     index = interop.gpu_index(array)
     return _import_host_array(array) if index is None else open_device(index).import_array(array)
 
@@ -86,6 +88,17 @@ def _import_host_array(array: Any) -> np.ndarray:
         ):
             return other
     return view
+
+
+def check_capture(array: Array) -> None:
+    """Raise if another library is capturing a graph that would lack our work on this array."""
+    if interop.warp_captures_on_host():
+        raise RuntimeError(
+            "Warp is capturing a graph on the CPU, which records only Warp's own work and would "
+            "lack this call; capture what comes before and after it as two graphs"
+        )
+    if not isinstance(array, np.ndarray) and interop.capturing_library(array.data.device_id):
+        open_device(array.data.device_id).is_capturing()
 
 
 def backend_of(array: Array) -> Backend:

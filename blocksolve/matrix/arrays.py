@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from blocksolve.backends import backend_of, import_array, transfer
-from blocksolve.backends.cuda.interop import is_cupy_sparse, is_jax_array
+from blocksolve.backends import backend_of, check_capture, import_array, transfer
+from blocksolve.backends.cuda.interop import is_cupy_sparse, is_jax_array, is_warp_matrix
 from blocksolve.backends.protocol import Array, Backend, DType
 
 FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
@@ -24,6 +24,7 @@ def as_array(thing: Any, name: str) -> Array:
     if array.dtype.kind not in "fiub":
         found = type(thing).__name__ if array.dtype.kind == "O" else array.dtype
         raise TypeError(f"{name} must hold real numbers, not {found}")
+    check_capture(array)
     return array
 
 
@@ -32,6 +33,8 @@ def _convert(thing: Any, name: str) -> Array:
         raise TypeError(f"{name} has masked entries; fill them first")
     if is_sparse(thing):
         raise TypeError(f"{name} must be a dense array, not a sparse one; try .toarray()")
+    if is_warp_matrix(thing):
+        raise TypeError(f"{name} is Warp's BsrMatrix; {_share_warp_matrix(thing)}")
     try:
         array = None if isinstance(thing, np.ndarray) else import_array(thing)
     except BufferError as error:
@@ -42,6 +45,15 @@ def _convert(thing: Any, name: str) -> Array:
         return np.asarray(thing)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+
+def _share_warp_matrix(A: Any) -> str:
+    padded = getattr(A, "row_counts", None) is not None
+    compress = "warp.sparse.bsr_compress(A, False, topology='compact'); " if padded else ""
+    return (
+        f"share its values, for as long as its pattern stands, with `{compress}k = A.nnz_sync(); "
+        "A = bs.BSR((A.scalar_values[:k], A.columns[:k], A.offsets[: A.nrow + 1]), A.shape)`"
+    )
 
 
 def float_type(dtype: DType, name: str) -> DType:
@@ -64,7 +76,10 @@ def check_dtype(dtype: Any) -> DType:
 def check_same_type(array: Array, dtype: DType, name: str) -> None:
     """New values may be integers, but never floats of another precision."""
     if array.dtype.kind == "f" and array.dtype.itemsize != dtype.itemsize:
-        raise TypeError(f"{name} must be {dtype}, not {array.dtype}; use .astype('{dtype}')")
+        raise TypeError(
+            f"{name} must be {dtype}, not {array.dtype}; use .astype('{dtype}'), "
+            "or for a CSR or BSR, its constructor's dtype="
+        )
 
 
 def count_worlds(batch: int | None) -> int:
@@ -82,18 +97,37 @@ def count_columns(vectors: Array, batch: int | None, rows: int, name: str) -> in
         return shape[-1]
     several = f"({', '.join(map(str, leading))}, k)"
     whose = "this matrix" if batch is None else f"a batch of {batch}"
-    raise ValueError(f"for {whose}, {name} must have shape {leading} or {several}, not {shape}")
+    raise ValueError(
+        f"for {whose}, {name} must have shape {leading} or {several}, not {shape}"
+        + _flatten_nodes(name, vectors, leading)
+    )
+
+
+def _flatten_nodes(name: str, array: Array, wanted: tuple[int, ...]) -> str:
+    """Advice for an array with a short vector for each node, such as Warp's of `vec3`."""
+    shape = array.shape
+    if len(shape) < 2 or (*shape[:-2], shape[-2] * shape[-1]) != wanted or shape[-2] == 1:
+        return ""
+    return (
+        f". If each of its rows holds one node's {shape[-1]} unknowns, pass "
+        f"`{name}.reshape({wanted})`, or for Warp's vectors "
+        f"`{name}.view(wp.{array.dtype}).reshape({wanted})`"
+    )
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: DType, home: Backend) -> Array:
     """The memory of `out=`, which must be fit to take the result as it is."""
     if type(out) is not np.ndarray and not hasattr(out, "__dlpack_device__"):
         raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if type(out) is not np.ndarray and getattr(out, "is_neg", bool)():
+        raise ValueError("out has PyTorch's negative bit set; pass a tensor of its own")
     array = as_array(out, "out")
     if array.dtype != dtype:
         raise TypeError(f"out must be {dtype}, not {array.dtype}")
     if array.shape != shape:
-        raise ValueError(f"out must have shape {shape}, not {array.shape}")
+        raise ValueError(
+            f"out must have shape {shape}, not {array.shape}" + _flatten_nodes("out", array, shape)
+        )
     if backend_of(array).name != home.name:
         raise ValueError(f"out is on {backend_of(array).name}, but the input is on {home.name}")
     flags = array.flags

@@ -7,7 +7,7 @@ from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends.memo import Memo
 from blocksolve.matrix.arrays import check_dtype
 from blocksolve.matrix.compressed import Compressed
-from blocksolve.matrix.indices import check_blocksize, check_shape, check_uplo
+from blocksolve.matrix.indices import check_blocksize, check_shape
 from blocksolve.matrix.reading import Stored, read_matrix, read_triple, with_uplo
 from blocksolve.matrix.storage import converted
 
@@ -41,7 +41,7 @@ class CSR(Compressed):
         self, matrix: Any, shape: Any = None, *, uplo: Uplo = None, dtype: Any = None
     ) -> None:
         if isinstance(matrix, tuple):
-            stored = with_uplo(read_triple(matrix, shape, "csr", 1), check_uplo(uplo))
+            stored = with_uplo(read_triple(matrix, shape, "csr", 1), uplo)
         else:
             stored = _of_shape(read_matrix(matrix, uplo), shape)
         pattern, dtype = stored.pattern, stored.dtype if dtype is None else check_dtype(dtype)

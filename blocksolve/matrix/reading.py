@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blocksolve.analysis.pattern import Format, Pattern, Uplo
+from blocksolve.backends import check_capture
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, DType
 from blocksolve.matrix.arrays import as_array, check_same_type, count_worlds, float_type, is_sparse
@@ -19,6 +20,7 @@ from blocksolve.matrix.indices import (
     coo_pattern,
 )
 from blocksolve.matrix.sources import Source
+from blocksolve.matrix.triangles import check_entries, check_values
 
 
 class Stored(NamedTuple):
@@ -66,14 +68,23 @@ def read_matrix(matrix: Any, uplo: Any = None) -> Stored:
     if isinstance(matrix, Checked):
         matrix._check_source()
         stored = matrix._stored
+        check_capture(stored.values)
     elif is_sparse(matrix):
         stored = _read_sparse(matrix)
     else:
         stored = _read_dense(matrix)
-    return with_uplo(stored, check_uplo(uplo))
+    return stored if uplo is None else with_uplo(stored, uplo)
 
 
-def with_uplo(stored: Stored, uplo: Uplo) -> Stored:
+def with_uplo(stored: Stored, uplo: Any) -> Stored:
+    """A new matrix under the caller's `uplo=`, which both its pattern and its values must suit."""
+    marked = _marked(stored, check_uplo(uplo))
+    if marked is not stored:
+        check_values(stored.pattern, uplo, stored.values)
+    return marked
+
+
+def _marked(stored: Stored, uplo: Uplo) -> Stored:
     pattern = stored.pattern
     if uplo is None or uplo == pattern.uplo:
         return stored
@@ -81,6 +92,7 @@ def with_uplo(stored: Stored, uplo: Uplo) -> Stored:
         raise ValueError(f"uplo={uplo!r} was given for a matrix made with uplo={pattern.uplo!r}")
     if pattern.shape[0] != pattern.shape[1]:
         raise ValueError(f"uplo needs a square matrix, not one of shape {pattern.shape}")
+    check_entries(pattern, uplo)
     return stored._replace(pattern=dataclasses.replace(pattern, uplo=uplo))
 
 
@@ -91,6 +103,8 @@ def read_values(pattern: Pattern, thing: Any, name: str = "values") -> Stored:
             "this pattern came from a format with no stored order of values; "
             "pass the matrix itself, or start from a CSR, CSC, BSR, COO or dense matrix"
         )
+    if type(thing) is not np.ndarray and is_matrix(thing):
+        raise TypeError(f"{name} must be an array of values in the stored order, not a matrix")
     values = as_array(thing, name)
     native, shape = pattern.values_shape, values.shape
     for one_world in native, (pattern.nnz,):
@@ -107,14 +121,9 @@ def read_like(A: Any, pattern: Pattern, uplo: Uplo, source: Source | None = None
 
     `source` is that of the last reading, whose order bare values follow.
     """
-    if type(A) is np.ndarray or not is_matrix(A):
-        if source is None:
-            return read_values(pattern, A)
-        source.check_order()
-        return read_values(pattern, A)._replace(source=source)
-    stored = read_matrix(A)
-    _check_same_shape(stored, pattern.shape)
-    return with_uplo(stored, stored.pattern.uplo or uplo)
+    stored = _read_next(A, pattern, uplo, source)
+    check_values(stored.pattern, stored.pattern.uplo, stored.values)
+    return stored
 
 
 def read_update(
@@ -125,10 +134,21 @@ def read_update(
     dtype: DType,
     source: Source | None = None,
 ) -> Stored:
-    """The same, for an object whose batch and type are fixed."""
-    stored = read_like(A, pattern, uplo, source)
+    """The same, for an object whose batch and type are fixed. It is a step, so no value is read."""
+    stored = _read_next(A, pattern, uplo, source)
     check_update(stored, pattern.shape, batch, dtype)
     return stored
+
+
+def _read_next(A: Any, pattern: Pattern, uplo: Uplo, source: Source | None) -> Stored:
+    if type(A) is np.ndarray or not is_matrix(A):
+        if source is None:
+            return read_values(pattern, A)
+        source.check_order()
+        return read_values(pattern, A)._replace(source=source)
+    stored = read_matrix(A)
+    _check_same_shape(stored, pattern.shape)
+    return _marked(stored, stored.pattern.uplo or uplo)
 
 
 def check_update(stored: Stored, shape: tuple[int, int], batch: int | None, dtype: DType) -> None:
@@ -191,7 +211,9 @@ def _read_sparse(matrix: Any) -> Stored:
 
 def _read_dense(matrix: Any) -> Stored:
     if isinstance(matrix, tuple) and len(matrix) == 3 and hasattr(matrix[1], "dtype"):
-        raise TypeError("(data, indices, indptr) is not a matrix by itself; wrap it in bs.CSR")
+        raise TypeError(
+            "(data, indices, indptr) is not a matrix by itself; wrap it in bs.CSR, with its shape"
+        )
     if hasattr(matrix, "matvec"):
         raise TypeError(f"this needs a stored matrix, not a {type(matrix).__name__}")
     if isinstance(matrix, list) and matrix and is_matrix(matrix[0]):

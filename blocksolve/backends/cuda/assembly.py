@@ -89,9 +89,9 @@ class CudaAssembly:
     def dense_hessian(
         self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
     ) -> None:
-        J, columns, d, count, *rest = contacts
+        J, columns, d, count, fixed, *sizes = contacts
         rows, side = (
-            Rows(J, _integers(columns), d, _integers(count), *rest),
+            Rows(J, _integers(columns), d, _integers(count), fixed, *sizes),
             -(-contacts.n // TILE),
         )
         tiles = side * (side + 1) // 2

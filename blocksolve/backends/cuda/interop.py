@@ -1,4 +1,4 @@
-"""Recognise GPU arrays, matrices and streams of other libraries, without importing any of them."""
+"""Recognise other libraries' arrays, matrices, streams and captures, without importing them."""
 
 import sys
 from typing import Any
@@ -23,6 +23,31 @@ def is_cupy_sparse(value: object) -> bool:
 def is_jax_array(value: object) -> bool:
     """JAX's arrays must never be written, but neither its DLPack nor CuPy's can say so."""
     return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
+
+
+def is_warp_matrix(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("warp.sparse"), "BsrMatrix", ()))
+
+
+def warp_captures_on_host() -> bool:
+    runtime = _warp_runtime()
+    return runtime is not None and runtime.cpu_device.is_capturing
+
+
+def capturing_library(index: int) -> str | None:
+    """The library that is capturing a CUDA graph, in this thread or on GPU `index`, if any is."""
+    torch: Any = sys.modules.get("torch.cuda")
+    # Another thread may be half-way through importing it.
+    if getattr(torch, "is_initialized", bool)() and torch.is_current_stream_capturing():
+        return "PyTorch"
+    devices = getattr(_warp_runtime(), "cuda_devices", ())
+    return "Warp" if index < len(devices) and devices[index].captures else None
+
+
+def _warp_runtime() -> Any:
+    """None until Warp has started. Its public functions would start it."""
+    module = sys.modules.get("warp._src.context") or sys.modules.get("warp.context")
+    return getattr(module, "runtime", None)
 
 
 def gpu_index(value: Any) -> int | None:

@@ -4,7 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from blocksolve.backends.cuda.interop import capturing_library
+
 _CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906
+_CAPTURING_STREAMS = {"PyTorch": "torch.cuda.current_stream()", "Warp": "wp.get_stream()"}
 _ALREADY_CURRENT = contextlib.nullcontext()
 
 
@@ -41,9 +44,10 @@ class Streams:
                 previous.use()  # Leaving a `with` forgets a stream that was set by `use`.
 
     def is_capturing(self) -> bool:
+        """Whether work goes into a graph. It raises if another stream's graph would miss it."""
         try:
             with self.activate():
-                return bool(self.current_stream().is_capturing())
+                capturing = bool(self.current_stream().is_capturing())
         except self._cupy.cuda.runtime.CUDARuntimeError as error:
             if error.status != _CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
                 raise
@@ -51,6 +55,12 @@ class Streams:
                 "another stream is capturing a CUDA graph, but this call is on the default stream: "
                 "make it inside `with bs.stream(s):`, where s is the stream that captures"
             ) from error
+        if not capturing and (library := capturing_library(self.index)):
+            raise RuntimeError(
+                f"{library} is capturing a CUDA graph, which would lack this call on another "
+                f"stream: make it inside `with bs.stream({_CAPTURING_STREAMS[library]}):`"
+            )
+        return capturing
 
     def synchronize(self) -> None:
         """Wait for the work on the current stream."""
