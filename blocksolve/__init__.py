@@ -3,7 +3,6 @@
 The names in `__all__` are the public interface. Submodules are private, the adapters aside.
 """
 
-from blocksolve import _sigint as _sigint  # before all that is slow to import
 from blocksolve import mujoco as mujoco  # not in __all__, where it would hide MuJoCo itself
 from blocksolve._version import __version__ as __version__
 from blocksolve.backends import stream

@@ -45,7 +45,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _add_matrix(command: argparse.ArgumentParser, picture: str) -> None:
-    command.add_argument("matrix", metavar="A", help="Matrix Market (or .gz), .npz, .npy or .mat")
+    command.add_argument(
+        "matrix",
+        metavar="A",
+        help="Matrix Market, Harwell-Boeing, triplets, .npz, .npy, .mat or PETSc's binary format",
+    )
     command.add_argument(
         "--uplo",
         type=str.upper,
@@ -56,7 +60,15 @@ def _add_matrix(command: argparse.ArgumentParser, picture: str) -> None:
 
 
 def _add_solve_flags(solve: argparse.ArgumentParser) -> None:
-    solve.add_argument("b", nargs="?", help=".npy, .mtx or text, in columns (default: all ones)")
+    solve.add_argument(
+        "b", nargs="?", help="a table of text, or a file in one of A's formats (default: all ones)"
+    )
+    solve.add_argument(
+        "--columns",
+        type=columns,
+        metavar="LIST",
+        help="solve for these columns of b, by number from 1 or by name, as in 2,3 or fx,fy",
+    )
     solve.add_argument("-o", "--output", metavar="FILE", help="write x as .npy, .mtx, .csv or text")
     solve.add_argument(
         "--method",
@@ -88,6 +100,13 @@ def _add_solve_flags(solve: argparse.ArgumentParser) -> None:
     iterative.add_argument("--restart", type=count, help="a cycle of gmres (default: 20)")
 
 
+def columns(text: str) -> list[str]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(words):
+        raise argparse.ArgumentTypeError(f"must be numbers or names between commas, not {text!r}")
+    return words
+
+
 def tolerance(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"must be finite and not negative, but is {text}")
@@ -107,5 +126,7 @@ def _refuse_idle_flags(solve: argparse.ArgumentParser, arguments: argparse.Names
         if getattr(arguments, name) is not None:
             method = "cg, bicgstab, gmres or minres" if is_direct else "direct"
             solve.error(f"--{name.replace('_', '-')} needs --method {method}")
+    if arguments.columns is not None and arguments.b is None:
+        solve.error("--columns needs a file b")
     if arguments.restart is not None and arguments.method != "gmres":
         solve.error("--restart needs --method gmres")

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,7 +14,6 @@ import numpy as np
 import scipy.linalg
 
 import blocksolve as bs
-from blocksolve._sigint import end_process_at_once
 from blocksolve.cli import devices, info, solve
 from blocksolve.cli.arguments import parse
 from blocksolve.cli.output import descriptor
@@ -32,7 +32,9 @@ _KEYWORD = re.compile(r"""\b(uplo|ordering|assume_a|device)=['"]([\w:]+)['"]""")
 
 def run() -> NoReturn:
     """The entry point of the process."""
-    end_process_at_once()
+    # Python would see Ctrl-C only once a kernel returns, and lose it inside LLVM's callbacks.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -61,15 +63,14 @@ def _run_command(arguments: Any) -> int:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", scipy.linalg.LinAlgWarning)
         try:
-            with Progress(sys.stderr) as progress:
-                report = command.run(arguments, progress)
+            report = command.run(arguments, Progress(sys.stderr))
         except BrokenPipeError:
             raise
         except _EXPECTED as error:
             report, text = {"error": _explain(error, arguments)}, ""
         else:
             text = command.describe(report)
-    report["warnings"] = [_one_line(warning.message) for warning in caught]
+    report["warnings"] = list(dict.fromkeys(_in_flags(warning.message) for warning in caught))
     report.setdefault("error", None)
 
     if arguments.json:
@@ -87,13 +88,17 @@ def _run_command(arguments: Any) -> int:
 def _explain(error: Exception, arguments: Any) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return _one_line(f"{error.filename}: {error.strerror}")
-    message = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2]}", _one_line(error))
-    message = message.replace("gmres with an ilu0 preconditioner", "--method gmres --precond ilu0")
-    message = message.replace("pivot_floor or ", "")  # which has no flag
-    message = message.replace("a larger blocksize, or ilu0", "--precond ilu0")
+    message = _in_flags(error)
     if isinstance(error, np.linalg.LinAlgError | bs.NotSymmetricError | bs.NonFiniteError):
         message = f"{arguments.matrix}: {message}"
     return message or type(error).__name__
+
+
+def _in_flags(advice: object) -> str:
+    message = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2]}", _one_line(advice))
+    message = message.replace("gmres with an ilu0 preconditioner", "--method gmres --precond ilu0")
+    message = message.replace("pivot_floor or ", "")  # which has no flag
+    return message.replace("a larger blocksize, or ilu0", "--precond ilu0")
 
 
 def _one_line(message: object) -> str:

@@ -1,6 +1,7 @@
 """`blocksolve solve`: reads a system, solves it, and checks the answer."""
 
 import itertools
+import os
 from argparse import Namespace
 from typing import Any, NamedTuple
 
@@ -96,7 +97,11 @@ def _read_system(arguments: Namespace) -> tuple[bs.CSR, np.ndarray]:
     n, columns = A.shape
     if n != columns:
         raise ValueError(f"{arguments.matrix}: the matrix is {n:,} × {columns:,}, and not square")
-    b = np.ones(n) if arguments.b is None else read_right_hand_sides(arguments.b, n)
+    if arguments.b is None:
+        b = np.ones(n)
+    else:
+        is_one_file = os.path.samefile(arguments.matrix, arguments.b)
+        b = read_right_hand_sides(arguments.b, n, arguments.columns, holds_matrix=is_one_file)
     return bs.CSR(A, uplo=arguments.uplo), b
 
 
@@ -106,8 +111,7 @@ def _solve_directly(
     ordering, assume_a = arguments.ordering or "auto", arguments.assume_a or "pos"
     with progress.phase("analyze"):
         plan = bs.analyze(A, ordering=ordering)
-    with progress.phase("factor"):
-        progress.detail = f"{plan.nnz:,} entries, {plan.flops:.2g} flops"
+    with progress.phase("factor", f"{plan.nnz:,} entries, {plan.flops:.2g} flops"):
         F = plan.factor(A, assume_a=assume_a, device=device)
     with progress.phase("solve"):
         x = F.solve(b)
@@ -134,7 +138,7 @@ def _iterate(
     turns = itertools.count(1)
 
     def show_turn(_: np.ndarray) -> None:
-        progress.detail = f"{'cycle' if method == 'gmres' else 'iteration'} {next(turns):,}"
+        progress.count(f"{'cycle' if method == 'gmres' else 'iteration'} {next(turns):,}")
 
     with progress.phase("solve"):
         result = bs.KrylovSolver(

@@ -11,7 +11,8 @@ def load(path: str | os.PathLike[str]) -> CSR:
     Parameters
     ----------
     path : str or path-like
-        Matrix Market, SciPy's `.npz`, NumPy's `.npy`, or a MATLAB `.mat` such as the SuiteSparse
+        Matrix Market, Harwell-Boeing or Rutherford-Boeing, lines of `i j value`, SciPy's `.npz`,
+        NumPy's `.npy`, PETSc's binary format, or a MATLAB `.mat` such as the SuiteSparse
         collection's. It may be compressed with gzip, bzip2 or xz. Nothing is ever unpickled.
 
     Returns

@@ -1,28 +1,32 @@
 """Opens a file, tells its format from its first bytes, and names it in every error."""
 
-import codecs
 import contextlib
 import importlib
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from blocksolve.io.binary import NPY_MAGIC, read_mat, read_npy, read_npz
-from blocksolve.io.limits import check_bytes, check_declared
+from blocksolve.io.boeing import BOEING_HEADER, read_boeing
+from blocksolve.io.entries import COMPLEX, Contents, check_bytes, check_declared
 from blocksolve.io.market import BANNER, read_market
-from blocksolve.io.vectors import read_vectors
+from blocksolve.io.matlab import MAT_MAGIC, read_mat
+from blocksolve.io.numpy_files import NPY_MAGIC, read_npy, read_npz
+from blocksolve.io.petsc_binary import PETSC_MAGIC, read_petsc
+from blocksolve.io.tables import Table, read_table
+from blocksolve.io.triplets import read_triplets
+from blocksolve.io.vectors import find_columns, right_hand_sides
 from blocksolve.matrix.formats import CSR
 
 FilePath = str | os.PathLike[str]
 
 # Enough to find a banner under some blank lines or comments.
 HEAD_BYTES = 1 << 14
-_FORMATS = "Matrix Market, .npz, .npy or .mat"
+_FORMATS = "Matrix Market, Harwell-Boeing, triplets, .npz, .npy, .mat or PETSc's format"
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
 _REFUSED = {
     rb"MATLAB 7\.3|\x89HDF": "this is HDF5 (MATLAB's v7.3), which is not read; "
@@ -30,15 +34,12 @@ _REFUSED = {
     rb".{257}ustar": "this is a tar archive; unpack it, and give the .mtx file inside",
     rb"\x80[\x02-\x05]": f"this is a pickle, which is never loaded; use {_FORMATS}",
 }
-_MAT = re.compile(rb"MATLAB 5\.0|.{124}(\0\x01IM|\x01\0MI)", re.S)
-# The third line of such a file starts with the type of its matrix, such as RSA, and its sizes.
-_HARWELL_BOEING = re.compile(r"(.*\n){2}[rcpiq][suhzr][ae] +\d+ +\d+ +\d+", re.I)
 
 
 def read_csr(path: FilePath) -> CSR:
     """The matrix of a file. See `blocksolve.load`."""
     with _naming(path):
-        matrix = _read(path, is_matrix=True)
+        matrix = _choose(_read(path, is_matrix=True), "A")
         if isinstance(matrix, np.ndarray):
             matrix = _as_columns(matrix)
             check_declared(matrix.shape, int(np.count_nonzero(matrix)))
@@ -50,15 +51,22 @@ def read_csr(path: FilePath) -> CSR:
         return CSR(matrix)
 
 
-def read_right_hand_sides(path: FilePath, n: int) -> np.ndarray:
-    """The finite `b` of a matrix with `n` rows: `(n,)` for a row or a column, or else `(n, k)`."""
+def read_right_hand_sides(
+    path: FilePath, n: int, columns: Sequence[str] | None = None, holds_matrix: bool = False
+) -> np.ndarray:
+    """The finite `b` of a matrix with `n` rows: `(n,)` for a row or a column, or else `(n, k)`.
+
+    `holds_matrix` says that the matrix came from this file too, so that its only array is no `b`.
+    """
     with _naming(path):
-        b = _read(path, is_matrix=False)
-        if scipy.sparse.issparse(b):
-            check_bytes(f"an array of shape {b.shape}", 8 * b.shape[0] * b.shape[1])
-            b.data = _as_floats(b.data)
-            b = b.toarray()
-        b = _as_columns(b).astype(np.float64)
+        contents = _read(path, is_matrix=False)
+        if len(contents) == 1 and (holds_matrix or "A" in contents):
+            raise ValueError(
+                "it holds a matrix and no right-hand side; "
+                "give b in another file, or leave it out for all ones"
+            )
+        b = _choose(contents, "b")
+        b = right_hand_sides(b, columns) if isinstance(b, Table) else _dense_columns(b, columns)
         if b.shape in ((n, 1), (1, n)):
             b = b.ravel()
         if len(b) != n or b.shape[1:] == (0,):
@@ -72,7 +80,26 @@ def read_right_hand_sides(path: FilePath, n: int) -> np.ndarray:
         return b
 
 
+def _choose(contents: Contents, name: str) -> Any:
+    """The array of that name, or the only one."""
+    if name not in contents and len(contents) != 1:
+        found = ", ".join(map(repr, contents)) or "no numbers"
+        raise ValueError(f"it has no matrix {name}, but holds {found}; save yours as {name}")
+    return contents[name] if name in contents else next(iter(contents.values()))
+
+
+def _dense_columns(b: Any, columns: Sequence[str] | None) -> np.ndarray:
+    if scipy.sparse.issparse(b):
+        check_bytes(f"an array of shape {b.shape}", 8 * b.shape[0] * b.shape[1])
+        b.data = _as_floats(b.data)
+        b = b.toarray()
+    b = _as_floats(_as_columns(b)).astype(np.float64)
+    return b if columns is None else b[:, find_columns(columns, [], b.shape[1])]
+
+
 def _as_floats(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "c":
+        raise TypeError(COMPLEX)
     is_single = values.dtype.kind == "f" and values.dtype.itemsize == 4
     return values.astype(np.float32 if is_single else np.float64, copy=False)
 
@@ -95,45 +122,40 @@ def _naming(path: FilePath) -> Iterator[None]:
             if isinstance(error, kind):
                 raise kind(f"{name}: {error}") from error
         # Decompressors and archives have many errors of their own.
-        raise ValueError(f"{name}: the file is damaged or cut short ({error})") from error
+        raise ValueError(f"{name}: the file is damaged or cut short ({error!r})") from error
 
 
-def _read(path: FilePath, is_matrix: bool) -> Any:
+def _read(path: FilePath, is_matrix: bool) -> Contents:
     with _open(path) as stream:
         head = _head(stream)
         if not head:
             raise ValueError("the file is empty")
         if head.startswith(NPY_MAGIC):
-            return read_npy(stream)
+            return {"": read_npy(stream)}
         if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            return read_npz(stream)
+            return {"": read_npz(stream)}
+        if PETSC_MAGIC.match(head):
+            return read_petsc(stream)
         for magic, cause in _REFUSED.items():
             if re.match(magic, head, re.S):
                 raise ValueError(cause)
-        if _MAT.match(head):
-            return read_mat(stream, "A" if is_matrix else "b")
-        is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        with io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace") as text:
+        if MAT_MAGIC.match(head):
+            return read_mat(stream)
+        with io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
             return _read_text(text, is_matrix)
 
 
-def _read_text(text: io.TextIOWrapper, is_matrix: bool) -> Any:
+def _read_text(text: io.TextIOWrapper, is_matrix: bool) -> Contents:
     head = _head(text)
     if BANNER.search(head):
-        return read_market(text)
-    if _HARWELL_BOEING.match(head):
-        raise ValueError(
-            "this is a Harwell-Boeing or Rutherford-Boeing file, which is not read; "
-            "convert it to Matrix Market, or take that form from its collection"
-        )
+        return {"": read_market(text)}
+    if BOEING_HEADER.search(head):
+        return read_boeing(text.read(), with_b=not is_matrix)
     if "\0" in head:
-        raise ValueError(f"this is a binary file of an unknown format; use {_FORMATS}")
-    if is_matrix:
         raise ValueError(
-            "it has no banner such as '%%MatrixMarket matrix coordinate real general'; "
-            f"a matrix must be in {_FORMATS}"
+            f"this is UTF-16 text or an unknown format; save text as UTF-8, or use {_FORMATS}"
         )
-    return read_vectors(text.read())
+    return {"": read_triplets(text.read()) if is_matrix else read_table(text.read())}
 
 
 @contextlib.contextmanager

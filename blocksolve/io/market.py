@@ -1,4 +1,7 @@
-"""Matrix Market files: the header, the entries, and what a symmetry adds to them."""
+"""Matrix Market files.
+
+SciPy's reader is not used: it takes `1D2`, `1,5` and `1 7` for 1, and crashes on some files.
+"""
 
 import re
 from typing import Any, NamedTuple, TextIO
@@ -6,14 +9,11 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 import scipy.sparse
 
-from blocksolve.io.limits import COMPLEX, check_declared
-from blocksolve.io.plain import read_plain
-from blocksolve.io.table import line_of_row, quote, read_table, without_comments
+from blocksolve.io.entries import COMPLEX, check_declared, with_mirrors
+from blocksolve.io.numbers import line_of_row, quote, read_numbers, without_comments
 
 BANNER = re.compile(r"^[^\S\n]*%+ ?Matrix ?Market[^\S\n]+(?=matrix|vector)", re.I | re.M)
-# Fewer entries are read in milliseconds without the fast path, and without compiling that.
-FAST_ENTRIES = 10_000
-# The text that the careful path holds at a time.
+# The text that is held at a time.
 PIECE_CHARACTERS = 1 << 20
 
 _WORDS = {
@@ -36,13 +36,11 @@ def read_market(stream: TextIO) -> Any:
     """A dense array or a sparse one, as the file has it, with both triangles."""
     header = _read_header(stream)
     check_declared(header.shape, header.entries * (2 if header.mirror else 1))
-    *indices, values = _read_fast(stream, header) or _read_carefully(stream, header)
+    *indices, values = _read_entries(stream, header)
     if not indices:
         return _unpack_array(values, header)
-    rows, columns = indices
-    if header.mirror:
-        rows, columns, values = _add_mirrors(rows, columns, values, header)
-    return scipy.sparse.coo_array((values, (rows, columns)), header.shape)
+    matrix = scipy.sparse.coo_array((values, tuple(indices)), header.shape)
+    return with_mirrors(matrix, header.mirror, "general") if header.mirror else matrix
 
 
 def _read_header(stream: TextIO) -> Header:
@@ -99,22 +97,8 @@ def _read_sizes(line: str, number: int, names: list[str]) -> dict[str, int]:
     return dict(zip(names, map(int, words), strict=True))
 
 
-def _read_fast(stream: TextIO, header: Header) -> list[np.ndarray] | None:
-    """What `_read_carefully` gives, for a large file with nothing unusual among its entries."""
-    if header.entries < FAST_ENTRIES or header.indices == 1:
-        return None
-    stream.seek(0)
-    if any(b"\r" in stream.buffer.readline().rstrip(b"\n")[:-1] for _ in range(header.lines)):
-        return None  # the bytes have other line ends than the text
-    shape = header.shape if header.indices else None
-    return read_plain(stream.buffer, header.entries, shape, header.has_values)
-
-
-def _read_carefully(stream: TextIO, header: Header) -> list[np.ndarray]:
+def _read_entries(stream: TextIO, header: Header) -> list[np.ndarray]:
     """The rows, the columns (both from 0) and the values; of an array, the values alone."""
-    stream.seek(0)
-    for _ in range(header.lines):
-        stream.readline()
     line, pieces, count = header.lines + 1, [_read_piece("", 0, header)], 0
     while count <= header.entries and (text := stream.read(PIECE_CHARACTERS) + stream.readline()):
         pieces.append(_read_piece(text, line, header))
@@ -134,7 +118,7 @@ def _read_carefully(stream: TextIO, header: Header) -> list[np.ndarray]:
 
 
 def _read_piece(text: str, first_line: int, header: Header) -> list[np.ndarray]:
-    table = read_table(text, first_line, header.indices + header.has_values)
+    table = read_numbers(text, first_line, header.indices + header.has_values)
     values = table[:, -1] if header.has_values else np.ones(len(table))
     if not header.indices:
         return [values]
@@ -158,35 +142,3 @@ def _unpack_array(values: np.ndarray, header: Header) -> np.ndarray:
     columns, rows = np.triu_indices(len(array), header.mirror < 0)
     array[columns, rows], array[rows, columns] = header.mirror * values, values
     return array
-
-
-def _add_mirrors(
-    rows: np.ndarray, columns: np.ndarray, values: np.ndarray, header: Header
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    _refuse_stored_mirrors(rows, columns, header.shape[0])
-    off = rows != columns
-    if header.mirror < 0 and values[~off].any():
-        row = rows[~off & (values != 0)][0] + 1
-        raise ValueError(f"the entry ({row}, {row}) of a skew-symmetric matrix must be zero")
-    return (
-        np.concatenate([rows, columns[off]]),
-        np.concatenate([columns, rows[off]]),
-        np.concatenate([values, header.mirror * values[off]]),
-    )
-
-
-def _refuse_stored_mirrors(rows: np.ndarray, columns: np.ndarray, n: int) -> None:
-    """Either triangle may hold an entry. If both do, some readers add them and others take one."""
-    below, above = rows > columns, rows < columns
-    if not (below.any() and above.any()):
-        return
-    both = np.intersect1d(
-        rows[below].astype(np.int64) * n + columns[below],
-        columns[above].astype(np.int64) * n + rows[above],
-    )
-    if len(both):
-        i, j = (index + 1 for index in divmod(both[0], n))
-        raise ValueError(
-            f"the banner says that one triangle is stored, but both ({i}, {j}) and ({j}, {i}) are, "
-            "which is ambiguous; if the file lists the whole matrix, call it 'general'"
-        )

@@ -7,7 +7,6 @@ import pkgutil
 import signal
 import subprocess
 import sys
-import threading
 
 import numba
 import numpy as np
@@ -54,27 +53,6 @@ def test_ctrl_c_ends_the_command_in_silence(system):
 
 
 @posix
-@pytest.mark.parametrize(
-    ("line", "is_command"),
-    [("-m blocksolve devices", True), ("bin/blocksolve", True), ("-m engine blocksolve", False)],
-)
-def test_ctrl_c_during_the_import_is_silent_in_the_command_alone(line, is_command, tmp_path):
-    (tmp_path / "numpy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
-    for script in "bin/blocksolve", "engine/__init__.py":
-        (tmp_path / script).parent.mkdir()
-        (tmp_path / script).write_text("from blocksolve.cli.main import run")
-    done = subprocess.run(
-        [sys.executable, *line.split()],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])},
-        capture_output=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    assert done.returncode == -signal.SIGINT
-    assert done.stderr == b"" if is_command else b"KeyboardInterrupt" in done.stderr
-
-
-@posix
 def test_x_has_the_standard_output_to_itself(system, capfd):
     assert main.main(["solve", "A.mtx", "b.txt", "-o", "/dev/stdout"]) == 0
     out, err = capfd.readouterr()
@@ -105,43 +83,25 @@ def test_a_closed_standard_error_leaves_the_json_valid(command, monkeypatch):
 
 
 class Terminal(io.StringIO):
-    def __init__(self, awaited):
-        super().__init__()
-        self.awaited, self.seen = awaited, threading.Event()
-
     def isatty(self):
         return True
 
-    def write(self, text):
-        if self.awaited in text:
-            self.seen.set()
-        return super().write(text)
 
-
-def test_a_terminal_shows_a_compilation_and_is_left_clean(monkeypatch):
-    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0.001)
-    terminal = Terminal("compiling kernels")
-
-    def slow():
-        """Numba types a call of this while it compiles, so the compilation waits to be shown."""
-
-    @numba.extending.overload(slow)
-    def _():
-        terminal.seen.wait(TIMEOUT_SECONDS)
-        return lambda: None
-
-    with progress.Progress(terminal) as shown, shown.phase("factor"):
-        numba.njit(lambda: slow())()
-    *lines, blank, end = terminal.getvalue().split("\r")
-    assert any("factor" in line and "compiling kernels" in line for line in lines)
-    assert (blank, end) == (" " * len(lines[-1].rstrip()), "")
+def test_a_terminal_shows_a_compilation_and_is_left_clean():
+    shown = progress.Progress(terminal := Terminal())
+    with shown.phase("factor"):
+        numba.njit(lambda: 1)()
+    phase, compiling, blank = filter(None, terminal.getvalue().split("\r"))
+    assert (phase, blank) == ("factor", " " * len(compiling))
+    assert compiling.startswith("factor  compiling kernels")
     assert shown.seconds["compile"] > 0
 
 
 def test_only_a_terminal_gets_progress_and_it_changes_no_result(command, monkeypatch):
-    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0.001)
+    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
     plain = command(line := "solve A.mtx b.txt --method cg --json")
     assert plain.err == ""
     with monkeypatch.context() as patch:
-        patch.setattr(sys, "stderr", Terminal(""))
+        patch.setattr(sys, "stderr", terminal := Terminal())
         assert command(line).report["residual"] == plain.report["residual"]
+    assert "solve  iteration 2" in terminal.getvalue()

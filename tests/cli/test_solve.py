@@ -61,6 +61,26 @@ def test_one_triangle_needs_uplo_and_b_defaults_to_ones(command, system):
     np.testing.assert_allclose(system[0] @ np.load("x.npy"), 1)
 
 
+def test_row_numbers_are_refused_until_columns_are_chosen(command):
+    Path("D.txt").write_text("1 1 2\n2 2 4\n3 3 8\n")
+    Path("f.csv").write_text("n,u\n1,10\n2,20\n3,30\n")
+    assert command("solve D.txt f.csv").failed_with("f.csv", "--columns 2")
+    for column in "2", "u":
+        assert command(f"solve D.txt f.csv --columns {column} -o x.npy").err == ""
+        np.testing.assert_allclose(np.load("x.npy"), [5, 5, 3.75])
+
+
+def test_one_file_gives_both_sides_only_if_it_holds_both(command, system):
+    A, b = system
+    np.save("A.npy", A)
+    scipy.io.savemat("K.mat", {"K": A})
+    scipy.io.savemat("both.mat", {"A": A, "b": b})
+    for name in "A.mtx", "A.npy", "K.mat":
+        assert command(f"solve {name} ./{name}").failed_with("a matrix and no right-hand side")
+    assert command("solve both.mat both.mat -o x.npy").status == 0
+    np.testing.assert_allclose(A @ np.load("x.npy"), b, atol=1e-14)
+
+
 def test_an_indefinite_matrix_needs_assume_a(command):
     np.save("K.npy", [[2.0, 0.0, 1.0], [0.0, 2.0, 1.0], [1.0, 1.0, 0.0]])
     Path("f.txt").write_text("3 3 2")
@@ -154,6 +174,8 @@ def test_a_bad_output_is_refused_before_any_file_is_read(output, cause, command)
         ("--method cg --restart 5", "--restart needs --method gmres"),
         ("--method cg --rtol nan", "must be finite"),
         ("--method cg --maxiter 0", "at least 1"),
+        ("--columns 2", "--columns needs a file b"),
+        ("b.txt --columns 2,", "numbers or names"),
         ("b.txt more", "unrecognized arguments: more"),
     ],
 )
@@ -169,6 +191,7 @@ def test_a_matrix_that_is_singular_to_working_precision_gets_a_warning(command):
     outcome = command("solve S.npy --json")
     assert "singular" in outcome.report["warnings"][0]
     assert outcome.err.startswith("blocksolve: warning:")
+    assert outcome.err.count("\n") == 1
 
 
 def test_plots_are_drawn_for_a_direct_solve_and_for_one_that_stops_short(command):

@@ -1,8 +1,7 @@
-"""Matrix Market files, clean, as people save them, and malformed, on both paths of the reader."""
+"""Matrix Market files, clean, as people save them, and malformed."""
 
 import bz2
 import gzip
-import io
 import json
 import lzma
 import os
@@ -15,21 +14,17 @@ import scipy.io
 import scipy.sparse
 
 import blocksolve as bs
-from blocksolve.io import market, plain
+from blocksolve.io import market
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = GENERAL + "2 3 3\n1 1 1.5e2\n2 1 -2.5e-103\n2 3 4\n"
 VALUES = [[150, 0, 0], [-2.5e-103, 0, 4]]
 
 
-@pytest.fixture(params=["careful", "fast", "pieces"])
+@pytest.fixture(params=[market.PIECE_CHARACTERS, 3])
 def load(request, tmp_path, monkeypatch):
-    """Loads text or bytes as a small file is, as a large one is, and a line or so at a time."""
-    if request.param != "careful":
-        monkeypatch.setattr(market, "FAST_ENTRIES", 1)
-    if request.param == "pieces":
-        monkeypatch.setattr(market, "PIECE_CHARACTERS", 3)
-        monkeypatch.setattr(plain, "PIECE_BYTES", 3)
+    """Loads text or bytes in one piece, and a line or so at a time."""
+    monkeypatch.setattr(market, "PIECE_CHARACTERS", request.param)
 
     def load(content):
         path = tmp_path / "A.mtx"
@@ -42,7 +37,6 @@ def load(request, tmp_path, monkeypatch):
 SAVED = {
     "clean": CLEAN,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "UTF-16": CLEAN.encode("utf-16"),
     "Latin-1 comment": CLEAN.replace("general\n", "general\n% Müller\n").encode("latin-1"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -172,30 +166,26 @@ def test_a_header_that_declares_more_than_memory_holds_is_refused(load):
         load(text_of("matrix array real general", "10000000 10000000|1"))
 
 
-def test_the_two_paths_agree_on_mutated_entries(rng):
-    header, taken = market.Header((30, 30), 3, 2, True, 0, 2), 0
-    for _ in range(1000):
-        text = list("1 12 -1.5e+2\n22 3 .25\n3 3 7\n")
-        for place in rng.integers(len(text) - 1, size=2):
-            text[place] = str(rng.choice([*"019 \t\r\n.eE+-,", "", ""]))
-        text = "".join(text)
-        if fast := plain.read_plain(io.BytesIO(text.encode()), 3, header.shape, True):
-            np.testing.assert_array_equal(
-                fast, market._read_piece(re.sub("\r\n?", "\n", text), 3, header), repr(text)
-            )
-            taken += 1
-    assert taken > 50
+def test_a_file_that_is_cut_inside_its_last_number_is_refused(write):
+    def load(content):
+        return bs.load(write(content))
+
+    content = GENERAL + "2 2 2\n1 1 -1.250000e+00\n2 2 3.125000e-02"
+    for lost in range(1, 12):
+        with pytest.raises(ValueError, match=r"line 4: .*(cut short|not a number)"):
+            load(content[:-lost])
+    assert load(content).data.tolist() == [-1.25, 0.03125]
+    assert load(content[:-10] + "\n").data.tolist() == [-1.25, 3]  # as the error advises
 
 
 @pytest.mark.parametrize("field", ["real", "pattern", "array"])
-def test_a_large_clean_file_goes_to_scipy_and_keeps_every_bit(field, tmp_path, monkeypatch, rng):
-    A = scipy.sparse.random_array((400, 400), density=0.3, random_state=rng).toarray()
+def test_a_large_clean_file_keeps_every_bit(field, tmp_path, rng):
+    A = scipy.sparse.random_array((100, 100), density=0.3, random_state=rng).toarray()
     A = (A != 0) * 1.0 if field == "pattern" else A * 10.0 ** rng.integers(-200, 200, A.shape)
     written = A if field == "array" else scipy.sparse.coo_array(A)
     scipy.io.mmwrite(tmp_path / "A.mtx", written, field=field.replace("array", "real"))
-    monkeypatch.delattr(market, "_read_carefully")
     content = (tmp_path / "A.mtx").read_bytes()
-    for saved in content, gzip.compress(content.replace(b"\n", b"\r\n").rstrip(), 1):
+    for saved in content, gzip.compress(content.replace(b"\n", b"\r\n"), 1):
         (tmp_path / "A.mtx").write_bytes(saved)
         np.testing.assert_array_equal(bs.load(tmp_path / "A.mtx").to_scipy().toarray(), A)
     (tmp_path / "A.mtx").write_bytes(saved[: len(saved) * 3 // 4])
@@ -210,9 +200,8 @@ def test_the_corpus_reads_to_its_known_sums():
     samples = json.loads((folder / "expected.json").read_text())
     del samples["_about"]
     for name, known in samples.items():
-        if ".mtx" not in name or "complex" in known["covers"]:
-            cause = "complex" if ".mtx" in name else "Harwell-Boeing"
-            with pytest.raises((ValueError, TypeError), match=cause):
+        if "complex" in known["covers"]:
+            with pytest.raises(TypeError, match="complex"):
                 bs.load(folder / name)
             continue
         A = bs.load(folder / name)

@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 
 import blocksolve as bs
 from blocksolve.io.files import read_right_hand_sides
-from tests.io.test_binary import saved
+from tests.io.test_boeing import boeing
+from tests.io.test_matlab import mat
+from tests.io.test_numpy_files import saved
+from tests.io.test_petsc_binary import matrix, vector
 from tests.properties import strategies as any_
 from tests.properties.test_malformed_indices import PROBLEM, damaged, damaged_matrices, meaning
 
@@ -27,6 +30,10 @@ FILES = [
     BANNER + b"array real symmetric\n3 3\n1\n2\n3\n4\n5\n6\n",
     b"%%MatrixMarket vector coordinate real general\n3 1\n2 1.5\n",
     b"x,y\n1,2\n3,4.5\n5,6D0\n",
+    b"3 3 4\n" + ENTRIES,
+    boeing("RSA", b="F 1\n  1.0  2.0  3.0\n").encode(),
+    matrix() + vector(),
+    b"MATLAB 5.0".ljust(116) + mat(A=sp.csc_array(DENSE), b=[1, 2, 3])[116:],  # with no date
     gzip.compress(GENERAL + ENTRIES, mtime=0),
     saved(np.save, DENSE),
     saved(sp.save_npz, sp.csr_array(DENSE), compressed=False),

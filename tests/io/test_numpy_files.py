@@ -1,4 +1,4 @@
-"""NumPy's, SciPy's and MATLAB's files, and the formats that are refused."""
+"""NumPy's and SciPy's files, and the formats that are refused."""
 
 import gzip
 import io
@@ -8,11 +8,9 @@ import tarfile
 
 import numpy as np
 import pytest
-import scipy.io
 import scipy.sparse
 
 import blocksolve as bs
-from blocksolve.io.files import read_right_hand_sides
 from tests.environment import run_python
 
 DENSE = np.array([[4.0, 1.0], [0.0, 3.0]])
@@ -23,15 +21,6 @@ def saved(save, *arguments, **options):
     buffer = io.BytesIO()
     save(buffer, *arguments, **options)
     return buffer.getvalue()
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(content):
-        (tmp_path / "file").write_bytes(content)
-        return bs.load(str(tmp_path / "file"))
-
-    return load
 
 
 def test_every_sparse_format_and_dense_layout_gives_the_same_matrix(load):
@@ -84,8 +73,7 @@ REFUSED = {
     "huge npz": (csr_file(format="csc", shape=[10**14, 2]), MemoryError, "GB"),
     "v7.3": (b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM", ValueError, r"HDF5 .*-v7"),
     "tar": (gzip.compress(tarfile.TarInfo("A/A.mtx").tobuf()), ValueError, "unpack it"),
-    "Harwell-Boeing": (b"title\n4 1 1 2\nRSA 2 2 3 0\n", ValueError, "Harwell"),
-    "bare triples": (b"1 1 4.0\n", ValueError, "no banner"),
+    "UTF-16": ("1 1 4\n".encode("utf-16"), ValueError, "save text as UTF-8"),
     "other bytes": (b"\x89PNG\0\0", ValueError, "unknown format"),
 }
 
@@ -112,26 +100,6 @@ def test_nothing_is_unpickled(load, tmp_path):
         with pytest.raises(ValueError, match=r"pickle.*never loaded"):
             load(content)
     assert not (tmp_path / "unpickled").exists()
-
-
-def test_the_collections_struct_gives_its_matrix_and_its_right_hand_side(load, tmp_path):
-    problem = {"title": "a test", "id": 7, "b": [[1.0], [2.0]], "A": SPARSE, "aux": {"c": 1}}
-    A = load(saved(scipy.io.savemat, {"Problem": problem}, do_compression=True))
-    np.testing.assert_array_equal(A.to_scipy().toarray(), DENSE)
-    assert read_right_hand_sides(tmp_path / "file", 2).tolist() == [1, 2]
-
-
-def test_another_matlab_file_must_hold_one_matrix(load):
-    assert load(saved(scipy.io.savemat, {"K": DENSE, "note": "text"})).nnz == 3
-    with pytest.raises(ValueError, match=r"no matrix Problem\.A or A, but holds K, M"):
-        load(saved(scipy.io.savemat, {"K": SPARSE, "M": SPARSE}))
-
-
-def test_a_matlab_file_that_crashes_scipy_is_an_error(load):
-    content = saved(scipy.io.savemat, {"A": DENSE})
-    tag = len(content) - DENSE.nbytes - 8  # the type of the values
-    with pytest.raises(ValueError, match="MATLAB file is damaged"):
-        load(content[:tag] + b"\0" + content[tag + 1 :])
 
 
 def test_importing_the_package_imports_no_reader():

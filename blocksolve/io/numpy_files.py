@@ -1,19 +1,13 @@
-"""NumPy's `.npy` and `.npz`, and MATLAB's `.mat`. Headers are checked, and nothing is unpickled."""
+"""NumPy's `.npy` and `.npz`. Headers are checked, and nothing is unpickled."""
 
-import io
 import math
-import os
-import subprocess
-import sys
 import zipfile
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import scipy.sparse
 
-from blocksolve._memory import free_bytes
-from blocksolve.io.limits import COMPLEX, check_bytes, check_declared
+from blocksolve.io.entries import COMPLEX, check_bytes, check_declared
 from blocksolve.matrix.indices import compressed_pattern
 from blocksolve.matrix.reading import read_matrix
 
@@ -60,23 +54,6 @@ def read_npz(stream: IO[bytes]) -> Any:
         return matrix.toarray()
     read_matrix(matrix)
     return matrix
-
-
-def read_mat(stream: IO[bytes], name: str) -> Any:
-    """The field or variable `name`, read in another process: a damaged file crashes SciPy."""
-    script = Path(__file__).with_name("mat_process.py")
-    reader = subprocess.run(
-        [sys.executable, "-P", script, name, str(free_bytes())],
-        input=stream.read(),
-        capture_output=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-    )
-    if reader.returncode:
-        cause = reader.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        kind = MemoryError if cause.endswith("memory holds") else ValueError
-        raise kind(cause if reader.returncode == 1 else "this MATLAB file is damaged")
-    read = read_npy if reader.stdout.startswith(NPY_MAGIC) else read_npz
-    return read(io.BytesIO(reader.stdout))
 
 
 def _read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
