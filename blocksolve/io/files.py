@@ -13,7 +13,7 @@ import scipy.sparse
 
 from blocksolve.io.boeing import BOEING_HEADER, read_boeing
 from blocksolve.io.entries import COMPLEX, Contents, check_bytes, check_declared
-from blocksolve.io.market import BANNER, read_market
+from blocksolve.io.market import BANNER, MISSPELT_BANNER, read_market
 from blocksolve.io.matlab import MAT_MAGIC, read_mat
 from blocksolve.io.numpy_files import NPY_MAGIC, read_npy, read_npz
 from blocksolve.io.petsc_binary import PETSC_MAGIC, read_petsc
@@ -151,6 +151,8 @@ def _read_text(text: io.TextIOWrapper, is_matrix: bool) -> Contents:
         return {"": read_market(text)}
     if BOEING_HEADER.search(head):
         return read_boeing(text.read(), with_b=not is_matrix)
+    if MISSPELT_BANNER.search(head):
+        raise ValueError("its Matrix Market banner must start a line with '%%MatrixMarket matrix'")
     if "\0" in head:
         raise ValueError(
             f"this is UTF-16 text or an unknown format; save text as UTF-8, or use {_FORMATS}"

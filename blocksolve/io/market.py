@@ -13,6 +13,8 @@ from blocksolve.io.entries import COMPLEX, check_declared, with_mirrors
 from blocksolve.io.numbers import line_of_row, quote, read_numbers, without_comments
 
 BANNER = re.compile(r"^[^\S\n]*%+ ?Matrix ?Market[^\S\n]+(?=matrix|vector)", re.I | re.M)
+# Without its banner a file would pass for triplets, and lose its symmetry.
+MISSPELT_BANNER = re.compile(r"%%Matrix|\b(matrix|vector)\s+(coordinate|array)\s", re.I)
 # The text that is held at a time.
 PIECE_CHARACTERS = 1 << 20
 

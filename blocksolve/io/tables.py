@@ -36,6 +36,7 @@ _GROUPED = re.compile(
 class Table(NamedTuple):
     values: np.ndarray
     names: list[str]  # of every column, or of none; pandas and R call their row numbers ""
+    labels: list[int]  # the columns of text, whose values are NaN
     doubt: str  # why the columns may be the parts of single numbers, if they may
 
 
@@ -44,7 +45,8 @@ def read_table(text: str) -> Table:
     above, body = split_header(text)
     first_line = len(above) + 1
     _refuse_grouped_thousands(body, first_line)
-    plain = _TRAILING_SEPARATORS.sub("", body.translate(_WRAPPING))
+    plain, labels = _without_labels(body)
+    plain = _TRAILING_SEPARATORS.sub("", plain.translate(_WRAPPING))
     has_decimal_commas = ";" in plain or ("\t" in plain and bool(re.search(r"\d,\d", plain)))
     if has_decimal_commas:
         plain = _with_decimal_points(plain, first_line)
@@ -58,27 +60,52 @@ def read_table(text: str) -> Table:
             raise ValueError(doubt) from error
         raise
     names = _read_names(above, body, values.shape[1])
-    return Table(values, names, doubt or _doubt_header(above, plain, names))
+    return Table(values, names, labels, doubt or _doubt_header(above, plain, names))
 
 
 def split_header(text: str) -> tuple[list[str], str]:
-    """The lines above the first that starts with a number, and the rest without its comments."""
+    """The lines above the first row of numbers, and the rest without its comments."""
     bare = without_comments(text)
-    for count, line in enumerate(re.finditer(r"^.*$", bare, re.M)):
-        # pandas' header `,0` does not start with a number, and a mistyped `1.O` does.
-        word = re.split(r"[,;\s]", line[0].translate(_WRAPPING).strip(), maxsplit=1)[0]
-        if is_number(word) or re.match(r"\(?[+−–-]?\.?\d", word):
-            return text.split("\n", count)[:count], bare[line.start() :]
-    raise ValueError("it holds no line that starts with a number")
+    for is_row in _starts_with_number, _has_number:
+        for count, line in enumerate(re.finditer(r"^.*$", bare, re.M)):
+            if is_row(line[0]):
+                return text.split("\n", count)[:count], bare[line.start() :]
+    raise ValueError("it holds no line of numbers")
 
 
 def cells(line: str) -> list[str]:
-    separator = next((mark for mark in ";\t," if mark in line), None)
-    words = line.split(separator) if separator else _NAME.findall(line)
+    separator = _separator(line)
+    words = _NAME.findall(line) if separator == " " else line.split(separator)
     words = [word.strip().strip("\"'") for word in words]
     while words and not words[-1]:
         words.pop()
     return words
+
+
+def _separator(line: str) -> str:
+    return next((mark for mark in ";\t," if mark in line.strip()), " ")
+
+
+def _starts_with_number(line: str) -> bool:
+    """pandas' header `,0` does not, and a mistyped `1.O` does."""
+    word = re.split(r"[,;\s]", line.translate(_WRAPPING).strip(), maxsplit=1)[0]
+    return is_number(word) or re.match(r"\(?[+−–-]?\.?\d", word) is not None
+
+
+def _has_number(line: str) -> bool:
+    return any(map(_starts_with_number, cells(line)))
+
+
+def _without_labels(body: str) -> tuple[str, list[int]]:
+    """`body` with NaN in the columns that start with a word and hold no number, and those."""
+    first = body.partition("\n")[0]
+    labels = [i for i, cell in enumerate(cells(first)) if cell[:1].isalpha()]
+    rows = [cells(line) for line in body.split("\n")] if labels else []
+    labels = [i for i in labels if not any(_starts_with_number(row[i]) for row in rows if row[i:])]
+    if not labels:
+        return body, []
+    rows = [["nan" if i in labels else cell for i, cell in enumerate(row)] for row in rows]
+    return "\n".join(map(_separator(first).join, rows)), labels
 
 
 def _read_names(above: list[str], body: str, width: int) -> list[str]:
@@ -90,7 +117,8 @@ def _read_names(above: list[str], body: str, width: int) -> list[str]:
             raise _neither_header_nor_row(number, line)
     for number, line in reversed(filled):
         names = cells(without_comments(line))
-        if len(names) == width and names[0] and any(map(is_number, names)):
+        is_from_pandas = names == ["", *map(str, range(width - 1))]
+        if len(names) == width and any(map(is_number, names)) and not is_from_pandas:
             raise _neither_header_nor_row(number, line)
         names = names or cells(line.lstrip("%#! \t"))  # as NumPy and gnuplot write a header
         # R quotes its row numbers, and pandas indents the names past them.

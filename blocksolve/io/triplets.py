@@ -13,25 +13,26 @@ from blocksolve.io.tables import cells, read_table, split_header
 
 Shape = tuple[int, int]
 
-_COLUMN_NAME = re.compile(r"j|c|col.*", re.I)
-_VALUE_NAME = re.compile(r"v|val.*|data|entry", re.I)
+# What a header may call the three columns.
+_NAMES = r"i|r|rows?([ _]?ind\w*)?", r"j|c|col(umn)?s?([ _]?ind\w*)?", r"v|val(ue)?s?|data|entry"
 _IF_DENSE = "save a dense matrix as .npy or in Matrix Market"
 _IF_UNSURE = f"start triplets with a line of just their two sizes, such as '9 9', and {_IF_DENSE}"
 
 
 def read_triplets(text: str) -> Any:
     text, sizes = _take_short_size_line(text)
-    table, names, _ = read_table(text)
-    if table.shape[1] != 3:
+    table, names, labels, _ = read_table(text)
+    # pandas and R add row numbers, with no name.
+    kept = [k for k in range(table.shape[1]) if k not in labels and names[k : k + 1] != [""]]
+    if len(kept) != 3:
         raise ValueError(
             "it has no banner such as '%%MatrixMarket matrix coordinate real general', and its "
             f"lines are not triplets 'i j value'; {_IF_DENSE}"
         )
-    if any(map(_VALUE_NAME.fullmatch, names[:2])):
-        raise ValueError(f"its columns are {', '.join(names)}; put the values last")
+    order = _named_order([names[k] for k in kept] if names else [])
+    table = table[:, kept][:, order or [0, 1, 2]]
     _check_indices(table[:, :2], text)
-    is_labelled = bool(sizes or (names and _VALUE_NAME.fullmatch(names[2])))
-    if not is_labelled and len(table) == 3 and (table[:, 0] != table[:, 1]).any():
+    if not (sizes or order) and len(table) == 3 and (table[:, 0] != table[:, 1]).any():
         # With two equal columns a dense matrix would be singular.
         raise ValueError(f"it may be three triplets or a dense 3 × 3 matrix; {_IF_UNSURE}")
     if not sizes and _starts_with_sizes(table):
@@ -45,8 +46,20 @@ def read_triplets(text: str) -> Any:
         height, width = _declared_shape(sizes, (height, width), len(table), base)
     else:
         _check_filled(table, base, (height, width))
-    matrix = scipy.sparse.coo_array((table[:, 2], (rows, columns)), (height, width))
-    return matrix.T if names and _COLUMN_NAME.fullmatch(names[0]) else matrix
+    return scipy.sparse.coo_array((table[:, 2], (rows, columns)), (height, width))
+
+
+def _named_order(names: list[str]) -> list[int]:
+    """The places of `i`, `j` and the value, if the three names show them."""
+    rows, columns, values = (
+        [k for k, name in enumerate(names) if re.fullmatch(spellings, name, re.I)]
+        for spellings in _NAMES
+    )
+    if len(rows) == len(columns) == 1:
+        return [*rows, *columns, 3 - rows[0] - columns[0]]
+    if values and values != [2]:
+        raise ValueError(f"its columns are {', '.join(names)}; call them i, j and value")
+    return []
 
 
 def _take_short_size_line(text: str) -> tuple[str, list[int]]:
@@ -56,6 +69,11 @@ def _take_short_size_line(text: str) -> tuple[str, list[int]]:
     words = cells(line)
     following = next((line for line in io.StringIO(rest) if cells(line)), "")
     if len(words) < len(cells(following)) == 3 and all(map(str.isdecimal, words)):
+        if line.rstrip().endswith((",", ";")):
+            raise ValueError(
+                f"line {len(above) + 1}: a value is missing; if these are the sizes, "
+                "delete the separator after them"
+            )
         return "\n".join([*above, "", rest]), [int(word) for word in words]
     return text, []
 

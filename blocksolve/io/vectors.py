@@ -15,33 +15,35 @@ _UNIT = re.compile(r" *(\(.*\)|\[.*\])$")
 
 def right_hand_sides(table: Table, columns: Sequence[str] | None) -> np.ndarray:
     """The `columns` of a text file, or else all but those that its header calls row numbers."""
-    values, names, doubt = table
-    height, width = values.shape
+    values, names, labels, doubt = table
+    width = values.shape[1]
     # To ask for a second column, or for one that a header names, is to say that there are several.
     if columns is not None and (not doubt or names or set(columns) != {"1"}):
-        return values[:, find_columns(columns, names, width)]
+        chosen = find_columns(columns, names, width)
+        if text := set(chosen) & set(labels):
+            raise ValueError(f"its column {min(text) + 1} holds text, and not numbers")
+        return values[:, chosen]
     if doubt and (columns is not None or 1 in values.shape):
         raise ValueError(f"{doubt}, or two numbers with a comma and a blank between them")
-    if 1 in values.shape:
+    if 1 in values.shape and not labels:
         return values
 
-    first = values[:, 0]
-    counting = first.min() + np.arange(height) if first.min() in (0, 1) else None
-    is_in_order = np.array_equal(first, counting)
-    is_shuffled = not is_in_order and height > 2 and np.array_equal(np.sort(first), counting)
-    is_named = bool(names and _INDEX_NAME.fullmatch(names[0]))
-    every, others = _flag(range(1, width + 1)), _flag(range(2, width + 1))
-    if doubt:
-        remedy = f"{others} if the first holds row numbers, or else " * is_in_order
-        raise ValueError(f"{doubt}, or for columns pass {remedy}{every}")
-    if is_in_order and is_named:
-        return values[:, 1:]
-    if is_in_order or is_shuffled or is_named:
-        remedy = "" if is_in_order else "sort the lines as the matrix's rows are, and "
-        raise ValueError(
-            f"its first column may hold row numbers; if it does, {remedy}pass {others}, "
-            f"and if it is a right-hand side, pass {every}"
-        )
+    numeric = [i for i in range(width) if i not in labels]
+    counting = [i for i in numeric if _counts_rows(values[:, i])]
+    shuffled = [i for i in numeric if len(values) > 2 and _counts_rows(np.sort(values[:, i]))]
+    named = [i for i in numeric if names and _INDEX_NAME.fullmatch(names[i])]
+    suspects = (named or counting or shuffled)[:1] if len(numeric) > 1 else []
+    others = [i for i in numeric if i not in suspects]
+    if named and named[0] in counting and not (doubt or labels):
+        return values[:, others]
+    causes = [doubt] * bool(doubt) + [f"its column {i + 1} holds text" for i in labels[:1]]
+    remedy = f"to solve for each column of numbers, pass {_flag(numeric)}"
+    for i in suspects:
+        causes.append(f"its column {i + 1} may hold row numbers")
+        order = "" if i in counting else "sort the lines as the matrix's rows are, and "
+        remedy = f"if it does, {order}pass {_flag(others)}; {remedy}"
+    if causes:
+        raise ValueError("; ".join([*causes, remedy]))
     return values
 
 
@@ -70,5 +72,9 @@ def _find_column(column: str, names: list[str], width: int) -> int:
     return places[0]
 
 
-def _flag(numbers: range) -> str:
-    return f"--columns {','.join(map(str, numbers))}"
+def _counts_rows(column: np.ndarray) -> bool:
+    return column[0] in (0, 1) and np.array_equal(column, column[0] + np.arange(len(column)))
+
+
+def _flag(places: list[int]) -> str:
+    return f"--columns {','.join(str(i + 1) for i in places)}"

@@ -29,6 +29,7 @@ pytestmark = pytest.mark.filterwarnings("error")
         "       b\n0    1.5\n1   -2.0\n2  300.0\n",
         "Load of 1'000 N\n1.5\n-2\n300\n",
         "# index b\n0 1.5\n1 -2\n2 300\n",
+        "b;node\n1,5;1\n-2;2\n300;3\n",
         "row\tb\n1\t1.5\n2\t-2\n3\t300\n",
         "%%MatrixMarket matrix array real general\n3 1\n1.5\n-2\n300\n",
         "%%MatrixMarket matrix coordinate real general\n1 3 3\n1 1 1.5\n1 2 -2\n1 3 300\n",
@@ -81,6 +82,20 @@ def test_row_numbers_out_of_order_are_refused(text, read_b):
 )
 def test_columns_that_may_be_parts_of_numbers_must_be_asked_for(text, table, read_b):
     assert advised(read_b, text) == [table]
+
+
+def test_row_numbers_are_seen_in_any_column(read_b):
+    assert advised(read_b, "10 1\n20 2\n30 3") == [[10, 20, 30], [[10, 1], [20, 2], [30, 3]]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["4.5 kN\n5 kN\n6 kN", "joint;f\nhip;4,5\nleft knee;5\ntoe;6", "f,note\n4.5,a\n5,b\n6,c"],
+)
+def test_columns_of_text_must_be_left_out(text, read_b):
+    assert advised(read_b, text) == [[4.5, 5, 6]]
+    with pytest.raises(ValueError, match="holds text, and not numbers"):
+        read_b(text, 3, "1,2")
 
 
 def test_asking_for_the_first_column_does_not_make_a_decimal_comma_a_separator(read_b):
@@ -152,7 +167,8 @@ def test_a_missing_value_is_never_a_header_or_a_comment(word, read_b):
         ("x 5\n1 2\n3 4\n5 6\n", "line 1: .* a value missing"),
         ("1.250000\n2.250000\n3.2", "line 3: .* cut short inside its last number"),
         ("1.250000,2.250000,3.2", "line 1: .* cut short inside its last number"),
-        ("force\n", "no line that starts with a number"),
+        (",-2\n1.5,2\n3,4\n5,6\n", "line 1: .* a value missing"),
+        ("force\n", "no line of numbers"),
     ],
 )
 def test_an_ambiguous_or_bad_vector_is_refused(text, cause, read_b):
