@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from blocksolve.io.entries import COMPLEX, Contents, check_declared, expand_pointers, with_mirrors
-from blocksolve.io.numbers import is_number, may_be_cut, quote
+from blocksolve.io.numbers import may_be_cut, quote
 
 BOEING_HEADER = re.compile(
     r"^[^\S\n]*(?P<counts>\d+([^\S\n]+\d+){3,4})\s*\n"
@@ -28,8 +28,8 @@ _FORMAT = re.compile(
 )
 _SCALE = re.compile(r"([+-]?\d+)P,?")
 _RIGHT_HAND_SIDES = re.compile(r"\s*([FM])[A-Z ]{0,2}\s*(\d+)(?:\s+(\d+))?", re.I)
-# Fortran may leave out the letter of an exponent.
-_BARE_EXPONENT = re.compile(r"(?<=[\d.])(?=[+-])")
+# The letter of an exponent may be D, or be left out.
+_NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:(?:[ed]|(?=[+-]))([+-]?\d+))?", re.I | re.ASCII)
 
 
 class Format(NamedTuple):
@@ -43,7 +43,7 @@ class Format(NamedTuple):
 def read_boeing(text: str, with_b: bool) -> Contents:
     header = BOEING_HEADER.search(text)
     assert header
-    field, symmetry, storage = header["type"].upper()
+    field, symmetry, storage = list(header["type"].upper())
     height, width, entries = map(int, header["sizes"].split())
     _refuse_type(field, storage)
     sign = {"S": 1, "H": 1, "Z": -1}.get(symmetry, 0)
@@ -101,7 +101,8 @@ class _Lines:
 
     def numbers(self, count: int, format: Format) -> np.ndarray:
         """The next `count` numbers, which start on a new line."""
-        lines, values = self.take(-(-count // format.per_line)), []
+        lines = self.take(-(-count // format.per_line))
+        values: list[float] = []
         for number, line in lines:
             fields = _split_fields(line, min(format.per_line, count - len(values)), format)
             values += [_read_field(field, format, number) for field in fields]
@@ -162,13 +163,13 @@ def _split_fields(line: str, count: int, format: Format) -> list[str]:
 
 
 def _read_field(field: str, format: Format, line: int) -> float:
-    word = _BARE_EXPONENT.sub("e", field.lower().replace("d", "e"))
-    if not is_number(word):
+    if not (number := _NUMBER.fullmatch(field)):
         found = quote(field) if field else "too few numbers"
         raise ValueError(f"line {line}: expected the format {format.text}, but found {found}")
-    value = float(word.replace("−", "-"))
-    is_shifted = format.implies_point > ("." in word) or format.implies_scale > ("e" in word)
-    if is_shifted and 0 < abs(value) < np.inf:
+    digits, exponent = number.groups()
+    value = float(f"{digits}e{exponent}" if exponent else digits)
+    lacks_point = format.implies_point and "." not in digits
+    if value and (lacks_point or (format.implies_scale and not exponent)):
         raise ValueError(
             f"line {line}: {quote(field)} is ambiguous, as Fortran moves its decimal point under "
             f"the format {format.text}; write it with a point and an exponent"

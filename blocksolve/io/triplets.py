@@ -22,8 +22,9 @@ _IF_UNSURE = f"start triplets with a line of just their two sizes, such as '9 9'
 def read_triplets(text: str) -> Any:
     text, sizes = _take_short_size_line(text)
     table, names, labels, _ = read_table(text)
-    # pandas and R add row numbers, with no name.
-    kept = [k for k in range(table.shape[1]) if k not in labels and names[k : k + 1] != [""]]
+    kept = [k for k in range(table.shape[1]) if k not in labels]
+    if len(kept) == 4 and names[:1] == [""]:  # the row numbers of pandas or R
+        kept = kept[1:]
     if len(kept) != 3:
         raise ValueError(
             "it has no banner such as '%%MatrixMarket matrix coordinate real general', and its "
