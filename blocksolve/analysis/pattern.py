@@ -97,6 +97,15 @@ class Pattern:
         )
 
     @functools.cached_property
+    def descent(self) -> int | None:
+        """A place in compressed indices whose successor in its row is lower, if there is one."""
+        indices = self.minor
+        falls = np.zeros(len(indices) + 1, np.bool_)
+        np.less(indices[1:], indices[:-1], out=falls[1:-1])
+        falls[self.major] = False
+        return int(falls.argmax()) - 1 if falls.any() else None
+
+    @functools.cached_property
     def of_blocks(self) -> "Pattern":
         """A BSR's pattern with an entry for each block."""
         shape = self.shape[0] // self.block[0], self.shape[1] // self.block[1]

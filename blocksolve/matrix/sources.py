@@ -4,7 +4,6 @@ SciPy sorts and compacts a matrix in place, at calls as innocent as `sum()`. Our
 then no longer says where its values belong.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -49,14 +48,9 @@ class Source:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(None), ()  # a copy shares nothing
 
-    @functools.cached_property
+    @property
     def descent(self) -> int | None:
-        """A place in the indices whose successor in its row is lower, if they are unsorted."""
-        indices = self._pattern.minor
-        falls = np.zeros(len(indices) + 1, np.bool_)
-        np.less(indices[1:], indices[:-1], out=falls[1:-1])
-        falls[self._pattern.major] = False
-        return int(falls.argmax()) - 1 if falls.any() else None
+        return self._pattern.descent
 
     def _was_sorted(self) -> bool:
         if (k := self.descent) is None:
@@ -68,3 +62,8 @@ class Source:
     def _is_marked_sorted(self) -> bool:
         """The public property would search the indices, which on a GPU means a wait."""
         return getattr(self._matrix, "_has_sorted_indices", False)
+
+
+def if_unsorted(source: Source | None) -> Source | None:
+    """What to keep for `check_order`: a source holds its matrix, and a sorted one stays sorted."""
+    return None if source is None or source.descent is None else source

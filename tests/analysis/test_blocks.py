@@ -72,9 +72,11 @@ def test_a_row_with_no_entries_is_a_diagonal_block():
     assert (kinds(plan), plan.nnz) == ([("diagonal", 1)] * 3, 3)
 
 
-@pytest.mark.parametrize(("uplo", "count"), [("L", 1), ("U", 4), (None, 1)])
+@pytest.mark.parametrize(("uplo", "count"), [("L", 1), ("U", 3), (None, 1)])
 def test_only_the_triangle_that_is_read_couples_rows(uplo, count):
-    assert len(bs.analyze(sp.tril(patterns.chain(4)), uplo=uplo).blocks) == count
+    A = np.tril(patterns.chain(4).toarray())
+    A[0, 1] = 1
+    assert len(bs.analyze(sp.csr_array(A), uplo=uplo).blocks) == count
 
 
 @pytest.mark.parametrize("order", [name for name in STORED_ORDERS if name != "dense"])

@@ -1,5 +1,6 @@
 """Each short way through the analysis gives what the general one does."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -30,6 +31,11 @@ def uneven_mesh(rng, nodes=40, degree=6):
     return with_dofs(patterns.scattered(nodes, degree, rng), rng.integers(1, 8, nodes))
 
 
+def pattern_of(A, uplo):
+    """Also where the public calls would take `uplo` for the wrong triangle."""
+    return dataclasses.replace(read_matrix(A).pattern, uplo=uplo)
+
+
 def assert_same_reading(pattern):
     (lower, merge), (expected, expected_merge) = read_lower(pattern), read_any(pattern)
     assert (merge is None) == (expected_merge is None)
@@ -49,8 +55,8 @@ def test_compressed_storage_is_read_as_any_other(uplo, rng):
         for A in sp.csr_array(dense), sp.csc_array(dense), blocks:
             if A.nnz and rng.random() < 0.2:  # a duplicate, or a row out of order
                 A.indices[rng.integers(len(A.indices))] = rng.integers(n)
-            assert_same_reading(read_matrix(A, uplo).pattern)
-        short += read_canonical(read_matrix(sp.csc_array(dense), uplo).pattern) is not None
+            assert_same_reading(pattern_of(A, uplo))
+        short += read_canonical(pattern_of(sp.csc_array(dense), uplo)) is not None
     assert 50 < short < 150
 
 
