@@ -142,10 +142,11 @@ def read_update(
 
 def _read_next(A: Any, pattern: Pattern, uplo: Uplo, source: Source | None) -> Stored:
     if type(A) is np.ndarray or not is_matrix(A):
+        stored = read_values(pattern, A)
         if source is None:
-            return read_values(pattern, A)
-        source.check_order()
-        return read_values(pattern, A)._replace(source=source)
+            return stored
+        source.check_order(stored.values)
+        return stored._replace(source=source)
     stored = read_matrix(A)
     _check_same_shape(stored, pattern.shape)
     return _marked(stored, stored.pattern.uplo or uplo)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from blocksolve.analysis.pattern import Pattern
+from blocksolve.backends.protocol import Array
+from blocksolve.matrix.staging import overlap
 
 
 class Source:
@@ -36,13 +38,13 @@ class Source:
                 "changing its pattern, and then make this one from it again"
             )
 
-    def check_order(self) -> None:
-        """Raise if a bare array of values could be in either of two orders."""
-        if self._was_sorted():
+    def check_order(self, values: Array) -> None:
+        """Raise if these values are the matrix's own, and have left the pattern's order."""
+        if self._was_sorted() and overlap(values, self._matrix.data):
             raise ValueError(
                 "a bare array of values follows the order of the matrix that was last passed, but "
-                "SciPy or CuPy has since sorted that in place. Pass the matrix itself, or call "
-                "sum_duplicates() on it before its first use"
+                "SciPy or CuPy has since sorted that one's data in place. Pass the matrix itself, "
+                "or call sum_duplicates() on it before its first use"
             )
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
