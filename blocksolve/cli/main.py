@@ -28,6 +28,15 @@ INTERRUPTED, PIPE_CLOSED = 130, 141
 _EXPECTED = ValueError, TypeError, MemoryError, OSError, ImportError, bs.DeviceError
 # The library's advice names its arguments, and the command's must name its flags.
 _KEYWORD = re.compile(r"""\b(uplo|ordering|assume_a|device)=['"]([\w:]+)['"]""")
+_ADVICE = {
+    "gmres with an ilu0 preconditioner": "--method gmres --precond ilu0",
+    "a larger blocksize, or ilu0": "--precond ilu0",
+    "another ordering": "another --ordering",
+    # These have no flag.
+    "pivot_floor or ": "",
+    r"refine=(\d+) steps": r"\1 steps of refinement",
+    "a larger refine": "another --ordering, or --method gmres",
+}
 
 
 def run() -> NoReturn:
@@ -70,7 +79,7 @@ def _run_command(arguments: Any) -> int:
             report, text = {"error": _explain(error, arguments)}, ""
         else:
             text = command.describe(report)
-    report["warnings"] = list(dict.fromkeys(_in_flags(warning.message) for warning in caught))
+    report["warnings"] = _distinct(caught)
     report.setdefault("error", None)
 
     if arguments.json:
@@ -85,6 +94,16 @@ def _run_command(arguments: Any) -> int:
     return FAILED if report["error"] else 0
 
 
+def _distinct(caught: list[warnings.WarningMessage]) -> list[str]:
+    """Each warning once. The factor and then the solve may both find the matrix singular."""
+    messages: dict[object, str] = {}
+    for warning in caught:
+        message = _in_flags(warning.message)
+        is_singular = warning.category is scipy.linalg.LinAlgWarning
+        messages.setdefault(is_singular or message, message)
+    return list(messages.values())
+
+
 def _explain(error: Exception, arguments: Any) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return _one_line(f"{error.filename}: {error.strerror}")
@@ -96,9 +115,9 @@ def _explain(error: Exception, arguments: Any) -> str:
 
 def _in_flags(advice: object) -> str:
     message = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2]}", _one_line(advice))
-    message = message.replace("gmres with an ilu0 preconditioner", "--method gmres --precond ilu0")
-    message = message.replace("pivot_floor or ", "")  # which has no flag
-    return message.replace("a larger blocksize, or ilu0", "--precond ilu0")
+    for library, command in _ADVICE.items():
+        message = re.sub(library, command, message)
+    return message
 
 
 def _one_line(message: object) -> str:

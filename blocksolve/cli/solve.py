@@ -61,7 +61,7 @@ def run(arguments: Namespace, progress: Progress) -> Report:
         "seconds": progress.seconds,
     }
     if "error" not in report and _is_out_of_range(x, report):
-        fault = "x underflows" if np.isfinite(x).all() else "x is not finite"
+        fault = "x underflows" if np.isfinite(x).all() else "x overflows"
         report["error"] = f"{arguments.matrix}: {fault} in {A.dtype}; rescale the system"
     if arguments.output is not None and "error" not in report:
         with progress.phase("write"):

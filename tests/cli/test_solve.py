@@ -106,7 +106,7 @@ def test_a_nonsymmetric_matrix_is_solved_by_the_flags_that_the_error_names(comma
         ("A.mtx wide.npy", "wide.npy: it holds 2 × 3 values, but the matrix has 30 rows"),
         ("nan.npy", "nan.npy: A[0, 0] is nan"),
         ("nan.npy --method gmres", "NaN"),
-        ("tiny.npy huge.npy", "x is not finite"),
+        ("tiny.npy huge.npy", "overflows"),
         ("large.npy small.npy", "x underflows in float64"),
         ("single.npy small.npy", "x underflows in float32"),
         ("single.npy small.npy --method cg", "x underflows in float32"),
@@ -192,6 +192,13 @@ def test_a_matrix_that_is_singular_to_working_precision_gets_a_warning(command):
     assert "singular" in outcome.report["warnings"][0]
     assert outcome.err.startswith("blocksolve: warning:")
     assert outcome.err.count("\n") == 1
+
+
+def test_advice_names_only_what_the_command_has(command):
+    np.save("K.npy", [[1.0, 1.0], [1.0, 1.0]])
+    Path("f.txt").write_text("1\n3\n")
+    outcome = command("solve K.npy f.txt --assume-a sym")
+    assert outcome.failed_with("steps of refinement", "--ordering")
 
 
 def test_plots_are_drawn_for_a_direct_solve_and_for_one_that_stops_short(command):
