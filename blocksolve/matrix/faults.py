@@ -7,6 +7,7 @@ from blocksolve.backends import to_host
 from blocksolve.backends.protocol import MIRROR_EPSILONS, DType
 from blocksolve.errors import NonFiniteError, NotSymmetricError
 from blocksolve.matrix.reading import Stored
+from blocksolve.matrix.triangles import NAMES, OTHER, lacks_only
 
 
 def read_world(
@@ -73,7 +74,8 @@ def find_not_symmetric(
         return None
     i, j = pair
     entries = f"A[{i}, {j}] is {A[i, j]!s} but A[{j}, {i}] is {A[j, i]!s}{where}"
-    if name := only_triangle(A):
+    by_pattern = (NAMES[OTHER[side]] for side in NAMES if lacks_only(stored.pattern, side))
+    if name := next(by_pattern, None) or only_triangle(A):
         return NotSymmetricError(
             f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; "
             f"if that stands for a symmetric matrix, pass uplo={name[0].upper()!r}"

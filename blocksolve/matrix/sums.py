@@ -1,5 +1,6 @@
 """A + B and A += B, and the steps that it shares with `hessian`."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -78,16 +79,16 @@ def add_in_place(A: Stored, a_memo: Memo, B: Stored, b_memo: Memo) -> None:
     if setting.batch != A.batch:
         raise _no_room("is a batch")
     if own.uplo and not B.pattern.uplo:
-        raise _no_room("has no uplo, so it may not be symmetric")
+        if any(B.pattern.first_slot(triangle) is not None for triangle in "LU"):
+            raise _no_room("has no uplo, so it may not be symmetric")
+        B = B._replace(pattern=dataclasses.replace(B.pattern, uplo=own.uplo))
     a = Tiled(own, own.block, own.uplo, backend, a_memo)
     b = Tiled(B.pattern, own.block, own.uplo, backend, b_memo)
     blocks, union = merge(a.blocks, b.blocks)
     if len(blocks.columns) > len(a.blocks.columns):
         raise _no_room("has entries outside this one's pattern")
-    setting, targets = (
-        Setting(backend, A.dtype, A.batch),
-        backend.upload(a.stored_at(union.targets)),
-    )
+    setting = Setting(backend, A.dtype, A.batch)
+    targets = backend.upload(a.stored_at(union.targets))
     source = b.source(operands[1], setting, Workspace())
     backend.assembly.add_blocks(targets, math.prod(own.block), source, setting.by_world(A.values))
 

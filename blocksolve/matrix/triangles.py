@@ -12,10 +12,18 @@ OTHER = {"L": "U", "U": "L"}
 
 
 def check_entries(pattern: Pattern, uplo: Uplo) -> None:
-    """Judge by the pattern. A BSR's diagonal blocks reach into both triangles, so blocks count."""
-    graph = pattern.of_blocks if 1 < pattern.block[0] == pattern.block[1] else pattern
-    if uplo and graph.first_slot(uplo) is None and graph.first_slot(OTHER[uplo]) is not None:
+    """Judge by the pattern."""
+    if uplo and lacks_only(pattern, uplo):
         raise _wrong_triangle(uplo, "entry")
+
+
+def lacks_only(pattern: Pattern, triangle: str) -> bool:
+    """Whether all entries off the diagonal are in the other triangle, and there are some.
+
+    A BSR's diagonal blocks reach into both triangles, so its blocks count.
+    """
+    graph = pattern.of_blocks if 1 < pattern.block[0] == pattern.block[1] else pattern
+    return graph.first_slot(triangle) is None and graph.first_slot(OTHER[triangle]) is not None
 
 
 def check_values(pattern: Pattern, uplo: Uplo, values: Array) -> None:

@@ -60,10 +60,11 @@ def test_a_sum_in_place_keeps_the_pattern_and_the_array(target, dtype, rng, stor
     assert_close(dense_of(A, 1), 3 * a + 2 * b)
 
 
-def test_a_triangle_takes_the_other_triangle_in_place():
+def test_a_triangle_takes_the_other_triangle_and_a_diagonal_in_place():
     A = bs.CSR(sp.csr_array(S), uplo="L")
     A += bs.CSR(sp.triu(S), uplo="U")
-    assert_same_bits(dense_of(A), 2 * S)
+    A -= sp.eye_array(2)
+    assert_same_bits(dense_of(A), 2 * S - np.eye(2))
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,17 @@ def test_the_upper_blocks_of_a_bsr_are_not_a_lower_triangle():
     upper = sp.bsr_array(np.kron(np.triu(S), S), blocksize=(2, 2))
     with pytest.raises(ValueError, match='uplo="U"'):
         bs.factor(upper, uplo="L")
+    with pytest.raises(bs.NotSymmetricError, match="uplo='U'"):
+        bs.factor(upper)
     assert_close(bs.solve(upper, np.kron(B, B), uplo="U"), np.kron(X, X), 10)
+
+
+def test_a_nonsymmetric_matrix_with_both_triangles_is_sent_to_gmres_and_not_to_uplo():
+    A = sp.csr_array([[4.0, 1], [2, 3]])
+    with pytest.raises(bs.NotSymmetricError, match="gmres with an ilu0") as caught:
+        bs.cg(A, B)
+    assert "uplo" not in str(caught.value)
+    assert_close(bs.gmres(A, B, M=bs.ilu0(A))[0], np.array([0.1, 0.6]))
 
 
 def test_a_later_matrix_is_judged_too():
