@@ -100,7 +100,8 @@ def test_running_out_of_memory_inside_metis_is_an_error():
         graph = grid(700)
         dissect(grid(5))
         libc.malloc_trim(0)
-        room = 1024 * read_counters(STATUS)["VmSize:"] + 30 * graph.neighbours.size
+        copy = graph.neighbours.size * pymetis.zero_copy_dtype().itemsize
+        room = 1024 * read_counters(STATUS)["VmSize:"] + 3 * copy
         resource.setrlimit(resource.RLIMIT_AS, (room, resource.getrlimit(resource.RLIMIT_AS)[1]))
         try:
             dissect(graph)

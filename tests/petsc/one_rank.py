@@ -72,6 +72,17 @@ def test_a_constraint_system_needs_sym():
     assert ksp.reason == PC_FAILED
 
 
+def test_a_factor_that_leaves_few_digits_is_applied_quietly():
+    """A chain loses its support. The suite turns a `LinAlgWarning` into a failure."""
+    edges = scipy.sparse.csr_array(np.diff(np.eye(4), axis=0))
+    chain = (edges.T @ scipy.sparse.diags_array([100.1, 0.3, 0.1]) @ edges).tocsr()
+    ksp = direct(mat := to_petsc((chain + scipy.sparse.eye_array(4)).tocsr(), blocksize=1))
+    ksp.setUp()
+    fill(mat, chain)
+    assert np.isfinite(solve(ksp, np.ones(4))).all()
+    assert ksp.is_converged
+
+
 def test_a_solve_that_sym_cannot_make_accurate_is_a_failure():
     ksp = direct(to_petsc(scipy.sparse.csr_array(np.ones((3, 3)))), type="sym")
     assert np.isinf(solve(ksp, np.array([1.0, 2.0, 3.0]))).all()
