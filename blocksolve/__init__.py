@@ -11,6 +11,7 @@ from blocksolve.direct.api import analyze, factor, solve
 from blocksolve.direct.cache import cache_clear, cache_info
 from blocksolve.errors import (
     DeviceError,
+    Failure,
     NonFiniteError,
     NotPositiveDefiniteError,
     NotSymmetricError,
@@ -31,6 +32,7 @@ __all__ = [
     "CSR",
     "Assembler",
     "DeviceError",
+    "Failure",
     "KrylovSolver",
     "NonFiniteError",
     "NotPositiveDefiniteError",

@@ -1,6 +1,23 @@
-"""The exceptions that blocksolve raises."""
+"""The exceptions that blocksolve raises, and the codes that stand for them."""
+
+import enum
 
 from numpy.linalg import LinAlgError
+
+
+class Failure(enum.IntEnum):
+    """What is wrong with a world's answer, as `Factor.failure` reports it."""
+
+    NONE = 0
+    FLOORED = 1  # `pivot_floor` altered a pivot, and x solves the altered matrix
+    ILL_CONDITIONED = 2  # the matrix may be singular, and x may have under two digits
+    INACCURATE = 3  # refinement did not reach the backward error
+    NONFINITE = 4  # a NaN or an infinity came in, or a number overflowed
+    SINGULAR = 5
+    NOT_POSITIVE_DEFINITE = 6
+    NOT_SYMMETRIC = 7
+    BAD_INDEX = 8
+    CAPACITY = 9
 
 
 class _LocatedError(LinAlgError):
@@ -39,7 +56,7 @@ class NotSymmetricError(ValueError):
 
 
 class NonFiniteError(ValueError):
-    """The matrix holds a NaN or an infinity."""
+    """The matrix holds a NaN or an infinity, or `b` or `x` overflows the matrix's type."""
 
 
 class DeviceError(RuntimeError):

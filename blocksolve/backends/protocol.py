@@ -16,6 +16,7 @@ from blocksolve.analysis.rows import Rows
 from blocksolve.analysis.schedule import Mirrors
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.memo import Memo
+from blocksolve.errors import Failure
 
 if TYPE_CHECKING:
     from blocksolve.backends.assembly_protocol import Assembly
@@ -35,6 +36,38 @@ MIRROR_EPSILONS = 64
 NO_FAILURE = MAX_INDEX
 ALTERED = NO_FAILURE - 1  # stands for a rank in `Failures.lowest`: no row failed, but see `Ledger`
 GRAM_COLUMNS = 8  # whole vectors on a CPU, and whole sectors on a GPU
+# A solve is ill-conditioned if it shows a reciprocal condition under this many ε. A singular matrix
+# whose pivots all pass shows 20 or less, and so does a float32 mesh whose error nears 1%.
+RCOND_EPSILONS = 32
+
+# A block's *findings* are a set of these bits. The highest gives its code, as `CODES` lists them.
+FLOORED = 1 << 0
+GROWTH = 1 << 1  # see `Step`
+INACCURACY = 1 << 2
+GIVEN_NAN = 1 << 3  # b holds one
+OVERFLOW = 1 << 4  # x is not finite, for any other reason
+LOST_PIVOT = 1 << 5  # a definite factor's is not finite, as any that follows a bad one may be
+SINGULAR_PIVOT = 1 << 6  # an indefinite factor's is not finite
+BAD_PIVOT = 1 << 7
+ASYMMETRY = 1 << 8
+BAD_ENTRY = 1 << 9  # the matrix holds a NaN or an infinity, which explains all else
+CODES = tuple(
+    map(
+        int,
+        (
+            Failure.FLOORED,
+            Failure.ILL_CONDITIONED,
+            Failure.INACCURATE,
+            *[Failure.NONFINITE] * 3,
+            Failure.SINGULAR,
+            Failure.NOT_POSITIVE_DEFINITE,
+            Failure.NOT_SYMMETRIC,
+            Failure.NONFINITE,
+        ),
+    )
+)
+SOLVE_FINDINGS = GROWTH | INACCURACY | GIVEN_NAN | OVERFLOW
+NEWS_SHIFT = 16  # see `Ledger`
 
 
 class Pivoting(NamedTuple):
@@ -78,12 +111,15 @@ class Ledger(NamedTuple):
     A block of a world has two int32: n less the lowest rank that failed (0 if none did), and the
     number of pivots that were altered. Kernels report to `news`, by atomic maximum and sum, and
     also to `Failures.lowest`, so that `settle` need not read the blocks of a world with no news.
+    One more int32 holds its findings, and from bit `NEWS_SHIFT` on, those of the step at hand.
     """
 
     block_of_row: Array
     news: Array  # (worlds, blocks, 2); zero between steps
     records: Array  # likewise, from each block's last factorization
+    findings: Array  # (worlds, blocks)
     floored: Array  # by world: the sum of its records' altered pivots
+    failure: Array  # by world: the highest code of its blocks
 
 
 class Step(NamedTuple):
@@ -91,6 +127,10 @@ class Step(NamedTuple):
 
     `where` has a bool for each world, or for each block of each world. What it leaves out is not
     written, in the factor or in `x`, and nothing that its values hold is reported.
+
+    A solve with an `rcond` is *judged*, for each block and column. With s = √diag(A), the growth
+    ‖s x‖∞ / ‖b / s‖∞ bounds the scaled matrix's condition from below, and must not pass 1 / rcond.
+    Of a half solve, the growth is (‖x‖∞ / ‖b / s‖∞)².
     """
 
     values: Array | None
@@ -101,6 +141,7 @@ class Step(NamedTuple):
     ledger: Ledger | None = None  # a preconditioner has none
     where: Array | None = None
     half: bool = False  # x ← √D⁻¹ L⁻¹ b, by the caller's row. D is positive, and x is b
+    rcond: float = 0.0
 
 
 class Profile(NamedTuple):
@@ -139,7 +180,9 @@ class Stages(NamedTuple):
     factor and solve. If there is a `status`, the step is then settled:
 
     - If it factored, its failures move to `status`, leaving NO_FAILURE behind. With a ledger, the
-      chosen blocks' news replace their records first, and `status` and `floored` are the records'.
+      chosen blocks' news replace their records and findings first, and `status`, `floored` and
+      `failure` are what those amount to.
+    - If it was only judged, the news replace the chosen blocks' `SOLVE_FINDINGS`.
     - If it solved, the chosen rows of each world with a non-zero status are filled with NaN.
     """
 
@@ -152,7 +195,7 @@ class Stages(NamedTuple):
 class Run(Protocol):
     """Takes a step through its stages. The arguments are `Step`'s.
 
-    It returns whether it knows, with no read from a device, that every status is 0.
+    It returns whether it knows, with no read from a device, that no code is above `FLOORED`.
     """
 
     def __call__(
@@ -163,6 +206,7 @@ class Run(Protocol):
         columns: int,
         where: Array | None = None,
         half: bool = False,
+        rcond: float = 0.0,
     ) -> bool: ...
 
 

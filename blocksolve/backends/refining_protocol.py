@@ -1,10 +1,10 @@
 """The kernels around an indefinite factor: equilibration before it, and refinement after.
 
-A *system* is one right-hand side of one world. Rows that a step's `where` leaves out are neither
-read nor written, and count in no norm. Sums run in the order of the rows' tables, in float64.
+A *system* is one right-hand side of one block of one world, so that no block hides another. Rows
+that a step's `where` leaves out are neither read nor written, and count in no norm. Sums run in the
+order of the rows' tables, in float64.
 """
 
-import enum
 from typing import NamedTuple, Protocol
 
 from blocksolve.analysis.rows import Rows
@@ -17,6 +17,9 @@ CONVERGED_EPSILONS = 1
 ACCURATE_EPSILONS = 14
 # It stops when a step leaves more than this share of the scaled residual.
 STALLED = 0.9
+NORMS = 5  # see `Refining.residual`
+# A system's verdict is 0 while it runs, and then this bit with its findings.
+ENDED = 1 << 15
 
 
 class Balanced(NamedTuple):
@@ -28,22 +31,17 @@ class Balanced(NamedTuple):
     scales: Array  # (worlds, n): S
 
 
-class Verdict(enum.IntEnum):
-    RUNNING = 0
-    ACCURATE = 1
-    INACCURATE = 2
-    VOID = 3  # its world failed, or its b is not finite
-
-
 class Systems(NamedTuple):
-    """The state of a refined solve. All but `r` are cleared before it starts."""
+    """The state of a refined solve. `x`, `norms` and `verdict` are cleared before it starts."""
 
     x: Array  # (worlds, n, columns)
     r: Array  # likewise: the scaled residual, and then the factor's solution for it
-    norms: Array  # (worlds, columns, 4) float64; see `residual`
-    last: Array  # (worlds, columns) float64: the scaled residual's norm one step ago
-    verdict: Array  # (worlds, columns) int32
+    norms: Array  # (worlds, blocks, columns, NORMS) float64
+    given: Array  # (worlds, blocks, columns) float64: ‖S b‖∞
+    last: Array  # likewise: the scaled residual's norm one step ago
+    verdict: Array  # (worlds, blocks, columns) int32
     running: Array  # bool by world: whether any of its systems is
+    spoiled: Array  # (worlds, columns) bool: whether any of these systems has no solution
 
 
 class Refining(Protocol):
@@ -62,7 +60,8 @@ class Refining(Protocol):
         """Fill `kept` and `scaled` from `step.values`. Row i owns its entries with j ≤ i.
 
         A zero on the diagonal takes the sign of −Σⱼ (S A S)[i, j]² (S A S)[j, j], which is
-        the sign that its pivot would have if its neighbours were eliminated first.
+        the sign that its pivot would have if its neighbours were eliminated first. An entry that
+        is not finite is reported as a `BAD_ENTRY`.
         """
 
     def residual(
@@ -70,8 +69,9 @@ class Refining(Protocol):
     ) -> None:
         """r ← S (b − A x) for running systems, and 0 for the others. If `first`, x is 0.
 
-        Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, and of S times each. NaN
-        counts as infinity. A row's sum is compensated, so its error does not grow with its length.
+        Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of S times each, and of
+        |x| / S. NaN is the largest of all. A row's sum is compensated, so its error does not grow
+        with its length.
         """
 
     def judge(
@@ -79,14 +79,16 @@ class Refining(Protocol):
     ) -> None:
         """Give each running system its verdict, set `running`, and clear the norms.
 
-        Its backward error is the larger of the norms' two ratios, with 0 / 0 as 0. If `first`, it
-        is VOID for a non-zero status or an infinite second norm. It runs on unless it has
-        converged, or stalled (never at first), or this is `final`. A world that a mask by world
-        leaves out has zero norms, and so is ACCURATE at once.
+        Its backward error is the larger of the norms' two ratios, with 0 / 0 as 0. It ends if its
+        world has a status, or its norms are not finite, or it has converged or stalled (never at
+        `first`), or this is `final`. One that a mask leaves out has zero norms, and ends at once.
         """
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, step: Step) -> None:
         """x ← x + S r, for running systems."""
 
+    def report(self, systems: Systems, status: Array, sizes: Sizes, step: Step) -> None:
+        """Report each system's findings to the ledger, and set `spoiled`."""
+
     def deliver(self, systems: Systems, sizes: Sizes, step: Step) -> None:
-        """step.x ← x. It is NaN for a VOID system, and for a world with an INACCURATE one."""
+        """step.x ← x, with NaN in each spoiled column."""

@@ -60,10 +60,11 @@ def factor(
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to compute. By default, where the values live.
     errors : {"raise", "status"}
-        With "status", bad values never raise or warn: see `Factor.status`.
+        With "status", bad values never raise or warn: see `Factor.failure`.
     pivot_floor : float, optional
         For "pos": a pivot under `pivot_floor·A[r, r]` becomes that instead of failing, and if it
         was not positive, the rest of its column is zeroed. `Factor.floored` counts these.
+        `4 * np.finfo(dtype).eps` alters only the pivots that would fail.
     refine : int
         For "sym": the most steps of refinement in a solve.
 

@@ -1,28 +1,22 @@
 """The determinant, the inertia and the condition estimate."""
 
-import inspect
-import os
-import warnings
-
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgWarning
 
 from blocksolve.analysis.indexing import Indices, group_by
 from blocksolve.backends import to_host
 from blocksolve.backends.protocol import Array, DType, Profile, Summary
+from blocksolve.direct.diagnosis import warn_of_condition
 from blocksolve.direct.indefinite import Indefinite
 from blocksolve.direct.numeric import Numeric
-from blocksolve.matrix.arrays import FLOAT32, FLOAT64
+from blocksolve.direct.options import EPSILON
+from blocksolve.matrix.arrays import FLOAT64
 from blocksolve.matrix.reading import Stored
 
 # The first step turns the probe towards the weakest direction, and the second measures it. A
 # singular direction outgrows the others so fast that more steps would tell nothing new.
 INVERSE_ITERATIONS = 2
 BULK = 2**20  # the entries, over several worlds, that are held in extended precision at once
-EPSILON = {dtype: float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 Floats = NDArray[np.float64]
 
@@ -65,7 +59,7 @@ class Probe:
         backend.summarize(self._profile, sizes, self._summary)
         backend.start_probe(self.diagonal, sizes, self.x)
         for _ in range(INVERSE_ITERATIONS):
-            self._numeric.substitute(self.x, 1)
+            self._numeric.substitute(self.x)
             backend.advance_probe(self.diagonal, sizes, self.x, self._growth)
         return to_host(self._summary.norm), to_host(self._growth)
 
@@ -145,12 +139,10 @@ def _warn_if_singular(rcond: Floats, dtype: DType, batched: bool) -> None:
         return
     first = singular[0]
     where = f" in {len(singular)} of {len(rcond)} worlds, first in world {first}" if batched else ""
-    warnings.warn(
+    warn_of_condition(
         f"the matrix is singular to {dtype} precision{where} (rcond ≈ {rcond[first]:.1e}), so its "
-        "solutions may have no correct digits. Look for a body or a variable that nothing holds"
-        + (", or use float64." if dtype != FLOAT64 else "."),
-        LinAlgWarning,
-        stacklevel=_levels_to_caller(),
+        "solutions may have no correct digits",
+        dtype,
     )
 
 
@@ -171,10 +163,3 @@ def _new_summary(numeric: Numeric) -> Summary:
 
 def _nan_where_failed(numeric: Numeric, figures: Floats) -> Floats:
     return np.where(to_host(numeric.status) == 0, figures, np.nan)
-
-
-def _levels_to_caller() -> int:
-    frame, levels = inspect.currentframe(), 0
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, levels = frame.f_back, levels + 1
-    return levels

@@ -12,7 +12,6 @@ from blocksolve.direct.condition import (
     log_determinants,
     reciprocal_conditions,
 )
-from blocksolve.direct.inverse import Inverse
 from blocksolve.direct.options import Options
 from blocksolve.direct.plain import are_apart
 from blocksolve.direct.plan import Plan
@@ -20,7 +19,6 @@ from blocksolve.direct.schur import Schur, read_jacobian
 from blocksolve.direct.state import FactorState
 from blocksolve.matrix.arrays import made_ready
 from blocksolve.matrix.reading import Stored
-from blocksolve.matrix.staging import overwrites_input
 
 
 class Factor(FactorState):
@@ -46,8 +44,18 @@ class Factor(FactorState):
     @property
     def nbytes(self) -> int:
         """The memory of the factor and its workspaces, without the tables that its plan shares."""
-        held = self._numeric, self._intake, self._staging, self._schur
+        held = self._numeric, self._intake, self._staging, self._buffers, self._schur
         return sum(item.nbytes for item in held if item is not None)
+
+    @property
+    def failure(self) -> Array:
+        """A `Failure` for each world: 0 if its factor and its last solution are good.
+
+        It is an int32 array that is kept as `status` is, and that solves write too. Each block has
+        a code, and a world shows its highest. A call rewrites those of the blocks that it chooses:
+        a factorization clears a solve's code, but a solve never clears a factorization's.
+        """
+        return self._counts(self._numeric.failure)
 
     @property
     def floored(self) -> Array:
@@ -88,25 +96,16 @@ class Factor(FactorState):
         ------
         SingularMatrixError
             If `assume_a="sym"` and refinement cannot make `x` accurate. `out` is then untouched.
+        NonFiniteError
+            If `b` or `x` overflows the type. A NaN in `b` just gives NaN.
+
+        Warns
+        -----
+        scipy.linalg.LinAlgWarning
+            If `x` shows that the matrix is singular, or so ill-conditioned that `x` may have under
+            two digits. With `errors="status"`, `failure` tells of all these instead.
         """
-        if where is None and (x := self._plain.place_for(b, out)) is not None:
-            with self._lock:
-                self._require_factor()
-                self._numeric.run(None, b, x, 1)
-            return x
-        vectors = self._check_vectors(b, out)
-        with self._lock:
-            mask = self._mask(where, "where")
-            self._require_factor()
-            if mask is None:
-                return self._solve(vectors)
-            source, target = self._staging.vectors(vectors, in_place=True)
-            if out is None:
-                backend_of(target).clear(target)
-            elif target is not vectors.target:
-                transfer(target, vectors.target)
-            self._numeric.run(None, source, target, vectors.columns, mask)
-            return self._staging.deliver(vectors, target)
+        return self._solve_system(b, out, where, True)
 
     def refactor(self, A: Any, *, where: Any = None) -> Self:
         """Factor new values in place of the old, with no condition estimate.
@@ -153,23 +152,24 @@ class Factor(FactorState):
         array
             `x`.
         """
-        options = self._options
         if changed is None and (x := self._plain.place_for(b, out)) is not None:
             with self._lock:
-                if self._is_plain(A) and are_apart(A, x) and not (options.raises and b is x):
-                    self._compute(A, None, b, x, 1)
+                if self._is_plain(A) and are_apart(A, x):
+                    if not self._compute(A, None, b, x, 1):
+                        self._check(b)
                     return x
         vectors = self._check_vectors(b, out)
         with self._lock:
             stored, mask = self._read(A), self._mask(changed, "changed")
             values = self._staging.values(stored.values, vectors)
-            source, target = self._staging.vectors(vectors, in_place=True)
-            risks_b = options.raises and overwrites_input(vectors)  # an error must not cost it
-            if risks_b or mask is not None or options.pivoting.indefinite:
+            source, target = self._stage(vectors)
+            if mask is not None or self._options.pivoting.indefinite:
                 self._factor(stored.pattern, values, mask)
-                self._numeric.run(None, source, target, vectors.columns)
+                sound = self._numeric.run(None, source, target, vectors.columns)
             else:
-                self._factor(stored.pattern, values, None, source, target, vectors.columns)
+                sound = self._factor(stored.pattern, values, None, source, target, vectors.columns)
+            if not sound:
+                self._check(vectors.source)
             return self._staging.deliver(vectors, target)
 
     def schur(self, J: Any, *, out: Any = None) -> Array:
@@ -185,7 +185,8 @@ class Factor(FactorState):
         Returns
         -------
         array
-            `(m, m)` or `(batch, m, m)`, in the matrix's type, where `J`'s values live.
+            `(m, m)` or `(batch, m, m)`, in the matrix's type, where `J`'s values live. The rows of
+            `J` are judged as the columns of `b` are in `solve`.
         """
         jacobian = read_jacobian(J, self.shape[0], self._options.batch)
         with self._lock:
@@ -222,7 +223,44 @@ class Factor(FactorState):
                 reciprocal_conditions(self._numeric) if known is None else known.copy()
             )
 
-    rmatvec = rmatmat = _rmatvec = _rmatmat = Inverse.matvec
+    def matvec(self, x: Any) -> Array:
+        """`solve`, under SciPy's name. With a batch it is a `ValueError`.
+
+        It never warns, since this is how a factor serves as `M=`, where few digits are enough.
+
+        Parameters
+        ----------
+        x : array
+            `(n,)` or `(n, k)`.
+
+        Returns
+        -------
+        array
+        """
+        self._require_one_operator()
+        return self._solve_system(x, None, None, False)
+
+    matmat = rmatvec = rmatmat = _matvec = _matmat = _rmatvec = _rmatmat = matvec
+
+    def _solve_system(self, b: Any, out: Any, where: Any, warns: bool) -> Array:
+        if where is None and (x := self._plain.place_for(b, out)) is not None:
+            with self._lock:
+                self._require_factor()
+                if not self._numeric.run(None, b, x, 1):
+                    self._check(b, None, warns)
+            return x
+        vectors = self._check_vectors(b, out)
+        with self._lock:
+            mask = self._mask(where, "where")
+            self._require_factor()
+            source, target = self._stage(vectors)
+            if mask is not None and out is None:
+                backend_of(target).clear(target)
+            elif mask is not None and target is not vectors.target:
+                transfer(target, vectors.target)
+            if not self._numeric.run(None, source, target, vectors.columns, mask):
+                self._check(vectors.source, mask, warns)
+            return self._staging.deliver(vectors, target)
 
     def _transpose(self) -> Self:
         return self

@@ -13,13 +13,12 @@ from blocksolve._memory import require_memory
 from blocksolve.analysis.rows import Rows, symmetric_rows
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocol import Array, Profile, Step
-from blocksolve.backends.refining_protocol import Balanced, Systems, Verdict
+from blocksolve.backends.refining_protocol import NORMS, Balanced, Systems
+from blocksolve.direct.diagnosis import require_accuracy
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import Plan
-from blocksolve.errors import SingularMatrixError
 from blocksolve.matrix.arrays import BOOL, FLOAT64, INT32
-from blocksolve.matrix.faults import name_world
 from blocksolve.matrix.staging import Buffers
 
 # Ruiz's passes, after the scaling to a unit diagonal. Each takes the square root of what is left of
@@ -50,11 +49,14 @@ class Indefinite(Numeric):
     def run(
         self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
     ) -> bool:
+        sound, failures, ledger = True, self._failures, self._ledger
         if self._parts and values is not None:
-            self._factor(Step(values, self._failures, None, None, 0, self._ledger, where))
+            sound = self._factor(Step(values, failures, None, None, 0, ledger, where))
         if self._parts and columns:
-            self._solve(Step(None, self._failures, b, x, columns, self._ledger, where))
-        return False
+            sound = self._solve(
+                Step(None, failures, b, x, columns, ledger, where, False, self.rcond)
+            )
+        return sound
 
     def profiler(self) -> tuple[Profile, Callable[[], object]]:
         """That of the equilibrated matrix, whose largest entries are 1."""
@@ -71,11 +73,12 @@ class Indefinite(Numeric):
     def _link(self) -> None:
         self._check = self._sequence(self._mirrors, [], None)  # it reads the caller's values
         self._run = self._sequence(None, self._parts, self.status)
+        self._settle = self._sequence(None, [], self.status)
 
     def _contents(self) -> list[Array]:
         return [*super()._contents(), self._matrix.kept, self.scales]
 
-    def _factor(self, step: Step) -> None:
+    def _factor(self, step: Step) -> bool:
         kernels, matrix = self.backend.refining, self._matrix
         self._check(step.values, None, None, 0, step.where)
         old, new = self.scales, self._spare
@@ -84,9 +87,9 @@ class Indefinite(Numeric):
             kernels.rescale(matrix.rows, old, new, self.sizes, step)
             old, new = new, old
         kernels.balance(matrix, self.sizes, step)
-        self._run(matrix.scaled, None, None, 0, step.where)
+        return self._run(matrix.scaled, None, None, 0, step.where)
 
-    def _solve(self, step: Step) -> None:
+    def _solve(self, step: Step) -> bool:
         kernels, matrix, sizes = self.backend.refining, self._matrix, self.sizes
         raises, solves = self._options.raises, 1 + self._options.refine
         if raises:
@@ -103,32 +106,25 @@ class Indefinite(Numeric):
                 break
             self._run(None, systems.r, systems.r, step.columns, where)
             kernels.correct(matrix, systems, sizes, step)
-        if raises:
-            self._require_accuracy(to_host(systems.verdict))
+        kernels.report(systems, self.status, sizes, step)
+        sound = self._settle(None, None, None, 0, step.where, False, step.rcond)
+        if raises and not sound:
+            require_accuracy(self, self._options, step.where)
         kernels.deliver(systems, sizes, step)
+        return sound
 
     def _start(self, columns: int) -> Systems:
-        (worlds, n, _, dtype, _, _), get = self.sizes, self._buffers.get
+        (worlds, n, _, dtype, blocks, _), get = self.sizes, self._buffers.get
         systems = Systems(
             x=get("x", (worlds, n, columns), dtype),
             r=get("r", (worlds, n, columns), dtype),
-            norms=get("norms", (worlds, columns, 4), FLOAT64),
-            last=get("last", (worlds, columns), FLOAT64),
-            verdict=get("verdict", (worlds, columns), INT32),
+            norms=get("norms", (worlds, blocks, columns, NORMS), FLOAT64),
+            given=get("given", (worlds, blocks, columns), FLOAT64),
+            last=get("last", (worlds, blocks, columns), FLOAT64),
+            verdict=get("verdict", (worlds, blocks, columns), INT32),
             running=get("running", (worlds,), BOOL),
+            spoiled=get("spoiled", (worlds, columns), BOOL),
         )
-        for array in systems.x, systems.norms, systems.last, systems.verdict, systems.running:
+        for array in systems.x, systems.norms, systems.verdict:
             self.backend.clear(array)
         return systems
-
-    def _require_accuracy(self, verdict: np.ndarray) -> None:
-        failed = np.flatnonzero((verdict == Verdict.INACCURATE).any(axis=1))
-        if len(failed):
-            batch, world = self._options.batch, int(failed[0])
-            raise SingularMatrixError(
-                f"the system has no accurate solution{name_world(batch, world)} within refine="
-                f"{self._options.refine} steps. Look for constraints that contradict each other; "
-                "if the matrix is only ill-conditioned, try a larger refine"
-                + ("" if self.sizes.dtype == FLOAT64 else ", or float64"),
-                world=None if batch is None else world,
-            )

@@ -55,7 +55,9 @@ class Inverse(LinearOperator):
         vectors = self._check_vectors(b, out)
         with self._lock:
             self._require_factor()
-            return self._solve(vectors)
+            source, target = self._staging.vectors(vectors, self._in_place)
+            self._run(Flow(source, target, self._options.worlds, vectors.columns))
+            return self._staging.deliver(vectors, target)
 
     # SciPy's own versions of these would copy device arrays to the host, and know of no batch.
     def matvec(self, x: Any) -> Array:
@@ -70,8 +72,7 @@ class Inverse(LinearOperator):
         -------
         array
         """
-        if self._options.batch is not None:
-            raise ValueError("a batched matrix is not one linear operator; use solve")
+        self._require_one_operator()
         return self.solve(x)
 
     matmat = _matvec = _matmat = matvec
@@ -116,13 +117,12 @@ class Inverse(LinearOperator):
             self._require_factor()
             self._run(flow)
 
+    def _require_one_operator(self) -> None:
+        if self._options.batch is not None:
+            raise ValueError("a batched matrix is not one linear operator; use solve")
+
     def _check_vectors(self, b: Any, out: Any) -> Vectors:
         return check_vectors(b, out, "b", self.shape, self._options.batch, self._options.dtype)
-
-    def _solve(self, vectors: Vectors) -> Array:
-        source, target = self._staging.vectors(vectors, self._in_place)
-        self._run(Flow(source, target, self._options.worlds, vectors.columns))
-        return self._staging.deliver(vectors, target)
 
     def _require_factor(self) -> None:
         if self._failure is not None:

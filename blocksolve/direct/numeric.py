@@ -10,6 +10,7 @@ from blocksolve.backends import to_host, transfer
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import (
     NO_FAILURE,
+    RCOND_EPSILONS,
     Array,
     Backend,
     Failures,
@@ -21,7 +22,7 @@ from blocksolve.backends.protocol import (
     Stages,
 )
 from blocksolve.direct import cache
-from blocksolve.direct.options import Options
+from blocksolve.direct.options import EPSILON, Options
 from blocksolve.direct.plan import Plan
 from blocksolve.matrix.arrays import INT32
 
@@ -49,9 +50,15 @@ class Numeric:
             _make_parts(backend, schedule, self.sizes, memo, replaced) if worlds else []
         )
         self._failures = Failures(backend.empty((worlds,), INT32), rank)
-        self.status, self.floored = (backend.empty((worlds,), INT32) for _ in range(2))
+        self.status, self.floored, self.failure = (
+            backend.empty((worlds,), INT32) for _ in range(3)
+        )
+        self.findings = backend.empty((worlds * blocks,), INT32)
+        self.rcond = RCOND_EPSILONS * EPSILON[dtype]  # the least that a solve may show
         news, records = (backend.empty((2 * worlds * blocks,), INT32) for _ in range(2))
-        self._ledger = Ledger(block_of_row, news, records, self.floored)
+        self._ledger = Ledger(
+            block_of_row, news, records, self.findings, self.floored, self.failure
+        )
         self._link()
         self.forget_failures()
         if memo.nbytes != held:
@@ -67,12 +74,19 @@ class Numeric:
     ) -> bool:
         """Factor if there are `values`, then solve for `columns` right-hand sides. See `Run`."""
         if not self._parts or (values is None and not columns):
-            return False
-        return self._run(values, b, x, columns, where)
+            return True
+        return self._run(values, b, x, columns, where, False, self.rcond if columns else 0.0)
 
-    def substitute(self, x: Array, columns: int, half: bool = False) -> None:
-        """Solve in place with the factor as it is stored. See `Step` for `half`."""
-        self._run(None, x, x, columns, None, half)
+    def solve_half(self, x: Array, columns: int, entries: int) -> bool:
+        """In place; see `Step`. No column of x has more than so many `entries` that are not zero.
+
+        A half solve bounds the condition through the 2-norm of b, which these limit.
+        """
+        return self._run(None, x, x, columns, None, True, self.rcond / max(entries, 1))
+
+    def substitute(self, x: Array) -> None:
+        """Solve one column in place with the factor as it is stored, and judge nothing."""
+        self._run(None, x, x, 1)
 
     def forget_failures(self) -> None:
         """Clear all that has been reported. Every block must then be factored."""
@@ -100,8 +114,8 @@ class Numeric:
             transfer(array, saved)
 
     def _contents(self) -> list[Array]:
-        findings = self.status, self.floored, self._ledger.records
-        return [*findings, *(part.storage for part in self._parts)]
+        codes = self.status, self.floored, self.failure, self.findings, self._ledger.records
+        return [*codes, *(part.storage for part in self._parts)]
 
     def _link(self) -> None:
         self._run = self._sequence(self._mirrors, self._parts, self.status)

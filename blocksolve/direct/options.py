@@ -3,12 +3,16 @@
 import numbers
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, choose_backend
 from blocksolve.backends.protocol import Backend, DType, Pivoting
-from blocksolve.matrix.arrays import count_worlds
+from blocksolve.matrix.arrays import FLOAT32, FLOAT64, count_worlds
 from blocksolve.matrix.indices import check_choice, check_count
 from blocksolve.matrix.reading import Stored
+
+EPSILON = {dtype: float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
 
 
 class Options(NamedTuple):
@@ -54,7 +58,10 @@ def _check_floor(floor: Any, indefinite: bool) -> float:
     if isinstance(floor, bool) or not isinstance(floor, numbers.Real):
         raise TypeError(f"pivot_floor must be a number or None, not {floor!r}")
     if not 0 < float(floor) <= 1:
-        raise ValueError(f"pivot_floor must be above 0 and at most 1, such as 1e-6, not {floor}")
+        raise ValueError(
+            f"pivot_floor must be above 0 and at most 1, not {floor}; 4 * np.finfo(dtype).eps "
+            "alters only the pivots that would fail"
+        )
     if indefinite:
         raise ValueError(
             "pivot_floor is for assume_a='pos'; assume_a='sym' perturbs tiny pivots by itself"

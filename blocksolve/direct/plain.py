@@ -17,7 +17,7 @@ class Plain:
 
     def __init__(self, n: int, options: Options) -> None:
         self._worlds = () if options.batch is None else (options.batch,)
-        self._vector = (*self._worlds, n)
+        self._vector, self._raises = (*self._worlds, n), options.raises
         on_host = options.backend.name == "cpu"
         self._dtype = options.dtype if on_host and not options.pivoting.indefinite else None
 
@@ -30,7 +30,9 @@ class Plain:
             return None
         if out is None:
             return np.empty(self._vector, self._dtype)
-        return out if b is out or (self._takes(out, self._vector) and are_apart(b, out)) else None
+        if b is out:
+            return None if self._raises else out  # an error must not cost the caller b
+        return out if self._takes(out, self._vector) and are_apart(b, out) else None
 
     def takes_mask(self, mask: Any) -> bool:
         if type(mask) is not np.ndarray or mask.dtype is not BOOL:

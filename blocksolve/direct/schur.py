@@ -6,10 +6,12 @@ mesh that a row of J does not reach. The result is exactly symmetric.
 
 from typing import Any
 
+from blocksolve.analysis.indexing import lengths
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.rows import Rows, stored_rows
 from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocol import GRAM_COLUMNS, Array
+from blocksolve.direct.diagnosis import check_solve
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.direct.tables import LastTables
@@ -39,7 +41,7 @@ class Schur:
     def __init__(self, options: Options) -> None:
         self._options, self._buffers = options, Buffers(options.backend)
         self._staging = Staging(options.backend, options.dtype)
-        self._rows: LastTables[Pattern, Rows] = LastTables(options.backend, JACOBIANS)
+        self._rows: LastTables[Pattern, tuple[Rows, int]] = LastTables(options.backend, JACOBIANS)
 
     @property
     def nbytes(self) -> int:
@@ -66,13 +68,17 @@ class Schur:
         shape = sizes.worlds, sizes.n, width
         if not self._rows.select(J.pattern):
             backend.require_host_access("take a new pattern of J", "call schur before the capture")
-            self._rows.add(J.pattern, stored_rows(J.pattern))
+            rows = stored_rows(J.pattern)
+            self._rows.add(J.pattern, (rows, int(lengths(rows.start).max())))
+        rows, longest = self._rows.use()
         left = right = self._buffers.get("left", shape, sizes.dtype)
         values = self._staging.values(J.values)
-        backend.spread(self._rows.use(), values, J.batch is None, sizes, left)
+        backend.spread(rows, values, J.batch is None, sizes, left)
         if sizes.pivoting.indefinite:  # only a whole solve can be refined
             right = self._buffers.get("right", shape, sizes.dtype)
-            numeric.run(None, left, right, width)
+            sound = numeric.run(None, left, right, width)
         else:
-            numeric.substitute(left, width, half=True)
+            sound = numeric.solve_half(left, width, longest)
+        if self._options.raises and not sound and not backend.is_recording():
+            check_solve(numeric, self._options, None, J.values, "J", True)
         backend.gram(left, right, sizes, result)

@@ -10,7 +10,7 @@ from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
 from blocksolve.direct import spares
 from blocksolve.direct.condition import Probe
-from blocksolve.direct.diagnosis import diagnose
+from blocksolve.direct.diagnosis import check_solve, diagnose
 from blocksolve.direct.growth import grow_plan
 from blocksolve.direct.indefinite import Indefinite
 from blocksolve.direct.intake import Intake
@@ -21,6 +21,9 @@ from blocksolve.direct.options import Options
 from blocksolve.direct.plain import Plain
 from blocksolve.direct.plan import Plan
 from blocksolve.matrix.reading import Stored, read_update
+from blocksolve.matrix.staging import Buffers, Vectors, overwrites_input
+
+ONLY_STATUS = "make the factor with errors='status'"
 
 
 class FactorState(Inverse):
@@ -35,7 +38,7 @@ class FactorState(Inverse):
     def _start(self, plan: Plan, options: Options) -> Probe | None:
         """Return the workspace of a condition estimate, if there is one at hand."""
         super().__init__(plan._pattern.shape, options)
-        self._plain = Plain(self.shape[0], options)
+        self._plain, self._buffers = Plain(self.shape[0], options), Buffers(options.backend)
         if not spares.is_small(plan, options):
             self._numeric, self._intake = self._set_up(plan)
             return None
@@ -97,16 +100,16 @@ class FactorState(Inverse):
         b: Array = None,
         x: Array = None,
         columns: int = 0,
-    ) -> None:
+    ) -> bool:
         backend, raises = self._options.backend, self._options.raises
         if raises:
-            backend.require_host_access("raise errors", "make the factor with errors='status'")
+            backend.require_host_access("raise errors", ONLY_STATUS)
         if self._failure is INTERRUPTED and mask is not None:
             raise RuntimeError("the last factorization was interrupted; refactor with no mask")
         self._follow(pattern, mask is not None)
         if self._failure is INTERRUPTED:
             self._numeric.forget_failures()
-        self._compute(values, mask, b, x, columns)
+        return self._compute(values, mask, b, x, columns)
 
     def _is_plain(self, A: Any) -> bool:
         shape = self._intake.pattern.values_shape
@@ -115,7 +118,8 @@ class FactorState(Inverse):
 
     def _compute(
         self, values: Array, mask: Array | None, b: Array = None, x: Array = None, columns: int = 0
-    ) -> None:
+    ) -> bool:
+        """Return as `Run` does."""
         self._failure, self._rcond = INTERRUPTED, None
         sound = self._numeric.run(self._intake.merge(values, mask), b, x, columns, mask)
         if self._options.raises and not sound:
@@ -123,6 +127,21 @@ class FactorState(Inverse):
             self._failure = diagnose(stored, self._numeric, mask)
             self._require_factor()
         self._failure = None
+        return sound
+
+    def _stage(self, vectors: Vectors) -> tuple[Array, Array]:
+        """What a solve reads and writes. If it may raise, it must not have overwritten `b`."""
+        source, target = self._staging.vectors(vectors, in_place=True)
+        if self._options.raises:
+            self._options.backend.require_host_access("raise errors", ONLY_STATUS)
+            if target is vectors.target and overwrites_input(vectors):
+                target = self._buffers.get("x", target.shape, target.dtype)
+        return source, target
+
+    def _check(self, b: Array, mask: Array | None = None, warns: bool = True) -> None:
+        """After a solve that is not known to be sound."""
+        if self._options.raises:
+            check_solve(self._numeric, self._options, mask, b, "b", warns)
 
     def _status(self) -> Array:
         return self._numeric.status

@@ -92,6 +92,15 @@ def test_inertia_solves_match_mujocos(target, name, method):
 
 
 @pytest.mark.parametrize("name", names_in("mujoco"))
+def test_no_robot_is_flagged_in_float32(fast_target, name, rng):
+    M, force, _ = load_inertia(name)
+    F = fast_target.factor(M.with_values(M.data.astype(np.float32)), errors="status")
+    for b in force, np.ones_like(force), rng.standard_normal((*force.shape, 16)):
+        fast_target.solve(F, b)
+        assert not F.failure.any()
+
+
+@pytest.mark.parametrize("name", names_in("mujoco"))
 def test_inertia_has_no_fill(name):
     M = load_inertia(name)[0]
     assert bs.analyze(M, method="sparse").nnz == M.nnz

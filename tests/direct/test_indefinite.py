@@ -111,14 +111,16 @@ def test_a_repeated_constraint_is_solved_only_if_the_two_agree(target, dtype, rn
 
 
 @pytest.mark.parametrize("column", [0, 1])
-def test_a_contradiction_spoils_its_own_world_and_not_its_status(target, column, rng):
+def test_a_contradiction_spoils_its_own_column_and_not_the_status(target, column, rng):
     K, b = repeated_constraint(rng)
     A, b = bs.CSR((np.tile(K.data, (3, 1)), K.indices, K.indptr)), np.tile(b[:, None], (3, 1, 2))
     F = target.factor(A, assume_a="sym", errors="status")
     before = target.solve(F, b)
     b[1, -1, column] += 1
     x = target.solve(F, b)
-    assert np.isnan(x[1]).all()
+    assert np.isnan(x[1, :, column]).all()
+    assert_same_bits(x[1, :, 1 - column], before[1, :, 1 - column])
+    assert fetch(F.failure).tolist() == [0, bs.Failure.INACCURATE, 0]
     assert_same_bits(x[::2], before[::2])
     assert not fetch(F.status).any()
 

@@ -57,6 +57,16 @@ def test_a_second_step_has_no_set_up(family, columns, errors):
         step(*arguments)
 
 
+@pytest.mark.parametrize("errors", ["raise", "status"])
+def test_nor_has_an_indefinite_one(errors):
+    problem = make_problem("diagonal", batch=40_000)
+    A, b = problem.matrix, problem.rhs()
+    arguments = bs.factor(A, errors=errors, assume_a="sym"), A, b, np.empty_like(b)
+    step(*arguments)
+    with no_set_up():
+        step(*arguments)
+
+
 def test_nor_has_one_that_must_merge_cast_and_gather():
     problem = make_problem("tree")
     stored = unsorted_csr(problem.scipy)

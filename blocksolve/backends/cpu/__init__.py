@@ -107,7 +107,8 @@ class CpuBackend:
                 work = work._replace(suspects=np.zeros(sizes.worlds, np.uint8))
             ordered.append(checks.MirrorCheck(mirrors, sizes))
         if status is not None:
-            ordered.append(checks.Settlement(perm, status, *(ledger or NO_LEDGER)[2:]))
+            _, _, records, _, floored, failure = ledger or NO_LEDGER
+            ordered.append(checks.Settlement(perm, status, records, floored, failure))
         return Sequence(ordered, work)
 
     def profiler(self, parts: list[Any], out: Profile) -> Callable[[], object]:

@@ -64,6 +64,11 @@ def atomic_max(typing: Any, cells: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def atomic_or(typing: Any, cells: Any, index: Any, bits: Any) -> Any:
+    return _update("or", cells)
+
+
+@intrinsic
 def atomic_swap(typing: Any, cells: Any, index: Any, value: Any) -> Any:
     return _update("xchg", cells)
 

@@ -1,4 +1,4 @@
-"""The check of symmetry, and the end of a step: each world's status, and NaN where it failed."""
+"""The check of symmetry, and the end of a step: each world's codes, and NaN where it failed."""
 
 import math
 from collections.abc import Iterator
@@ -12,9 +12,19 @@ from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.cpu.work import SOUND, Work, is_chosen, report_failure, skips_world
-from blocksolve.backends.protocol import NO_FAILURE, Sizes
+from blocksolve.backends.protocol import (
+    ASYMMETRY,
+    BAD_ENTRY,
+    CODES,
+    NEWS_SHIFT,
+    NO_FAILURE,
+    SOLVE_FINDINGS,
+    Sizes,
+)
+from blocksolve.errors import Failure
 
 NANOSECONDS_PER_PAIR = 1.0
+HARMLESS = int(Failure.FLOORED)  # the highest code that never raises or warns
 
 
 class MirrorCheck(NamedTuple):
@@ -36,6 +46,7 @@ class Settlement(NamedTuple):
     status: Indices
     records: Indices
     floored: Indices
+    failure: Indices
 
     def tasks(self, demand: Demand) -> Iterator[Task]:
         yield Task(_settle, self)
@@ -77,38 +88,55 @@ def _check_rows(
             j, gap = column[e], abs(values[slot[e]] - values[mirror[e]])
             if gap <= tolerance * min(abs(values[slot[e]]), abs(values[mirror[e]])):
                 continue
-            if not gap <= allowed * math.sqrt(abs(values[slot[start[j + 1] - 1]])):
+            limit = allowed * math.sqrt(abs(values[slot[start[j + 1] - 1]]))
+            if not gap <= limit:
                 a, b = mirrors.rows[i], mirrors.rows[j]
-                report_failure(work, world, a if work.rank[a] > work.rank[b] else b)
+                cause = ASYMMETRY if gap + limit < math.inf else BAD_ENTRY
+                report_failure(work, world, a if work.rank[a] > work.rank[b] else b, cause)
 
 
 @task
 def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
-    perm, status, records, floored = job.perm, job.status, job.records, job.floored
+    status, floored, failure = job.status, job.floored, job.failure
     work.board[SOUND] = 1
     for world in range(work.worlds):
-        if work.factors and not skips_world(work, world):
+        if (work.factors or work.rcond) and not skips_world(work, world):
             lowest, work.lowest[world] = work.lowest[world], NO_FAILURE
-            if len(records) and (lowest != NO_FAILURE or status[world] or floored[world]):
-                lowest, floored[world] = _tally(
-                    numbers(records, 2 * world * work.blocks), work, world
-                )
-            status[world] = 0 if lowest == NO_FAILURE else perm[lowest] + 1
-        for row in range(work.n if status[world] else 0):
+            if len(failure) and (lowest != NO_FAILURE or failure[world] or floored[world]):
+                lowest = _tally(job, work, world)
+            status[world] = 0 if lowest == NO_FAILURE else job.perm[lowest] + 1
+        if status[world] or (len(failure) and failure[world] > HARMLESS):
             work.board[SOUND] = 0
+        for row in range(work.n if status[world] else 0):
             x = numbers(work.x, (world * work.n + row) * work.columns)
             for k in range(work.columns if is_chosen(work, world, row) else 0):
                 x[k] = math.nan
 
 
 @step
-def _tally(records: Span, work: Work, world: int) -> tuple[int, int]:
-    """Record the chosen blocks' news. Return the world's lowest failed rank, and its `floored`."""
-    news, by_block = numbers(work.news, 2 * world * work.blocks), len(work.where) > work.worlds
-    worst = floored = 0
+def _tally(job: Settlement, work: Work, world: int) -> int:
+    """Record the chosen blocks' news, and sum up the world. Return its lowest failed rank."""
+    first, by_block = world * work.blocks, len(work.where) > work.worlds
+    news, records = numbers(work.news, 2 * first), numbers(job.records, 2 * first)
+    findings, kept = numbers(work.findings, first), 0 if work.factors else ~SOLVE_FINDINGS
+    worst = floored = code = 0
     for block in range(work.blocks):
-        if not by_block or work.where[world * work.blocks + block]:
-            records[2 * block], records[2 * block + 1] = news[2 * block], news[2 * block + 1]
+        found = findings[block] & ((1 << NEWS_SHIFT) - 1)
+        if not by_block or work.where[first + block]:
+            found = found & kept | findings[block] >> NEWS_SHIFT
+            if work.factors:
+                records[2 * block], records[2 * block + 1] = news[2 * block], news[2 * block + 1]
+        findings[block] = found
         news[2 * block] = news[2 * block + 1] = 0
         worst, floored = max(worst, records[2 * block]), floored + records[2 * block + 1]
-    return work.n - worst if worst else NO_FAILURE, floored
+        code = max(code, _code(found))
+    job.floored[world], job.failure[world] = floored, code
+    return work.n - worst if worst else NO_FAILURE
+
+
+@step
+def _code(findings: int) -> int:
+    bit = 0
+    while findings >> bit:
+        bit += 1
+    return CODES[bit - 1] if bit else 0

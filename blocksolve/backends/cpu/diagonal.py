@@ -13,10 +13,10 @@ from blocksolve.analysis.indexing import Indices, arange, lengths
 from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.pivots import doubtful_lanes
 from blocksolve.backends.cpu.sequence import Demand, Task, task_workers
-from blocksolve.backends.cpu.simd import Lanes, lanes_of
+from blocksolve.backends.cpu.simd import Lanes, lanes_of, not_zero
 from blocksolve.backends.cpu.spans import Span, numbers, prefetch, vectors
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.cpu.work import Work, is_chosen, mend_pivot, passes, skips_world
+from blocksolve.backends.cpu.work import Work, is_chosen, judge, mend_pivot, passes, skips_world
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, Profile, Sizes
 
@@ -83,7 +83,7 @@ def _run(worker: int, workers: int, job: _Job, work: Work) -> None:
 
 @step
 def _run_vectors(inverse: Span, count: int, at: int, slot: int, work: Work, lanes: Lanes) -> int:
-    """Take adjacent rows for as long as their pivots pass, and return how many."""
+    """Take adjacent rows for as long as their pivots pass and x is finite, and return how many."""
     pivots = vectors(work.values, slot, lanes)
     b, x = vectors(work.b, at, lanes), vectors(work.x, at, lanes)
     for v in range(count):
@@ -96,7 +96,10 @@ def _run_vectors(inverse: Span, count: int, at: int, slot: int, work: Work, lane
         if work.columns:
             prefetch(b, v + VECTORS_AHEAD)
             prefetch(x, v + VECTORS_AHEAD)
-            x[v] = b[v] * inverse[v]
+            solved = b[v] * inverse[v]
+            if not_zero(solved - solved):
+                return v * len(lanes)
+            x[v] = solved
     return count * len(lanes)
 
 
@@ -110,7 +113,10 @@ def _run_row(inverse: Span, world: int, row: int, slot: int, work: Work) -> None
     at = (world * work.n + row) * work.columns
     b, x = numbers(work.b, at), numbers(work.x, at)
     for column in range(work.columns):
-        x[column] = b[column] * (math.sqrt(inverse[0]) if work.half else inverse[0])
+        given = b[column]
+        x[column] = given * (math.sqrt(inverse[0]) if work.half else inverse[0])
+        if work.rcond:  # a lone row has no growth, so only what is not finite counts
+            judge(work, world, row, abs(1.0 * x[column]), abs(1.0 * given) + math.inf)
 
 
 @task

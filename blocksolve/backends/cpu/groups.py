@@ -68,8 +68,8 @@ class GroupsPart:
         self._room = max(launch.largest * len(launch.lanes) for launch in self._launches)
         largest = max(launch.largest for launch in self._launches)
         pack = max(launch.pack for launch in self._launches)
-        self._scratch = Scratch(self._room, sizes.dtype)
-        self._with_pack = Scratch(self._room + pack, sizes.dtype)
+        self._scratch = Scratch(2 * self._room, sizes.dtype)  # x, and the diagonal that judges it
+        self._with_pack = Scratch(2 * self._room + pack, sizes.dtype)
         self._cells = Scratch(LANE_CELLS * len(self._launches[0].lanes) + largest, np.int64)
 
     @property
@@ -139,7 +139,7 @@ def _plan_launch(
     groups: Groups, chosen: Indices, blocks: Indices, width: int, first: int
 ) -> _Launch:
     packs = -(-blocks // width)
-    pack_numbers = lengths(groups.factor_start)[chosen].astype(np.int64) * width
+    pack_numbers = (lengths(groups.factor_start)[chosen].astype(np.int64) + 1) * width
     storage_start = offsets(packs * pack_numbers, np.int64)
     stride = np.maximum(CHUNK_NUMBERS * packs // storage_start[-1], 1)
     stride = np.maximum(stride, CHUNK_NUMBERS // (FINEST_CHUNK * pack_numbers))

@@ -25,7 +25,7 @@ from blocksolve.backends.cpu.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.transposes import lane_starts, read_lanes, write_lanes
 from blocksolve.backends.cpu.tree import factor
 from blocksolve.backends.cpu.tree_roles import Columns
-from blocksolve.backends.cpu.tree_solve import profile, solve
+from blocksolve.backends.cpu.tree_solve import judge_lanes, largest_of, profile, solve
 from blocksolve.backends.cpu.work import Work, is_chosen, skips_world, take_ticket
 from blocksolve.backends.protocol import Array, Profile
 
@@ -63,7 +63,10 @@ def _process(
     for column in range(columns):
         gather_rows(job.rows, pack, numbers(work.b, column), n, columns, x, lanes)
         prefetch_rows(pack, work, lanes)
+        given = largest_of(x, pack.size if work.rcond else 0)
         solve(job.tables, pack, L, x, work.half)
+        if work.rcond:
+            judge_lanes(job.tables, pack, L, x, given, column, work, lanes)
         scatter_rows(job.rows, pack, x, numbers(work.x, column), n, columns, lanes)
 
 
@@ -78,11 +81,11 @@ def run_packs(worker: int, workers: int, job: Packs, work: Work) -> None:
         chunk = own_row(job.chunks, taken)
         pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
         home = vectors(job.storage, chunk[OFFSET], lanes)
-        x = vectors(own, pack.stored * len(lanes) * job.streams, lanes)
+        x = vectors(own, pack.length * len(lanes) * job.streams, lanes)
         for number in range(chunk[FIRST], chunk[STOP]):
             deal(groups, number, work.worlds, pack, lanes)
             _process(job, pack, own if job.streams else home, x, home, job.streams, work)
-            home = vectors(home, pack.stored * len(lanes), lanes)
+            home = vectors(home, pack.length * len(lanes), lanes)
 
 
 @task
@@ -96,17 +99,17 @@ def run_chosen(worker: int, workers: int, job: Packs, work: Work) -> None:
             return
         chunk = own_row(job.chunks, taken)
         pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
-        x, position = vectors(L, pack.stored * len(lanes), lanes), chunk[FIRST] * len(lanes)
+        x, position = vectors(L, pack.length * len(lanes), lanes), chunk[FIRST] * len(lanes)
         while True:
             position, count = _deal_chosen(groups, chunk, position, pack, work, lanes)
             if not count:
                 break
             homes = lane_starts(pack.home, 1, lanes)
             streams = job.streams and count == len(lanes) == homes[-1] - homes[0] + 1
-            for e in range(0 if work.factors else pack.stored):
+            for e in range(0 if work.factors else pack.length):
                 L[e] = read_lanes(job.storage, homes, e * len(lanes))
             _process(job, pack, L, x, vectors(job.storage, homes[0], lanes), streams, work)
-            for e in range(pack.stored if work.factors and not streams else 0):
+            for e in range(pack.length if work.factors and not streams else 0):
                 write_lanes(job.storage, homes, e * len(lanes), L[e])
 
 
@@ -126,7 +129,7 @@ def _deal_chosen(
             number, lane = divmod(position, len(lanes))
             seat(groups, first + member, world, pack, count)
             pack.home[count] = (
-                chunk[OFFSET] + (number - chunk[FIRST]) * pack.stored * len(lanes) + lane
+                chunk[OFFSET] + (number - chunk[FIRST]) * pack.length * len(lanes) + lane
             )
             count += 1
         position, member = position + 1, member + 1
@@ -157,4 +160,4 @@ def profile_packs(worker: int, workers: int, job: Packs, out: Profile) -> None:
                 (weights, out.weights),
             ):
                 scatter_lanes(pack, part, numbers(target, 0), n, index(1), lanes)
-            L = vectors(L, pack.stored * len(lanes), lanes)
+            L = vectors(L, pack.length * len(lanes), lanes)

@@ -26,6 +26,7 @@ class Pack(NamedTuple):
     group: int
     size: int  # rows
     stored: int  # entries of the factor
+    length: int  # those, and then the largest entry of the matrix's diagonal
     column_start: int
     factor_start: int
     regular: bool  # see moves.py
@@ -49,6 +50,7 @@ def open_pack(groups: Groups, group: int, regular: bool, cells: Span, lanes: Lan
         group,
         size,
         stored,
+        stored + 1,
         columns[0],
         entries[0],
         regular and width > 1,
@@ -91,3 +93,11 @@ def locate(groups: Groups, pack: Pack, n: int, slots: int, lanes: Lanes) -> None
         world = pack.world[k]
         pack.first_row[k] = world * n + groups.rows[pack.row_start[k]]
         pack.first_slot[k] = world * slots + groups.slots[pack.slot_start[k]]
+
+
+@step
+def is_spare(pack: Pack, k: int) -> bool:
+    """Whether lane k only repeats the one before it, and so must report nothing."""
+    return (
+        k > 0 and pack.world[k] == pack.world[k - 1] and pack.row_start[k] == pack.row_start[k - 1]
+    )

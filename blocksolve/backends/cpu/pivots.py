@@ -1,7 +1,7 @@
 """The pivots of a pack: a test of all lanes at once, and a slow way for those that need it."""
 
 from blocksolve._jit import step
-from blocksolve.backends.cpu.packs import Pack
+from blocksolve.backends.cpu.packs import Pack, is_spare
 from blocksolve.backends.cpu.simd import Lanes, Vector, absolute, fma, not_positive
 from blocksolve.backends.cpu.spans import Span
 from blocksolve.backends.cpu.work import Work, mend_pivot
@@ -24,8 +24,8 @@ def mend_pivots(
     """
     for k in range(len(lanes)):
         old = pivot[k]
-        if k and pack.world[k] == pack.world[k - 1] and pack.row_start[k] == pack.row_start[k - 1]:
-            pivot[k], diagonal[k] = pivot[k - 1], diagonal[k - 1]  # a spare lane reports nothing
+        if is_spare(pack, k):
+            pivot[k], diagonal[k] = pivot[k - 1], diagonal[k - 1]
             continue
         if doubtful >> k & 1:
             row = pack.rows[pack.row_start[k] + j]

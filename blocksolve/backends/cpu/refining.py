@@ -14,19 +14,36 @@ from blocksolve.backends.cpu.atomics import atomic_max
 from blocksolve.backends.cpu.flow import rows_from
 from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.cpu.work import Work, as_work, is_chosen, skips_world
-from blocksolve.backends.protocol import Array, Sizes, Step
+from blocksolve.backends.cpu.work import (
+    Work,
+    as_work,
+    block_of,
+    is_chosen,
+    larger,
+    report,
+    skips_world,
+)
+from blocksolve.backends.protocol import (
+    BAD_ENTRY,
+    GIVEN_NAN,
+    GROWTH,
+    INACCURACY,
+    OVERFLOW,
+    Array,
+    Sizes,
+    Step,
+)
 from blocksolve.backends.refining_protocol import (
     ACCURATE_EPSILONS,
     CONVERGED_EPSILONS,
+    ENDED,
+    NORMS,
     STALLED,
     Balanced,
     Systems,
-    Verdict,
 )
 
 NANOSECONDS_PER_ENTRY = 1.5
-RUNNING, ACCURATE, INACCURATE, VOID = map(int, Verdict)
 
 
 class CpuRefining:
@@ -48,10 +65,13 @@ class CpuRefining:
     def judge(
         self, systems: Systems, status: Array, first: bool, final: bool, sizes: Sizes, step: Step
     ) -> None:
-        _judge(systems, status, first, final, float(np.finfo(sizes.dtype).eps))
+        _judge(systems, status, first, final, float(np.finfo(sizes.dtype).eps), step.rcond)
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, step: Step) -> None:
         _correct(matrix.scales, systems, as_work(step, sizes))
+
+    def report(self, systems: Systems, status: Array, sizes: Sizes, step: Step) -> None:
+        _report(systems, status, as_work(step, sizes))
 
     def deliver(self, systems: Systems, sizes: Sizes, step: Step) -> None:
         _deliver(systems, as_work(step, sizes))
@@ -122,6 +142,8 @@ def _balance(worker: int, workers: int, matrix: Balanced, work: Work) -> None:
                 entry = 1.0 * S[i] * A[slot[e]] * S[j]
                 if j <= i:
                     kept[slot[e]], scaled[slot[e]] = A[slot[e]], entry
+                if not abs(A[slot[e]]) < math.inf:
+                    report(work, world, block_of(work, i), BAD_ENTRY)
                 if A[diagonal] == 0:
                     pull += entry * entry * (1.0 * S[j] * A[slot[start[j + 1] - 1]] * S[j])
             if A[diagonal] == 0:
@@ -142,24 +164,29 @@ def _residual(
         position += bottom - top
         values, S = numbers(A.kept, world * work.slots), numbers(A.scales, world * work.n)
         for k in range(0 if skips_world(work, world) else stride):
-            at, running = world * work.n * stride + k, systems.verdict[world, k] == RUNNING
+            at, i = world * work.n * stride + k, top
             b, x, r = numbers(work.b, at), numbers(systems.x, at), numbers(systems.r, at)
-            norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0
-            for i in range(top, bottom):
-                if not is_chosen(work, world, i):
-                    continue
-                left = 1.0 * b[i * stride] if running else 0.0
-                size, lost = abs(left), 0.0
-                for e in range(start[i], start[i + 1] if running and not first else 0):
-                    term = 1.0 * values[slot[e]] * x[column[e] * stride]
-                    left, error = _two_sum(left, -term)
-                    size, lost = size + abs(term), lost + error
-                left += lost
-                r[i * stride] = S[i] * left
-                norms = _raised(norms, abs(left), size, 1.0 * S[i])
-            for which in range(4):
-                cell = 4 * (world * stride + k) + which
-                atomic_max(bits, cell, np.float64(norms[which]).view(np.int64))
+            while i < bottom:  # a run of one block's rows at a time
+                block, chosen = block_of(work, i), is_chosen(work, world, i)
+                running = chosen and not systems.verdict[world, block, k]
+                norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0, 0.0
+                while i < bottom and block_of(work, i) == block:
+                    if running:
+                        left = 1.0 * b[i * stride]
+                        size, lost = abs(left), 0.0
+                        for e in range(start[i], 0 if first else start[i + 1]):
+                            term = 1.0 * values[slot[e]] * x[column[e] * stride]
+                            left, error = _two_sum(left, -term)
+                            size, lost = size + abs(term), lost + error
+                        left += lost
+                        r[i * stride] = S[i] * left
+                        norms = _raised(norms, abs(left), size, abs(x[i * stride]), 1.0 * S[i])
+                    elif chosen:
+                        r[i * stride] = 0
+                    i += 1
+                cell = NORMS * ((world * work.blocks + block) * stride + k)
+                for which in range(NORMS if running else 0):
+                    atomic_max(bits, cell + which, np.float64(norms[which]).view(np.int64))
 
 
 @step
@@ -171,54 +198,80 @@ def _two_sum(a: float, b: float) -> tuple[float, float]:
 
 
 @step
-def _raised(norms: tuple[float, ...], left: float, size: float, scale: float) -> tuple[float, ...]:
-    if not size < math.inf:
-        return math.inf, math.inf, math.inf, math.inf
-    plain, scaled = (max(norms[0], left), max(norms[1], size)), (scale * left, scale * size)
-    return plain[0], plain[1], max(norms[2], scaled[0]), max(norms[3], scaled[1])
+def _raised(
+    norms: tuple[float, ...], left: float, size: float, x: float, scale: float
+) -> tuple[float, ...]:
+    return (
+        larger(norms[0], left),
+        larger(norms[1], size),
+        larger(norms[2], scale * left),
+        larger(norms[3], scale * size),
+        larger(norms[4], x / scale),
+    )
 
 
 @kernel
-def _judge(systems: Systems, status: Array, first: bool, final: bool, epsilon: float) -> None:
-    worlds, columns = systems.verdict.shape
+def _judge(
+    systems: Systems, status: Array, first: bool, final: bool, epsilon: float, rcond: float
+) -> None:
+    worlds, blocks, columns = systems.verdict.shape
+    verdict = numbers(systems.verdict, 0)
+    given, last = numbers(systems.given, 0), numbers(systems.last, 0)
     for world in range(worlds):
         systems.running[world] = False
-        for k in range(columns):
-            norms = numbers(systems.norms, 4 * (world * columns + k))
-            if first and (status[world] != 0 or norms[1] == math.inf):
-                systems.verdict[world, k] = VOID
-            elif systems.verdict[world, k] == RUNNING:
-                stalled = not (first or norms[2] < STALLED * systems.last[world, k])
-                if final or stalled or _within(norms, CONVERGED_EPSILONS * epsilon):
-                    accurate = _within(norms, ACCURATE_EPSILONS * epsilon)
-                    systems.verdict[world, k] = ACCURATE if accurate else INACCURATE
-                else:
-                    systems.running[world] = True
-            systems.last[world, k] = norms[2]
-            norms[0] = norms[1] = norms[2] = norms[3] = 0.0
+        for system in range(world * blocks * columns, (world + 1) * blocks * columns):
+            if verdict[system]:
+                continue
+            norms = numbers(systems.norms, NORMS * system)
+            stalled = not (first or norms[2] < STALLED * last[system])
+            if first:
+                given[system] = norms[3]
+            if status[world]:
+                verdict[system] = ENDED
+            elif not norms[1] + norms[3] < math.inf:
+                verdict[system] = ENDED | (GIVEN_NAN if math.isnan(given[system]) else OVERFLOW)
+            elif not (final or stalled or _within(norms, CONVERGED_EPSILONS * epsilon)):
+                systems.running[world] = True
+            elif not _within(norms, ACCURATE_EPSILONS * epsilon):
+                verdict[system] = ENDED | INACCURACY
+            else:
+                verdict[system] = ENDED | GROWTH * (rcond * norms[4] > given[system])
+            last[system] = norms[2]
+            for which in range(NORMS):
+                norms[which] = 0.0
 
 
 @step
 def _within(norms: Span, error: float) -> bool:
-    return norms[0] <= error * norms[1] < math.inf and norms[2] <= error * norms[3] < math.inf
+    return norms[0] <= error * norms[1] and norms[2] <= error * norms[3]
 
 
 @kernel
 def _correct(scales: Array, systems: Systems, work: Work) -> None:
     for world in range(work.worlds):
         for i in range(work.n if systems.running[world] else 0):
-            for k in range(work.columns if is_chosen(work, world, i) else 0):
-                if systems.verdict[world, k] == RUNNING:
+            for k in range(work.columns):
+                if not systems.verdict[world, block_of(work, i), k]:
                     systems.x[world, i, k] += 1.0 * scales[world, i] * systems.r[world, i, k]
+
+
+@kernel
+def _report(systems: Systems, status: Array, work: Work) -> None:
+    for world in range(work.worlds):
+        for k in range(work.columns):
+            systems.spoiled[world, k] = status[world] != 0
+            for block in range(work.blocks):
+                findings = systems.verdict[world, block, k] & ~ENDED
+                if findings:
+                    report(work, world, block, findings)
+                    systems.spoiled[world, k] |= findings != GROWTH
 
 
 @kernel
 def _deliver(systems: Systems, work: Work) -> None:
     for world in range(work.worlds):
-        spoiled, x = False, numbers(work.x, world * work.n * work.columns)
-        for k in range(work.columns):
-            spoiled |= systems.verdict[world, k] == INACCURATE
+        x = numbers(work.x, world * work.n * work.columns)
         for i in range(work.n):
             for k in range(work.columns if is_chosen(work, world, i) else 0):
-                void = spoiled or systems.verdict[world, k] == VOID
-                x[i * work.columns + k] = math.nan if void else systems.x[world, i, k]
+                spoiled = systems.spoiled[world, k]
+                x[i * work.columns + k] = math.nan if spoiled else systems.x[world, i, k]

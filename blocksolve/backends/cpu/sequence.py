@@ -89,6 +89,7 @@ class Sequence:
         columns: int,
         where: Array | None = None,
         half: bool = False,
+        rcond: float = 0.0,
     ) -> bool:
         factors, masked = values is not None, where is not None
         key = factors, columns, masked, threads.get_num_threads()
@@ -98,7 +99,7 @@ class Sequence:
         if b is None or x is None:
             b = x = _NOTHING
         arrays = id(values), values.size, id(b), b.size, id(x), x.size, id(where), where.size
-        self._set_call(self._work.bytes, 0, *arrays, factors, half, columns)
+        self._set_call(self._work.bytes, 0, *arrays, factors, half, rcond, columns)
         self._runs = run = self._runs + 1
         if helpers:
             threads.lend(_take_part, helpers, rows, self._board, run, False)

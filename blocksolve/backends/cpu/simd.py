@@ -150,6 +150,18 @@ def at_most(typing: Any, a: Any, high: Any) -> Any:
 
 
 @intrinsic
+def peak(typing: Any, largest: Any, a: Any) -> Any:
+    """The larger of `largest` and |a|, where NaN is the largest of all. Magnitudes rise as bits."""
+
+    def emit(builder: Any, old: Any, new: Any) -> Any:
+        bits = ir.VectorType(ir.IntType(largest.dtype.bitwidth), largest.width)
+        x, y = builder.bitcast(old, bits), builder.bitcast(_call(builder, "fabs", new), bits)
+        return builder.bitcast(builder.select(builder.icmp_signed(">", x, y), x, y), old.type)
+
+    return _lanewise(emit, largest, a)
+
+
+@intrinsic
 def zero_like(typing: Any, a: Any) -> Any:
     return _lanewise(lambda builder, x: ir.Constant(x.type, None), a)
 

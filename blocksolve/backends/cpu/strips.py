@@ -62,6 +62,12 @@ def open_panel(panels: Panels, panel_start: Indices, factor: Span, p: int) -> Pa
 
 
 @step
+def scales_of(factor: Span, panel_start: Indices) -> Span:
+    """√diag(A), by column. It is the second half of what comes before the panels."""
+    return numbers(factor, panel_start[0] // 2)
+
+
+@step
 def strip_of(panel: Panel, top: int, lanes: Lanes) -> Span:
     """The columns of the strip whose first row is `top`."""
     return vectors(panel.values, top * panel.width, lanes)

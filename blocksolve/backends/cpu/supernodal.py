@@ -112,7 +112,10 @@ class SupernodalPart:
         if not self._single[0].nbytes:
             n, dtype = len(panels.caller_row), self._sizes.dtype
             room = n + height, n + (PANEL_COLUMNS + 2) * height
-            self._single = Scratch(room[0] + cut.exported, dtype), Scratch(room[1], dtype)
+            self._single = (
+                Scratch(room[0] + cut.exported + len(panels.height), dtype),
+                Scratch(room[1], dtype),
+            )
         x, own = self._single[0].rows(systems if shares else workers), self._single[1].rows(workers)
         progress = self._new_counters(systems * len(panels.height) if shares else 0)
         yield Task(_clear, _Counters(progress))

@@ -28,6 +28,7 @@ from blocksolve.backends.cpu.strips import (
     multiply,
     open_panel,
     row_of,
+    scales_of,
     strip_of,
 )
 from blocksolve.backends.cpu.supernodal_update import (
@@ -49,7 +50,7 @@ from blocksolve.backends.protocol import Array
 
 
 class Tiles(NamedTuple):
-    """A world's storage is the reciprocals of its diagonal, and then its panels.
+    """A world's storage is the reciprocals of L's diagonal, the `scales_of` A, and its panels.
 
     A reciprocal is negative if its pivot is, or in a definite factor, if a floor zeroed its column.
     """
@@ -82,6 +83,7 @@ def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
         if world >= work.worlds:
             return
         factor, done = numbers(storage, world * tiles.panel_start[count]), world * count
+        scales = scales_of(factor, tiles.panel_start)
         for tile in range(ranges[taken, 0], 0 if skips_world(work, world) else ranges[taken, 1]):
             p = tiles.panel[tile]
             panel = open_panel(panels, tiles.panel_start, factor, p)
@@ -95,6 +97,7 @@ def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
             if top == 0:  # each diagonal entry waits where its reciprocal will go
                 for j in range(panel.width):
                     panel.inverse[j] = sums.values[j * sums.stride + j]
+                    scales[panel.first + j] = math.sqrt(abs(panel.inverse[j]))
 
             for u in range(panels.updates.start[p], panels.updates.start[p + 1]):
                 s = panels.updates.source[u]

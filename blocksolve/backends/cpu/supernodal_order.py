@@ -23,7 +23,7 @@ def cut_tiles(panels: Panels, strip: int, stacks: bool) -> Tiles:
     rows = 2 * TILE_ROWS if stacks else TILE_ROWS
     strips, width = (panels.height + (strip - 1)) // strip, lengths(panels.first)
     reciprocals = -(-len(panels.caller_row) // strip) * strip
-    panel_start = reciprocals + strip * offsets(strips.astype(np.int64) * width, np.int64)
+    panel_start = 2 * reciprocals + strip * offsets(strips.astype(np.int64) * width, np.int64)
     start = offsets((panels.height + (rows - 1)) // rows)
     room = strip * int(((np.minimum(strips, rows // strip) | 1) * width).max())
     return Tiles(panel_start, start, owners(start), rows, room)

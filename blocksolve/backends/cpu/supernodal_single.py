@@ -3,7 +3,8 @@
 The tree is cut into *pieces*, which threads take by ticket: whole subtrees, and the single panels
 above them. Going forward, a piece sums what it owes to later rows in its worker's own `debts`, and
 then exports them. A panel above collects exports in the order of its updates, so the bits depend on
-the pieces alone. Going backward, a piece only reads the rows above it.
+the pieces alone. Going backward, a piece only reads the rows above it. The norm of b that
+judges the solve takes the same way: up to its block's root, and down again.
 """
 
 from typing import NamedTuple
@@ -15,9 +16,9 @@ from blocksolve.backends.cpu.arrays import own_row
 from blocksolve.backends.cpu.atomics import atomic_add
 from blocksolve.backends.cpu.simd import Lanes, Vector, fma, fold, keep, lane, zero_like
 from blocksolve.backends.cpu.spans import Span, numbers, prefetch, read_at, short_loop, vectors
-from blocksolve.backends.cpu.strips import Panel, open_panel, strip_of
+from blocksolve.backends.cpu.strips import Panel, open_panel, scales_of, strip_of
 from blocksolve.backends.cpu.unrolled import TRIANGLE_ROWS, substitute
-from blocksolve.backends.cpu.work import Work, is_chosen, take_ticket, wait_for
+from blocksolve.backends.cpu.work import Work, is_chosen, judge, larger, take_ticket, wait_for
 from blocksolve.backends.protocol import Array
 
 FORWARD, BACKWARD = 1, 2  # a piece's progress, once it has gone that way
@@ -42,7 +43,7 @@ class Solving(NamedTuple):
     progress: Indices  # by system and root; empty if each worker takes whole systems
     lanes: Lanes
     storage: Array
-    solutions: Array  # a row for each system, or else for each worker: x, and then the exports
+    solutions: Array  # a row for each system, or else for each worker: x, the exports, and norms
     scratch: Array  # a row for each worker: debts, which are zero between pieces, and then sums
 
 
@@ -61,6 +62,8 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
             return
         x = own_row(job.solutions, system if shares else worker)
         factor = numbers(job.storage, world * job.panel_start[len(panels.height)])
+        scales = scales_of(factor, job.panel_start)
+        given = numbers(x, n + len(lanes) + pieces.exported)  # by root: ‖b / s‖∞ so far
         at, done = world * work.n * work.columns + column, system * len(panels.height)
         for stage in range(turn, turn + 1 if shares else 2 * count):
             piece = min(stage, 2 * count - 1 - stage)
@@ -68,9 +71,9 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
             if not is_chosen(work, world, panels.caller_row[panels.first[root]]):
                 continue
             if stage < count:
-                _read(panels, first, root, numbers(work.b, at), work.columns, x)
+                given[root] = _read(panels, first, root, numbers(work.b, at), scales, x, work)
                 if piece >= pieces.whole:
-                    _collect(job, root, done, x, work)
+                    _collect(job, root, done, x, given, work)
                 _go_forward(job, first, root, factor, x, debts, sums)
             else:
                 above = panels.parent[root]
@@ -79,27 +82,41 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
                 if shares and above >= 0:
                     wait_for(work, job.progress, done + above, BACKWARD)
                 _go_backward(job, first, root, factor, x, sums, work)
-                _write(panels, first, root, x, numbers(work.x, at), work.columns)
+                solved = _write(panels, first, root, x, scales, numbers(work.x, at), work)
+                given[root] = given[root if above < 0 else above]
+                if work.rcond:
+                    row = panels.caller_row[panels.first[root]]
+                    judge(work, world, row, solved, 1.0 * given[root])
             if shares:
                 atomic_add(job.progress, done + root, 1)
 
 
 @step
-def _read(panels: Panels, first: int, root: int, b: Span, stride: int, x: Span) -> None:
-    row, column = panels.caller_row, panels.first
+def _read(
+    panels: Panels, first: int, root: int, b: Span, scales: Span, x: Span, work: Work
+) -> float:
+    """Return ‖b / s‖∞ over these panels."""
+    row, column, norm = panels.caller_row, panels.first, 0.0
     for j in range(column[first], column[root + 1]):
-        x[j] = b[row[j] * stride]
+        x[j] = b[row[j] * work.columns]
+        norm = larger(norm, 1.0 * abs(x[j] / scales[j]))
+    return norm
 
 
 @step
-def _write(panels: Panels, first: int, root: int, x: Span, out: Span, stride: int) -> None:
-    row, column = panels.caller_row, panels.first
+def _write(
+    panels: Panels, first: int, root: int, x: Span, scales: Span, out: Span, work: Work
+) -> float:
+    """Return the norm of x that `judge` takes."""
+    row, column, norm = panels.caller_row, panels.first, 0.0
     for j in range(column[first], column[root + 1]):
-        out[row[j] * stride] = x[j]
+        out[row[j] * work.columns] = x[j]
+        norm = larger(norm, 1.0 * abs(x[j] if work.half else x[j] * scales[j]))
+    return norm
 
 
 @step
-def _collect(job: Solving, p: int, done: int, x: Span, work: Work) -> None:
+def _collect(job: Solving, p: int, done: int, x: Span, given: Span, work: Work) -> None:
     updates, exports = job.panels.updates, numbers(x, len(job.panels.caller_row) + len(job.lanes))
     for u in range(updates.start[p], updates.start[p + 1]):
         source = updates.source[u]
@@ -107,6 +124,7 @@ def _collect(job: Solving, p: int, done: int, x: Span, work: Work) -> None:
         if start >= 0:
             if len(job.progress):
                 wait_for(work, job.progress, done + source, FORWARD)
+            given[p] = larger(given[p], given[source])
             rows = numbers(job.panels.rows, job.panels.row_start[source])
             for i in range(updates.first[u], updates.stop[u]):
                 x[rows[i]] -= exports[start + i]

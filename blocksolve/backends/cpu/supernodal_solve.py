@@ -10,11 +10,11 @@ from blocksolve._jit import step, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.supernodes import Panels
 from blocksolve.backends.cpu.arrays import own_row
-from blocksolve.backends.cpu.simd import Lanes, fms, not_zero, zero_like
-from blocksolve.backends.cpu.spans import Span, numbers, prefetch, vectors
-from blocksolve.backends.cpu.strips import Panel, open_panel, row_of
+from blocksolve.backends.cpu.simd import Lanes, Vector, fms, lane, not_zero, peak, zero_like
+from blocksolve.backends.cpu.spans import Span, numbers, prefetch, short_loop, vectors
+from blocksolve.backends.cpu.strips import Panel, open_panel, row_of, scales_of
 from blocksolve.backends.cpu.threads import share_of
-from blocksolve.backends.cpu.work import Work, is_chosen, skips_world
+from blocksolve.backends.cpu.work import Work, is_chosen, judge, skips_world
 from blocksolve.backends.protocol import Array
 
 ROWS = 4  # a divisor of every strip's height
@@ -30,57 +30,89 @@ class SolvingInLanes(NamedTuple):
     scratch: Array
 
 
+class _Rows(NamedTuple):
+    """A block's share of the right-hand sides of one pass."""
+
+    caller: Span  # by column, as are the scales
+    scales: Span
+    first: int
+    stop: int
+    live: int  # lanes
+
+
 @task
 def solve_panels(worker: int, workers: int, job: SolvingInLanes, work: Work) -> None:
-    panels, panel_start, lanes, storage = job.panels, job.panel_start, job.lanes, job.storage
-    x, count = vectors(own_row(job.scratch, worker), 0, lanes), len(panels.height)
+    panels, lanes = job.panels, job.lanes
+    x = vectors(own_row(job.scratch, worker), 0, lanes)
     passes = (work.columns + len(lanes) - 1) // len(lanes)
     begin, end = share_of(work.worlds * passes, worker, workers)
     for share in range(begin, end):
-        world, column = share // passes, share % passes * len(lanes)
-        if skips_world(work, world):
-            continue
-        factor = numbers(storage, world * panel_start[count])
-        offset = world * work.n * work.columns + column
-        live = min(len(lanes), work.columns - column)
-        rows = panels.caller_row
-        _read(rows, numbers(work.b, offset), live, work.columns, x, lanes)
-        for p in range(count):
-            panel = open_panel(panels, panel_start, factor, p)
-            if is_chosen(work, world, rows[panel.first]) and _is_reached(panel, x):
-                _forward(panel, factor, x, job.strip, lanes)
-        for j in range(len(panels.caller_row) if work.rule.indefinite else 0):
-            x[j] = x[j] * (-1 if factor[j] < 0 else 1)
-        for p in range(-1 if work.half else count - 1, -1, -1):
-            panel = open_panel(panels, panel_start, factor, p)
-            if is_chosen(work, world, rows[panel.first]):
-                _backward(panel, factor, x, job.strip, lanes)
-        _write(rows, x, live, numbers(work.x, offset), work, world, lanes)
+        world, column, first = share // passes, share % passes * len(lanes), 0
+        for root in range(0 if skips_world(work, world) else len(panels.height)):
+            if panels.parent[root] < 0:
+                if is_chosen(work, world, panels.caller_row[panels.first[root]]):
+                    _solve_block(job, first, root + 1, world, column, x, work)
+                first = root + 1
 
 
 @step
-def _read(rows: Span, b: Span, live: int, stride: int, x: Span, lanes: Lanes) -> None:
-    """Lanes from `live` on repeat the last right-hand side."""
-    for j in range(len(rows)):
-        prefetch(b, rows[min(j + ROWS_AHEAD, len(rows) - 1)] * stride)
-        if live == len(lanes):
-            x[j] = vectors(b, rows[j] * stride, lanes)[0]
+def _solve_block(
+    job: SolvingInLanes, first: int, stop: int, world: int, column: int, x: Span, work: Work
+) -> None:
+    """The block whose panels are `first : stop`, for the right-hand sides from `column` on."""
+    panels, panel_start, lanes = job.panels, job.panel_start, job.lanes
+    factor = numbers(job.storage, world * panel_start[len(panels.height)])
+    rows = _Rows(
+        panels.caller_row,
+        scales_of(factor, panel_start),
+        panels.first[first],
+        panels.first[stop],
+        min(len(lanes), work.columns - column),
+    )
+    offset = world * work.n * work.columns + column
+    given = _read(rows, numbers(work.b, offset), work.columns, x, lanes)
+    for p in range(first, stop):
+        panel = open_panel(panels, panel_start, factor, p)
+        if _is_reached(panel, x):
+            _forward(panel, factor, x, job.strip, lanes)
+    for j in range(rows.first, rows.stop if work.rule.indefinite else 0):
+        x[j] = x[j] * (-1 if factor[j] < 0 else 1)
+    for p in range(-1 if work.half else stop - 1, first - 1, -1):
+        _backward(open_panel(panels, panel_start, factor, p), factor, x, job.strip, lanes)
+    solved = _write(rows, x, numbers(work.x, offset), work, lanes)
+    for k in range(rows.live if work.rcond else 0):
+        short_loop()
+        judge(work, world, rows.caller[rows.first], 1.0 * lane(solved, k), 1.0 * lane(given, k))
+
+
+@step
+def _read(rows: _Rows, b: Span, stride: int, x: Span, lanes: Lanes) -> Vector:
+    """Return ‖b / s‖∞. Lanes that are not live repeat the last right-hand side."""
+    row, norm = rows.caller, zero_like(x[0])
+    for j in range(rows.first, rows.stop):
+        prefetch(b, row[min(j + ROWS_AHEAD, len(row) - 1)] * stride)
+        if rows.live == len(lanes):
+            x[j] = vectors(b, row[j] * stride, lanes)[0]
         else:
             for k in range(len(lanes)):
-                numbers(x, j * len(lanes))[k] = b[rows[j] * stride + min(k, live - 1)]
+                numbers(x, j * len(lanes))[k] = b[row[j] * stride + min(k, rows.live - 1)]
+        norm = peak(norm, x[j] * (1 / rows.scales[j]))
+    return norm
 
 
 @step
-def _write(rows: Span, x: Span, live: int, out: Span, work: Work, world: int, lanes: Lanes) -> None:
-    for j in range(len(rows)):
-        prefetch(out, rows[min(j + ROWS_AHEAD, len(rows) - 1)] * work.columns)
-        if not is_chosen(work, world, rows[j]):
-            continue
-        if live == len(lanes):
-            vectors(out, rows[j] * work.columns, lanes)[0] = x[j]
+def _write(rows: _Rows, x: Span, out: Span, work: Work, lanes: Lanes) -> Vector:
+    """Return the norm of x that `judge` takes."""
+    row, norm = rows.caller, zero_like(x[0])
+    for j in range(rows.first, rows.stop):
+        prefetch(out, row[min(j + ROWS_AHEAD, len(row) - 1)] * work.columns)
+        norm = peak(norm, x[j] if work.half else x[j] * rows.scales[j])
+        if rows.live == len(lanes):
+            vectors(out, row[j] * work.columns, lanes)[0] = x[j]
         else:
-            for k in range(live):
-                out[rows[j] * work.columns + k] = numbers(x, j * len(lanes))[k]
+            for k in range(rows.live):
+                out[row[j] * work.columns + k] = numbers(x, j * len(lanes))[k]
+    return norm
 
 
 @step

@@ -7,7 +7,7 @@ Columns are finished in order, and pass on their updates as tree_roles.py descri
 from blocksolve._jit import step
 from blocksolve.backends.cpu.packs import Pack, Traffic
 from blocksolve.backends.cpu.pivots import doubtful_lanes, mend_pivots
-from blocksolve.backends.cpu.simd import Lanes, fma, fms
+from blocksolve.backends.cpu.simd import Lanes, at_least, fma, fms, zero_like
 from blocksolve.backends.cpu.spans import (
     Span,
     numbers,
@@ -38,9 +38,13 @@ def factor(
     diagonal, count, row = columns_of(tables, pack)
     roles = numbers(tables.roles, pack.column_start)
     updates = numbers(tables.updates, pack.column_start)
+    largest = zero_like(L[0])
     for j in range(pack.size):
         short_loop()
-        room[j] = L[diagonal[j]]
+        room[j] = entry = L[diagonal[j]]
+        largest = at_least(entry, largest)
+    L[pack.stored] = largest
+    _retire(L, pack.stored, traffic)
     u = pack.factor_start - pack.column_start
     for j in range(pack.size):
         top, stop, role = diagonal[j], diagonal[j] + count[j], roles[j]

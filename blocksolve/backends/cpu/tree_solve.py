@@ -1,11 +1,14 @@
-"""What is done with a tree's factor, one in each vector lane: substitutions, and its profile."""
+"""Substitutions with a tree's factor, one in each vector lane, their verdict, and its profile."""
+
+import math
 
 from blocksolve._jit import step
-from blocksolve.backends.cpu.packs import Pack
-from blocksolve.backends.cpu.simd import fma, fms, sqrt, zero_like
-from blocksolve.backends.cpu.spans import Span, short_loop
+from blocksolve.backends.cpu.packs import Pack, is_spare
+from blocksolve.backends.cpu.simd import Lanes, Vector, exceeds, fma, fms, peak, sqrt, zero_like
+from blocksolve.backends.cpu.spans import Span, numbers, short_loop, vectors
 from blocksolve.backends.cpu.tree import columns_of
 from blocksolve.backends.cpu.tree_roles import FIRST, LAST, PLACE, Columns
+from blocksolve.backends.cpu.work import Work, judge, larger
 
 
 @step
@@ -69,17 +72,71 @@ def _backward(tables: Columns, pack: Pack, L: Span, x: Span) -> None:
 
 
 @step
+def largest_of(x: Span, size: int) -> Vector:
+    largest = zero_like(x[0])
+    for j in range(size):
+        short_loop()
+        largest = peak(largest, x[j])
+    return largest
+
+
+@step
+def judge_lanes(
+    tables: Columns,
+    pack: Pack,
+    L: Span,
+    x: Span,
+    given: Vector,
+    column: int,
+    work: Work,
+    lanes: Lanes,
+) -> None:
+    """Judge the solution x, before it replaces `work.b`, whose norm is `given`.
+
+    Keeping the whole diagonal would add a tenth to a robot's traffic. Its largest entry bounds the
+    growth well enough to pass nearly every lane; for the others, it is multiplied out after x.
+    """
+    solved = largest_of(x, pack.size)
+    if work.half:
+        solved, given = solved * solved, given * given
+    doubtful = exceeds(solved * (L[pack.stored] * work.rcond) - given, zero_like(given))
+    if not doubtful:
+        return
+    diagonal = vectors(x, pack.size * len(lanes), lanes)
+    _multiply_out_diagonal(tables, pack, L, diagonal)
+    for k in range(len(lanes)):
+        short_loop()
+        world, rows = pack.world[k], numbers(pack.rows, pack.row_start[k])
+        if doubtful >> k & 1 and not is_spare(pack, k):
+            b, top, bottom = numbers(work.b, world * work.n * work.columns + column), 0.0, 0.0
+            for j in range(pack.size):
+                short_loop()
+                scale = math.sqrt(1.0 * numbers(diagonal, k)[j * len(lanes)])
+                top = larger(top, abs(numbers(x, k)[j * len(lanes)]) * (1 if work.half else scale))
+                bottom = larger(bottom, abs(b[rows[j] * work.columns]) / scale)
+            judge(work, world, rows[0], top, bottom)
+
+
+@step
+def _multiply_out_diagonal(tables: Columns, pack: Pack, L: Span, diagonal: Span) -> None:
+    top, count, row = columns_of(tables, pack)
+    for j in range(pack.size):
+        short_loop()
+        diagonal[j] = 1 / L[top[j]]
+    for j in range(pack.size):
+        for e in range(top[j] + 1, top[j] + count[j]):
+            short_loop()
+            diagonal[row[e]] = fma(diagonal[row[e]], L[e] * L[top[j]], L[e])
+
+
+@step
 def profile(
     tables: Columns, pack: Pack, L: Span, diagonal: Span, pivots: Span, weights: Span
 ) -> None:
     top, count, row = columns_of(tables, pack)
+    _multiply_out_diagonal(tables, pack, L, diagonal)
     for j in range(pack.size):
-        diagonal[j] = pivots[j] = 1 / L[top[j]]
-    for j in range(pack.size):
-        for e in range(top[j] + 1, top[j] + count[j]):
-            diagonal[row[e]] = fma(diagonal[row[e]], L[e] * L[top[j]], L[e])
-    for j in range(pack.size):
-        total = zero_like(L[0])
+        pivots[j], total = 1 / L[top[j]], zero_like(L[0])
         for e in range(top[j] + 1, top[j] + count[j]):
             total = fma(total, L[e] * L[top[j]], L[e] / diagonal[row[e]])
         weights[j] = total + pivots[j] / diagonal[j]

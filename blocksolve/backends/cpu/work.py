@@ -8,12 +8,27 @@ import numpy as np
 
 from blocksolve._jit import step
 from blocksolve.backends.cpu.arrays import as_input, as_mask
-from blocksolve.backends.cpu.atomics import atomic_add, atomic_load, atomic_max, atomic_min, pause
+from blocksolve.backends.cpu.atomics import (
+    atomic_add,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    pause,
+)
 from blocksolve.backends.cpu.spans import numbers
 from blocksolve.backends.protocol import (
     ALTERED,
+    BAD_PIVOT,
+    FLOORED,
+    GIVEN_NAN,
+    GROWTH,
+    LOST_PIVOT,
     MIRROR_EPSILONS,
+    NEWS_SHIFT,
+    OVERFLOW,
     PIVOT_EPSILONS,
+    SINGULAR_PIVOT,
     Array,
     DType,
     Ledger,
@@ -22,10 +37,10 @@ from blocksolve.backends.protocol import (
     Step,
 )
 
-NO_LEDGER = Ledger(*[np.empty(0, np.int32)] * 4)
+NO_LEDGER = Ledger(*[np.empty(0, np.int32)] * len(Ledger._fields))
 _UNSHARED = np.empty(0, np.int64), np.empty(0, np.uint8)
 # The tasks' cells of the board: the next number for a worker to take, which each task starts at 0,
-# whether the step ended with no world failed, and whether a worker has failed a bounds check.
+# whether the step ended with no code above FLOORED, and whether a worker has failed a bounds check.
 TICKET, SOUND, FAULT = range(3)
 
 
@@ -34,6 +49,7 @@ class Rule(NamedTuple):
 
     relative: float
     absolute: float
+    largest: float  # the type's
     floors: bool
     indefinite: bool  # then its magnitude is compared
     asymmetry: float  # see `MIRROR_EPSILONS`
@@ -48,11 +64,13 @@ class Work(NamedTuple):
     where: Array  # empty if everything is chosen
     factors: bool
     half: bool
+    rcond: float  # 0 if the solve is not judged
     columns: int  # 0 if nothing is solved
     lowest: Array
     rank: Array
     block_of_row: Array
     news: Array
+    findings: Array
     board: Array  # see `Sequence`
     # If packs are to compare each value with its mirror, they set a world's byte on any doubt.
     suspects: Array
@@ -65,8 +83,8 @@ class Work(NamedTuple):
 
 def as_work(step: Step, sizes: Sizes) -> Work:
     no_input, no_output, rule = _constants(sizes.dtype, sizes.pivoting)
-    values, (lowest, rank), b, x, columns, ledger, where, half = step
-    block_of_row, news, _, _ = ledger or NO_LEDGER
+    values, (lowest, rank), b, x, columns, ledger, where, half, rcond = step
+    block_of_row, news, _, findings, _, _ = ledger or NO_LEDGER
     return Work(
         no_input if values is None else as_input(values),
         no_input if b is None else as_input(b),
@@ -74,11 +92,13 @@ def as_work(step: Step, sizes: Sizes) -> Work:
         as_mask(where),
         values is not None,
         half,
+        rcond,
         columns,
         lowest,
         rank,
         block_of_row,
         news,
+        findings,
         *_UNSHARED,
         sizes.worlds,
         sizes.n,
@@ -115,7 +135,14 @@ def is_chosen(work: Work, world: int, row: int) -> bool:
 
 
 @step
-def report_failure(work: Work, world: int, row: int) -> None:
+def report(work: Work, world: int, block: int, findings: int) -> None:
+    atomic_min(work.lowest, world, ALTERED)
+    atomic_or(work.findings, world * work.blocks + block, findings << NEWS_SHIFT)
+
+
+@step
+def report_failure(work: Work, world: int, row: int, findings: int) -> None:
+    report(work, world, block_of(work, row), findings)
     rank = numbers(work.rank, row)[0]
     atomic_min(work.lowest, world, rank)
     atomic_max(work.news, 2 * _block(work, world, row), work.n - rank)
@@ -136,26 +163,49 @@ def mend_pivot(work: Work, world: int, row: int, pivot: float, diagonal: float) 
     elif rule.floors and rule.relative * diagonal >= rule.absolute:
         mended = max(pivot, rule.relative * diagonal)
     if not (abs(pivot) < math.inf and abs(mended) < math.inf):
-        report_failure(work, world, row)
+        lost = SINGULAR_PIVOT if rule.indefinite else LOST_PIVOT
+        report_failure(work, world, row, BAD_PIVOT if abs(pivot) < math.inf else lost)
         return math.nan
     if mended != pivot:
-        atomic_min(work.lowest, world, ALTERED)
+        report(work, world, block_of(work, row), FLOORED * rule.floors)
         atomic_add(work.news, 2 * _block(work, world, row) + 1, 1)
     return mended
 
 
 @step
+def larger(largest: float, size: float) -> float:
+    """Of two magnitudes, where NaN is the largest of all."""
+    return size if size > largest or size != size else largest
+
+
+@step
+def judge(work: Work, world: int, row: int, solved: float, given: float) -> None:
+    """Report what ‖s x‖∞ and ‖b / s‖∞ show of this row's block. Of a half solve, pass ‖x‖∞."""
+    if work.half:
+        solved, given = solved * solved, given * given
+    if not solved <= work.rule.largest:
+        report(work, world, block_of(work, row), GIVEN_NAN if math.isnan(given) else OVERFLOW)
+    elif work.rcond * solved > given:
+        report(work, world, block_of(work, row), GROWTH)
+
+
+@step
+def block_of(work: Work, row: int) -> int:
+    return numbers(work.block_of_row, row)[0]
+
+
+@step
 def _block(work: Work, world: int, row: int) -> int:
-    return world * work.blocks + numbers(work.block_of_row, row)[0]
+    return world * work.blocks + block_of(work, row)
 
 
 @functools.lru_cache(maxsize=64)
 def _constants(dtype: DType, pivoting: Pivoting) -> tuple[Array, Array, Rule]:
     limits, empty = np.finfo(dtype), np.empty(0, dtype)
-    asymmetry = MIRROR_EPSILONS * float(limits.eps)
+    largest, asymmetry = float(limits.max), MIRROR_EPSILONS * float(limits.eps)
     if pivoting.indefinite:
-        rule = Rule(0.0, float(np.sqrt(limits.eps)), False, True, asymmetry)
+        rule = Rule(0.0, float(np.sqrt(limits.eps)), largest, False, True, asymmetry)
     else:
         relative = float(dtype.type(pivoting.floor or PIVOT_EPSILONS * limits.eps))
-        rule = Rule(relative, float(limits.tiny), pivoting.floor > 0, False, asymmetry)
+        rule = Rule(relative, float(limits.tiny), largest, pivoting.floor > 0, False, asymmetry)
     return as_input(empty), empty, rule

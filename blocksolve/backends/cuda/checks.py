@@ -19,5 +19,5 @@ def check_mirrors(device: Device, mirrors: Mirrors, sizes: Sizes, step: Step) ->
 
 def settle(device: Device, perm: Array, status: Array, sizes: Sizes, step: Step) -> None:
     kernel = device.kernel(FILE, instance("settle", sizes.dtype))
-    _, _, records, floored = step.ledger or NO_LEDGER
-    kernel(*cover(sizes.worlds), perm, status, records, floored, as_work(step, sizes))
+    _, _, records, _, floored, failure = step.ledger or NO_LEDGER
+    kernel(*cover(sizes.worlds), perm, status, records, floored, failure, as_work(step, sizes))

@@ -2,7 +2,7 @@
 
 from blocksolve.analysis.rows import Rows
 from blocksolve.backends.cuda.device import Device
-from blocksolve.backends.cuda.work import as_work, cover, in_both_types, instance
+from blocksolve.backends.cuda.work import as_work, cover, in_both_types, instance, team_bits
 from blocksolve.backends.protocol import Array, Sizes, Step
 from blocksolve.backends.refining_protocol import Balanced, Systems
 
@@ -10,7 +10,7 @@ FILE = "refining.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {
     FILE: tuple(
         typed
-        for name in ("rescale", "balance", "residual", "judge", "correct", "deliver")
+        for name in ("rescale", "balance", "residual", "judge", "correct", "report", "deliver")
         for typed in in_both_types(name)
     )
 }
@@ -34,10 +34,17 @@ class CudaRefining:
     def judge(
         self, systems: Systems, status: Array, first: bool, final: bool, sizes: Sizes, step: Step
     ) -> None:
-        self._launch("judge", sizes.worlds, sizes, step, systems, status, first, final)
+        bits = team_bits(sizes.blocks * step.columns)
+        self._launch(
+            "judge", sizes.worlds << bits, sizes, step, systems, status, first, final, bits
+        )
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, step: Step) -> None:
         self._launch("correct", systems.x.size, sizes, step, matrix.scales, systems)
+
+    def report(self, systems: Systems, status: Array, sizes: Sizes, step: Step) -> None:
+        bits = team_bits(sizes.blocks)
+        self._launch("report", systems.spoiled.size << bits, sizes, step, systems, status, bits)
 
     def deliver(self, systems: Systems, sizes: Sizes, step: Step) -> None:
         self._launch("deliver", systems.x.size, sizes, step, systems)

@@ -24,13 +24,12 @@ class Sequence(NamedTuple):
         columns: int,
         where: Array | None = None,
         half: bool = False,
+        rcond: float = 0.0,
     ) -> bool:
         mirrors, _, perm, status = self.stages
         parts: list[Any] = self.stages.parts
         vectors = (b, x) if columns else (None, None)
-        step = Step(
-            values, self.failures, vectors[0], vectors[1], columns, self.ledger, where, half
-        )
+        step = Step(values, self.failures, *vectors, columns, self.ledger, where, half, rcond)
         if values is not None and mirrors is not None:
             checks.check_mirrors(self.device, mirrors, self.sizes, step)
         for part in parts:

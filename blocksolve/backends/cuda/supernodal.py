@@ -98,12 +98,14 @@ class SupernodalPart:
         self._mask = device.empty(sizes.worlds * sizes.blocks, np.bool_)
         # A caller's graph may use any of these, so none is ever let go.
         self._workspaces = [self._allocate(self._tables.layout.unknowns)]
+        self._norms = [self._allocate(sizes.blocks)]  # of b, by block and column
         self._factorizers: dict[_Kind, Replay] = {}
         self._solvers: dict[_Kind, _Solver] = {}
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (self.storage, self._mask, *self._workspaces))
+        held = self.storage, self._mask, *self._workspaces, *self._norms
+        return sum(array.nbytes for array in held)
 
     def run(self, step: Step) -> None:
         work = as_work(step, self._sizes, takes_roots=True)
@@ -137,9 +139,13 @@ class SupernodalPart:
             self._solvers[kind] = _Solver(self._workspaces[-1], self._replay(launches))
         solutions, substitute = self._solvers[kind]
         entries = cover(work.worlds * columns.width * self._tables.layout.unknowns)
-        self._kernels["gather_vectors"](*entries, self._layout, solutions, columns, work)
+        norms = self._norms[-1][: work.worlds * work.blocks * columns.width]
+        if work.rcond:
+            self._device.fill_bytes(norms)
+        arguments = self._layout, self.storage, solutions, norms, columns, work
+        self._kernels["gather_vectors"](*entries, *arguments)
         substitute()
-        self._kernels["scatter_vectors"](*entries, self._layout, solutions, columns, work)
+        self._kernels["scatter_vectors"](*entries, *arguments)
 
     def _factor_launches(self, work: Struct) -> Iterator[_Launch]:
         tables, worlds = self._tables, self._sizes.worlds
@@ -181,6 +187,7 @@ class SupernodalPart:
         held = self._workspaces[-1].size // (self._sizes.worlds * unknowns)
         if held < columns and not self._device.is_capturing():
             held = max(columns, 2 * held)
+            self._norms.append(self._allocate(held * self._sizes.blocks))
             self._workspaces.append(self._allocate(held * unknowns))
         return held
 

@@ -27,6 +27,7 @@ TREE_THREADS = 512
 # Two thread blocks of this size fit on one of Hopper's multiprocessors, so that one can work while
 # the other waits at a barrier.
 STAGED_BYTES = 100 * 1024
+STATIC_BYTES = 8 * WARP  # the kernels' own shared memory, at most
 WIDTHS = 1, 2, 4, 8, 16, WARP
 
 FILE = "tree.cu"
@@ -52,7 +53,8 @@ def tree_part(device: Device, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
         lambda: _plan_launches(device, groups, words, height, sizes),
     )
     family = Family(FILE, instance("profile_trees", sizes.dtype), uploaded)
-    return PacksPart(device, family, launches, int(storage_starts(groups, sizes.worlds)[-1]), sizes)
+    stored = int(storage_starts(groups, sizes.worlds, keeps_scales=True)[-1])
+    return PacksPart(device, family, launches, stored, sizes)
 
 
 def _plan_launches(
@@ -60,10 +62,13 @@ def _plan_launches(
 ) -> list[Launch]:
     """Give each group the widest pack that fits in shared memory and is more than half full."""
     rows, stored = np.diff(groups.column_start), np.diff(groups.factor_start).astype(np.int64)
-    blocks, room = count_blocks(groups, sizes.worlds), min(STAGED_BYTES, device.max_shared_bytes)
+    blocks = count_blocks(groups, sizes.worlds)
+    room = min(STAGED_BYTES, device.max_shared_bytes - STATIC_BYTES)
     width, shared_bytes = np.ones_like(stored), np.zeros_like(stored)
     for lanes in WIDTHS:
-        needed = (stored + rows) * (lanes | 1) * sizes.dtype.itemsize + 4 * words.astype(np.int64)
+        needed = (stored + 2 * rows) * (lanes | 1) * sizes.dtype.itemsize + 4 * words.astype(
+            np.int64
+        )
         fits = (needed <= room) & (2 * blocks > lanes)
         width[fits], shared_bytes[fits] = lanes, needed[fits]
 
@@ -76,7 +81,9 @@ def _plan_launches(
         ("run_large_trees", shared_bytes == 0),
     ):
         if len(chosen := np.flatnonzero(taken)):
-            packs, grid = deal(device, groups, sizes.worlds, chosen, width[chosen])
+            packs, grid = deal(
+                device, groups, sizes.worlds, chosen, width[chosen], keeps_scales=True
+            )
             threads = 1 << int(np.clip(wanted[chosen].max(), WARP, TREE_THREADS) - 1).bit_length()
             most_bytes = int(shared_bytes[chosen].max())
             launches.append(Launch(instance(name, sizes.dtype), packs, grid, threads, most_bytes))

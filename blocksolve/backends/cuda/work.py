@@ -27,7 +27,7 @@ RESIDENT_BLOCKS = 16  # of that size, on one multiprocessor
 # enough blocks to start and leave in microseconds when the gates are shut.
 GATED_WAVES = 4
 C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
-NO_LEDGER = Ledger(None, None, None, None)
+NO_LEDGER = Ledger(*[None] * len(Ledger._fields))
 
 
 class Rule(NamedTuple):
@@ -51,8 +51,10 @@ class Work(NamedTuple):
     rank: Array
     block_of_row: Array | None
     news: Array | None
+    findings: Array | None
     by_block: bool
     half: bool
+    rcond: float
     columns: int
     worlds: int
     n: int
@@ -63,12 +65,13 @@ class Work(NamedTuple):
 
 def as_work(step: Step, sizes: Sizes, takes_roots: bool = False) -> Work:
     """`takes_roots` is for kernels that keep the reciprocal of a pivot's root, not of the pivot."""
-    values, (lowest, rank), b, x, columns, ledger, where, half = step
-    block_of_row, news, _, _ = ledger or NO_LEDGER
+    values, (lowest, rank), b, x, columns, ledger, where, half, rcond = step
+    block_of_row, news, _, findings, _, _ = ledger or NO_LEDGER
     by_block = where is not None and where.size > sizes.worlds
-    arrays = values, b, x, where, lowest, rank, block_of_row, news
+    arrays = values, b, x, where, lowest, rank, block_of_row, news, findings
     counts = columns, sizes.worlds, sizes.n, sizes.slots, sizes.blocks
-    return Work(*arrays, by_block, half, *counts, _rule(sizes.dtype, sizes.pivoting, takes_roots))
+    rule = _rule(sizes.dtype, sizes.pivoting, takes_roots)
+    return Work(*arrays, by_block, half, rcond, *counts, rule)
 
 
 @functools.lru_cache(maxsize=64)

@@ -106,7 +106,7 @@ def test_a_replay_marks_only_the_world_whose_constraints_contradict(cuda_target,
     for world in 2, 10:
         cuda_target.overwrite(x, b + (np.arange(b.size).reshape(b.shape) == 12 * world + 10))
         graph.launch()
-        assert np.isnan(fetch(x)).all(axis=(1, 2)).nonzero()[0].tolist() == [world]
+        assert np.isnan(fetch(x)).all(axis=1).any(axis=1).nonzero()[0].tolist() == [world]
         assert_close(np.delete(redundant @ fetch(x), world, 0), b[1:])
 
 

@@ -59,8 +59,8 @@ def test_the_instances_compile_for_the_oldest_and_the_newest_cards(file):
     others = sorted({*ARCHITECTURES} - {TUNED_ARCHITECTURE})
     reports = compile_instances(file, sorted(LISTED[file]), others)
     assert all(report.shared_bytes <= DEFAULT_SHARED_BYTES for report in reports)
-    # This launcher hands out all of a card's shared memory itself.
-    assert file != tree.FILE or not any(report.shared_bytes for report in reports)
+    # This launcher hands out the rest of a card's shared memory itself.
+    assert file != tree.FILE or all(report.shared_bytes <= tree.STATIC_BYTES for report in reports)
 
 
 SHARED_CONSTANTS = {

@@ -1,4 +1,4 @@
-// The check of symmetry, and the end of a step: each world's status, and NaN where it failed.
+// The check of symmetry, and the end of a step: each world's codes, and NaN where it failed.
 #include "team.cuh"
 #include "work.cuh"
 
@@ -40,13 +40,15 @@ __global__ void check_mirrors(Lower lower, const int* rows, int entries, Work<T>
   double allowed = tolerance * row_scale(lower, values, i) * row_scale(lower, values, j);
   double a = values[slot], b = values[mirror], gap = fabs(a - b);
   if (gap <= allowed || gap <= tolerance * fmin(fabs(a), fabs(b))) return;
-  report_failure(work, world, work.rank[rows[i]] > work.rank[rows[j]] ? rows[i] : rows[j]);
+  int later = work.rank[rows[i]] > work.rank[rows[j]] ? rows[i] : rows[j];
+  report_failure(work, world, later, isfinite(gap + allowed) ? ASYMMETRY : BAD_ENTRY);
 }
 
 // What a world's blocks amount to.
 struct Tally {
   int lowest;
   int floored;
+  int failure;
 };
 
 // Record the chosen blocks' news, and sum up the records. For a whole warp.
@@ -54,16 +56,20 @@ template <class T>
 __device__ __forceinline__ Tally tally(int* records, const Work<T>& work, int world) {
   Team warp(WARP_BITS);
   long long first = (long long)world * work.blocks;
-  int worst = 0, floored = 0;
+  int worst = 0, floored = 0, failure = 0, kept = work.values ? 0 : ~SOLVE_FINDINGS;
   for (long long block = first + warp.lane; block < first + work.blocks; block += WARP) {
     int *record = records + 2 * block, *news = work.news + 2 * block;
-    if (!work.where || work.where[work.by_block ? block : world])
-      record[0] = news[0], record[1] = news[1];
-    news[0] = news[1] = 0;
+    int findings = work.findings[block] & ((1 << NEWS_SHIFT) - 1);
+    if (!work.where || work.where[work.by_block ? block : world]) {
+      findings = (findings & kept) | work.findings[block] >> NEWS_SHIFT;
+      if (work.values) record[0] = news[0], record[1] = news[1];
+    }
+    work.findings[block] = findings, news[0] = news[1] = 0;
+    failure = max(failure, int(CODES >> 4 * (32 - __clz(findings)) & 15));
     worst = max(worst, record[0]), floored += record[1];
   }
   worst = warp.highest(worst);
-  return {worst ? work.n - worst : NO_FAILURE, warp.sum(floored)};
+  return {worst ? work.n - worst : NO_FAILURE, warp.sum(floored), warp.highest(failure)};
 }
 
 // Call visit(world) in the whole warp, for the world of each lane that `asks`.
@@ -73,19 +79,21 @@ __device__ __forceinline__ void for_each_asking(bool asks, Visit visit) {
     visit(int(grid_thread() - threadIdx.x % WARP) + __ffs(lanes) - 1);
 }
 
-// A thread owns a world's status. Its warp helps with the few that have blocks to tally, or a
+// A thread owns a world's codes. Its warp helps with the few that have blocks to tally, or a
 // solution to fill.
 template <class T>
-__global__ void settle(const int* perm, int* status, int* records, int* floored, Work<T> work) {
+__global__ void settle(const int* perm, int* status, int* records, int* floored, int* failure,
+                       Work<T> work) {
   long long world = grid_thread();
   bool live = world < work.worlds;
   int code = live && (records || !work.values) ? status[world] : 0;
-  if (work.values) {
+  if (work.values || work.rcond) {
     int lowest = live ? work.lowest[world] : NO_FAILURE;
-    bool eventful = live && records && (floored[world] || code || lowest != NO_FAILURE);
+    bool eventful = live && records && (floored[world] || failure[world] || lowest != NO_FAILURE);
     for_each_asking(eventful, [&](int asking) {
       Tally found = tally(records, work, asking);
-      if (asking == world) lowest = found.lowest, floored[world] = found.floored;
+      if (asking != world) return;
+      lowest = found.lowest, floored[world] = found.floored, failure[world] = found.failure;
     });
     code = lowest == NO_FAILURE ? 0 : perm[lowest] + 1;
     if (live) status[world] = code, work.lowest[world] = NO_FAILURE;

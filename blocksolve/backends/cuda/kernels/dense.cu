@@ -15,22 +15,30 @@ struct Spacing {
 
 // The columns of b are shared out over a team's warps, and over the grid's second axis.
 template <class S, class T>
-__device__ __forceinline__ void solve_columns(const T* L, int n, const Block& block, bool live,
-                                              const Work<T>& work) {
+__device__ __forceinline__ void solve_columns(const T* L, const T* scales, int n,
+                                              const Block& block, bool live, const Work<T>& work) {
   constexpr int HELD = (S::ROWS + S::LANES - 1) / S::LANES, SOLVERS = S::TEAM / S::LANES;
   int lane = threadIdx.x % S::LANES;
   int first = blockIdx.y * SOLVERS + threadIdx.x % S::TEAM / S::LANES;
   for (int column = first; column < work.columns; column += gridDim.y * SOLVERS) {
     auto b = column_of(work.b, work, block, column);
     auto out = column_of(work.x, work, block, column);
-    T x[HELD];
+    T x[HELD], given = 0;
 #pragma unroll
-    for (int s = 0; s < HELD; s++)
-      x[s] = live && s * S::LANES + lane < n ? b[s * S::LANES + lane] : 0;
+    for (int s = 0; s < HELD; s++) {
+      int i = s * S::LANES + lane;
+      x[s] = live && i < n ? b[i] : 0;
+      if (live && i < n && work.rcond) given = peak(given, x[s] / scales[i]);
+    }
+    given = peak_of_lanes(given, S::LANES);
     solve<S::LANES>(L, n, lane, work.half, x);
 #pragma unroll
-    for (int s = 0; s < HELD; s++)
-      if (live && s * S::LANES + lane < n) out[s * S::LANES + lane] = x[s];
+    for (int s = 0; s < HELD; s++) {
+      int i = s * S::LANES + lane;
+      if (!live || i >= n) continue;
+      out[i] = x[s];
+      if (work.rcond) judge_entry(work, block.world, block.rows[i], x[s], scales[i], given);
+    }
   }
 }
 
@@ -96,13 +104,18 @@ run_dense(Groups groups, Spacing spacing, Packs packs, T* storage, Work<T> work)
   if (work.values) {
 #pragma unroll 1
     for (int j = threadIdx.x % S::TEAM; live && j < pack.size; j += S::TEAM)
-      finish_column(L, pack.size, j, pivots[team][j], own, work);
+      finish_column(L, pack.size, j, pivots[team], own, work);
     __syncthreads();
     for_each_moved<S>(groups, pack, work, [&](Mover mover, const Block& block, int place) {
       store_factor(mover, pack, block, storage, triangles + place * S::PITCH);
     });
+  } else if (work.rcond) {  // to store the scales would cost more than to compute them
+#pragma unroll 1
+    for (int j = threadIdx.x % S::TEAM; live && j < pack.size; j += S::TEAM)
+      pivots[team][j] = sqrt(multiply_out_diagonal(L, j));
+    __syncthreads();
   }
-  solve_columns<S>(L, pack.size, own, live, work);
+  solve_columns<S>(L, pivots[team], pack.size, own, live, work);
 }
 
 // A thread owns a row: first its diagonal and pivot, and then the weight of its column.
@@ -113,10 +126,8 @@ __global__ void profile_dense(Groups groups, Spacing spacing, Packs packs, const
   for_each_row(groups, pack, [&](const Block& block, int i) {
     const T* L = storage + block.storage_start;
     BlockProfile<T> own = profile_of(out, block, n);
-    T total = own.pivots[i] = 1 / L[row_start(i) + i];
-    for (int j = 0; j < i; j++)
-      total = fma(L[row_start(i) + j] * L[row_start(j) + j], L[row_start(i) + j], total);
-    own.diagonal[i] = total;
+    own.pivots[i] = 1 / L[row_start(i) + i];
+    own.diagonal[i] = multiply_out_diagonal(L, i);
   });
   __syncthreads();
   for_each_row(groups, pack, [&](const Block& block, int j) {

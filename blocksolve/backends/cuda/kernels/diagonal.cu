@@ -21,7 +21,11 @@ __global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> wo
   }
   if (work.half) inverse = sqrt(inverse);
   long long first = vector_index(work, world, row, 0);
-  for (int c = 0; c < work.columns; c++) work.x[first + c] = work.b[first + c] * inverse;
+  for (int c = 0; c < work.columns; c++) {
+    T given = work.b[first + c], solved = work.x[first + c] = given * inverse;
+    // A lone row has no growth, so only what is not finite counts.
+    if (work.rcond) judge_entry(work, world, row, solved, T(1), isnan(given) ? given : fabs(solved));
+  }
 }
 
 template <class T>

@@ -29,6 +29,7 @@ struct Packs {
   const int* first_pack;
   const long long* storage_start;
   int groups;
+  bool keeps_scales;
 };
 
 struct Pack {
@@ -37,6 +38,7 @@ struct Pack {
   int live;     // blocks: under `width` in a group's last pack
   int size;     // rows of a block
   int stored;   // entries of its factor
+  int length;   // those, and then any scales
   int entries;  // entries of its matrix
   const int* place;
   int member_start;
@@ -91,13 +93,14 @@ __device__ __forceinline__ Pack find_pack(const Groups& groups, const Packs& pac
   pack.width = packs.width[low];
   pack.size = groups.column_start[g + 1] - groups.column_start[g];
   pack.stored = groups.factor_start[g + 1] - groups.factor_start[g];
+  pack.length = pack.stored + (packs.keeps_scales ? pack.size : 0);
   pack.entries = groups.entry_start[g + 1] - groups.entry_start[g];
   pack.place = groups.place + groups.entry_start[g];
   pack.member_start = groups.member_start[g];
   pack.members = groups.member_start[g + 1] - pack.member_start;
   pack.first_block = (long long)(index - packs.first_pack[low]) * pack.width;
   pack.live = min((long long)pack.width, (long long)pack.members * worlds - pack.first_block);
-  pack.storage_start = packs.storage_start[low] + pack.first_block * pack.stored;
+  pack.storage_start = packs.storage_start[low] + pack.first_block * pack.length;
   return pack;
 }
 
@@ -108,7 +111,7 @@ __device__ __forceinline__ Block find_block(const Groups& groups, const Pack& pa
   int world = index / pack.members, member = pack.member_start + index % pack.members;
   return {world, member, groups.rows + groups.member_row[member],
           groups.slots + groups.member_slot[member],
-          pack.storage_start + (long long)place * pack.stored};
+          pack.storage_start + (long long)place * pack.length};
 }
 
 // Whether there is work at this place of a pack, where `block` was found.
@@ -154,9 +157,9 @@ template <class T, class Factor>
 __device__ __forceinline__ void store_factor(Mover mover, const Pack& pack, const Block& block,
                                              T* storage, Factor L) {
   T* stored = storage + block.storage_start;
-  int head = min(int(-block.storage_start & (SECTOR_BYTES / int(sizeof(T)) - 1)), pack.stored);
+  int head = min(int(-block.storage_start & (SECTOR_BYTES / int(sizeof(T)) - 1)), pack.length);
   for (int i = mover.index; i < head; i += mover.count) stored[i] = L[i];
-  copy<T>({head + mover.index, mover.count}, pack.stored, stored, L);
+  copy<T>({head + mover.index, mover.count}, pack.length, stored, L);
 }
 
 // Put a block's values in their places in its factor, which holds zeros if there is fill.

@@ -22,18 +22,52 @@ __device__ __forceinline__ long long caller_index(const Layout& layout, Columns 
   return vector_index(work, world, row, columns.first + system % columns.width);
 }
 
-// A thread owns one entry of the solutions.
+// This thread's row, and the place of its block's ‖b / s‖∞ in norms (worlds, width, blocks).
 template <class T>
-__global__ void gather_vectors(Layout layout, T* solutions, Columns columns, Work<T> work) {
-  long long index = caller_index(layout, columns, work);
-  if (index >= 0) solutions[grid_thread()] = work.b[index];
+struct Entry {
+  int world;
+  int row;
+  T scale;
+  long long norm;
+};
+
+template <class T>
+__device__ __forceinline__ Entry<T> find_entry(const Layout& layout, const T* storage,
+                                               Columns columns, const Work<T>& work) {
+  long long system = grid_thread() / layout.unknowns;
+  int world = system / columns.width, column = grid_thread() % layout.unknowns;
+  int row = layout.caller_row[column];
+  T scale = sqrt(open_factor(layout, storage, world).diagonal(column));
+  return {world, row, scale, system * work.blocks + work.block_of_row[row]};
+}
+
+// A thread owns one entry of the solutions. A warp within one block raises its norm only once.
+template <class T>
+__global__ void gather_vectors(Layout layout, const T* storage, T* solutions, T* norms,
+                               Columns columns, Work<T> work) {
+  long long index = caller_index(layout, columns, work), norm = -1;
+  T given = 0;
+  if (index >= 0) given = solutions[grid_thread()] = work.b[index];
+  if (!work.rcond) return;
+  if (index >= 0) {
+    Entry<T> entry = find_entry(layout, storage, columns, work);
+    given = fabs(given / entry.scale), norm = entry.norm;
+  }
+  bool alike = __all_sync(ALL_LANES, norm == __shfl_sync(ALL_LANES, norm, 0));
+  if (alike) given = peak_of_lanes(given, WARP);
+  if (norm >= 0 && !(alike && threadIdx.x % WARP)) raise_peak(norms + norm, given);
 }
 
 // A thread owns one entry of x.
 template <class T>
-__global__ void scatter_vectors(Layout layout, const T* solutions, Columns columns, Work<T> work) {
+__global__ void scatter_vectors(Layout layout, const T* storage, const T* solutions, const T* norms,
+                                Columns columns, Work<T> work) {
   long long index = caller_index(layout, columns, work);
-  if (index >= 0) work.x[index] = solutions[grid_thread()];
+  if (index < 0) return;
+  T solved = work.x[index] = solutions[grid_thread()];
+  if (!work.rcond) return;
+  Entry<T> entry = find_entry(layout, storage, columns, work);
+  judge_entry(work, entry.world, entry.row, solved, entry.scale, norms[entry.norm]);
 }
 
 // Between the substitutions of an indefinite factor. A thread owns one entry of the solutions.

@@ -1,7 +1,8 @@
 // Sparse LDLᵀ for trees and thin factors: every level in one launch, with a barrier after each.
 //
 // A column holds the reciprocal of its pivot, and then its entries of L D. Each entry, and each row
-// of x, is one task, which gathers the updates of lower levels in the order of the tables.
+// of x, is one task, which gathers the updates of lower levels in the order of the tables. After the
+// last column come the *scales*, √diag(A), by which a solve is judged.
 #include "levels.cuh"
 
 constexpr int TREE_THREADS = 512;  // at most, as in tree.py
@@ -126,12 +127,65 @@ __device__ __forceinline__ void scale_by_roots(const Tree<T, Vector>& tree, cons
   __syncthreads();
 }
 
+// Between the gathering of a block's values and their factorization. It starts with a barrier.
+template <class T, class Factor>
+__device__ __forceinline__ void keep_scales(Mover mover, const Pack& pack, const Program& program,
+                                            bool moves, Factor L) {
+  __syncthreads();
+#pragma unroll 1
+  for (int j = mover.index; moves && j < pack.size; j += mover.count)
+    L[pack.stored + j] = sqrt(L[program.columns[j].top]);
+}
+
+// ‖b / s‖∞ of each block of a pack, in one part for each warp among its movers.
+template <class T>
+struct Norms {
+  T parts[WARP];
+};
+
+// Copy a column of b to x, and return this mover's share of its norm.
+template <class T, class Factor, class Vector>
+__device__ __forceinline__ T read_column(Mover mover, const Pack& pack, const Block& block,
+                                         const Work<T>& work, int column, Factor L, Vector x) {
+  auto b = column_of(work.b, work, block, column);
+  T given = 0;
+#pragma unroll 1
+  for (int j = mover.index; j < pack.size; j += mover.count) {
+    T entry = x[j] = b[j];
+    if (work.rcond) given = peak(given, entry / L[pack.stored + j]);
+  }
+  return given;
+}
+
+// For the whole thread block, between two barriers.
+template <class T>
+__device__ __forceinline__ void share_norm(Mover mover, T given, Norms<T>& norms) {
+  int lanes = min(mover.count, WARP);
+  given = peak_of_lanes(given, lanes);
+  if (threadIdx.x % lanes == 0) norms.parts[threadIdx.x / lanes] = given;
+}
+
+template <class T, class Factor, class Vector>
+__device__ __forceinline__ void judge_column(Mover mover, const Pack& pack, const Block& block,
+                                             const Work<T>& work, const Norms<T>& norms, Factor L,
+                                             Vector x) {
+  int lanes = min(mover.count, WARP), first = (threadIdx.x - mover.index) / lanes;
+  T given = 0;
+#pragma unroll 1
+  for (int part = 0; part < mover.count / lanes; part++)
+    given = peak(given, norms.parts[first + part]);
+#pragma unroll 1
+  for (int j = mover.index; j < pack.size; j += mover.count)
+    judge_entry(work, block.world, block.rows[j], x[j], L[pack.stored + j], given);
+}
+
 // For a pack that fits in shared memory, which holds its program and then, as [entry][lane], its
 // factors and one column of x. A row is padded to an odd length, so that both the lanes of one
 // entry and the entries of one lane lie in different banks. Blocks come and go by adjacent threads.
 template <class T>
 __global__ void __launch_bounds__(TREE_THREADS, STAGED_AT_ONCE<T>)
 run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work<T> work) {
+  __shared__ Norms<T> norms;
   Pack pack = find_pack(groups, packs, work.worlds);
   int thread = threadIdx.x, lane_bits = __ffs(pack.width) - 1, pitch = pack.width | 1;
   int lane = thread & (pack.width - 1), workers = blockDim.x >> lane_bits;
@@ -144,7 +198,7 @@ run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work
 
   int first_word = programs.start[pack.group], length = programs.start[pack.group + 1] - first_word;
   int* words = reinterpret_cast<int*>(dynamic_shared);
-  T *L = reinterpret_cast<T*>(words + length), *x = L + pack.stored * pitch;
+  T *L = reinterpret_cast<T*>(words + length), *x = L + pack.length * pitch;
   Strided<T> moved_L{L + moved, pitch}, moved_x{x + moved, pitch};
   Program program = read_program(words, pack, programs.height[pack.group]);
   Tree<T, Strided<T>> tree{program, {L + lane, pitch}, {x + lane, pitch}};
@@ -152,12 +206,14 @@ run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work
   copy<int>({thread, int(blockDim.x)}, length, words, programs.words + first_word);
   if (factors && has_fill(pack)) clear(L, pack.stored * pitch);
   if (moves && factors) gather_values(mover, pack, block, work, moved_L);
-  if (moves && !factors) copy<T>(mover, pack.stored, moved_L, storage + block.storage_start);
+  if (moves && !factors) copy<T>(mover, pack.length, moved_L, storage + block.storage_start);
+  keep_scales<T>(mover, pack, program, moves && factors, moved_L);
 
   for (int column = blockIdx.y; factors || column < work.columns; column += gridDim.y) {
     bool solves = column < work.columns;
-    if (moves && solves) copy<T>(mover, pack.size, moved_x, column_of(work.b, work, block, column));
+    T given = moves && solves ? read_column(mover, pack, block, work, column, moved_L, moved_x) : 0;
     __syncthreads();
+    share_norm(mover, given, norms);
     ascend(tree, worker, own, work, factors, solves);
     if (moves && factors) store_factor(mover, pack, block, storage, moved_L);
     factors = false;
@@ -165,6 +221,7 @@ run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work
     if (work.half) scale_by_roots(tree, worker, pack.size);
     else descend(tree, worker);
     if (moves) copy<T>(mover, pack.size, column_of(work.x, work, block, column), moved_x);
+    if (moves && work.rcond) judge_column(mover, pack, block, work, norms, moved_L, moved_x);
   }
 }
 
@@ -172,6 +229,7 @@ run_staged_trees(Groups groups, Programs programs, Packs packs, T* storage, Work
 template <class T>
 __global__ void __launch_bounds__(TREE_THREADS, 1)
 run_large_trees(Groups groups, Programs programs, Packs packs, T* storage, Work<T> work) {
+  __shared__ Norms<T> norms;
   Pack pack = find_pack(groups, packs, work.worlds);
   Block block = find_block(groups, pack, 0);
   if (!is_live(pack, 0, block, work)) return;
@@ -185,17 +243,20 @@ run_large_trees(Groups groups, Programs programs, Packs packs, T* storage, Work<
   if (factors) {
     if (has_fill(pack)) clear(L, pack.stored);
     gather_values(mover, pack, block, work, L);
+    keep_scales<T>(mover, pack, program, true, L);
   }
   for (int column = blockIdx.y; factors || column < work.columns; column += gridDim.y) {
     bool solves = column < work.columns;
     Tree<T, Scattered<T>> tree{program, {L, 1}, column_of(work.x, work, block, column)};
-    if (solves) copy<T>(mover, pack.size, tree.x, column_of(work.b, work, block, column));
+    T given = solves ? read_column(mover, pack, block, work, column, L, tree.x) : 0;
     __syncthreads();
+    share_norm(mover, given, norms);
     ascend(tree, worker, block, work, factors, solves);
     factors = false;
     if (!solves) break;
     if (work.half) scale_by_roots(tree, worker, pack.size);
     else descend(tree, worker);
+    if (work.rcond) judge_column(mover, pack, block, work, norms, L, tree.x);
   }
 }
 

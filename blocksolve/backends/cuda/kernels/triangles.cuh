@@ -100,14 +100,25 @@ __device__ __forceinline__ void eliminate(Tiles<T, SIDE, TILES>& tiles, int pane
 }
 
 // Test pivot j of the triangle L, whose diagonal is still the matrix's, and store its reciprocal.
+// The row's scale, √A[j, j], takes the pivot's place.
 template <class T>
-__device__ __forceinline__ void finish_column(T* L, int n, int j, T pivot, const Block& block,
+__device__ __forceinline__ void finish_column(T* L, int n, int j, T* pivots, const Block& block,
                                               const Work<T>& work) {
-  T& diagonal = L[row_start(j) + j];
+  T &diagonal = L[row_start(j) + j], pivot = pivots[j];
+  pivots[j] = sqrt(diagonal);
   diagonal = 1 / mend_pivot(work, block.world, block.rows[j], pivot, diagonal);
   if (!drops_column(pivot, work.rule)) return;
 #pragma unroll 1
   for (int i = j + 1; i < n; i++) L[row_start(i) + j] *= 0;
+}
+
+// A[i, i], from the factor.
+template <class T>
+__device__ __forceinline__ T multiply_out_diagonal(const T* L, int i) {
+  T total = 1 / L[row_start(i) + i];
+  for (int j = 0; j < i; j++)
+    total = fma(L[row_start(i) + j] * L[row_start(j) + j], L[row_start(i) + j], total);
+  return total;
 }
 
 // Factor the triangle L in place. Columns are published in two buffers by turns, so that each

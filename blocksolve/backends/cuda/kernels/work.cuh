@@ -2,7 +2,23 @@
 #pragma once
 #include "common.cuh"
 
-constexpr int ALTERED = NO_FAILURE - 1;  // as in protocol.py
+// As in protocol.py.
+constexpr int ALTERED = NO_FAILURE - 1;
+constexpr int NEWS_SHIFT = 16;
+enum Finding {
+  FLOORED = 1 << 0,
+  GROWTH = 1 << 1,
+  INACCURACY = 1 << 2,
+  GIVEN_NAN = 1 << 3,
+  OVERFLOW = 1 << 4,
+  LOST_PIVOT = 1 << 5,
+  SINGULAR_PIVOT = 1 << 6,
+  BAD_PIVOT = 1 << 7,
+  ASYMMETRY = 1 << 8,
+  BAD_ENTRY = 1 << 9,
+};
+constexpr int SOLVE_FINDINGS = GROWTH | INACCURACY | GIVEN_NAN | OVERFLOW;
+constexpr unsigned long long CODES = 0x47654443210;  // a digit for no finding, and then for each
 
 // A pivot passes as it is if it exceeds `relative` · |A[r, r]| + `absolute`. See `Pivoting`.
 template <class T>
@@ -24,9 +40,11 @@ struct Work {
   int* lowest;        // by world: the lowest rank of a failed row
   const int* rank;    // by row
   const int* block_of_row;
-  int* news;  // (worlds, blocks, 2); see `Ledger`
+  int* news;      // (worlds, blocks, 2); see `Ledger`
+  int* findings;  // (worlds, blocks)
   bool by_block;  // whether `where` has an entry for each block of a world
   bool half;
+  T rcond;  // 0 if the solve is not judged
   int columns;
   int worlds;
   int n;
@@ -66,9 +84,18 @@ __device__ __forceinline__ bool is_chosen(const Work<T>& work, int world, int ro
   return !work.where || work.where[work.by_block ? block_index(work, world, row) : world];
 }
 
-// A minimum, a maximum and a count are the same whichever thread gets there first.
+// A minimum, a maximum, a union and a count are the same whichever thread gets there first.
 template <class T>
-__device__ __forceinline__ void report_failure(const Work<T>& work, int world, int row) {
+__device__ __forceinline__ void report_findings(const Work<T>& work, int world, int block,
+                                                int findings) {
+  atomicMin(work.lowest + world, ALTERED);
+  atomicOr(work.findings + (long long)world * work.blocks + block, findings << NEWS_SHIFT);
+}
+
+template <class T>
+__device__ __forceinline__ void report_failure(const Work<T>& work, int world, int row,
+                                               int findings) {
+  report_findings(work, world, work.block_of_row[row], findings);
   atomicMin(work.lowest + world, work.rank[row]);
   atomicMax(work.news + 2 * block_index(work, world, row), work.n - work.rank[row]);
 }
@@ -106,10 +133,44 @@ __device__ __forceinline__ T mend_pivot(const Work<T>& work, int world, const in
   if (passes(pivot, diagonal, work.rule)) return pivot;
   T used = mends(work.rule) ? mended(pivot, diagonal, work.rule) : Limits<T>::nan();
   if (isnan(used)) {
-    report_failure(work, world, row);
+    int lost = work.rule.indefinite ? SINGULAR_PIVOT : LOST_PIVOT;
+    report_failure(work, world, row, fabs(pivot) <= work.rule.largest ? BAD_PIVOT : lost);
   } else if (used != pivot) {
-    atomicMin(work.lowest + world, ALTERED);
+    report_findings(work, world, work.block_of_row[row], work.rule.floors ? FLOORED : 0);
     atomicAdd(work.news + 2 * block_index(work, world, row) + 1, 1);
   }
   return used;
+}
+
+// The larger of `largest` and |value|, where NaN is the largest of all.
+template <class T>
+__device__ __forceinline__ T peak(T largest, T value) {
+  return fabs(value) > largest || isnan(value) ? fabs(value) : largest;
+}
+
+// The peak of `lanes` adjacent lanes, a power of two, for all of them. The whole warp calls it.
+template <class T>
+__device__ __forceinline__ T peak_of_lanes(T largest, int lanes) {
+  for (int flip = lanes / 2; flip; flip /= 2)
+    largest = peak(largest, __shfl_xor_sync(ALL_LANES, largest, flip));
+  return largest;
+}
+
+// Magnitudes rise as their bits do, and NaN of either sign is above them all.
+__device__ __forceinline__ void raise_peak(float* largest, float magnitude) {
+  atomicMax(reinterpret_cast<unsigned*>(largest), __float_as_uint(magnitude));
+}
+__device__ __forceinline__ void raise_peak(double* largest, double magnitude) {
+  using Bits = unsigned long long;
+  atomicMax(reinterpret_cast<Bits*>(largest), Bits(__double_as_longlong(magnitude)));
+}
+
+// Report what an entry of x shows of its row's block, given its scale s and the block's ‖b / s‖∞.
+template <class T>
+__device__ __forceinline__ void judge_entry(const Work<T>& work, int world, const int& row, T x,
+                                            T scale, T given) {
+  T solved = fabs(x * (work.half ? x : scale));
+  int findings = !isfinite(solved) ? (isnan(given) ? GIVEN_NAN : OVERFLOW)
+                 : work.rcond * solved > (work.half ? given * given : given) ? GROWTH : 0;
+  if (findings) report_findings(work, world, work.block_of_row[row], findings);
 }
