@@ -18,7 +18,7 @@ SOURCES = {
 
 # From the bottom up. A module imports from its own layer, and from those before it.
 LAYERS = [
-    {"_cgroups", "_jit", "_locks", "_memory", "_sigint", "_version", "errors"},
+    {"_cgroups", "_jit", "_locks", "_memory", "_version", "errors"},
     {"analysis"},
     {"backends"},
     {"matrix"},

@@ -33,9 +33,8 @@ _ADVICE = {
     "a larger blocksize, or ilu0": "--precond ilu0",
     "another ordering": "another --ordering",
     # These have no flag.
-    "pivot_floor or ": "",
     r"refine=(\d+) steps": r"\1 steps of refinement",
-    "a larger refine": "another --ordering, or --method gmres",
+    "; if the matrix is only ill-conditioned, try a larger refine": "",
 }
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -141,7 +142,7 @@ def _read(path: FilePath, is_matrix: bool) -> Contents:
                 raise ValueError(cause)
         if MAT_MAGIC.match(head):
             return read_mat(stream)
-        with io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
+        with io.TextIOWrapper(stream, json.detect_encoding(head), "replace") as text:
             return _read_text(text, is_matrix)
 
 
@@ -154,9 +155,7 @@ def _read_text(text: io.TextIOWrapper, is_matrix: bool) -> Contents:
     if MISSPELT_BANNER.search(head):
         raise ValueError("its Matrix Market banner must start a line with '%%MatrixMarket matrix'")
     if "\0" in head:
-        raise ValueError(
-            f"this is UTF-16 text or an unknown format; save text as UTF-8, or use {_FORMATS}"
-        )
+        raise ValueError(f"this is an unknown format; use {_FORMATS}")
     return {"": read_triplets(text.read()) if is_matrix else read_table(text.read())}
 
 

@@ -198,7 +198,7 @@ def test_advice_names_only_what_the_command_has(command):
     np.save("K.npy", [[1.0, 1.0], [1.0, 1.0]])
     Path("f.txt").write_text("1\n3\n")
     outcome = command("solve K.npy f.txt --assume-a sym")
-    assert outcome.failed_with("steps of refinement", "--ordering")
+    assert outcome.failed_with("steps of refinement", "contradict")
 
 
 def test_plots_are_drawn_for_a_direct_solve_and_for_one_that_stops_short(command):

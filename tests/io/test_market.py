@@ -37,6 +37,8 @@ def load(request, tmp_path, monkeypatch):
 SAVED = {
     "clean": CLEAN,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "Latin-1 comment": CLEAN.replace("general\n", "general\n% Müller\n").encode("latin-1"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),

@@ -73,7 +73,6 @@ REFUSED = {
     "huge npz": (csr_file(format="csc", shape=[10**14, 2]), MemoryError, "GB"),
     "v7.3": (b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM", ValueError, r"HDF5 .*-v7"),
     "tar": (gzip.compress(tarfile.TarInfo("A/A.mtx").tobuf()), ValueError, "unpack it"),
-    "UTF-16": ("1 1 4\n".encode("utf-16"), ValueError, "save text as UTF-8"),
     "other bytes": (b"\x89PNG\0\0", ValueError, "unknown format"),
 }
 
