@@ -32,7 +32,8 @@ def analyze(A: Any, *, uplo: Uplo = None, ordering: Any = "auto", method: str = 
     -------
     Plan
     """
-    return find_plan(read_matrix(A, uplo).pattern, ordering, method)
+    stored = read_matrix(A, uplo)
+    return find_plan(stored.pattern, ordering, method)._following(stored.source)
 
 
 def factor(

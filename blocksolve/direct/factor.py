@@ -32,7 +32,7 @@ class Factor(FactorState):
 
     def __init__(self, plan: Plan, stored: Stored, options: Options) -> None:
         probe = self._start(plan, options)
-        self._factor(stored.pattern, made_ready(options.backend, stored.values, options.dtype))
+        self._factor(stored, made_ready(options.backend, stored.values, options.dtype))
         if options.raises:
             self._rcond = check_condition(self._numeric, stored, probe)
 
@@ -132,7 +132,7 @@ class Factor(FactorState):
                 self._compute(A, where)
             else:
                 stored, mask = self._read(A), self._mask(where, "where")
-                self._factor(stored.pattern, self._staging.values(stored.values), mask)
+                self._factor(stored, self._staging.values(stored.values), mask)
         return self
 
     def factor_solve(self, A: Any, b: Any, *, out: Any = None, changed: Any = None) -> Array:
@@ -164,10 +164,10 @@ class Factor(FactorState):
             values = self._staging.values(stored.values, vectors)
             source, target = self._stage(vectors)
             if mask is not None or self._options.pivoting.indefinite:
-                self._factor(stored.pattern, values, mask)
+                self._factor(stored, values, mask)
                 sound = self._numeric.run(None, source, target, vectors.columns)
             else:
-                sound = self._factor(stored.pattern, values, None, source, target, vectors.columns)
+                sound = self._factor(stored, values, None, source, target, vectors.columns)
             if not sound:
                 self._check(vectors.source)
             return self._staging.deliver(vectors, target)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from blocksolve.backends.cuda.interop import warp_captures_on_host
 from blocksolve.direct.options import Options
 from blocksolve.matrix.arrays import BOOL
 
@@ -22,11 +23,11 @@ class Plain:
         self._dtype = options.dtype if on_host and not options.pivoting.indefinite else None
 
     def takes_values(self, values: Any, shape: tuple[int, ...]) -> bool:
-        return self._takes(values, self._worlds + shape)
+        return self._takes(values, self._worlds + shape) and not warp_captures_on_host()
 
     def place_for(self, b: Any, out: Any) -> np.ndarray | None:
         """Where to put the solution for one right-hand side, if the vectors are plain."""
-        if not self._takes(b, self._vector):
+        if not self._takes(b, self._vector) or warp_captures_on_host():
             return None
         if out is None:
             return np.empty(self._vector, self._dtype)

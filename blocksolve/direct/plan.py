@@ -18,6 +18,7 @@ from blocksolve.direct.blocks import Block, Blocks, summary_table
 from blocksolve.direct.options import check_options
 from blocksolve.matrix.indices import check_choice, pack_permutation
 from blocksolve.matrix.reading import read_like
+from blocksolve.matrix.sources import Source, if_unsorted
 
 if TYPE_CHECKING:
     from blocksolve.direct.factor import Factor
@@ -71,6 +72,7 @@ class Plan:
         "_nnz",
         "_ordering",
         "_pattern",
+        "_source",
         "_symbolic",
         "_wear",
     )
@@ -90,6 +92,7 @@ class Plan:
         self._wear = wear or Wear(self._flops, len(symbolic.lower.columns), 0)
         self._bytes = pattern.nbytes + table_bytes(symbolic) - symbolic.triangle.nbytes
         self._memo = Memo()  # the tables of numeric factorizations, built when one is first made
+        self._source: Source | None = None  # whose order a bare array of values follows
 
     @property
     def blocks(self) -> Sequence[Block]:
@@ -142,7 +145,7 @@ class Plan:
         """
         from blocksolve.direct.factor import Factor  # it builds on this module
 
-        stored = read_like(A, self._pattern, self._pattern.uplo)
+        stored = read_like(A, self._pattern, self._pattern.uplo, self._source)
         options = check_options(stored, assume_a, device, errors, pivot_floor, refine)
         return Factor(self._for(stored.pattern), stored, options._replace(uplo=self._pattern.uplo))
 
@@ -173,6 +176,14 @@ class Plan:
         natural = is_identity(rows)
         known = lower if natural else self._memo.get(Match, lambda: renumber(lower, inverse(rows)))
         return match_pattern(known, pattern)
+
+    def _following(self, source: Source | None) -> "Plan":
+        """This plan, or for a matrix that SciPy may yet sort, one on its tables that notices."""
+        if if_unsorted(source) is None:
+            return self
+        plan = Plan(self._pattern, self._ordering, self._method, self._symbolic, self._wear)
+        plan._memo, plan._source = self._memo, source
+        return plan
 
     def _for(self, pattern: Pattern) -> "Plan":
         if pattern is self._pattern or pattern == self._pattern:

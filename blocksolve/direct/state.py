@@ -21,6 +21,7 @@ from blocksolve.direct.options import Options
 from blocksolve.direct.plain import Plain
 from blocksolve.direct.plan import Plan
 from blocksolve.matrix.reading import Stored, read_update
+from blocksolve.matrix.sources import Source, if_unsorted
 from blocksolve.matrix.staging import Buffers, Vectors, overwrites_input
 
 ONLY_STATUS = "make the factor with errors='status'"
@@ -34,6 +35,7 @@ class FactorState(Inverse):
 
     _rcond: np.ndarray | None = None  # kept only while the first values stand
     _loan: tuple[spares.Spare, spares.Lease] | None = None
+    _source: Source | None = None  # whose order a bare array follows, if SciPy may yet sort it
 
     def _start(self, plan: Plan, options: Options) -> Probe | None:
         """Return the workspace of a condition estimate, if there is one at hand."""
@@ -65,7 +67,8 @@ class FactorState(Inverse):
 
     def _read(self, A: Any) -> Stored:
         options = self._options
-        return read_update(A, self._intake.pattern, options.uplo, options.batch, options.dtype)
+        pattern = self._intake.pattern
+        return read_update(A, pattern, options.uplo, options.batch, options.dtype, self._source)
 
     def _mask(self, mask: Any, name: str) -> Array | None:
         if mask is None:
@@ -94,7 +97,7 @@ class FactorState(Inverse):
 
     def _factor(
         self,
-        pattern: Pattern,
+        stored: Stored,
         values: Array,
         mask: Array | None = None,
         b: Array = None,
@@ -106,7 +109,8 @@ class FactorState(Inverse):
             backend.require_host_access("raise errors", ONLY_STATUS)
         if self._failure is INTERRUPTED and mask is not None:
             raise RuntimeError("the last factorization was interrupted; refactor with no mask")
-        self._follow(pattern, mask is not None)
+        self._follow(stored.pattern, mask is not None)
+        self._source = if_unsorted(stored.source)
         if self._failure is INTERRUPTED:
             self._numeric.forget_failures()
         return self._compute(values, mask, b, x, columns)
@@ -114,6 +118,8 @@ class FactorState(Inverse):
     def _is_plain(self, A: Any) -> bool:
         shape = self._intake.pattern.values_shape
         takes_values = self._intake.pattern.takes_values and self._plain.takes_values(A, shape)
+        if takes_values and self._source is not None:
+            self._source.check_order(A)
         return takes_values and self._failure is None
 
     def _compute(

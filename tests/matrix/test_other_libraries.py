@@ -81,8 +81,11 @@ def test_warps_matrix_is_shared_as_advised(wp):
 def test_warps_capture_on_the_cpu_refuses_every_call(wp):
     b, x = wp.array(B, device="cpu"), wp.zeros(2, dtype=wp.float64, device="cpu")
     A, F, asm = bs.CSR(S), bs.factor(S), bs.Assembler(2, [[0, 1]])
+    values = S.copy()
     calls = [
         lambda: F.solve(b, out=x),
+        lambda: F.solve(b.numpy(), out=x.numpy()),
+        lambda: F.refactor(values),
         lambda: F.refactor(A),
         lambda: A.matvec(b.numpy(), out=x.numpy()),
         lambda: A.__imul__(2),

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import blocksolve as bs
 from tests.cuda_host import stand_in
 from tests.oracles import assert_close
-from tests.problems import B, S
+from tests.problems import B, S, X
 
 
 def unsorted():
@@ -109,6 +109,28 @@ def test_the_check_goes_where_the_memory_goes():
             matrix @ B
     for matrix in A, *copies:
         assert (matrix @ B == S @ B).all()
+
+
+@pytest.mark.parametrize("call", ["refactor", "factor_solve", "plan"])
+def test_bare_values_are_refused_once_scipy_has_sorted_their_matrix(call):
+    given, other = unsorted(), unsorted()
+    F, plan = bs.factor(given, uplo="L"), bs.analyze(given, uplo="L")
+    bystanders = bs.factor(other, uplo="L").refactor, bs.analyze(other, uplo="L").factor
+    solve = {
+        "refactor": lambda values: F.refactor(values).solve(B),
+        "factor_solve": lambda values: F.factor_solve(values, B),
+        "plan": lambda values: plan.factor(values).solve(B),
+    }[call]
+    assert_close(solve(2 * given.data), X / 2)
+    given.sum()
+    assert_close(solve(other.data), X)
+    for values in given.data, given.data[:]:
+        with pytest.raises(ValueError, match=r"matrix itself.*sum_duplicates\(\)"):
+            solve(values)
+    assert_close(solve(given), X)
+    assert_close(F.refactor(given).factor_solve(2 * given.data, B), X / 2)
+    for factor in bystanders:
+        assert_close(factor(other.data).solve(B), X)
 
 
 def test_calls_that_move_nothing_are_no_error():

@@ -83,6 +83,12 @@ def test_a_factor_that_leaves_few_digits_is_applied_quietly():
     assert ksp.is_converged
 
 
+def test_a_solve_that_overflows_is_a_failure():
+    ksp = direct(to_petsc(scipy.sparse.csr_array(1e-300 * np.eye(3))))
+    assert np.isinf(solve(ksp, np.full(3, 1e100))).all()
+    assert ksp.reason == PC_FAILED
+
+
 def test_a_solve_that_sym_cannot_make_accurate_is_a_failure():
     ksp = direct(to_petsc(scipy.sparse.csr_array(np.ones((3, 3)))), type="sym")
     assert np.isinf(solve(ksp, np.array([1.0, 2.0, 3.0]))).all()
