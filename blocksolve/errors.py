@@ -6,13 +6,31 @@ from numpy.linalg import LinAlgError
 
 
 class Failure(enum.IntEnum):
-    """What is wrong with a world's answer, as `Factor.failure` reports it."""
+    """What is wrong with a world's answer, as `Factor.failure` reports it.
+
+    Attributes
+    ----------
+    NONE
+        Nothing.
+    FLOORED
+        `pivot_floor` altered a pivot, and `x` solves the altered matrix.
+    ILL_CONDITIONED
+        The matrix may be singular, and `x` may have under two digits.
+    INACCURATE
+        Refinement did not reach the backward error.
+    NONFINITE
+        A NaN or an infinity came in, or a number overflowed.
+    SINGULAR, NOT_POSITIVE_DEFINITE, NOT_SYMMETRIC
+        The factorization failed, and `status` has the row.
+    BAD_INDEX, CAPACITY
+        Reserved for matrices whose indices change from step to step.
+    """
 
     NONE = 0
-    FLOORED = 1  # `pivot_floor` altered a pivot, and x solves the altered matrix
-    ILL_CONDITIONED = 2  # the matrix may be singular, and x may have under two digits
-    INACCURATE = 3  # refinement did not reach the backward error
-    NONFINITE = 4  # a NaN or an infinity came in, or a number overflowed
+    FLOORED = 1
+    ILL_CONDITIONED = 2
+    INACCURATE = 3
+    NONFINITE = 4
     SINGULAR = 5
     NOT_POSITIVE_DEFINITE = 6
     NOT_SYMMETRIC = 7

@@ -33,6 +33,7 @@ CLASSES = {
     "solver": [bs.KrylovSolver],
     "result": [Result],
     "bs.Reason": [bs.Reason],
+    "bs.Failure": [bs.Failure],
     "P": [Preconditioner],
     "Q": [Quantized],
     "context": [blocksolve.petsc.Preconditioner],

@@ -16,7 +16,7 @@ from blocksolve.matrix.operators import product_rows
 from blocksolve.matrix.reading import Stored, memo_of, read_matrix
 from blocksolve.matrix.staging import check_vectors
 from blocksolve.matrix.storage import Storage, converted, gathered
-from blocksolve.matrix.sums import add, add_in_place, join_fixed
+from blocksolve.matrix.sums import add
 
 
 class Compressed(Storage):
@@ -90,12 +90,6 @@ class Compressed(Storage):
     def __rsub__(self, other: Any) -> Self:
         return -self + other
 
-    def __iadd__(self, other: Any) -> Self:
-        return self._accumulate(1.0, other)
-
-    def __isub__(self, other: Any) -> Self:
-        return self._accumulate(-1.0, other)
-
     def __neg__(self) -> Self:
         return -1 * self
 
@@ -118,17 +112,6 @@ class Compressed(Storage):
     def _plus(self, other: Stored, memo: Memo) -> Self:
         stored = add(read_matrix(self), self._memo, other, memo)
         return object.__new__(type(self))._adopt(stored, stored.dtype)
-
-    def _accumulate(self, sign: float, other: Any) -> Self:
-        if not _is_zero(other):
-            term, own = _times(sign, other), self._stored  # a copy, so it may be this very matrix
-            self._edit(
-                lambda values: add_in_place(
-                    own._replace(values=values), self._memo, term, memo_of(other)
-                )
-            )
-            self._set_fixed(join_fixed(own.fixed, term.fixed))
-        return self
 
     def _scaled(self, kernel: Callable[[float, Array, Array], None], alpha: float) -> Self:
         values = read_matrix(self).values

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 import blocksolve as bs
 from tests.oracles import assert_close, assert_same_bits
 from tests.problems import S, random_entries
-from tests.storage import unsorted_bsr, unsorted_csr
 from tests.targets import fetch
 
 
@@ -45,43 +44,12 @@ def test_a_difference_takes_any_matrix_on_either_side(target, rng):
     assert_close(dense_of(0 - A), -a)
 
 
-@pytest.mark.parametrize("store", [sp.csr_array, unsorted_csr, unsorted_bsr])
-def test_a_sum_in_place_keeps_the_pattern_and_the_array(target, dtype, rng, store):
-    a = random_entries((6, 10), rng, dtype)
-    b, given = a * rng.integers(3, size=a.shape), store(sp.csr_array(a))
-    data = target.put([given.data, 2 * given.data])
-    A = getattr(bs, given.format.upper())((data, given.indices, given.indptr), a.shape)
-    same = A
-    A += sp.coo_array(b)
-    A += A
-    A -= sp.csc_array(a)
-    assert A is same
-    assert A.data is data
-    assert_close(dense_of(A, 1), 3 * a + 2 * b)
-
-
-def test_a_triangle_takes_the_other_triangle_and_a_diagonal_in_place():
-    A = bs.CSR(sp.csr_array(S), uplo="L")
-    A += bs.CSR(sp.triu(S), uplo="U")
-    A -= sp.eye_array(2)
-    assert_same_bits(dense_of(A), 2 * S - np.eye(2))
-
-
-@pytest.mark.parametrize(
-    ("A", "other", "reason"),
-    [
-        (bs.CSR(sp.eye_array(2)), S, "outside"),
-        (bs.CSR(S), np.array([S, S]), "batch"),
-        (bs.CSR(S, uplo="L"), np.triu(S), "uplo"),
-    ],
-)
-def test_a_sum_that_cannot_be_in_place_is_refused_and_the_advice_works(A, other, reason):
-    before = dense_of(A)
-    with pytest.raises(ValueError, match=rf"{reason}.*A = A \+ B"):
-        A += other
-    assert_same_bits(dense_of(A), before)
-    A = A + other
-    assert_same_bits(dense_of(A, A.batch and 0), before + other.reshape(-1, 2, 2)[0])
+def test_a_sum_never_writes_shared_values():
+    shared = sp.csr_array(S)
+    A = bs.CSR(shared)
+    A += sp.eye_array(2)
+    assert_same_bits(dense_of(A), S + np.eye(2))
+    assert_same_bits(shared.toarray(), S)
 
 
 def test_a_bad_edit_changes_nothing():
