@@ -125,9 +125,9 @@ def test_an_object_shows_only_its_public_names_and_those_of_its_base():
         assert {f"{prefix}.{name}" for name in shown_by(thing) - shown_by(base)} <= set(PUBLIC)
 
 
-def test_a_preconditioner_takes_its_vector_by_its_own_name_or_a_factors():
+def test_a_preconditioner_takes_its_vector_by_name():
     P = bs.jacobi(S)
-    assert P.solve(r=B).tolist() == P.solve(b=B).tolist() == [1 / 4, 2 / 3]
+    assert P.solve(r=B).tolist() == [1 / 4, 2 / 3]
 
 
 @pytest.mark.parametrize("name", PUBLIC)

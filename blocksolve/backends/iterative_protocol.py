@@ -19,6 +19,9 @@ SINGULAR_EPSILONS = 4
 # Quantizing finds each variable's unit from at most this many evenly spaced block rows, by this
 # many rounds of balancing, and keeps it within 2^±UNIT_RANGE of the first variable's.
 SAMPLED_ROWS, BALANCING_ROUNDS, UNIT_RANGE = 2048, 64, 40
+# A world's unit is its largest sampled entry. The diagonal blocks are not rounded, so a penalty in
+# one must not push the rest out of range. They count 2^-this, enough to keep their squares finite.
+DIAGONAL_DISCOUNT = 480
 # A stored exponent e, from -126 to 127, is a scale of 2^e. A block's own part of it is limited so
 # that a unit's always fits beside it.
 EXPONENT_RANGE = 126 - UNIT_RANGE
@@ -26,6 +29,8 @@ EXPONENT_RANGE = 126 - UNIT_RANGE
 LARGEST_QUANTIZED_BLOCK = 16
 # The exponent of `Op.NORMALIZER` at most, so that the power and its inverse are normal numbers.
 LARGEST_NORMALIZER = 1000
+# A penalty row's diagonal is over this many times its other entries, and the smallest row's too.
+PENALTY_RATIO = 10_000
 
 
 class Flow(NamedTuple):
@@ -42,12 +47,24 @@ class Flow(NamedTuple):
     b: Array | None = None
 
 
+class RowScaling(NamedTuple):
+    """What the row-scaled test of convergence needs to know of each world's matrix, in float64.
+
+    A world's rows are shared among *parts*. A part has two extremes: its largest weight, and its
+    largest diagonal that is over `PENALTY_RATIO` times the rest of its row, or 0.
+    """
+
+    weights: Array  # (worlds, n): 1 over the row's largest magnitude, or 0 for a zero row
+    extremes: Array  # (worlds, 2, parts)
+
+
 class Space(NamedTuple):
     """A Krylov solver's workspace."""
 
     vectors: Array  # (count, worlds, n, columns)
     registers: Array  # float64 (count, systems)
     partials: Array  # float64 (most dots, systems, chunks): a dot's sum over each chunk of rows
+    scaling: RowScaling
 
 
 class Sweep(NamedTuple):
@@ -56,12 +73,15 @@ class Sweep(NamedTuple):
     First `out ← Σ register · vector` over the terms, in float64 and in order, unless `out` is -1.
     A term whose register is 0 is not read, and `out` may be one of the terms. Then each dot's sums
     over chunks go to `partials`, in float64. A dot whose second vector is -1 is Σ|u|.
+
+    Unless a dot's register w is -1, row i of both its vectors is first multiplied by the larger of
+    register w, and register w + 1 times the row's weight.
     """
 
     out: int
     gate: int
     terms: Array  # int32 rows of (register, vector)
-    dots: Array  # int32 rows of (vector, vector)
+    dots: Array  # int32 rows of (vector, vector, register)
 
 
 class Op(enum.IntEnum):
@@ -82,6 +102,7 @@ class Op(enum.IntEnum):
     AXPY = 12  # target + i += (a + i) · b, for i < c; nothing if b is 0
     ROTATE = 13  # for i < c in turn, (u, v) = target + (i, i + 1) ← (C u + S v, C v − S u),
     #              with C = a + i and S = b + i
+    EXTREME = 14  # the largest of the world's extremes of kind a
 
 
 class Program(NamedTuple):
@@ -137,6 +158,12 @@ class Iterative(Protocol):
     def compute(self, program: Program, space: Space) -> None: ...
 
     def product(self, rows: Product, values: Array, flow: Flow) -> None: ...
+
+    def scale_rows(self, rows: Product, values: Array, scaling: RowScaling) -> None:
+        """`rows` has sorted columns, and no duplicates unless it has slots. NaN is passed over."""
+
+    def find_difference(self, array: Array, copy: Array, found: Array) -> None:
+        """Set one int32 to 1 if two arrays of one shape differ. On a GPU they are int32."""
 
     def find_asymmetry(self, rows: BlockRows, mirror: Array, values: Array, found: Array) -> None:
         """Set each world's int32 to 1 if two mirrors differ by over `MIRROR_EPSILONS`, else 0.

@@ -26,8 +26,10 @@ def cg(
 ) -> Result:
     """Solve a symmetric positive definite system by conjugate gradients.
 
-    Converged means that `‖b − A x‖₂ ≤ max(rtol·‖b‖₂, atol)`, recomputed with the exact matrix. Each
-    world and each right-hand side stops by itself.
+    Converged means that `‖b − A x‖₂ ≤ max(rtol·‖b‖₂, atol)`, recomputed with the exact matrix. To
+    pass by `rtol`, a system must also have `‖D (b − A x)‖₂ ≤ c·rtol·‖D b‖₂`, where `D` divides each
+    row by its largest entry and `c` is 100, or 1 if there is a penalty row. So a few large rows
+    cannot hide the others. Each world and each right-hand side stops by itself.
 
     Parameters
     ----------
@@ -35,8 +37,8 @@ def cg(
         A stored or a quantized matrix, single or batched, or an unbatched operator.
     b : array
         `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
-    x0 : array, optional
-        A first guess, shaped as `b`. Zero by default.
+    x0 : array or "Mb", optional
+        A first guess, shaped as `b`, or `"Mb"` for `M @ b`. Zero by default.
     rtol, atol : float
         The relative and the absolute tolerance.
     maxiter : int, optional

@@ -3,6 +3,8 @@
 A checkpoint restarts it on the exact matrix. On a quantized one it only replaces the residual.
 """
 
+import math
+
 from blocksolve.iterative.control import MARGIN, Control
 from blocksolve.iterative.script import Steps
 from blocksolve.iterative.switching import Pace
@@ -14,34 +16,37 @@ PACE = Pace(drop=0.2, patience=12, drift_when_slow=0)
 def record(c: Control) -> list[Steps]:
     script, r, active = c.script, c.r, c.active
     shadow, p, v, t = (script.vector() for _ in range(4))
-    rho, last_rho, alpha, omega = script.scalars(4)
+    rho, last_rho, alpha, omega, blind = script.scalars(5)
 
-    replaced = active & c.fresh
-    restarts = replaced & (c.exact | (c.iterations <= 0) | ~(abs(omega) > 0))
+    replaced = active & (c.fresh | blind)
+    restarts = replaced & (c.exact | (c.iterations <= 0) | ~(abs(omega) > 0) | blind)
     with script.when(replaced):
         script.assign(shadow, r, restarts)
-        rho.set(script.dot(replaced, (shadow, r))[0], only=replaced)
+        rho.set(c.dot(replaced, (shadow, r))[0], only=replaced)
     beta = where(restarts, 0, rho / last_rho * alpha)
     script.assign(p, r + where(restarts, 0, beta / omega) * p - beta * v, active)
 
     # The step of biconjugate gradients.
     y = c.precondition(p, active)
     c.multiply(y, v, active)
-    alpha.set(rho / script.dot(active, (shadow, v))[0])
+    alpha.set(rho / c.dot(active, (shadow, v))[0])
     steps = active & is_finite(alpha) & (abs(alpha) > 0)
     script.assign(r, r - alpha * v, steps)
-    halfway = sqrt(script.dot(steps, (r, r))[0])
+    halfway = c.length(r, steps)
 
     # The step that minimises the residual, unless the first was enough.
     goes_on = steps & (halfway > where(c.exact, c.goal, MARGIN * c.target))
     z = c.precondition(r, goes_on)
     c.multiply(z, t, goes_on)
-    tr, tt = script.dot(goes_on, (t, r), (t, t))
+    tr, tt = c.dot(goes_on, (t, r), (t, t))
     omega.set(where(goes_on & is_finite(tr / tt), tr / tt, 0))
     c.move(alpha * y + omega * z, steps)
     last_rho.set(rho)
     script.assign(r, r - omega * t, steps)
-    rr, next_rho = script.dot(steps, (r, r), (shadow, r))
+    rr, next_rho = c.dot(steps, (r, r), (shadow, r))
+    # A first step may clear the few rows that held all of the residual, as those of a boundary do.
+    # The shadow then sees nothing but their rounding errors, and the method starts again.
+    blind.set(restarts & (abs(next_rho) < math.sqrt(c.setting.epsilon) * sqrt(last_rho * rr)))
     rho.set(next_rho)
     c.count(active, steps, sqrt(rr))
     c.checkpoint()

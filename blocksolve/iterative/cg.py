@@ -7,9 +7,12 @@ direction. So the direction can be kept when a checkpoint replaces the residual.
 from blocksolve.iterative.control import Control
 from blocksolve.iterative.script import Steps
 from blocksolve.iterative.switching import Pace
-from blocksolve.iterative.symbols import is_finite, sqrt, where
+from blocksolve.iterative.symbols import is_finite, where
 
 PACE = Pace(drop=0.1, patience=40, drift_when_slow=0.05)
+# A step that leaves under this many ε of the error's energy, as one that sets penalty rows does,
+# leaves its own rounding error too. No direction conjugate to it could remove that.
+SPENT_EPSILONS = 16
 
 
 def record(c: Control) -> list[Steps]:
@@ -20,7 +23,9 @@ def record(c: Control) -> list[Steps]:
     (coupling,) = script.dot(active, (z, q))
     # Start again on the exact matrix, where a replaced residual is mostly rounding error.
     restarts = c.fresh & (c.exact | (c.iterations <= 0))
-    script.assign(p, z + where(restarts, 0, -coupling / curvature) * p, active)
+    beta = -coupling / curvature
+    spent = abs(beta) < SPENT_EPSILONS * c.setting.epsilon
+    script.assign(p, z + where(restarts | spent, 0, beta) * p, active)
     c.multiply(p, q, active)
     pq, pr = script.dot(active, (p, q), (p, r))
     curvature.set(pq)
@@ -29,6 +34,6 @@ def record(c: Control) -> list[Steps]:
     steps = active & is_finite(alpha) & (where(c.exact, abs(alpha), alpha) > 0)
     c.move(alpha * p, steps)
     script.assign(r, r - alpha * q, steps)
-    c.count(active, steps, sqrt(script.dot(steps, (r, r))[0]))
+    c.count(active, steps, c.length(r, steps))
     c.checkpoint()
     return [script.finish()]

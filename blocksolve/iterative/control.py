@@ -5,15 +5,15 @@ computes the true residual with the exact matrix, which alone can end a solve. I
 the method continues from that residual. So one mechanism verifies the answer, repairs the drift of
 the recurrences, and corrects the error of a quantized matrix.
 
-Residuals are kept multiplied by a power of two that makes `b` about 1, so that their squares
-neither overflow nor underflow. `x` is not scaled: what is judged is what is returned.
+Residuals are scaled, and their lengths weighted, as `convergence.py` says. `x` is not scaled: what
+is judged is what is returned.
 """
 
 import math
 import sys
 from typing import Literal, NamedTuple
 
-from blocksolve.backends.iterative_protocol import Op
+from blocksolve.iterative.convergence import Lengths, Tests
 from blocksolve.iterative.fallback import Fallback
 from blocksolve.iterative.result import Reason
 from blocksolve.iterative.script import Script
@@ -37,6 +37,7 @@ MARGIN = 0.5
 DROP_NEAR_LIMIT, STALLS = 0.03, 3
 
 Products = Literal["exact", "quantized", "both"]
+Guess = Literal["zero", "given", "Mb"]
 
 
 class Setting(NamedTuple):
@@ -63,12 +64,16 @@ class Control:
         # `gmres` needs no good iterate to fall back on: its residual cannot grow.
         self.fallback = None if setting.restart else Fallback(script, self.x, setting.epsilon)
         self._switch = Switch(self, pace) if setting.switches else None
-        self.rtol, self.atol, self.n, self.allowed = script.scalars(4)  # allowed: iterations
-        self.scale, self.target, self.goal = script.scalars(3)
+        # An operator rounds its product to float32 itself, which hides a residual of this size.
+        rounds = setting.foreign and setting.epsilon > sys.float_info.epsilon
+        hidden = setting.epsilon if rounds else 0
+        self.tests = Tests(script, setting.epsilon, hidden, evens=setting.restart > 0)
+        self.scale, self.target = self.tests.scale, self.tests.target
+        self.n, self.allowed, self.goal = script.scalars(3)  # allowed: iterations
         # Flags: unfinished; just past a checkpoint; on the exact matrix; in need of a checkpoint.
         self.active, self.fresh, self.exact, self.due = script.scalars(4)
         self.broke, self.fatal = script.scalars(2)  # the recurrence failed; and at its first step
-        self.norm, self.estimate, self.true, self.best = script.scalars(4)
+        self.true, (self.estimate, self.best) = self.tests.weighted, script.scalars(2)
         self.stalls = script.scalar()
         self.iterations, self.exact_iterations, self.reason = script.scalars(3)
         self.info, self.converged, self.residual = script.scalars(3)
@@ -90,28 +95,32 @@ class Control:
             self.script.apply("preconditioner", source, target, gate)
         return target
 
+    def dot(self, gate: Scalar, *pairs: tuple[Vector, Vector]) -> list[Scalar]:
+        """Inner products of vectors like the residual, with their rows weighted."""
+        return self.script.dot(gate, *((u, v, self.tests.weighting) for u, v in pairs))
+
+    def length(self, r: Vector, gate: Scalar) -> Scalar:
+        return sqrt(self.dot(gate, (r, r))[0])
+
     def move(self, direction: Vector, gate: Scalar) -> None:
         """Add a combination of vectors, which are in the residual's scale, to `x`."""
         self.script.assign(self.x, self.x + (1 / self.scale) * direction, gate)
 
-    def start(self, guessed: bool) -> None:
+    def start(self, guess: Guess) -> None:
         script, everyone = self.script, self.active
         everyone.set(1)
-        (size,) = script.dot(everyone, (self.b, None))
-        self.scale.set(script.emit(Op.NORMALIZER, size))
-        script.assign(self.r, self.scale * self.b, everyone)
-        self.norm.set(sqrt(script.dot(everyone, (self.r, self.r))[0]))
-        self.true.set(self.norm)
-        script.assign(self.x, ZERO, size <= 0 if guessed else everyone)
-        if guessed:
-            self.true.set(self.true_residual(size > 0), only=size > 0)
+        self.exact.set(not self.setting.switches)
+        size = self.tests.start(self.b, self.r, everyone)
+        if guess == "Mb":
+            script.assign(self.x, self.precondition(self.b, everyone, self.x), everyone)
+        script.assign(self.x, ZERO, everyone if guess == "zero" else size <= 0)
+        if guess != "zero":
+            self.measure(size > 0)
         lost = ~is_finite(size)
         with script.when(lost):
             script.assign(self.x, (size - size) * self.b, lost)  # all NaN
-        self.target.set(maximum(self.rtol * self.norm, self.atol * self.scale))
         for state in self.broke, self.fatal, self.stalls, self.iterations, self.exact_iterations:
             state.set(0)
-        self.exact.set(not self.setting.switches)
         self.best.set(self.true)
         for watcher in self.fallback, self._switch:
             if watcher is not None:
@@ -147,7 +156,7 @@ class Control:
         with self.script.when(self.due):
             before, reached = self.true + 0, self.estimate <= self.goal
             diverged = self.due * 0 if self.fallback is None else self.fallback.restore()
-            self.true.set(self.true_residual(self.due), only=self.due)
+            self.measure(self.due)
             self._count_stalls(before, reached, diverged, cycled)
             if self.fallback is not None:
                 self.fallback.estimate.set(minimum(self.true, self.best), only=self.due & reached)
@@ -166,20 +175,21 @@ class Control:
         self.converged.set(self.reason <= Reason.CONVERGED)
         short = where(self.reason < Reason.BREAKDOWN, maximum(self.iterations, 1), -self.reason)
         self.info.set(where(self.converged, 0, short))
-        self.residual.set(where(self.norm <= 0, 0, self.true / self.norm))
+        self.residual.set(where(self.tests.norm <= 0, 0, self.tests.plain / self.tests.norm))
 
-    def true_residual(self, gate: Scalar, r: Vector | None = None) -> Scalar:
-        """Put it in `r`, by default the method's own, and return its norm."""
-        r, scaled = r or self.r, where(gate, self.scale, 0)
+    def measure(self, gate: Scalar) -> None:
+        """Replace the method's residual by the true one, and note its lengths for the verdict."""
+        self.tests.note(self.true_residual(gate, self.r), gate)
+
+    def true_residual(self, gate: Scalar, r: Vector) -> Lengths:
+        """Put it in `r`."""
+        scaled = where(gate, self.scale, 0)
         if self._product is None:
             self.script.apply("exact", self.x, r, scaled, rhs=self.b)
         else:
             self.script.apply("exact", self.x, self._product, scaled)
             self.script.assign(r, scaled * (self.b - self._product), scaled)
-        true = sqrt(self.script.dot(scaled, (r, r))[0])
-        # An operator rounds its product to float32 itself, which hides a residual of this size.
-        rounds = self.setting.foreign and self.setting.epsilon > sys.float_info.epsilon
-        return true + self.setting.epsilon * self.norm if rounds else true
+        return self.tests.lengths(r, scaled)
 
     def _count_stalls(
         self, before: Scalar, reached: Scalar, diverged: Scalar, cycled: bool
@@ -204,10 +214,9 @@ class Control:
         """Give each due system its reason, and its next goal."""
         due, true = self.due, self.true
         reason = where(stagnated, Reason.STAGNATED, Reason.MAXITER)
-        at_limit = true <= 2 * self.setting.epsilon * self.norm
+        at_limit = true <= 2 * self.setting.epsilon * self.tests.norm
         reason = where(self.fatal, where(at_limit, Reason.STAGNATED, Reason.BREAKDOWN), reason)
-        # The residual was rounded to the vectors' type, so it must pass by more than that.
-        reason = where(true * (1 + self.setting.epsilon) <= self.target, Reason.CONVERGED, reason)
+        reason = where(self.tests.passed(), Reason.CONVERGED, reason)
         self.reason.set(where(is_finite(true), reason, Reason.NONFINITE), only=due)
         self.active.set(self.reason.equals(Reason.MAXITER), only=due)
         self.goal.set(maximum(target, true * where(self.exact, drop, self._pace.drop)), only=due)

@@ -24,7 +24,7 @@ STEPS_PER_WAIT = 4
 
 def record(c: Control) -> list[Steps]:
     script, length = c.script, c.setting.restart
-    basis = script.basis(length)
+    basis = script.basis(length, c.tests.weighting)
     columns = [script.scalar(j + 1) for j in range(length)]  # of the Hessenberg matrix, then of R
     cosines, sines, g = script.scalar(length), script.scalar(length), script.scalar(length + 1)
     running, taken = script.scalars(2)
@@ -80,11 +80,11 @@ def _orthogonalize(
         once = gate & ~c.exact
         with script.when(once):
             script.reflect(once, basis, count)
-            square.set(script.dot(once, (w, w))[0], only=once)
+            square.set(c.dot(once, (w, w))[0], only=once)
     with script.when(twice):
         script.reflect(twice, basis, count)
         script.project(twice, basis, count)
         script.reflect(twice, basis, count)
-        square.set(script.dot(twice, (w, w))[0], only=twice)
+        square.set(c.dot(twice, (w, w))[0], only=twice)
         script.emit_over(Op.AXPY, column, basis.weights, -twice, count)
     return sqrt(square), where(twice, 1, -1)

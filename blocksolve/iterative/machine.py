@@ -2,22 +2,23 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from blocksolve._memory import require_memory
 from blocksolve.backends import to_host, transfer
-from blocksolve.backends.iterative_protocol import Flow, Program, Space, Sweep
+from blocksolve.backends.iterative_protocol import Flow, Program, RowScaling, Space, Sweep
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.iterative import bicgstab, cg, gmres, minres
-from blocksolve.iterative.control import Control, Setting
+from blocksolve.iterative.control import Control, Guess, Setting
 from blocksolve.iterative.script import Apply, Script, Steps, When
 from blocksolve.iterative.symbols import Scalar, Vector
 from blocksolve.matrix.arrays import FLOAT64
 
 METHODS = {"cg": cg, "bicgstab": bicgstab, "gmres": gmres, "minres": minres}
+GUESSES: tuple[Guess, ...] = get_args(Guess)
 
 Operators = Mapping[str, Callable[[Flow], None]]
 
@@ -25,7 +26,7 @@ Operators = Mapping[str, Callable[[Flow], None]]
 class Recording(NamedTuple):
     control: Control
     prologue: Program
-    starts: tuple[Steps, Steps]  # from zero, and from a guess
+    starts: tuple[Steps, ...]  # for each of GUESSES
     iterations: tuple[Steps, ...]  # taken in turn
     finish: Steps
     uploads: Memo
@@ -35,14 +36,14 @@ class Recording(NamedTuple):
 def record(method: str, setting: Setting) -> Recording:
     script = Script()
     control = Control(script, setting, METHODS[method].PACE)
-    control.start(guessed=False)
-    from_zero = script.finish()
-    control.start(guessed=True)
-    starts = from_zero, script.finish()
+    starts = []
+    for guess in GUESSES:
+        control.start(guess)
+        starts.append(script.finish())
     iterations = tuple(METHODS[method].record(control))
     control.finish()
     finish = script.finish()
-    return Recording(control, script.prologue(), starts, iterations, finish, Memo())
+    return Recording(control, script.prologue(), tuple(starts), iterations, finish, Memo())
 
 
 def _upload(steps: Any, backend: Backend, shared: dict[int, Array]) -> Any:
@@ -65,6 +66,7 @@ class Machine:
         backend: Backend,
         dtype: DType,
         shape: tuple[int, int, int],
+        scaling: RowScaling,
         shown: bool,
     ) -> None:
         """If vectors are `shown` to the caller's functions, idle systems' start as zeros."""
@@ -80,10 +82,12 @@ class Machine:
             backend.empty((script.vectors, *shape), dtype),
             backend.empty((script.registers, systems), FLOAT64),
             backend.empty((script.dots, systems, chunks), FLOAT64),
+            scaling,
         )
-        prologue, self.starts, self.iterations, self.finish = recording.uploads.get(
+        prologue, starts, self.iterations, self.finish = recording.uploads.get(
             backend, lambda: _upload(recording[1:5], backend, {})
         )
+        self.starts = dict(zip(GUESSES, starts, strict=True))
         backend.iterative.compute(prologue, self._space)
         self._flags = np.empty(systems)
         if shown:
@@ -117,6 +121,7 @@ class Machine:
         control, (worlds, _, columns) = self.control, self._shape
         self.fill(control.due, 0)
         x, y, gate = self.vector(control.b), self.vector(control.r), self.register(control.due)
+        self._backend.clear(x)  # a factor heeds no gate
         for apply in operators.values():
             apply(Flow(x, y, worlds, columns, gate))
 

@@ -1,7 +1,7 @@
 """MINRES (Paige and Saunders, 1975), with a definite preconditioner. A checkpoint restarts it.
 
 The method's own measure of the residual is in the preconditioner's norm. The residual itself is
-therefore carried along, by the recurrence of Choi (2006), and its 2-norm is the estimate. That
+therefore carried along, by the recurrence of Choi (2006), and its length is the estimate. That
 estimate never grows, even when a singular matrix makes `x` run away. A step's rounding error is up
 to ε κ² of its size, so a step that could spoil the residual is followed by a look at the true
 one.
@@ -70,7 +70,7 @@ def _iterate(
 
     c.move(phi * directions[0], steps)
     script.assign(c.r, (sine * sine) * c.r - (phi / gamma) * older, steps)
-    estimate = sqrt(script.dot(steps, (c.r, c.r))[0])
+    estimate = c.length(c.r, steps)
     risky = steps & (c.setting.epsilon * condition * abs(cosine) > 1)
     suspect.set(1, only=risky)
     c.count(active, steps, estimate, _verify(c, estimate, risky, steps & suspect, product))
@@ -84,7 +84,7 @@ def _verify(c: Control, estimate: Scalar, risky: Scalar, suspect: Scalar, spare:
     doubted, true = risky | (suspect & c.fallback.would_keep(estimate)), c.script.scalar()
     true.set(0)
     with c.script.when(doubted):
-        true.set(c.true_residual(doubted, spare), only=doubted)
+        true.set(c.true_residual(doubted, spare).weighted, only=doubted)
     return true
 
 

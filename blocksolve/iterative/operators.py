@@ -1,27 +1,30 @@
 """Turns each kind of `A` and `M` into a function of a `Flow`."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.pattern import Uplo
+from blocksolve.analysis.pattern import Pattern, Uplo
 from blocksolve.backends import backend_of, choose_backend, to_host, transfer
 from blocksolve.backends.cpu import CPU
-from blocksolve.backends.iterative_protocol import Flow, Packed
+from blocksolve.backends.iterative_protocol import Flow, Packed, RowScaling
+from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.direct.inverse import Inverse
 from blocksolve.errors import NotSymmetricError
 from blocksolve.iterative.control import Products
 from blocksolve.iterative.foreign import call, is_cupy_operator, through_matvec
-from blocksolve.iterative.sweeps import Sgs
-from blocksolve.matrix.arrays import INT32, as_array, copy_to, float_type
+from blocksolve.iterative.sweeps import ExactSweeps, Sgs
+from blocksolve.matrix.arrays import INT32, as_array, float_type
 from blocksolve.matrix.faults import find_not_symmetric
+from blocksolve.matrix.live import Live
 from blocksolve.matrix.operators import Blocked, Exact, check_square, own_blocksize
 from blocksolve.matrix.quantized import Quantized
-from blocksolve.matrix.reading import Checked, Stored, is_matrix, memo_of, read_matrix
-from blocksolve.matrix.staging import check_apart
+from blocksolve.matrix.reading import Stored, is_matrix, memo_of, read_matrix, read_update
+from blocksolve.matrix.staging import Buffers, check_apart
 
 
 class Operator:
@@ -38,12 +41,28 @@ class Operator:
         """The products on the present values, by their names in scripts. `target` is for `x`."""
         raise NotImplementedError
 
+    def scale_rows(self, scaling: RowScaling) -> None:
+        """Weigh the rows of the values that `products` last read."""
+        raise NotImplementedError
+
     def check_symmetry(self) -> None:
         """Raise NotSymmetricError for a stored matrix that is not symmetric."""
 
+    def updated(self, A: Any) -> "Operator":
+        """The operator of another matrix of this size, batch and type. This one stays usable."""
+        other = read_operator(A, None, self.backend.name)
+        if (other.n, other.batch) != (self.n, self.batch):
+            raise ValueError(
+                f"the matrix must have {self.n} rows and batch={self.batch}, not {other.n} and "
+                f"batch={other.batch}; make a new solver for a new size"
+            )
+        if other.dtype != self.dtype:
+            raise TypeError(f"the matrix must be {self.dtype}, not {other.dtype}")
+        return other
+
 
 class Borrowed(NamedTuple):
-    """The `A` of a single solve, which needs no copy, and its `b`."""
+    """The `A` of a single solve, which is read only once, and its `b`."""
 
     A: Any
     b: Any
@@ -52,45 +71,75 @@ class Borrowed(NamedTuple):
 def read_operator(A: Any, uplo: Uplo, device: str | None) -> Operator:
     borrowed = isinstance(A, Borrowed)
     A, home = (A.A, backend_of(as_array(A.b, "b"))) if borrowed else (A, CPU)
-    if not isinstance(A, Quantized) and not _is_foreign(A):
-        return _Stored(A, uplo, device, snapshot=not borrowed)
+    if _is_stored(A):
+        return _Stored(A, uplo, device, borrowed)
     if uplo is not None:
         raise ValueError("uplo is for a stored matrix; pass it to quantize, or leave it out")
     return _Quantized(A, device) if isinstance(A, Quantized) else _Foreign(A, device, home)
 
 
-def _is_foreign(operator: Any) -> bool:
-    return not is_matrix(operator) and hasattr(operator, "matvec")
+def _is_stored(A: Any) -> bool:
+    """Whether it is neither quantized nor the caller's operator."""
+    return is_matrix(A) or not hasattr(A, "matvec")
 
 
 class _Stored(Operator):
-    def __init__(self, A: Any, uplo: Uplo, device: str | None, snapshot: bool) -> None:
+    # The check of symmetry may copy the values. That memory is kept only once updates repeat it.
+    _blocked: Blocked | None
+    _is_update = False
+
+    def __init__(self, A: Any, uplo: Uplo, device: str | None, borrowed: bool) -> None:
         stored = read_matrix(A, uplo)
         check_square(stored.pattern)
         self.n, self.batch, self.dtype = stored.pattern.shape[0], stored.batch, stored.dtype
         self.backend = choose_backend(device, backend_of(stored.values))
-        self._live = A if isinstance(A, Checked) else None
-        if snapshot and self._live is None:
-            stored = stored._replace(values=copy_to(self.backend, stored.values, self.dtype))
-        self._stored, self._memo = stored, memo_of(A)
-        self._exact = Exact(stored.pattern, self.backend, self.dtype, self._memo)
+        self._stored, self._uplo = stored, stored.pattern.uplo
+        self._live = None if borrowed else Live(A, stored)
+        self._found = self.backend.empty((stored.worlds,), INT32)
+        self._lay_out(stored.pattern, memo_of(A))
 
     def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
-        stored = self._stored if self._live is None else self._live._stored
+        if self._live is not None:
+            if not self._live.is_on(self.backend):
+                remedy = "pass bs.CSR(A).to('cuda'), and edit its data in place"
+                self.backend.require_host_access("follow a matrix through the host", remedy)
+            self._take(self._live.given, self._live.read())
         if target is not None:
-            check_apart(stored.values, target)
-        self._exact.load(stored)
+            check_apart(self._stored.values, target)
+        self._exact.load(self._stored)
         return {"exact": self._exact.apply}
 
+    def scale_rows(self, scaling: RowScaling) -> None:
+        self._exact.scale_rows(scaling)
+
     def check_symmetry(self) -> None:
-        stored, backend = self._stored, self.backend
+        stored, size = self._stored, own_blocksize(self._pattern)
         if stored.pattern.uplo is None and stored.values.size:
             self._exact.load(stored)
-            blocked = Blocked(stored.pattern, own_blocksize(stored.pattern), backend, self._memo)
-            found = backend.empty((stored.worlds,), INT32)
+            blocked = self._blocked or Blocked(stored.pattern, size, self.backend, self._memo)
             values = blocked.view(self._exact.values, stored.worlds)
-            backend.iterative.find_asymmetry(blocked.rows, blocked.mirror, values, found)
-            _raise_for_asymmetry(stored, self.dtype, found)
+            self.backend.iterative.find_asymmetry(blocked.rows, blocked.mirror, values, self._found)
+            _raise_for_asymmetry(stored, self.dtype, self._found)
+            self._blocked = blocked if self._is_update else None
+
+    def updated(self, A: Any) -> Operator:
+        if not _is_stored(A):
+            return super().updated(A)
+        last, other = self._stored, copy.copy(self)
+        stored = read_update(A, last.pattern, self._uplo, self.batch, self.dtype, last.source)
+        other._take(A, stored)
+        other._live, other._is_update = Live(A, stored), True
+        return other
+
+    def _take(self, A: Any, stored: Stored) -> None:
+        if stored.pattern != self._pattern:
+            self.backend.require_host_access("change the pattern", "solve once before the capture")
+            self._lay_out(stored.pattern, memo_of(A))
+        self._stored = stored
+
+    def _lay_out(self, pattern: Pattern, memo: Memo) -> None:
+        exact = Exact(pattern, self.backend, self.dtype, memo)
+        self._exact, self._memo, self._blocked, self._pattern = exact, memo, None, pattern
 
 
 class _Quantized(Operator):
@@ -99,10 +148,12 @@ class _Quantized(Operator):
         if choose_backend(device, form.backend).name != Q.device and device != "auto":
             raise ValueError(f"the quantized matrix is on {Q.device}; pass device= to quantize")
         self.n, self.batch, self.dtype, self.backend = Q.shape[0], Q.batch, Q.dtype, form.backend
-        self._matrix, self.products_held = Q, "both" if form.keeps_exact else "quantized"
+        self.matrix, self.products_held = Q, "both" if form.keeps_exact else "quantized"
 
     def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
-        Q, stored = self._matrix, self._matrix._packing.stored
+        Q = self.matrix
+        with Q._lock:
+            stored = Q._follow().stored
         if stored is not None and target is not None:
             check_apart(stored.values, target)
         return {
@@ -112,8 +163,19 @@ class _Quantized(Operator):
 
     def check_symmetry(self) -> None:
         if self.n:
-            packing = self._matrix._packing
+            packing = self.matrix._packing
             _raise_for_asymmetry(packing.stored, self.dtype, packing.asymmetric)
+
+    def scale_rows(self, scaling: RowScaling) -> None:
+        with self.matrix._lock:
+            packing = self.matrix._packing.whole()
+            if packing.exact is not None:
+                return packing.exact.scale_rows(scaling)
+            for own, theirs in zip(scaling, packing.scaling or (), strict=True):
+                transfer(own, theirs)
+
+    def updated(self, A: Any) -> Operator:
+        return super().updated(self.matrix._like(A) if _is_stored(A) else A)
 
 
 def _raise_for_asymmetry(stored: Stored | None, dtype: DType, found: Array) -> None:
@@ -142,56 +204,67 @@ class _Foreign(Operator):
     def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
         return {"exact": self._product}
 
-
-def exact_sweeps(M: Any, A: Operator) -> Callable[[Flow], None] | None:
-    """What replaces quantized sweeps in a system that has left the quantized matrix.
-
-    Sweeps over blocks that were too coarse to iterate on would hold it back for good.
-    """
-    if not (isinstance(M, Sgs) and isinstance(M._blocks, Packed) and isinstance(A, _Quantized)):
-        return None
-    alike = M._options.backend == A.backend and M.dtype == A.dtype
-    kept = A.products_held == "both"
-    return functools.partial(M._apply_exactly, A._matrix) if alike and kept else None
+    def scale_rows(self, scaling: RowScaling) -> None:
+        """It has no rows to read. With weights of 0, the first test alone decides."""
+        for array in scaling:
+            self.backend.clear(array)
 
 
-def read_preconditioner(M: Any, A: Operator) -> tuple[Callable[[Flow, Array], None], bool]:
-    """A function of a flow and the caller's `b`, and whether it is made of our own kernels."""
-    if callable(M) and not hasattr(M, "matvec"):
-        return lambda flow, b: call(M, flow.x.reshape(b.shape), flow.y, backend_of(b)), False
-    if isinstance(M, Inverse):
-        (backend, dtype, batch), n, ours = M._options[:3], M.shape[0], True
-        apply: Callable[[Flow], None] = M._apply
-    else:
-        if not is_matrix(M) and not hasattr(M, "matvec"):
-            M = as_array(M, "M, if it is not a preconditioner such as bs.jacobi(A),")
-        inner = read_operator(M, None, "auto" if isinstance(M, Quantized) else A.backend.name)
-        backend, dtype, batch = inner.backend, inner.dtype, inner.batch
-        n, ours = inner.n, inner.ours
+class Preconditioning:
+    """What a solver knows of `M`, which may be None."""
 
-        def apply(flow: Flow) -> None:
-            inner.products()["exact"](flow)
+    def __init__(self, M: Any, A: Operator, borrowed: bool) -> None:
+        self._M, self._inner, self._copies = M, None, None
+        self._is_function = callable(M) and not hasattr(M, "matvec")
+        self.ours = not self._is_function  # as for an `Operator`
+        self._sweeps: ExactSweeps | None = None
+        if M is None or self._is_function:
+            return
+        if isinstance(M, Inverse):
+            (backend, dtype, batch), n = M._options[:3], M.shape[0]
+        else:
+            self._inner = inner = _read_matrix_as_inverse(M, A.backend, borrowed)
+            backend, dtype, batch, n = inner.backend, inner.dtype, inner.batch, inner.n
+            self.ours = inner.ours
+        if (n, batch) != (A.n, A.batch):
+            raise ValueError(
+                f"M has {n} rows and batch={batch}, but A has {A.n} and batch={A.batch}"
+            )
+        if backend.name != A.backend.name or dtype != A.dtype:
+            self._copies = functools.partial(_through_copies, Buffers(backend), dtype)
+            self.ours = self.ours and backend.name == A.backend.name
+        elif isinstance(M, Sgs) and isinstance(M._blocks, Packed):
+            self._sweeps = ExactSweeps(M)
 
-    if (n, batch) != (A.n, A.batch):
-        raise ValueError(f"M has {n} rows and batch={batch}, but A has {A.n} and batch={A.batch}")
-    if backend.name != A.backend.name or dtype != A.dtype:
-        apply = _through_copies(apply, backend, dtype)
-        ours = ours and backend.name == A.backend.name
-    return lambda flow, b: apply(flow), ours
+    def operators(self, A: Operator, b: Array, target: Array) -> dict[str, Callable[[Flow], None]]:
+        """Those of one solve, by their names in scripts."""
+        M = self._M
+        if M is None:
+            return {}
+        if self._is_function:
+            home = backend_of(b)
+            return {"preconditioner": lambda flow: call(M, flow.x.reshape(b.shape), flow.y, home)}
+        apply = M._apply if self._inner is None else self._inner.products(target)["exact"]
+        if self._copies is not None:
+            apply = functools.partial(self._copies, apply)
+        if self._sweeps is not None and isinstance(A, _Quantized) and A.products_held == "both":
+            return {"preconditioner": apply, "exact preconditioner": self._sweeps.renewed(A.matrix)}
+        return {"preconditioner": apply}
+
+
+def _read_matrix_as_inverse(M: Any, backend: Backend, borrowed: bool) -> Operator:
+    if not _is_stored(M):
+        return read_operator(M, None, "auto" if isinstance(M, Quantized) else backend.name)
+    if not is_matrix(M):
+        as_array(M, "M, if it is not a preconditioner such as bs.jacobi(A),")
+    return _Stored(M, None, backend.name, borrowed)
 
 
 def _through_copies(
-    apply: Callable[[Flow], None], backend: Backend, dtype: DType
-) -> Callable[[Flow], None]:
+    buffers: Buffers, dtype: DType, apply: Callable[[Flow], None], flow: Flow
+) -> None:
     """For a preconditioner of another type, such as a float32 factor, or on another device."""
-    buffers: dict[tuple[int, ...], Array] = {}
-
-    def through(flow: Flow) -> None:
-        if flow.x.shape not in buffers:
-            buffers[flow.x.shape] = backend.empty((2, *flow.x.shape), dtype)
-        x, y = buffers[flow.x.shape][0], buffers[flow.x.shape][1]
-        transfer(x, flow.x)
-        apply(Flow(x, y, flow.worlds, flow.columns))
-        transfer(flow.y, y)
-
-    return through
+    x, y = (buffers.get(role, flow.x.shape, dtype) for role in ("x", "y"))
+    transfer(x, flow.x)
+    apply(Flow(x, y, flow.worlds, flow.columns))
+    transfer(flow.y, y)

@@ -1,7 +1,5 @@
 """What all preconditioners share: their values, their status and their errors."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -20,18 +18,7 @@ from blocksolve.matrix.arrays import INT32
 from blocksolve.matrix.faults import find_non_finite, name_world
 from blocksolve.matrix.quantized import Quantized
 from blocksolve.matrix.reading import Stored, check_update, is_matrix, memo_of, read_update
-
-
-def _taking_b_too(solve: Callable[..., Array]) -> Callable[..., Array]:
-    """Code that is written for a factor names the vector `b`."""
-
-    @functools.wraps(solve)
-    def either(*arguments: Any, **named: Any) -> Array:
-        if "b" in named and "r" not in named:
-            named["r"] = named.pop("b")
-        return solve(*arguments, **named)
-
-    return either
+from blocksolve.matrix.sources import Source, if_unsorted
 
 
 class Preconditioner(Inverse):
@@ -52,16 +39,15 @@ class Preconditioner(Inverse):
         self._settle = backend.sequence(settling, self._sizes, self._failures, None)
         self._layout: Any = None  # what the arrays were laid out for
         self._pattern: Pattern | None = None  # what a bare array of values would follow
+        self._source: Source | None = None  # and the matrix whose order that is
 
-    @_taking_b_too
     def solve(self, r: Any, *, out: Any = None) -> Array:
         """Apply the approximate inverse. `P @ r` and `P(r)` are the same.
 
         Parameters
         ----------
         r : array
-            `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`. It may also be passed
-            as `b=`, as to a factor.
+            `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
         out : array, optional
             Where to put the result: C-contiguous, of its exact shape and type. It may be `r`.
 
@@ -94,7 +80,7 @@ class Preconditioner(Inverse):
                     self._take_quantized(A)
             elif self._pattern is not None or is_matrix(A):
                 pattern = self._pattern or Pattern("dense", self.shape)
-                self._take(read_update(A, pattern, uplo, batch, dtype), memo_of(A))
+                self._take(read_update(A, pattern, uplo, batch, dtype, self._source), memo_of(A))
             else:
                 raise TypeError("this was made from a quantized matrix; update that, and pass it")
         return self
@@ -134,7 +120,7 @@ class Preconditioner(Inverse):
 
     def _take_quantized(self, Q: Quantized) -> None:
         """By default, take the exact matrix if it was kept, and otherwise its diagonal blocks."""
-        packing = Q._packing
+        packing = Q._follow()
         self._take(packing.stored or packing.diagonal, Memo())
         if packing.stored is None:
             self._pattern = None
@@ -151,6 +137,7 @@ class Preconditioner(Inverse):
         if self._failure is INTERRUPTED:
             transfer(self._failures.lowest, np.full(self._sizes.worlds, NO_FAILURE, INT32))
         self._layout, self._pattern, self._failure = layout, stored.pattern, INTERRUPTED
+        self._source = if_unsorted(stored.source)
         if self._sizes.worlds and self._sizes.n:
             values = self._staging.values(stored.values)
             (fill or self._fill)(values)

@@ -28,10 +28,14 @@ class History:
 
     def __call__(self) -> None:
         control = self._machine.control
-        counts, estimate, norm = map(
-            self._machine.read, (control.iterations, control.estimate, control.norm)
+        tests = control.tests
+        counts, estimate, true, plain, norm = map(
+            self._machine.read,
+            (control.iterations, control.estimate, control.true, tests.plain, tests.norm),
         )
         with np.errstate(all="ignore"):
+            # A weighted estimate is taken to the 2-norm by their ratio at the last checkpoint.
+            estimate = np.where(true == plain, estimate, estimate / true * plain)
             relative = np.where(norm == 0, 0, estimate / norm)
         while len(self._rows) <= counts.max(initial=0):
             self._rows.append(np.full(len(counts), np.nan))
@@ -45,29 +49,38 @@ class History:
 class Report:
     """The arrays of a result: on the host, and on the device for a solve that is being captured."""
 
-    def __init__(self, machine: Machine, backend: Backend, systems: tuple[int, ...]) -> None:
-        self._machine, self._backend, self._systems = machine, backend, systems
+    def __init__(self, machine: Machine, backend: Backend, systems: int) -> None:
+        self._machine, self._backend = machine, backend
         self._host: dict[str, Any] = {
             name: np.empty(systems, kind) for name, kind in FIELDS.items()
         }
         self._device = {
-            name: backend.empty(systems, np.dtype(kind)) for name, kind in FIELDS.items()
+            name: backend.empty((systems,), np.dtype(kind)) for name, kind in FIELDS.items()
         }
+        self._views: dict[tuple[bool, tuple[int, ...]], dict[str, Any]] = {}
         if not backend.iterative.reads_freely:
             self._fill(self._device)  # CuPy compiles each cast at first use: not in a capture
 
-    def result(self, x: Any, history: History | None) -> Result:
+    def result(
+        self, x: Any, shape: tuple[int, ...], history: History | None, reused: bool
+    ) -> Result:
+        """With fields of `shape`. Unless they are to be `reused`, the result gets its own."""
         recording = self._backend.is_recording()
-        fields: dict[str, Any] = self._device if recording else self._host
-        self._fill(fields)
-        if not recording and not self._systems:
-            fields = {name: array.item() for name, array in fields.items()}
+        arrays = self._device if recording else self._host
+        self._fill(arrays)
+        fields: dict[str, Any]
+        if not recording and not shape:
+            fields = {name: array.item() for name, array in arrays.items()}
             fields["reason"] = Reason(fields["reason"])
-        return Result(
-            x, **fields, history=None if history is None else history.table(self._systems)
-        )
+        else:
+            fields = {name: array.reshape(shape) for name, array in arrays.items()}
+            if recording or reused:
+                fields = self._views.setdefault((recording, shape), fields)
+            else:
+                fields = {name: array.copy() for name, array in fields.items()}
+        return Result(x, **fields, history=None if history is None else history.table(shape))
 
-    def _fill(self, fields: dict[str, Any]) -> None:
+    def _fill(self, arrays: dict[str, Any]) -> None:
         machine = self._machine
-        for name, array in fields.items():
-            transfer(array, machine.register(getattr(machine.control, name)).reshape(array.shape))
+        for name, array in arrays.items():
+            transfer(array, machine.register(getattr(machine.control, name)))

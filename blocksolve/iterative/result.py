@@ -12,7 +12,7 @@ class Reason(enum.IntEnum):
     Attributes
     ----------
     CONVERGED
-        The true residual meets the tolerance.
+        The true residual meets the tolerance, with the rows scaled too.
     MAXITER
         It ran out of iterations.
     STAGNATED

@@ -36,6 +36,22 @@ class When(NamedTuple):
     worth_a_wait: bool  # whether to wait for the device, to learn if any system needs them
 
 
+class Dot(NamedTuple):
+    """An inner product."""
+
+    u: Vector
+    v: Vector | None  # with None, it is the sum of the magnitudes of `u`
+    weighting: Scalar | None = None  # the first of the two registers that a `Sweep` describes
+
+    def as_row(self) -> tuple[int, int, int]:
+        u, v, weighting = self
+        return (
+            u.index,
+            -1 if v is None else v.index,
+            -1 if weighting is None else weighting.register,
+        )
+
+
 class Basis(NamedTuple):
     """Vectors to take out of `w`. There may be thousands, so all its sweeps share two tables."""
 
@@ -71,16 +87,16 @@ class Script:
     def scalars(self, count: int) -> list[Scalar]:
         return [self.scalar() for _ in range(count)]
 
-    def basis(self, count: int) -> Basis:
+    def basis(self, count: int, weighting: Scalar) -> Basis:
         vectors, w, weights = (
             [self.vector() for _ in range(count)],
             self.vector(),
             self.scalar(count),
         )
-        dots = [(v.index, w.index) for v in vectors]
+        dots = [(v.index, w.index, weighting.register) for v in vectors]
         terms = [(weights.register + k, v.index) for k, v in enumerate(vectors)]
         terms.insert(0, (self._register(-1), w.index))
-        return Basis(vectors, w, weights, _table(dots, 2), _table(terms, 2))
+        return Basis(vectors, w, weights, _table(dots, 3), _table(terms, 2))
 
     def emit(self, op: Op, *operands: Any, target: Scalar | None = None) -> Scalar:
         target = self.scalar() if target is None else target
@@ -97,11 +113,17 @@ class Script:
         self._flush()
         self._sweep = Sweep(target.index, gate.register, terms, [])
 
-    def dot(self, gate: Scalar, *pairs: tuple[Vector, Vector | None]) -> list[Scalar]:
-        """Inner products, in adjacent registers. A pair with None is the sum of magnitudes."""
-        first = self.scalar(len(pairs))
-        self._add_dots(gate, [(u.index, -1 if v is None else v.index) for u, v in pairs], first)
-        return [first.at(k) for k in range(len(pairs))]
+    def dot(self, gate: Scalar, *dots: tuple[Any, ...]) -> list[Scalar]:
+        """Inner products, in adjacent registers. Each is the arguments of a `Dot`."""
+        first = self.scalar(len(dots))
+        self._add_dots(gate, [Dot(*dot).as_row() for dot in dots], first)
+        return [first.at(k) for k in range(len(dots))]
+
+    def extreme(self, kind: int) -> Scalar:
+        """The largest of each world's `RowScaling.extremes` of one kind."""
+        target = self.scalar()
+        self._code.append((Op.EXTREME, target.register, kind, 0, 0))
+        return target
 
     def total(self, first: Scalar, count: int) -> None:
         """Put the last sweep's inner products in the registers from `first` on."""
@@ -161,7 +183,7 @@ class Script:
     def _flush(self) -> None:
         if self._sweep is not None:
             out, gate, terms, dots = self._sweep
-            self._steps.append(Sweep(out, gate, _table(terms, 2), _table(dots, 2)))
+            self._steps.append(Sweep(out, gate, _table(terms, 2), _table(dots, 3)))
         if self._code:
             self._steps.append(Program(_table(self._code, 5), np.empty(0)))
         self._sweep, self._code = None, []

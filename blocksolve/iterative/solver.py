@@ -4,24 +4,25 @@ import math
 import numbers
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from blocksolve._locks import new_lock
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, transfer
-from blocksolve.backends.iterative_protocol import Flow
 from blocksolve.backends.protocol import Array
-from blocksolve.iterative.control import Setting
+from blocksolve.backends.workspaces import Workspaces
+from blocksolve.iterative.control import Guess, Setting
 from blocksolve.iterative.gmres import SHORT_CYCLES
 from blocksolve.iterative.limits import check_restart
 from blocksolve.iterative.machine import METHODS, Machine, Operators, record
-from blocksolve.iterative.operators import exact_sweeps, read_operator, read_preconditioner
+from blocksolve.iterative.operators import Borrowed, Operator, Preconditioning, read_operator
 from blocksolve.iterative.report import History, Report
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.arrays import as_array, copy_to, count_worlds
 from blocksolve.matrix.indices import check_choice, check_count
+from blocksolve.matrix.operators import empty_scaling
 from blocksolve.matrix.staging import Vectors, check_vectors
 
 DEFAULT_RESTART = 20
@@ -32,9 +33,9 @@ ITERATIONS_PER_WAIT = 8
 class KrylovSolver:
     """A Krylov method on one matrix, which keeps its workspace from solve to solve.
 
-    It reads the live values of a `CSR`, a `BSR` or a quantized matrix, and copies any other matrix.
-    After one solve of the same shape, a solve on the GPU can be captured in a graph, if it has an
-    explicit `maxiter`, `out=`, no callback or history, and our own `A` and `M`.
+    Each solve reads the values that `A` then has, whatever its class, and so does an `M` that is a
+    matrix. After one solve of the same shape, a solve on the GPU can be captured in a graph, if it
+    has an explicit `maxiter`, `out=`, no callback or history, and `A` and `M` on that GPU.
 
     Parameters
     ----------
@@ -66,27 +67,19 @@ class KrylovSolver:
         self._maxiter = None if maxiter is None else check_count("maxiter", maxiter, 0)
         if restart is not None and method != "gmres":
             raise ValueError(f"only gmres takes restart, not {method}")
-        restart = DEFAULT_RESTART if restart is None else check_count("restart", restart, 1)
+        self._restart = DEFAULT_RESTART if restart is None else check_count("restart", restart, 1)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function, not {type(callback).__name__}")
         self._callback, self._history = callback, bool(history)
 
+        borrowed = isinstance(A, Borrowed)
         self._A = A = read_operator(A, uplo, device)
-        if method in ("cg", "minres"):
-            A.check_symmetry()
-        self._M: Callable[[Flow, Array], None] | None = None
-        ours = True
-        if M is not None:
-            self._M, ours = read_preconditioner(M, A)
-        self._ours = ours and A.ours
-        self._exact_M = exact_sweeps(M, A)
-        preconditioners = (M is not None) + (self._exact_M is not None)
+        self._check_symmetry(A)
+        self._M = Preconditioning(M, A, borrowed)
         default = (5 if method == "minres" else 10) * A.n  # as in SciPy
         self._turns = default if self._maxiter is None else self._maxiter
-        length = max(1, min(restart, A.n)) if method == "gmres" else 0
-        epsilon = float(np.finfo(A.dtype).eps)
-        self._setting = Setting(epsilon, A.products_held, preconditioners, not A.ours, length)
-        self._workspaces: dict[tuple[int, ...], tuple[Machine, Report]] = {}
+        self._scaling = empty_scaling(A.backend, count_worlds(A.batch), A.n)
+        self._workspaces: Workspaces[tuple[Machine, Report]] = Workspaces()
         self._lock, self._user = new_lock(), 0  # the thread that holds the lock
 
     def solve(self, b: Any, x0: Any = None, *, out: Any = None) -> Result:
@@ -96,26 +89,58 @@ class KrylovSolver:
         ----------
         b : array
             `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
-        x0 : array, optional
-            A first guess, shaped as `b`. Zero by default.
+        x0 : array or "Mb", optional
+            A first guess, shaped as `b`, or `"Mb"` for `M @ b`. Zero by default.
         out : array, optional
             Where to put `x`. It may be `b` or `x0`.
 
         Returns
         -------
         Result
-            Its arrays, `x` aside, are written again by the next solve of this shape. Under graph
-            capture they are all on the device.
+            It owns its arrays. But with `out=`, the next such solve of this shape writes them
+            again. Under graph capture they are all on the device.
         """
         A = self._A
         vectors = check_vectors(b, out, "b", (A.n, A.n), A.batch, A.dtype)
-        b = vectors.source
-        if x0 is not None and (x0 := as_array(x0, "x0")).shape != b.shape:
-            raise ValueError(f"x0 must have the shape of b, {b.shape}, not {x0.shape}")
-        steered = not self._ours or self._maxiter is None or self._callback or self._history
-        if steered:
-            remedy = "give it a maxiter, our own A and M, and no callback or history"
-            A.backend.require_host_access("steer this solver", remedy)
+        shape = vectors.source.shape
+        if isinstance(x0, str):
+            check_choice("x0, if it is not an array,", x0, ("Mb",))
+        elif x0 is not None and (x0 := as_array(x0, "x0")).shape != shape:
+            raise ValueError(f"x0 must have the shape of b, {shape}, not {x0.shape}")
+        return self._in_turn(lambda: self._solve(vectors, x0, reused=out is not None))
+
+    def update(self, A: Any) -> Self:
+        """Follow other values from now on. The old ones are not written, and `M` stays as it is.
+
+        A graph that was captured earlier must be captured again. A solver of a quantized matrix
+        quantizes the new values into a new one: `Q.update` does that in place.
+
+        Parameters
+        ----------
+        A : matrix, LinearOperator or array
+            A bare array is values, in the stored order of the matrix that was last passed. The
+            pattern may change; the batch, the size and the type may not.
+
+        Returns
+        -------
+        KrylovSolver
+            This one.
+
+        Raises
+        ------
+        NotSymmetricError
+            For `cg` and `minres`, unless under graph capture. The solver keeps its old matrix.
+        """
+
+        def follow() -> None:
+            other = self._A.updated(A)
+            self._check_symmetry(other)
+            self._A = other
+
+        self._in_turn(follow)
+        return self
+
+    def _in_turn(self, work: Callable[[], Any]) -> Any:
         if self._lock.locked() and self._user == threading.get_ident():
             raise RuntimeError(
                 "this solver was called from its own callback or operator, while its workspace "
@@ -124,51 +149,72 @@ class KrylovSolver:
         with self._lock:  # bare, since Ctrl-C can leave a lock held that a generator wraps
             try:
                 self._user = threading.get_ident()
-                return self._solve(vectors, x0, bool(steered))
+                return work()
             finally:
                 self._user = 0
 
-    def _solve(self, vectors: Vectors, x0: Array | None, steered: bool) -> Result:
+    def _check_symmetry(self, A: Operator) -> None:
+        if self._method in ("cg", "minres") and not A.backend.is_recording():
+            A.check_symmetry()
+
+    @property
+    def _ours(self) -> bool:
+        return self._A.ours and self._M.ours
+
+    def _solve(self, vectors: Vectors, x0: Any, reused: bool) -> Result:
         A, (b, x, result, columns) = self._A, vectors
-        operators = A.products(x)
-        is_new = b.shape not in self._workspaces
-        machine, report = self._workspace(b.shape, columns)
+        steered = not self._ours or self._maxiter is None or self._callback or self._history
+        if steered:
+            remedy = "give it a maxiter, our own A and M, and no callback or history"
+            A.backend.require_host_access("steer this solver", remedy)
+        preconditioners = self._M.operators(A, b, x)
+        operators = A.products(x) | preconditioners
+        setting = self._setting(len(preconditioners))
+        machine, report = self._workspaces.use(
+            (columns, setting),
+            A.backend.is_recording(),
+            lambda: self._workspace(setting, columns, {} if steered else operators),
+        )
+        A.scale_rows(self._scaling)
         transfer(machine.vector(machine.control.b).reshape(b.shape), b)
         iterate = machine.vector(machine.control.x).reshape(b.shape)
-        if x0 is not None:
+        guess: Guess = "zero" if x0 is None else "Mb" if isinstance(x0, str) else "given"
+        if guess == "given":
             transfer(iterate, x0)
-        if (M := self._M) is not None:
-            operators["preconditioner"] = lambda flow: M(flow, b)
-        if self._exact_M is not None:
-            operators["exact preconditioner"] = self._exact_M
-        if is_new and not steered and not A.backend.iterative.reads_freely:
-            machine.rehearse(operators)
         history = History(machine) if self._history else None
-        self._iterate(machine, operators, x0 is not None, history, b)
+        self._iterate(machine, operators, guess, history, b)
         transfer(x, iterate)
-        return report.result(result, history)
+        systems = b.shape[1:] if A.batch is None else b.shape[:1] + b.shape[2:]
+        return report.result(result, systems, history, reused)
 
-    def _workspace(self, shape: tuple[int, ...], columns: int) -> tuple[Machine, Report]:
-        if shape not in self._workspaces:
-            A = self._A
-            A.backend.require_host_access("make a workspace", "solve once before the capture")
-            worlds = count_worlds(A.batch)
-            check_restart(self._setting.restart, A, worlds * columns)
-            recording = record(self._method, self._setting)
-            machine = Machine(recording, A.backend, A.dtype, (worlds, A.n, columns), not self._ours)
-            machine.fill(machine.control.rtol, self._tolerances[0])
-            machine.fill(machine.control.atol, self._tolerances[1])
-            machine.fill(machine.control.n, A.n)
-            machine.fill(machine.control.allowed, self._turns * max(self._setting.restart, 1))
-            systems = shape[1:] if A.batch is None else shape[:1] + shape[2:]
-            self._workspaces[shape] = machine, Report(machine, A.backend, systems)
-        return self._workspaces[shape]
+    def _setting(self, preconditioners: int) -> Setting:
+        A = self._A
+        length = max(1, min(self._restart, A.n)) if self._method == "gmres" else 0
+        epsilon = float(np.finfo(A.dtype).eps)
+        return Setting(epsilon, A.products_held, preconditioners, not A.ours, length)
+
+    def _workspace(
+        self, setting: Setting, columns: int, capturable: Operators
+    ) -> tuple[Machine, Report]:
+        A, worlds = self._A, count_worlds(self._A.batch)
+        A.backend.require_host_access("make a workspace", "solve once before the capture")
+        check_restart(setting.restart, A, worlds * columns)
+        recording, shape = record(self._method, setting), (worlds, A.n, columns)
+        machine = Machine(recording, A.backend, A.dtype, shape, self._scaling, not self._ours)
+        control = machine.control
+        machine.fill(control.tests.rtol, self._tolerances[0])
+        machine.fill(control.tests.atol, self._tolerances[1])
+        machine.fill(control.n, A.n)
+        machine.fill(control.allowed, self._turns * max(setting.restart, 1))
+        if not A.backend.iterative.reads_freely:
+            machine.rehearse(capturable)
+        return machine, Report(machine, A.backend, worlds * columns)
 
     def _iterate(
         self,
         machine: Machine,
         operators: Operators,
-        guessed: bool,
+        guess: Guess,
         history: History | None,
         b: Array,
     ) -> None:
@@ -179,10 +225,10 @@ class KrylovSolver:
             waits = "never"
         period = ITERATIONS_PER_WAIT if waits == "seldom" and self._method != "gmres" else 1
 
-        machine.run(machine.starts[guessed], operators, waits)
+        machine.run(machine.starts[guess], operators, waits)
         if history is not None:
             history()
-        short_cycles = self._method == "gmres" and self._setting.switches and self._turns > 0
+        short_cycles = self._method == "gmres" and control.setting.switches and self._turns > 0
         for turn in range(self._turns + SHORT_CYCLES * short_cycles):
             if waits != "never" and turn % period == 0 and not machine.any(control.active.register):
                 break

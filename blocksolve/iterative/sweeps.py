@@ -1,19 +1,24 @@
 """The preconditioners that are two triangular sweeps: (D + U)⁻¹ D (D + L)⁻¹."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from blocksolve.analysis.block_rows import BlockRows, uniform_diagonal
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import transfer
 from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocol import Array, DType
+from blocksolve.backends.protocol import NO_FAILURE, Array, DType
 from blocksolve.direct.options import Options
 from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.matrix.arrays import INT32
 from blocksolve.matrix.operators import Blocked, own_blocksize
 from blocksolve.matrix.packing import empty_packed
 from blocksolve.matrix.quantized import Quantized
+from blocksolve.matrix.staging import Buffers
 
 
 class _QuantizedLayout(NamedTuple):
@@ -114,12 +119,35 @@ class Sgs(_Sweeping):
         arrays = values, self._inverse, self._pivots
         self._options.backend.iterative.invert_blocks(self._diagonal, *arrays, self._failures)
 
-    def _apply_exactly(self, Q: Quantized, flow: Flow) -> None:
-        """`_apply`, over the exact blocks of `Q` if it still has the values that we took."""
-        with self._lock:
-            self._require_factor()
-            packing = Q._packing
-            blocks = packing.exact_blocks if packing.version == self._version else self._blocks
-            if flow.y.size:
-                self._sweeper.apply(blocks, self._inverse, flow)
-                self._spoil_failed_worlds(flow)
+
+class ExactSweeps:
+    """What replaces a quantized `Sgs` in a system that has left the quantized matrix.
+
+    Sweeps over blocks that were too coarse to iterate on would hold it back for good. The exact
+    values may have been edited since, so each solve that needs them inverts their diagonal anew.
+    """
+
+    def __init__(self, M: Sgs) -> None:
+        self._M, backend = M, M._options.backend
+        self._buffers, self._blocks = Buffers(backend), None
+        unread = backend.upload(np.full(M._sizes.worlds, NO_FAILURE, INT32))
+        self._failures = M._failures._replace(lowest=unread)  # they show in the residual
+
+    def renewed(self, Q: Quantized) -> Callable[[Flow], None]:
+        """The operator for one solve."""
+        self._blocks, M = None, self._M
+        inverse = self._buffers.get("inverse", M._inverse.shape, M.dtype)
+        return functools.partial(self._apply, Q, inverse)
+
+    def _apply(self, Q: Quantized, inverse: Array, flow: Flow) -> None:
+        M = self._M
+        with M._lock, Q._lock:
+            M._require_factor()
+            alike = Q._packing.version == M._version and inverse.shape == M._inverse.shape
+            if not alike or not flow.y.size:
+                return M._run(flow)
+            if self._blocks is None:
+                self._blocks = Q._packing.exact_blocks()
+                M._sweeper.factor(self._blocks, inverse, self._failures, eliminate=False)
+            M._sweeper.apply(self._blocks, inverse, flow)
+            M._spoil_failed_worlds(flow)

@@ -1,5 +1,6 @@
 """When a system gives up on a quantized matrix, and goes on with the exact one."""
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from blocksolve.iterative.symbols import Scalar, maximum, sqrt, where
@@ -19,7 +20,7 @@ GROWTH = 100
 SPARE_ITERATIONS = 30
 # A residual that falls quickly by DEEP_FALL shows a b with little in the slowest modes, which the
 # quantization's error then fills. So if the switch comes within FEW_ITERATIONS, and a quarter of
-# those allowed, it is quicker to start over.
+# those allowed, it is quicker to start over. So it is if the residual has grown by 1/√ε.
 DEEP_FALL, FEW_ITERATIONS = 0.2, 50
 
 
@@ -67,9 +68,10 @@ class Switch:
         self._since.set(0, only=c.due)
 
         early = (c.iterations <= FEW_ITERATIONS) & (4 * c.iterations <= c.allowed)
-        misled = switches & early & self._fell & (true > c.target)
+        ruined = ~(true * math.sqrt(c.setting.epsilon) < self._initial)
+        misled = switches & ((early & self._fell) | ruined) & ~c.tests.passed()
         with c.script.when(misled):
             c.script.assign(c.x, self._origin, misled)
-            true.set(c.true_residual(misled), only=misled)
+            c.measure(misled)
         if c.fallback is not None:
             c.fallback.estimate.set(self._initial, only=switches)

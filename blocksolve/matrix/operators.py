@@ -3,13 +3,19 @@
 import numpy as np
 
 from blocksolve.analysis.block_rows import BlockRows, find_mirrors, read_block_rows
+from blocksolve.analysis.canonical import find_diagonals
 from blocksolve.analysis.conversion import Product, detect_blocksize, product_tables
+from blocksolve.analysis.indexing import arange, sort_entries
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.iterative_protocol import Flow, RowScaling
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, Backend, DType
+from blocksolve.matrix.arrays import FLOAT64
 from blocksolve.matrix.reading import Stored
 from blocksolve.matrix.staging import Staging
+
+# A part of a `RowScaling` has a row for each lane of a warp, until there are enough to fill a GPU.
+ROWS_PER_PART, MOST_PARTS = 32, 8192
 
 
 def own_blocksize(pattern: Pattern) -> int:
@@ -32,20 +38,42 @@ def product_rows(pattern: Pattern, transpose: bool, backend: Backend, memo: Memo
     return memo.get(key, lambda: backend.upload(product_tables(pattern, transpose)))
 
 
+def empty_scaling(backend: Backend, worlds: int, n: int) -> RowScaling:
+    parts = min(-(-n // ROWS_PER_PART), MOST_PARTS)
+    return RowScaling(*(backend.empty(s, FLOAT64) for s in ((worlds, n), (worlds, 2, parts))))
+
+
 class Exact:
-    """The product with a matrix in the caller's own storage."""
+    """The product with a matrix in the caller's own storage, and the weights of its rows."""
 
     def __init__(self, pattern: Pattern, backend: Backend, dtype: DType, memo: Memo) -> None:
         self._backend, self._staging = backend, Staging(backend, dtype)
-        self._rows = product_rows(pattern, False, backend, memo)
+        self._rows = self._sorted_rows = product_rows(pattern, False, backend, memo)
+        if self._rows.slots is None:  # they are in the caller's order, which may be any
+            self._sorted_rows = memo.get(("sorted", backend), lambda: self._sort(pattern))
+        self._loaded: Stored | None = None
         self.values: Array = None
 
     def load(self, stored: Stored) -> None:
         """Share these values, or copy them if kernels cannot read them where they are."""
-        self.values = self._staging.values(stored.values)
+        # Values with no stored order were converted, so they are a copy that nobody edits.
+        if stored is not self._loaded or stored.pattern.takes_values:
+            self._loaded = None
+            self.values, self._loaded = self._staging.values(stored.values), stored
 
     def apply(self, flow: Flow) -> None:
         self._backend.iterative.product(self._rows, self.values, flow)
+
+    def scale_rows(self, scaling: RowScaling) -> None:
+        self._backend.iterative.scale_rows(self._sorted_rows, self.values, scaling)
+
+    def _sort(self, pattern: Pattern) -> Product:
+        """Rows in which any duplicates are adjacent."""
+        if find_diagonals(pattern, crossings=arange(0)) is not None:
+            return self._rows
+        rows, columns = pattern.coordinates()
+        start, slots = sort_entries(rows, columns, pattern.shape)
+        return self._backend.upload(Product(start, columns[slots], slots, 1, pattern.shape[1]))
 
 
 class Blocked:
@@ -67,6 +95,11 @@ class Blocked:
         return self._memo.get(
             ("mirror", self._key, backend), lambda: backend.upload(find_mirrors(self.host_rows))
         )
+
+    def scale_rows(self, blocks: Array, scaling: RowScaling) -> None:
+        start, columns, diagonal, size = self.rows
+        rows = Product(start, columns, None, size, len(diagonal) * size)
+        self._backend.iterative.scale_rows(rows, blocks, scaling)
 
     def fill(self, values: Array, out: Array) -> None:
         """Copy values that are ready for the back end into `out`, `(worlds, slots)`."""

@@ -13,8 +13,10 @@ from blocksolve.backends.iterative_protocol import LARGEST_QUANTIZED_BLOCK, Pack
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocol import Array, Backend, DType
 from blocksolve.matrix.arrays import FLOAT64, INT32, count_worlds
-from blocksolve.matrix.operators import Blocked, Exact
+from blocksolve.matrix.live import Live
+from blocksolve.matrix.operators import Blocked, Exact, empty_scaling
 from blocksolve.matrix.reading import Stored
+from blocksolve.matrix.sources import Source, if_unsorted
 from blocksolve.matrix.staging import Staging
 
 
@@ -58,8 +60,9 @@ class Packing:
         self.version = 0  # stands for the present values, in pickles too; 0 while they change
 
         self.exact = Exact(pattern, backend, dtype, memo) if keeps_exact else None
-        self.stored: Stored | None = None  # the exact matrix, if it is kept
-        self.exact_blocks: Array = None  # and its values as block rows
+        self.live: Live | None = None  # the exact matrix, if it is kept
+        self.scaling = None if keeps_exact else empty_scaling(backend, worlds, pattern.shape[0])
+        self.source: Source | None = None  # whose order a bare array of values follows
         starts, rows = arange(count + 1).tobytes(), arange(count).tobytes()
         blocks = Pattern("bsr", pattern.shape, starts, rows, (size, size))
         shape = blocks.values_shape if batch is None else (batch, *blocks.values_shape)
@@ -69,9 +72,21 @@ class Packing:
         self.squares = backend.empty((worlds, count, 2), FLOAT64)
         self._sums = backend.empty((worlds, size + 2, size), FLOAT64)
 
-    def fill(self, stored: Stored, staging: Staging) -> None:
+    @property
+    def stored(self) -> Stored | None:
+        """The exact matrix as it was last read, if it is kept."""
+        return None if self.live is None else self.live.stored
+
+    def fill(self, given: Any, stored: Stored, staging: Staging) -> None:
+        """`stored` was just read from `given`."""
         self.version = 0
-        blocks = self._load(stored, staging)
+        self.source = stored.source if self.form.keeps_exact else if_unsorted(stored.source)
+        if self.scaling is not None:
+            blocks = self.blocked.view(staging.values(stored.values), self.form.worlds)
+            self.blocked.scale_rows(blocks, self.scaling)
+        else:
+            self._share(given, stored)
+            blocks = self.exact_blocks()
         if self.diagonal.values.size:
             kernels = self.form.backend.iterative
             matrix = self.blocked.rows, self.blocked.mirror, blocks
@@ -79,6 +94,11 @@ class Packing:
             results = self.packed, self.diagonal.values, self.squares
             kernels.quantize(*matrix, self.asymmetric, *results, self._sums)
         self.version = 1 + secrets.randbits(64)
+
+    def exact_blocks(self) -> Array:
+        """The exact values that were last loaded, as block rows."""
+        assert self.exact is not None
+        return self.blocked.view(self.exact.values, self.form.worlds)
 
     def whole(self) -> Self:
         """Itself, unless Ctrl-C or an error has left it half filled."""
@@ -103,17 +123,14 @@ class Packing:
         for array, saved in zip(packing._contents(), contents, strict=True):
             transfer(array, saved)
         if exact is not None:
-            packing._load(Stored(pattern, exact, form.batch), Staging(form.backend, form.dtype))
+            packing._share(exact, Stored(pattern, exact, form.batch))
         return packing
 
     def _contents(self) -> tuple[Array, ...]:
-        return *self.packed, self.diagonal.values, self.asymmetric, self.squares
+        scaling = self.scaling or ()
+        return *self.packed, self.diagonal.values, self.asymmetric, self.squares, *scaling
 
-    def _load(self, stored: Stored, staging: Staging) -> Array:
-        """The values as block rows. They are kept, if the exact matrix is."""
-        if self.exact is None:
-            return self.blocked.view(staging.values(stored.values), self.form.worlds)
+    def _share(self, given: Any, stored: Stored) -> None:
+        assert self.exact is not None
+        self.live = Live(given, stored)
         self.exact.load(stored)
-        self.stored = stored
-        self.exact_blocks = self.blocked.view(self.exact.values, self.form.worlds)
-        return self.exact_blocks

@@ -1,6 +1,5 @@
 """Matrices whose off-diagonal blocks are small integers on power-of-two scales."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,6 @@ from blocksolve.analysis.pattern import Pattern, Uplo
 from blocksolve.backends import backend_of, choose_backend
 from blocksolve.backends.iterative_protocol import LARGEST_QUANTIZED_BLOCK, Flow
 from blocksolve.backends.protocol import Array, DType
-from blocksolve.matrix.arrays import copy_to, is_sparse
 from blocksolve.matrix.faults import find_non_finite
 from blocksolve.matrix.indices import check_blocksize, check_choice
 from blocksolve.matrix.operators import check_square, found_blocksize
@@ -40,7 +38,7 @@ def quantize(
     blocksize : int, optional
         At most 16. By default the matrix's own, or else the one that its pattern shows.
     keep_exact : bool
-        Share `A`'s values, for solvers to correct and judge with. If false they are let go, and
+        Follow `A`'s values, for solvers to correct and judge with. If false they are let go, and
         solvers solve the quantized system itself.
     uplo : {"L", "U"}, optional
         The matrix is symmetric, and only this triangle is read.
@@ -57,29 +55,17 @@ def quantize(
         If `A` holds a NaN or an infinity.
     """
     integer = np.dtype(check_choice("storage", storage, ("int8", "int16")))
-    stored = _safe_from_sorting(A, read_matrix(A, uplo))
+    stored = read_matrix(A, uplo)
     check_square(stored.pattern)
     size = _choose_blocksize(stored.pattern, blocksize)
     backend = choose_backend(device, backend_of(stored.values))
     form = Form(stored.batch, stored.dtype, backend, integer, size, bool(keep_exact))
     Q = Quantized(Packing(form, stored.pattern, memo_of(A)), stored.pattern.uplo)
-    Q._packing.fill(stored, Q._staging)
+    Q._packing.fill(A, stored, Q._staging)
     suspects = np.flatnonzero(~np.isfinite(Q._packing.sums_of_squares()).all(axis=1))
     if len(suspects) and (error := find_non_finite(stored, Q.dtype, int(suspects[0]))):
         raise error
     return Q
-
-
-def _safe_from_sorting(A: Any, stored: Stored) -> Stored:
-    """SciPy sorts an unsorted matrix in place even for `A.sum()`, so we cannot share it.
-
-    It also notes the answer on the matrix that is asked, and trusts that note ever after.
-    """
-    if is_sparse(A) and not getattr(copy.copy(A), "has_canonical_format", True):
-        return stored._replace(
-            values=copy_to(backend_of(stored.values), stored.values, stored.dtype)
-        )
-    return stored
 
 
 def _choose_blocksize(pattern: Pattern, blocksize: Any) -> int:
@@ -160,6 +146,8 @@ class Quantized:
     def update(self, A: Any) -> Self:
         """Quantize new values in place. Call it after editing the matrix.
 
+        Until then, a solve with `keep_exact` still answers for the edited matrix, but more slowly.
+
         Nothing is read back, so a NaN raises no error here: it shows in `error` and in products.
 
         Parameters
@@ -174,15 +162,7 @@ class Quantized:
             This matrix.
         """
         with self._lock:
-            packing = self._packing
-            stored = read_update(A, packing.pattern, self._uplo, self.batch, self.dtype)
-            stored = _safe_from_sorting(A, stored)
-            if stored.pattern != packing.pattern:
-                remedy = "update before the capture"
-                packing.form.backend.require_host_access("change the pattern", remedy)
-                packing = Packing(packing.form, stored.pattern, memo_of(A))
-            packing.fill(stored, self._staging)
-            self._packing = packing  # last, so that a failure leaves the old pattern whole
+            self._take(A, self._read(A))
         return self
 
     def __matmul__(self, x: Any) -> Array:
@@ -195,7 +175,45 @@ class Quantized:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return _restore, (Stamp(), self._packing.whole().save(), self._uplo)
+            return _restore, (Stamp(), self._follow().save(), self._uplo)
+
+    def _read(self, A: Any) -> Stored:
+        packing = self._packing
+        return read_update(A, packing.pattern, self._uplo, self.batch, self.dtype, packing.source)
+
+    def _take(self, A: Any, stored: Stored) -> None:
+        packing = self._packing
+        if stored.pattern != packing.pattern:
+            remedy = "update before the capture"
+            packing.form.backend.require_host_access("change the pattern", remedy)
+            packing = Packing(packing.form, stored.pattern, memo_of(A))
+        packing.fill(A, stored, self._staging)
+        self._packing = packing  # last, so that a failure leaves the old pattern whole
+
+    def _like(self, A: Any) -> "Quantized":
+        """Another matrix, which is what `update` would make of this one."""
+        with self._lock:
+            stored, packing = self._read(A), self._packing
+        memo = packing.memo if stored.pattern == packing.pattern else memo_of(A)
+        other = Quantized(Packing(packing.form, stored.pattern, memo), self._uplo)
+        other._take(A, stored)
+        return other
+
+    def _follow(self) -> Packing:
+        """Load the exact values as they now are, under the caller's lock.
+
+        A new pattern is quantized anew. A graph keeps the last copy of values that it cannot see.
+        """
+        packing = self._packing.whole()
+        backend, live = packing.form.backend, packing.live
+        if live is None or (backend.is_recording() and not live.is_on(backend)):
+            return packing
+        stored = live.read()
+        if stored.pattern != packing.pattern:
+            self._take(live.given, stored)
+        elif packing.exact is not None:
+            packing.exact.load(stored)
+        return self._packing
 
     def _apply_in_turn(self, flow: Flow, exactly: bool) -> None:
         """The way in for Krylov solvers."""

@@ -1,5 +1,6 @@
 """A `KrylovSolver` from one solve to the next."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,18 +8,19 @@ import pytest
 
 import blocksolve as bs
 from tests import patterns
+from tests.backends.cuda.checking import capture
 from tests.iterative.systems import (
     FIELDS,
     assert_converged,
     assert_same_result,
     make_system,
     on_host,
+    second_difference,
     solve,
     system_for,
 )
 from tests.oracles import assert_same_bits
 from tests.problems import B, S
-from tests.storage import STORED_ORDERS
 from tests.targets import fetch
 
 EXACT_AND_INT8 = pytest.mark.parametrize("form", [lambda A: A, bs.quantize], ids=["exact", "int8"])
@@ -65,15 +67,6 @@ def test_an_updated_matrix_and_a_refactored_preconditioner_are_live(target, meth
     assert_same_result(solver.solve(b), solve(target, method, fresh, b, M=bs.sgs(fresh)))
 
 
-@pytest.mark.parametrize("form", STORED_ORDERS)
-def test_any_other_matrix_is_copied(target, form):
-    system = make_system()
-    A = STORED_ORDERS[form](system.scipy)
-    solver = bs.KrylovSolver(A, device=target.device)
-    (A if form == "dense" else A.data)[:] = np.nan
-    assert_converged(solver.solve(system.rhs()), system.dense, system.rhs())
-
-
 def test_symmetry_is_checked_once_at_set_up(target, symmetric_method):
     A = bs.CSR(S.copy())
     solver = bs.KrylovSolver(A, symmetric_method, device=target.device)
@@ -117,14 +110,59 @@ def test_out_may_not_be_the_matrix(form):
         bs.KrylovSolver(form(A)).solve(np.ones(24), out=A.data[:24])
 
 
-def test_the_next_solve_reuses_the_results_arrays_but_not_x(target):
+@pytest.mark.parametrize("into_out", [False, True])
+def test_a_result_owns_its_arrays_unless_it_was_given_out(target, into_out):
     system = make_system(batch=2)
-    solver = bs.KrylovSolver(system.matrix, device=target.device)
-    first = solver.solve(target.put(system.rhs()))
-    x = fetch(first.x)
-    second = solver.solve(target.put(system.rhs(seed=2)))
-    assert all(getattr(first, name) is getattr(second, name) for name in FIELDS)
-    assert_same_bits(fetch(first.x), x)
+    solver, b = bs.KrylovSolver(system.matrix, device=target.device), system.rhs(2)
+    first = on_host(solver.solve(target.put(b), out=target.put(b) if into_out else None))
+    second = solver.solve(target.put(0 * b), out=target.put(b))
+    assert not second.iterations.any()
+    if into_out:
+        assert all(getattr(first, name) is getattr(second, name) for name in FIELDS)
+    else:
+        assert_same_result(first, solve(target, "cg", system.matrix, b))
+
+
+@EXACT_AND_INT8
+def test_the_guess_may_be_m_times_b(target, method, form):
+    system = system_for(method, batch=2)
+    A, b = form(system.matrix.to(target.device)), system.rhs(2)
+    for M in bs.sgs(A), None:
+        x0 = b if M is None else target.multiply(M, b)
+        named = getattr(bs, method)(A, b, "Mb", M=M, maxiter=1)
+        assert_same_result(named, solve(target, method, A, b, x0, M=M, maxiter=1))
+    with pytest.raises(ValueError, match="'Mb'"):
+        bs.cg(S, B, x0="b")
+
+
+@pytest.mark.parametrize("make", [bs.sgs, lambda A: bs.factor(A.to_scipy().astype("float32"))])
+def test_memory_is_flat_over_many_numbers_of_right_hand_sides(make):
+    A = make_system().matrix
+    solver = bs.KrylovSolver(A, M=make(A), maxiter=1)
+    solver.solve(np.ones((24, 2)))
+    tracemalloc.start()
+    try:
+        solver.solve(np.ones((24, 200)))
+        widest, _ = tracemalloc.get_traced_memory()
+        for columns in range(1, 200):
+            solver.solve(np.ones((24, columns)))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 3 * widest
+
+
+def test_a_graph_keeps_its_workspace_while_others_come_and_go(cuda_target):
+    A = bs.CSR(second_difference(4)).to(cuda_target.device)
+    solver = bs.KrylovSolver(A, M=bs.sgs(A), maxiter=4)
+    b, x = cuda_target.put(np.ones(4)), cuda_target.blank(4, np.float64)
+    expected = fetch(solver.solve(b).x)
+    graph = capture(cuda_target.xp, lambda: solver.solve(b, out=x))
+    for columns in 33, 34, 35:
+        solver.solve(np.zeros((4, columns)))
+    graph.launch()
+    assert_same_bits(fetch(x), expected)
+    capture(cuda_target.xp, lambda: solver.solve(b, out=x))  # which may not allocate
 
 
 def test_a_solver_survives_an_error_in_its_callback(target, method):

@@ -16,6 +16,7 @@ from blocksolve.backends.cpu.floats import convert
 from blocksolve.backends.cpu.simd import (
     Vector,
     absolute,
+    at_least,
     fma,
     fold,
     lanes_of,
@@ -42,12 +43,14 @@ class _Chunk(NamedTuple):
     systems: int  # from one register to the next
     sums: Span  # of dot 0
     apart: int  # from one dot's sum to the next
+    weights: Span  # of the rows
 
 
 def sweep(sweep: Sweep, space: Space) -> None:
     touched = (len(sweep.terms) + len(sweep.dots) + 1) * space.vectors[0].size
     workers = threads.workers_for(NANOSECONDS_PER_NUMBER * touched, space.partials[0].size)
-    threads.run(_sweep, workers, *sweep, *space)
+    vectors, registers, partials, (weights, _) = space
+    threads.run(_sweep, workers, *sweep, vectors, registers, partials, weights)
 
 
 def compute(program: Program, space: Space) -> None:
@@ -55,7 +58,9 @@ def compute(program: Program, space: Space) -> None:
     workers = threads.workers_for(
         NANOSECONDS_PER_INSTRUCTION * len(program.code) * systems, systems
     )
-    threads.run(_compute, workers, *program, space.registers, space.partials)
+    threads.run(
+        _compute, workers, *program, space.registers, space.partials, space.scaling.extremes
+    )
 
 
 @kernel
@@ -69,6 +74,7 @@ def _sweep(
     space: Array,
     registers: Array,
     partials: Array,
+    weights: Array,
 ) -> None:
     """A worker owns whole chunks, in all columns. One column goes in lanes, and several by rows."""
     (_, worlds, n, columns), chunks = space.shape, partials.shape[2]
@@ -82,9 +88,12 @@ def _sweep(
             system = world * columns + column
             if registers[gate, system] == 0:
                 continue
-            rows = numbers(space, (world * n + place * CHUNK_ROWS) * columns + column)
+            first = world * n + place * CHUNK_ROWS
+            rows = numbers(space, first * columns + column)
             own, sums = numbers(registers, system), numbers(partials, system * chunks + place)
-            chunk = _Chunk(rows, length, own, systems, sums, systems * chunks)
+            chunk = _Chunk(
+                rows, length, own, systems, sums, systems * chunks, numbers(weights, first)
+            )
             for d in range(len(dots)):
                 sums[d * chunk.apart] = 0
             for i in range(0, in_lanes, len(LANES)):
@@ -112,12 +121,27 @@ def _combine_lanes(chunk: _Chunk, out: int, terms: Indices, i: int) -> None:
 
 
 @step
+def _weighting(chunk: _Chunk, register: int) -> tuple[float, float]:
+    """The least weight of a dot's rows, and the factor on their own."""
+    if register < 0:
+        return 1.0, 0.0
+    pair = numbers(chunk.registers, register * chunk.systems)
+    return pair[0], pair[chunk.systems]
+
+
+@step
 def _dot_lanes(chunk: _Chunk, dots: Indices, i: int) -> None:
     dot = numbers(dots, 0)
     for d in range(len(dots)):
-        u, other = _lanes(chunk, dot[2 * d], i), dot[2 * d + 1]
-        parts = absolute(u) if other < 0 else u * _lanes(chunk, other, i)
-        chunk.sums[d * chunk.apart] += fold(parts)
+        left, right, (least, factor) = dot[3 * d], dot[3 * d + 1], _weighting(chunk, dot[3 * d + 2])
+        if least == 1 and factor == 0:
+            u = _lanes(chunk, left, i)
+            total = fold(absolute(u) if right < 0 else u * _lanes(chunk, right, i))
+        else:
+            w = at_least(vectors(chunk.weights, i, LANES)[0] * factor, least)
+            u = w * _lanes(chunk, left, i)
+            total = fold(absolute(u) if right < 0 else u * (w * _lanes(chunk, right, i)))
+        chunk.sums[d * chunk.apart] += total
 
 
 @step
@@ -138,17 +162,25 @@ def _combine_rest(
 def _dot_rest(chunk: _Chunk, dots: Indices, first: int, stop: int, stride: int) -> None:
     dot = numbers(dots, 0)
     for d in range(len(dots)):
-        u, other = numbers(chunk.rows, dot[2 * d] * chunk.length), dot[2 * d + 1]
+        u, other = numbers(chunk.rows, dot[3 * d] * chunk.length), dot[3 * d + 1]
         v, total = numbers(chunk.rows, other * chunk.length), 0.0
+        least, factor = _weighting(chunk, dot[3 * d + 2])
         for i in range(first, stop):
-            entry = np.float64(u[i * stride])
-            total += abs(entry) if other < 0 else entry * v[i * stride]
+            w = max(factor * chunk.weights[i], least) if factor != 0 else least
+            entry = w * u[i * stride]
+            total += abs(entry) if other < 0 else entry * (w * v[i * stride])
         chunk.sums[d * chunk.apart] += total
 
 
 @kernel
 def _compute(
-    worker: int, workers: int, code: Indices, constants: Array, registers: Array, partials: Array
+    worker: int,
+    workers: int,
+    code: Indices,
+    constants: Array,
+    registers: Array,
+    partials: Array,
+    extremes: Array,
 ) -> None:
     """A worker owns a range of systems, and takes them all through one instruction at a time."""
     first, stop = share_of(registers.shape[1], worker, workers)
@@ -164,6 +196,10 @@ def _compute(
                     r[target + i] = 0
                     for chunk in range(partials.shape[2]):
                         r[target + i] += partials[a + i, s, chunk]
+            elif op == Op.EXTREME:
+                world, r[target] = s * len(extremes) // registers.shape[1], 0
+                for part in range(extremes.shape[2]):
+                    r[target] = max(r[target], extremes[world, a, part])
             elif op == Op.AXPY:
                 for i in range(c if r[b] != 0 else 0):
                     r[target + i] += r[a + i] * r[b]

@@ -10,6 +10,7 @@ from blocksolve.backends.cpu.spans import Span, numbers
 from blocksolve.backends.cpu.threads import share_of
 from blocksolve.backends.iterative_protocol import (
     BALANCING_ROUNDS,
+    DIAGONAL_DISCOUNT,
     SAMPLED_ROWS,
     UNIT_RANGE,
 )
@@ -51,16 +52,17 @@ def find_units(
 
 @step
 def _sample(rows: BlockRows, A: Span, coupling: Span) -> float:
-    """Sum the magnitudes of the sampled off-diagonal blocks. Return the largest sampled entry."""
+    """Sum the magnitudes of the sampled off-diagonal blocks. Return the world's size."""
     area, count, largest = rows.size**2, len(rows.diagonal), 0.0
     for k in range(area):
         coupling[k] = 0
     for i in range(0, count, (count + SAMPLED_ROWS - 1) // SAMPLED_ROWS):
         for e in range(rows.start[i], rows.start[i + 1]):
+            share = power_of_two(-DIAGONAL_DISCOUNT) if e == rows.diagonal[i] else 1.0
             for k in range(area):
                 magnitude = abs(A[e * area + k])
                 if magnitude < math.inf:
-                    largest = max(largest, magnitude)
+                    largest = max(largest, magnitude * share)
                     coupling[k] = coupling[k] + magnitude * (e != rows.diagonal[i])
     return largest
 

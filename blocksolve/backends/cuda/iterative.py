@@ -2,7 +2,17 @@
 
 from functools import partial
 
-from blocksolve.backends.cuda import jacobi, krylov, products, quantize, quantized, sweeps, symmetry
+from blocksolve.backends.cuda import (
+    differences,
+    jacobi,
+    krylov,
+    products,
+    quantize,
+    quantized,
+    row_scaling,
+    sweeps,
+    symmetry,
+)
 from blocksolve.backends.cuda.device import Device
 
 
@@ -14,6 +24,8 @@ class CudaIterative:
         self.sweep = partial(krylov.sweep, device)
         self.compute = partial(krylov.compute, device)
         self.product = partial(products.product, device)
+        self.scale_rows = partial(row_scaling.scale_rows, device)
+        self.find_difference = partial(differences.find_difference, device)
         self.find_asymmetry = partial(symmetry.find_asymmetry, device)
         self.invert_blocks = partial(jacobi.invert_blocks, device)
         self.multiply_blocks = partial(jacobi.multiply_blocks, device)

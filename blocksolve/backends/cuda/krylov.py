@@ -33,6 +33,12 @@ class _Scalars(NamedTuple):
     chunks: int
 
 
+class _Extremes(NamedTuple):
+    values: Array
+    columns: int
+    parts: int
+
+
 class _Spread(NamedTuple):
     worlds: int
     n: int
@@ -52,6 +58,7 @@ def sweep(device: Device, sweep: Sweep, space: Space) -> None:
         min(max(threads, WARP), SWEEP_THREADS),
         _Sweep(*sweep, len(sweep.terms), len(sweep.dots)),
         space.vectors,
+        space.scaling.weights,
         scalars,
         _Spread(worlds, n, columns, column_bits, owners),
     )
@@ -61,7 +68,9 @@ def compute(device: Device, program: Program, space: Space) -> None:
     """A system has a lane for each chunk, up to a warp, so small ones lie across a warp's lanes."""
     scalars = _scalars(space)
     bits = team_bits(scalars.chunks)
-    arguments = program.code, len(program.code), program.constants, scalars, bits
+    worlds, _, parts = space.scaling.extremes.shape
+    extremes = _Extremes(space.scaling.extremes, scalars.systems // max(worlds, 1), parts)
+    arguments = program.code, len(program.code), program.constants, scalars, extremes, bits
     device.kernel(FILE, "compute")(*cover(scalars.systems << bits), *arguments)
 
 

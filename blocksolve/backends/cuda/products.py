@@ -40,6 +40,12 @@ class Matrix(NamedTuple):
     blocksize: int
 
 
+def as_matrix(rows: Product, values: Array, worlds: int) -> Matrix:
+    start, columns, slots, size, width = rows
+    height = (start.size - 1) * size
+    return Matrix(start, columns, slots, values, values.size // worlds, height, width, size)
+
+
 def gather(
     device: Device, table: Gather, values: Array, out: Array, worlds: int, where: Array | None
 ) -> None:
@@ -58,11 +64,10 @@ def product(device: Device, rows: Product, values: Array, flow: Flow) -> None:
     y, size = flow.y, rows.blocksize
     if not y.size:
         return
-    height, stored = (rows.start.size - 1) * size, values.size // flow.worlds
-    A = Matrix(rows.start, rows.columns, rows.slots, values, stored, height, rows.width, size)
+    A = as_matrix(rows, values, flow.worlds)
     if size == 1:
         # With several columns, adjacent threads already read one value and adjacent entries of x.
-        bits = _lane_bits(rows.columns.size // height) if flow.columns == 1 else 0
+        bits = lane_bits(rows.columns.size // A.height) if flow.columns == 1 else 0
         kernel = device.kernel(FILE, instance("csr_product", y.dtype))
         kernel(*cover_flow(device, flow, y.size << bits), A, bits, flow)
     else:
@@ -71,5 +76,5 @@ def product(device: Device, rows: Product, values: Array, flow: Flow) -> None:
         kernel(*cover_flow(device, flow, y.size), A, flow)
 
 
-def _lane_bits(mean_length: int) -> int:
+def lane_bits(mean_length: int) -> int:
     return min(max(mean_length // ENTRIES_PER_LANE, 1), WARP).bit_length() - 1

@@ -27,6 +27,7 @@ from blocksolve.backends.cuda.work import (
 )
 from blocksolve.backends.iterative_protocol import Flow, Packed
 from blocksolve.backends.protocol import Array, Failures
+from blocksolve.backends.workspaces import Workspaces
 
 LEVEL_THREADS = 256
 # A level is narrow if one thread block gets through it in this many turns, which take about as long
@@ -87,9 +88,9 @@ class CudaSweeper:
             _plan_stages(device, levels, size, worlds)
             for levels in (find_levels(rows, True), find_levels(rows, False), all_at_once)
         )
-        # By the addresses that they froze. A caller's graph may use any, so none is ever let go.
+        # By the addresses that they froze. A caller's graph may use any.
         self._factors: dict[tuple[int, ...], Replay] = {}
-        self._sweeps: dict[tuple[int, ...], tuple[Flow, Replay]] = {}
+        self._sweeps: Workspaces[tuple[Flow, Replay]] = Workspaces()
 
     def factor(self, values: Array, inverse: Array, failures: Failures, eliminate: bool) -> None:
         kernel = self._device.kernel(FILE, instance("factor_levels", values.dtype))
@@ -118,15 +119,16 @@ class CudaSweeper:
 
     def _recorded(self, blocks: Array | Packed, inverse: Array, flow: Flow) -> tuple[Flow, Replay]:
         """Both sweeps, in place on vectors and gates of our own."""
-        arrays = blocks if isinstance(blocks, Packed) else (blocks,)
-        key = flow.columns, *_addresses(*arrays, inverse)
-        if key not in self._sweeps:
+
+        def record() -> tuple[Flow, Replay]:
             vectors = self._device.empty(flow.y.size, flow.y.dtype)
             gate = self._device.empty(flow.worlds * flow.columns, np.float64)
             own = Flow(vectors, vectors, flow.worlds, flow.columns, gate)
             steps = partial(_issue, *self._both_sweeps(blocks, inverse, own))
-            self._sweeps[key] = own, Replay(self._device, steps)
-        return self._sweeps[key]
+            return own, Replay(self._device, steps)
+
+        frozen = _addresses(*(blocks if isinstance(blocks, Packed) else (blocks,)), inverse)
+        return self._sweeps.use((flow.columns, frozen), self._device.is_capturing(), record)
 
     def _both_sweeps(self, blocks: Array | Packed, inverse: Array, flow: Flow) -> list[_Launches]:
         if isinstance(blocks, Packed):

@@ -6,7 +6,9 @@ import pytest
 import blocksolve as bs
 from blocksolve.analysis.conversion import product_tables
 from blocksolve.backends.cuda.krylov import CHUNK_ROWS
-from blocksolve.backends.iterative_protocol import Flow, Op, Program, Space, Sweep
+from blocksolve.backends.iterative_protocol import Flow, Op, Program, RowScaling, Space, Sweep
+from blocksolve.matrix.indices import coo_pattern
+from blocksolve.matrix.operators import empty_scaling
 from tests.backends.cuda.kernel_pairs import (
     UNTOUCHED,
     block_matrix,
@@ -20,11 +22,12 @@ from tests.backends.cuda.kernel_pairs import (
 from tests.oracles import assert_close, assert_same_bits, tolerance
 
 # Vector 0 becomes a sum of itself and vector 1. Vector 2 is NaN, and has a weight of 0.
+# Two of the dots weigh their rows by registers 1 and 2.
 SWEEP = Sweep(
     0,
     0,
     np.array([[1, 0], [3, 2], [2, 1]], np.int32),
-    np.array([[0, 0], [0, 1], [1, -1]], np.int32),
+    np.array([[0, 0, -1], [0, 1, 1], [1, -1, 1]], np.int32),
 )
 TOTALS = Program(np.array([[Op.TOTAL, 4, 0, 0, 3]], np.int32), np.empty(0))
 
@@ -32,7 +35,11 @@ TOTALS = Program(np.array([[Op.TOTAL, 4, 0, 0, 3]], np.int32), np.empty(0))
 def sweep_and_total(backend, vectors, registers):
     chunks = -(-vectors.shape[2] // backend.iterative.chunk_rows)
     partials = np.zeros((3, registers.shape[1], chunks))
-    space = Space(*(put(backend, array) for array in (vectors, registers, partials)))
+    scaling = RowScaling(
+        2 * vectors[1, :, :, 0].astype(float) ** 2, np.zeros((len(vectors[0]), 2, 1))
+    )
+    arrays = (put(backend, array) for array in (vectors, registers, partials))
+    space = Space(*arrays, backend.upload(scaling))
     backend.iterative.sweep(backend.upload(SWEEP), space)
     backend.iterative.compute(backend.upload(TOTALS), space)
     return space[:2]
@@ -82,12 +89,17 @@ def test_every_instruction_gives_the_bits_of_the_cpu(cuda_target, rng, chunks):
     registers = rng.integers(-3, 4, (40, len(a))).astype(float)
     partials = rng.integers(-9, 9, (3, len(a), chunks)).astype(float)
     registers[:2] = a, b
+    scaling = RowScaling(None, rng.uniform(size=(len(a) // 3, 2, 45)))
     scalar = [(op, 20 + op, 0, 1, 2) for op in Op if Op.ADD <= op <= Op.NORMALIZER]
     ranged = [(Op.TOTAL, 3, 1, 0, 2), (Op.AXPY, 5, 3, 9, 2), (Op.ROTATE, 4, 10, 14, 3)]
-    code = np.array([(Op.CONSTANT, 2, 1, 0, 0), *scalar, *ranged], np.int32)
+    code = np.array(
+        [(Op.CONSTANT, 2, 1, 0, 0), *scalar, *ranged, (Op.EXTREME, 39, 1, 0, 0)], np.int32
+    )
 
     def run(backend):
-        space = Space(None, put(backend, registers), put(backend, partials))
+        space = Space(
+            None, put(backend, registers), put(backend, partials), backend.upload(scaling)
+        )
         backend.iterative.compute(backend.upload(Program(code, np.array([1.0, 7.0]))), space)
         return [space.registers]
 
@@ -141,3 +153,32 @@ def test_a_subnormal_right_hand_side_is_not_taken_for_zero(cuda_target, rng):
     residual = b[0] - dense_stack(A)[0] @ result.x[0]
     assert result.converged.all()
     assert np.linalg.norm(residual) <= 1e-3 * np.linalg.norm(b.astype(np.float64))
+
+
+@pytest.mark.parametrize(("size", "count"), [(1, 1), (1, 75), (3, 25), (9, 5), (0, 40)])
+def test_rows_are_weighed_by_their_largest_entries(cuda_target, dtype, rng, size, count):
+    A = block_matrix(rng, scattered(rng, count, 9), max(size, 1), dtype, worlds=3)
+    dense = dense_stack(A)
+    dense[1, 0, 0], dense[2, -1] = 2.0**40, 0
+    if size:
+        blocks = dense.reshape(3, count, size, count, size).swapaxes(2, 3)
+        values = blocks[:, np.repeat(np.arange(count), np.diff(A.indptr)), A.indices]
+        pattern = A._stored.pattern
+    else:  # each entry as two that partly cancel
+        rows, columns = np.tile(dense[0].nonzero(), 2)
+        values = dense[:, rows, columns] * np.repeat([2, -1], len(rows) // 2)
+        pattern = coo_pattern(rows, columns, A.shape)
+
+    def run(backend):
+        scaling, tables = empty_scaling(backend, 3, A.shape[0]), product_tables(pattern, False)
+        backend.iterative.scale_rows(
+            backend.upload(tables), put(backend, values.astype(dtype)), scaling
+        )
+        return scaling
+
+    largest = abs(dense).max(axis=2)
+    expected = np.divide(1, largest, out=np.zeros_like(largest), where=largest > 0)
+    for weights, extremes in on_both(cuda_target, run):
+        assert_same_bits(weights, expected)
+        assert_same_bits(extremes[:, 0].max(axis=1), expected.max(axis=1))
+        assert extremes[1, 1].max() == 2.0**40 > extremes[0, 1].max()

@@ -12,7 +12,7 @@ constexpr int ROWS_IN_FLIGHT = 4;
 // As in iterative_protocol.py.
 enum Op {
   CONSTANT, TOTAL, ADD, SUBTRACT, MULTIPLY, DIVIDE, SQRT, ABS, LESS, AT_MOST, SELECT, NORMALIZER,
-  AXPY, ROTATE
+  AXPY, ROTATE, EXTREME
 };
 constexpr int LARGEST_NORMALIZER = 1000;
 
@@ -20,7 +20,7 @@ struct Sweep {
   int out;
   int gate;
   const int* terms;  // rows of (register, vector)
-  const int* dots;   // rows of (vector, vector)
+  const int* dots;   // rows of (vector, vector, register)
   int term_count;
   int dot_count;
 };
@@ -30,6 +30,12 @@ struct Scalars {
   double* partials;   // (dots, systems, chunks)
   long long systems;
   int chunks;
+};
+
+struct Extremes {
+  const double* values;  // (worlds, 2, parts)
+  int columns;
+  int parts;
 };
 
 // How the threads lie over vectors of (worlds, n, columns).
@@ -76,14 +82,24 @@ __device__ __forceinline__ void combine(const Sweep& pass, const Share<T>& share
   }
 }
 
+// A share's row k counts max(least, factor * weights[k * step]) times in each vector of a dot.
+struct Weighting {
+  const double* weights;
+  int step;
+  double least;
+  double factor;
+};
+
 template <class T>
-__device__ __forceinline__ double dot(const Share<T>& share, int left, int right) {
+__device__ __forceinline__ double dot(const Share<T>& share, int left, int right,
+                                      const Weighting& by) {
   const T* u = share.first + left * share.length;
   const T* v = share.first + (right < 0 ? left : right) * share.length;
   double total = 0;
 #pragma unroll 4
   for (int k = 0; k < share.count; k++) {
-    double a = widen(u[k * share.stride]), b = widen(v[k * share.stride]);
+    double w = by.factor != 0 ? fmax(by.factor * by.weights[k * by.step], by.least) : by.least;
+    double a = w * widen(u[k * share.stride]), b = w * widen(v[k * share.stride]);
     total = right < 0 ? total + fabs(a) : fma(a, b, total);
   }
   return total;
@@ -108,7 +124,7 @@ __device__ __forceinline__ double sum_over_owners(double total, int width, int o
 // partials. Adjacent threads take adjacent entries, and a thread's dots read only what it wrote.
 template <class T>
 __global__ void __launch_bounds__(SWEEP_THREADS)
-    sweep(Sweep pass, T* vectors, Scalars scalars, Spread spread) {
+    sweep(Sweep pass, T* vectors, const double* weights, Scalars scalars, Spread spread) {
   __shared__ double by_thread[2][SWEEP_THREADS];  // used in turn, which saves a barrier a dot
   int width = 1 << spread.column_bits, owner = threadIdx.x & (spread.owners - 1);
   int groups = (spread.columns + width - 1) >> spread.column_bits;
@@ -127,7 +143,12 @@ __global__ void __launch_bounds__(SWEEP_THREADS)
                     live ? (left + step - 1) / step : 0};
   if (pass.out >= 0) combine(pass, share, scalars.registers + system, scalars.systems);
   for (int d = 0; d < pass.dot_count; d++) {
-    double total = dot(share, pass.dots[2 * d], pass.dots[2 * d + 1]);
+    Weighting by = {weights + job.world * spread.n + row, step, 1, 0};
+    if (int pair = pass.dots[3 * d + 2]; live && pair >= 0) {
+      by.least = scalars.registers[pair * scalars.systems + system];
+      by.factor = scalars.registers[(pair + 1) * scalars.systems + system];
+    }
+    double total = dot(share, pass.dots[3 * d], pass.dots[3 * d + 1], by);
     total = sum_over_owners(total, width, spread.owners, by_thread[d % 2]);
     if (live && owner < width) {
       scalars.partials[(d * scalars.systems + system) * scalars.chunks + chunk] = total;
@@ -188,9 +209,20 @@ __device__ __forceinline__ double total_of(const Team& team, const double* parti
   return team.sum(total);
 }
 
-// A team owns a system. All its lanes add partials, and the first alone touches registers.
+__device__ __forceinline__ double extreme_of(const Team& team, const Extremes& extremes,
+                                             long long system, int kind) {
+  long long world = divide(system, extremes.columns);
+  const double* parts = extremes.values + (2 * world + kind) * extremes.parts;
+  double largest = 0;
+#pragma unroll 8
+  for (int k = team.lane; k < extremes.parts; k += team.lanes) largest = fmax(largest, parts[k]);
+  return team.highest(largest);
+}
+
+// A team owns a system. All its lanes reduce, and the first alone touches registers.
 __global__ void compute(const int* __restrict__ code, int lines,
-                        const double* __restrict__ constants, Scalars scalars, int lane_bits) {
+                        const double* __restrict__ constants, Scalars scalars, Extremes extremes,
+                        int lane_bits) {
   Team team(lane_bits);
   long long system = grid_thread() >> lane_bits;
   if (system >= scalars.systems) return;
@@ -200,14 +232,17 @@ __global__ void compute(const int* __restrict__ code, int lines,
   for (int at = 0; at < lines; at++) {
     Instruction line = next;
     next = program[min(at + 1, lines - 1)];  // It arrives while this one runs.
-    if (line.op != TOTAL) {
-      if (team.lane == 0) execute(line, r, constants);
-      continue;
-    }
-    for (int i = 0; i < line.c; i++) {
-      long long first = ((line.a + i) * scalars.systems + system) * scalars.chunks;
-      double total = total_of(team, scalars.partials + first, scalars.chunks);
-      if (team.lane == 0) r[line.target + i] = total;
+    if (line.op == TOTAL) {
+      for (int i = 0; i < line.c; i++) {
+        long long first = ((line.a + i) * scalars.systems + system) * scalars.chunks;
+        double total = total_of(team, scalars.partials + first, scalars.chunks);
+        if (team.lane == 0) r[line.target + i] = total;
+      }
+    } else if (line.op == EXTREME) {
+      double largest = extreme_of(team, extremes, system, line.a);
+      if (team.lane == 0) r[line.target] = largest;
+    } else if (team.lane == 0) {
+      execute(line, r, constants);
     }
   }
 }

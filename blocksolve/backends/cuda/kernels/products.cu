@@ -1,19 +1,6 @@
 // Products with CSR and BSR matrices, and maps between values arrays.
 // Each entry of a result has one owner, which sums it in an order that the pattern fixes.
-#include "flow.cuh"
-
-// Compressed rows of square blocks. It takes x as (worlds, width, columns) to y, with `height` rows.
-template <class T>
-struct Matrix {
-  const int* start;
-  const int* indices;
-  const int* slots;  // where each value is, or null if they are in the order of `indices`
-  const T* values;   // (worlds, stored)
-  int stored;
-  int height;
-  int width;
-  int blocksize;
-};
+#include "products.cuh"
 
 template <class T>
 __device__ __forceinline__ long long count_outputs(const Matrix<T>& A, const Flow<T>& flow) {

@@ -6,6 +6,7 @@
 constexpr int SAMPLED_ROWS = 2048;
 constexpr int BALANCING_ROUNDS = 64;
 constexpr int UNIT_RANGE = 40;
+constexpr int DIAGONAL_DISCOUNT = 480;
 constexpr int LARGEST_QUANTIZED_BLOCK = 16;
 constexpr int UNITS_THREADS = 1024;  // as in quantize.py
 // The largest exponent of a world's unit.
@@ -29,7 +30,8 @@ __device__ __forceinline__ Sample sample(const Rows& rows, const T* A, int k, in
     for (int e = rows.start[i], stop = rows.start[i + 1]; e < stop; e++) {
       double magnitude = fabs(widen(A[e * area + k]));
       if (!isfinite(magnitude)) magnitude = 0;
-      found.largest = fmax(found.largest, magnitude);
+      double share = e == diagonal ? power_of_two(-DIAGONAL_DISCOUNT) : 1.0;
+      found.largest = fmax(found.largest, magnitude * share);
       found.coupling += e != diagonal ? magnitude : 0.0;
     }
   }
