@@ -20,7 +20,8 @@ from blocksolve.iterative.symbols import Scalar, Vector, is_finite, maximum, min
 # c, unless there is a penalty row. It spares ordinary matrices any more iterations.
 SLACK = 100
 # A penalty row puts its whole boundary value in D b. If it were eliminated, its neighbour would get
-# about a quarter of that. So methods aim up to this much lower, to end with the same error.
+# about a quarter of that. So where such rows are the largest, methods aim up to this much lower,
+# and end with the same error.
 PENALTY_AIM = 4
 
 
@@ -68,10 +69,9 @@ class Tests:
         self.target.set(maximum(self.rtol * self.norm, self._absolute()))
         binds = (factor * heaviest > unit) & ~(self._absolute() > self.rtol * self.norm)
         self._weigh(unit, where(binds, factor, 0))
-        aim = minimum(
-            factor * heaviest / unit, where(penalty, PENALTY_AIM, SLACK if self._evens else 1)
-        )
-        self.weighting.at(1).set(aim * factor, only=binds)
+        held = penalty & (factor < 2 * peak * unit)  # a larger ρ comes from rows that are larger
+        aim = where(held, PENALTY_AIM, slack if self._evens else 1)
+        self.weighting.at(1).set(factor * minimum(factor * heaviest / unit, aim), only=binds)
         self.note(Lengths(self.norm, self.norm, where(binds, self.norm / slack, 0)), everyone)
         with script.when(binds):
             self.weighted.set(sqrt(script.dot(binds, (r, r, self.weighting))[0]), only=binds)

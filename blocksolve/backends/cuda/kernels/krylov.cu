@@ -96,11 +96,18 @@ __device__ __forceinline__ double dot(const Share<T>& share, int left, int right
   const T* u = share.first + left * share.length;
   const T* v = share.first + (right < 0 ? left : right) * share.length;
   double total = 0;
-#pragma unroll 4
-  for (int k = 0; k < share.count; k++) {
-    double w = by.factor != 0 ? fmax(by.factor * by.weights[k * by.step], by.least) : by.least;
+  auto add = [&](int k, double w) {
     double a = w * widen(u[k * share.stride]), b = w * widen(v[k * share.stride]);
     total = right < 0 ? total + fabs(a) : fma(a, b, total);
+  };
+  if (by.least == 1 && by.factor == 0) {
+#pragma unroll 4
+    for (int k = 0; k < share.count; k++) add(k, 1);
+  } else {
+#pragma unroll 2
+    for (int k = 0; k < share.count; k++) {
+      add(k, fmax(by.factor * by.weights[k * by.step], by.least));
+    }
   }
   return total;
 }
