@@ -69,6 +69,11 @@ def test_so_are_those_that_have_to_be_converted(target, make, format):
     assert_solves(solver, np.array([1, 9]) / 14)
 
 
+def test_so_is_a_matrix_of_bools():
+    A = sp.dia_array(np.eye(2, dtype=bool))
+    assert_solves(bs.KrylovSolver(A), B)
+
+
 @EXACT_AND_INT8
 def test_so_is_a_pattern_that_scipy_changes(target, make):
     A = unsorted()

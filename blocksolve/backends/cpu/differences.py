@@ -3,7 +3,6 @@
 from blocksolve._jit import kernel
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu.arrays import as_input
-from blocksolve.backends.cpu.spans import numbers
 from blocksolve.backends.protocol import Array
 
 
@@ -13,7 +12,7 @@ def find_difference(array: Array, copy: Array, found: Array) -> None:
 
 @kernel
 def _find_difference(array: Array, copy: Array, found: Indices) -> None:
-    ours, theirs, differs = numbers(copy, 0), numbers(array, 0), False
+    differs = False
     for i in range(len(array)):
-        differs |= ours[i] != theirs[i]
+        differs |= array[i] != copy[i]
     found[0] |= differs
