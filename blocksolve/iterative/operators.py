@@ -193,8 +193,6 @@ class _Foreign(Operator):
         if len(A.shape) != 2 or A.shape[0] != A.shape[1]:
             raise ValueError(f"the operator must be square, not of shape {A.shape}")
         given = np.dtype(getattr(A, "dtype", None))
-        if given.kind not in "fiub":
-            raise TypeError(f"the operator must be real, not {given}")
         self.n, self.batch, self.dtype = A.shape[0], None, float_type(given, "the operator")
         self.backend = choose_backend(
             device, choose_backend("cuda", home) if is_cupy_operator(A) else home

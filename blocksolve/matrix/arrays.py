@@ -58,6 +58,8 @@ def _share_warp_matrix(A: Any) -> str:
 
 def float_type(dtype: DType, name: str) -> DType:
     """The type that a matrix of `dtype` computes in."""
+    if dtype.kind not in "fiub":
+        raise TypeError(f"{name} must be real, not {dtype}")
     if dtype.kind != "f" or dtype.itemsize == 8:
         return FLOAT64
     if dtype.itemsize == 4:
