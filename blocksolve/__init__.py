@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Submodules are private, the ada
 from blocksolve import mujoco as mujoco  # not in __all__, where it would hide MuJoCo itself
 from blocksolve._version import __version__ as __version__
 from blocksolve.backends import stream
-from blocksolve.backends.cpu.threads import get_num_threads, set_num_threads
+from blocksolve.backends.cpu.runtime.threads import get_num_threads, set_num_threads
 from blocksolve.direct.api import analyze, factor, solve
 from blocksolve.direct.cache import cache_clear, cache_info
 from blocksolve.errors import (
@@ -19,13 +19,13 @@ from blocksolve.errors import (
 )
 from blocksolve.io import load
 from blocksolve.iterative.api import bicgstab, cg, gmres, minres
-from blocksolve.iterative.preconditioners import identity, ilu0, jacobi, sgs
 from blocksolve.iterative.result import Reason
 from blocksolve.iterative.solver import KrylovSolver
-from blocksolve.matrix.assembler import Assembler
+from blocksolve.matrix.assembly.assembler import Assembler
+from blocksolve.matrix.assembly.hessian import hessian
 from blocksolve.matrix.formats import BSR, CSR
-from blocksolve.matrix.hessian import hessian
 from blocksolve.matrix.quantized import quantize
+from blocksolve.preconditioners.api import identity, ilu0, jacobi, sgs
 
 __all__ = [
     "BSR",

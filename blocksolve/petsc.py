@@ -17,12 +17,12 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 
 import blocksolve as bs
-from blocksolve.analysis.ordering import ORDERINGS
+from blocksolve.analysis.ordering.search import ORDERINGS
 from blocksolve.backends.cpu.host import usable_cores
-from blocksolve.backends.cpu.threads import default_count
-from blocksolve.matrix.compressed import Compressed
-from blocksolve.matrix.indices import check_choice
-from blocksolve.matrix.petsc_rows import Reader, read_rows
+from blocksolve.backends.cpu.runtime.threads import default_count
+from blocksolve.matrix.formats import Compressed
+from blocksolve.matrix.input.indices import check_choice
+from blocksolve.matrix.input.petsc import Reader, read_rows
 
 __all__ = ["Preconditioner"]
 

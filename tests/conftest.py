@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
-from blocksolve.backends.cpu import threads
+from blocksolve.backends.cpu.runtime import threads
 from tests.problems import FAMILIES
 from tests.targets import open_target
 

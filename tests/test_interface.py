@@ -15,9 +15,9 @@ from blocksolve.direct.blocks import Block
 from blocksolve.direct.cache import CacheInfo
 from blocksolve.direct.factor import Factor
 from blocksolve.direct.plan import Plan
-from blocksolve.iterative.preconditioner import Preconditioner
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.quantized import Quantized
+from blocksolve.preconditioners.base import Preconditioner
 from tests.problems import B, S
 
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"

@@ -6,9 +6,12 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 import blocksolve as bs
-from blocksolve.analysis import costs, supernodes
-from blocksolve.backends.cpu import groups, supernodal_order, threads
-from blocksolve.backends.cuda import supernodal_tables
+from blocksolve.analysis.graph import costs
+from blocksolve.analysis.symbolic import supernodes
+from blocksolve.backends.cpu.direct.packed import part as groups
+from blocksolve.backends.cpu.direct.supernodal import part as supernodal_order
+from blocksolve.backends.cpu.runtime import threads
+from blocksolve.backends.cuda.direct.supernodal import tables
 from blocksolve.direct import cache, growth
 
 # Each of these can be lowered without the others.
@@ -21,7 +24,7 @@ LOWERED = {
     "panels": [(supernodes, "PANEL_COLUMNS", 6), (supernodal_order, "TILE_ROWS", 32)],
     "pieces": [
         (supernodal_order, "NUMBERS_PER_PIECE", 64),
-        (supernodal_tables, "SUBTREE_COST", 2048),
+        (tables, "SUBTREE_COST", 2048),
     ],
     "chunks": [(groups, "CHUNK_NUMBERS", 64), (groups, "FEWEST_NUMBERS", 0)],
     "streams": [(groups, "STREAMED_BYTES", 0)],

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._memory import require_tables
-from blocksolve.analysis.jit import kernel, step
+from blocksolve._runtime.memory import require_tables
+from blocksolve.analysis.jit import inline, kernel
 
 Indices = NDArray[Any]  # int32, unless a table says otherwise
 MAX_INDEX = 2**31 - 1
@@ -106,7 +106,7 @@ def hash_table(items: int) -> Indices:
     return unset(1 << (2 * items).bit_length())
 
 
-@step
+@inline
 def scramble(number: int) -> int:
     """A term of a hash. Sums of these depend on all bits of the numbers, but not on their order."""
     mixed = (number + 1) * 0x2545F4914F6CDD1D

@@ -1,4 +1,4 @@
-"""The decorators of `blocksolve._jit`, for loops that are short and do little but follow indices.
+"""The decorators of `blocksolve._runtime.jit`, for loops that are short and do little but follow indices.
 
 Numba tests every signed index, so that it may count from the end. Here a computed index is never
 negative, and is read as unsigned. A constant one, such as `start[-1]`, keeps its usual meaning.
@@ -12,16 +12,16 @@ from numba.core import ir, types
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.typed_passes import NopythonRewrites
 
-from blocksolve import _jit
-from blocksolve._jit import Function
+from blocksolve._runtime import jit
+from blocksolve._runtime.jit import Function
 
 
 def kernel(function: Function) -> Function:
-    return _jit.kernel(function, _Compiler)
+    return jit.kernel(function, _Compiler)
 
 
-def step(function: Function) -> Function:
-    return _jit.step(function, _Compiler)
+def inline(function: Function) -> Function:
+    return jit.inline(function, _Compiler)
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -45,7 +45,7 @@ class _UnsignedIndices(FunctionPass):
         return True
 
 
-class _PlainLoops(_jit.Library):
+class _PlainLoops(jit.Library):
     """Code that is optimised once, after its steps are linked in, and not three times."""
 
     def _optimize_final_module(self) -> None:
@@ -58,7 +58,7 @@ class _PlainLoops(_jit.Library):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-class _Compiler(_jit.Compiler):
+class _Compiler(jit.Compiler):
     library_class = _PlainLoops
 
     def define_pipelines(self) -> list[Any]:

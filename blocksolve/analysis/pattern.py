@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from blocksolve._memory import require_tables
+from blocksolve._runtime.memory import require_tables
 from blocksolve.analysis.indexing import Indices, arange, owners
 
 Format = Literal["csr", "csc", "bsr", "coo", "dense"]

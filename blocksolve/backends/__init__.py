@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from blocksolve._memory import allocate
+from blocksolve._runtime.memory import allocate
 from blocksolve.backends.cpu import CPU
-from blocksolve.backends.cuda import interop, open_backend
-from blocksolve.backends.cuda.device import open_device, use_stream
-from blocksolve.backends.protocol import Array, Backend
+from blocksolve.backends.cuda import open_backend
+from blocksolve.backends.cuda.runtime import interop
+from blocksolve.backends.cuda.runtime.device import open_device, use_stream
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.backend import Backend
 from blocksolve.errors import DeviceError
 
 _ARRAY_PROTOCOLS = "__array_interface__", "__array__"

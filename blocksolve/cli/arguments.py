@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import blocksolve as bs
-from blocksolve.analysis.ordering import ORDERINGS
+from blocksolve.analysis.ordering.search import ORDERINGS
 
 _DIRECT_FLAGS = "ordering", "assume_a"
 _ITERATIVE_FLAGS = "precond", "storage", "rtol", "maxiter", "restart"

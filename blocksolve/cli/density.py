@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from blocksolve._jit import routine
-from blocksolve.analysis.etree import eliminate
-from blocksolve.analysis.graph import Graph
+from blocksolve._runtime.jit import routine
+from blocksolve.analysis.graph.adjacency import Graph
+from blocksolve.analysis.graph.etree import eliminate
 from blocksolve.analysis.indexing import Indices, arange
 from blocksolve.direct.blocks import KINDS
 from blocksolve.direct.plan import Plan

@@ -5,9 +5,9 @@ from argparse import Namespace
 import llvmlite.binding
 
 import blocksolve as bs
-from blocksolve._memory import free_bytes
-from blocksolve.backends.cuda.device import open_device
-from blocksolve.backends.cuda.driver import device_count
+from blocksolve._runtime.memory import free_bytes
+from blocksolve.backends.cuda.runtime.device import open_device
+from blocksolve.backends.cuda.runtime.driver import device_count
 from blocksolve.cli.progress import Progress
 from blocksolve.cli.report import Report, fields
 

@@ -7,14 +7,14 @@ import numpy as np
 import scipy.sparse
 
 import blocksolve as bs
-from blocksolve.analysis.ordering import ORDERINGS, has_metis
+from blocksolve.analysis.ordering.search import ORDERINGS, has_metis
 from blocksolve.cli.density import block_kinds, factor_density, matrix_density, symmetric_pattern
 from blocksolve.cli.output import check_picture_path
 from blocksolve.cli.progress import Progress
 from blocksolve.cli.report import Report, describe_matrix, duration, fields, table
 from blocksolve.direct.blocks import KINDS
 from blocksolve.direct.plan import Plan
-from blocksolve.matrix.faults import find_mismatch, only_triangle
+from blocksolve.matrix.input.faults import find_mismatch, only_triangle
 
 _SYMMETRIES = {
     "symmetric": "symmetric",

@@ -3,11 +3,11 @@
 from typing import Any
 
 from blocksolve.analysis.pattern import Uplo
-from blocksolve.backends.protocol import Array
+from blocksolve.backends.protocols.arrays import Array
 from blocksolve.direct.factor import Factor
 from blocksolve.direct.options import check_options
 from blocksolve.direct.plan import Plan, find_plan
-from blocksolve.matrix.arrays import as_array, count_columns
+from blocksolve.matrix.input.arrays import as_array, count_columns
 from blocksolve.matrix.reading import read_matrix
 
 

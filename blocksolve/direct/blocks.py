@@ -7,7 +7,7 @@ from typing import Any, cast, overload
 import numpy as np
 
 from blocksolve.analysis.indexing import Indices, segment_sums
-from blocksolve.analysis.symbolic import Symbolic
+from blocksolve.analysis.symbolic.analysis import Symbolic
 
 KINDS = ("diagonal", "dense", "sparse")
 

@@ -5,12 +5,13 @@ from numpy.typing import NDArray
 
 from blocksolve.analysis.indexing import Indices, group_by
 from blocksolve.backends import to_host
-from blocksolve.backends.protocol import Array, DType, Profile, Summary
+from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.backends.protocols.direct import Profile, Summary
 from blocksolve.direct.diagnosis import warn_of_condition
 from blocksolve.direct.indefinite import Indefinite
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import EPSILON
-from blocksolve.matrix.arrays import FLOAT64
+from blocksolve.matrix.input.arrays import FLOAT64
 from blocksolve.matrix.reading import Stored
 
 # The first step turns the probe towards the weakest direction, and the second measures it. A

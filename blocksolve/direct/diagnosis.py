@@ -9,13 +9,19 @@ import scipy.sparse
 from scipy.linalg import LinAlgWarning
 
 from blocksolve.backends import to_host
-from blocksolve.backends.protocol import GROWTH, INACCURACY, OVERFLOW, Array, DType
+from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.backends.protocols.direct import GROWTH, INACCURACY, OVERFLOW
 from blocksolve.direct.masks import chosen_rows
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.errors import Failure, NonFiniteError, NotPositiveDefiniteError, SingularMatrixError
-from blocksolve.matrix.arrays import FLOAT64
-from blocksolve.matrix.faults import find_non_finite, find_not_symmetric, name_world, read_world
+from blocksolve.matrix.input.arrays import FLOAT64
+from blocksolve.matrix.input.faults import (
+    find_non_finite,
+    find_not_symmetric,
+    name_world,
+    read_world,
+)
 from blocksolve.matrix.reading import Stored
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from blocksolve.backends import backend_of, transfer
-from blocksolve.backends.protocol import Array
+from blocksolve.backends.protocols.arrays import Array
 from blocksolve.direct.condition import (
     check_condition,
     inertias,
@@ -17,7 +17,7 @@ from blocksolve.direct.plain import are_apart
 from blocksolve.direct.plan import Plan
 from blocksolve.direct.schur import Schur, read_jacobian
 from blocksolve.direct.state import FactorState
-from blocksolve.matrix.arrays import made_ready
+from blocksolve.matrix.input.arrays import made_ready
 from blocksolve.matrix.reading import Stored
 
 

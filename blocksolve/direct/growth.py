@@ -8,10 +8,10 @@ than they save, and the order is mended around the new entries.
 These plans depend on a factor's history, and so are never put in the shape cache.
 """
 
-from blocksolve.analysis.matching import Match, unite
-from blocksolve.analysis.mending import Kept
+from blocksolve.analysis.ordering.reuse import Kept
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.analysis.symbolic import Symbolic, analyze_lower
+from blocksolve.analysis.storage.changes import Match, unite
+from blocksolve.analysis.symbolic.analysis import Symbolic, analyze_lower
 from blocksolve.direct.plan import Plan, Wear, unpack_ordering
 
 # A kept order may cost this many times the flops that it had when it was found.

@@ -9,17 +9,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from blocksolve._memory import require_memory
-from blocksolve.analysis.rows import Rows, symmetric_rows
+from blocksolve._runtime.memory import require_memory
+from blocksolve.analysis.storage.rows import Rows, symmetric_rows
 from blocksolve.backends import to_host, transfer
-from blocksolve.backends.protocol import Array, Profile, Step
-from blocksolve.backends.refining_protocol import NORMS, Balanced, Systems
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import Call, Profile
+from blocksolve.backends.protocols.refining import NORMS, Balanced, Systems
 from blocksolve.direct.diagnosis import require_accuracy
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import Plan
-from blocksolve.matrix.arrays import BOOL, FLOAT64, INT32
-from blocksolve.matrix.staging import Buffers
+from blocksolve.matrix.input.arrays import BOOL, FLOAT64, INT32
+from blocksolve.matrix.input.staging import Buffers
 
 # Ruiz's passes, after the scaling to a unit diagonal. Each takes the square root of what is left of
 # the imbalance. The number is even, so that the last pass writes the array that the first did.
@@ -49,12 +50,12 @@ class Indefinite(Numeric):
     def run(
         self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
     ) -> bool:
-        sound, failures, ledger = True, self._failures, self._ledger
+        sound, failures, block_status = True, self._failures, self._block_status
         if self._parts and values is not None:
-            sound = self._factor(Step(values, failures, None, None, 0, ledger, where))
+            sound = self._factor(Call(values, failures, None, None, 0, block_status, where))
         if self._parts and columns:
             sound = self._solve(
-                Step(None, failures, b, x, columns, ledger, where, False, self.rcond)
+                Call(None, failures, b, x, columns, block_status, where, False, self.rcond)
             )
         return sound
 
@@ -78,39 +79,39 @@ class Indefinite(Numeric):
     def _contents(self) -> list[Array]:
         return [*super()._contents(), self._matrix.kept, self.scales]
 
-    def _factor(self, step: Step) -> bool:
+    def _factor(self, call: Call) -> bool:
         kernels, matrix = self.backend.refining, self._matrix
-        self._check(step.values, None, None, 0, step.where)
+        self._check(call.values, None, None, 0, call.where)
         old, new = self.scales, self._spare
-        kernels.rescale(matrix.rows, None, old, self.sizes, step)
+        kernels.rescale(matrix.rows, None, old, self.sizes, call)
         for _ in range(EQUILIBRATION_PASSES):
-            kernels.rescale(matrix.rows, old, new, self.sizes, step)
+            kernels.rescale(matrix.rows, old, new, self.sizes, call)
             old, new = new, old
-        kernels.balance(matrix, self.sizes, step)
-        return self._run(matrix.scaled, None, None, 0, step.where)
+        kernels.balance(matrix, self.sizes, call)
+        return self._run(matrix.scaled, None, None, 0, call.where)
 
-    def _solve(self, step: Step) -> bool:
+    def _solve(self, call: Call) -> bool:
         kernels, matrix, sizes = self.backend.refining, self._matrix, self.sizes
         raises, solves = self._options.raises, 1 + self._options.refine
         if raises:
             self.backend.require_host_access("raise errors", "make the factor with errors='status'")
-        systems = self._start(step.columns)
-        by_block = step.where is not None and step.where.size > sizes.worlds
-        where = step.where if by_block else systems.running
+        systems = self._start(call.columns)
+        by_block = call.where is not None and call.where.size > sizes.worlds
+        where = call.where if by_block else systems.running
         for done in range(solves + 1):
-            kernels.residual(matrix, systems, done == 0, sizes, step)
-            kernels.judge(systems, self.status, done == 0, done == solves, sizes, step)
+            kernels.residual(matrix, systems, done == 0, sizes, call)
+            kernels.judge(systems, self.status, done == 0, done == solves, sizes, call)
             # Where the host may not look, the remaining steps find nothing to do.
             looks = raises or self.backend.iterative.reads_freely
             if done == solves or (looks and not to_host(systems.running).any()):
                 break
-            self._run(None, systems.r, systems.r, step.columns, where)
-            kernels.correct(matrix, systems, sizes, step)
-        kernels.report(systems, self.status, sizes, step)
-        sound = self._settle(None, None, None, 0, step.where, False, step.rcond)
+            self._run(None, systems.r, systems.r, call.columns, where)
+            kernels.correct(matrix, systems, sizes, call)
+        kernels.report(systems, self.status, sizes, call)
+        sound = self._settle(None, None, None, 0, call.where, False, call.rcond)
         if raises and not sound:
-            require_accuracy(self, self._options, step.where)
-        kernels.deliver(systems, sizes, step)
+            require_accuracy(self, self._options, call.where)
+        kernels.deliver(systems, sizes, call)
         return sound
 
     def _start(self, columns: int) -> Systems:

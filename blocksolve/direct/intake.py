@@ -2,7 +2,7 @@
 
 from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.backends.protocol import Array
+from blocksolve.backends.protocols.arrays import Array
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import Plan
 from blocksolve.direct.tables import LastTables

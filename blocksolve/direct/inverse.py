@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from blocksolve._locks import new_lock
-from blocksolve.backends.iterative_protocol import Flow
-from blocksolve.backends.protocol import Array, DType
+from blocksolve._runtime.locks import new_lock
+from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct.options import Options
-from blocksolve.matrix.staging import Staging, Vectors, check_vectors
+from blocksolve.matrix.input.staging import Staging, Vectors, check_vectors
 
 INTERRUPTED = RuntimeError("the last factorization was interrupted; call refactor again")
 
@@ -56,7 +56,7 @@ class Inverse(LinearOperator):
         with self._lock:
             self._require_factor()
             source, target = self._staging.vectors(vectors, self._in_place)
-            self._run(Flow(source, target, self._options.worlds, vectors.columns))
+            self._run(Matvec(source, target, self._options.worlds, vectors.columns))
             return self._staging.deliver(vectors, target)
 
     # SciPy's own versions of these would copy device arrays to the host, and know of no batch.
@@ -107,15 +107,15 @@ class Inverse(LinearOperator):
             view.setflags(write=False)
         return view
 
-    def _run(self, flow: Flow) -> None:
+    def _run(self, matvec: Matvec) -> None:
         """Solve, on arrays that are ready for the back end. Gates may be ignored."""
         raise NotImplementedError
 
-    def _apply(self, flow: Flow) -> None:
+    def _apply(self, matvec: Matvec) -> None:
         """The way in for Krylov solvers."""
         with self._lock:
             self._require_factor()
-            self._run(flow)
+            self._run(matvec)
 
     def _require_one_operator(self) -> None:
         if self._options.batch is not None:

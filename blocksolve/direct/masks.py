@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from blocksolve.backends import backend_of, to_host
-from blocksolve.backends.protocol import Array
+from blocksolve.backends.protocols.arrays import Array
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import Plan
-from blocksolve.matrix.arrays import BOOL, as_array
+from blocksolve.matrix.input.arrays import BOOL, as_array
 
 
 def check_mask(mask: Any, name: str, plan: Plan, options: Options) -> Array:

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from blocksolve._memory import require_memory
-from blocksolve.analysis.schedule import Mirrors, Schedule, build_schedule
+from blocksolve._runtime.memory import require_memory
+from blocksolve.analysis.symbolic.schedule import Mirrors, Schedule, build_schedule
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocol import (
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.backend import Backend
+from blocksolve.backends.protocols.direct import (
     NO_FAILURE,
     RCOND_EPSILONS,
-    Array,
-    Backend,
+    BlockStatus,
     Failures,
-    Ledger,
     Part,
     Profile,
     Run,
@@ -24,7 +24,7 @@ from blocksolve.backends.protocol import (
 from blocksolve.direct import cache
 from blocksolve.direct.options import EPSILON, Options
 from blocksolve.direct.plan import Plan
-from blocksolve.matrix.arrays import INT32
+from blocksolve.matrix.input.arrays import INT32
 
 
 class Numeric:
@@ -56,7 +56,7 @@ class Numeric:
         self.findings = backend.empty((worlds * blocks,), INT32)
         self.rcond = RCOND_EPSILONS * EPSILON[dtype]  # the least that a solve may show
         news, records = (backend.empty((2 * worlds * blocks,), INT32) for _ in range(2))
-        self._ledger = Ledger(
+        self._block_status = BlockStatus(
             block_of_row, news, records, self.findings, self.floored, self.failure
         )
         self._link()
@@ -66,7 +66,7 @@ class Numeric:
 
     @property
     def nbytes(self) -> int:
-        arrays = self._failures.lowest, self.status, *self._ledger[1:]
+        arrays = self._failures.lowest, self.status, *self._block_status[1:]
         return sum(item.nbytes for item in (*arrays, *self._parts))
 
     def run(
@@ -78,7 +78,7 @@ class Numeric:
         return self._run(values, b, x, columns, where, False, self.rcond if columns else 0.0)
 
     def solve_half(self, x: Array, columns: int, entries: int) -> bool:
-        """In place; see `Step`. No column of x has more than so many `entries` that are not zero.
+        """In place; see `Call`. No column of x has more than so many `entries` that are not zero.
 
         A half solve bounds the condition through the 2-norm of b, which these limit.
         """
@@ -91,7 +91,7 @@ class Numeric:
     def forget_failures(self) -> None:
         """Clear all that has been reported. Every block must then be factored."""
         transfer(self._failures.lowest, np.full(self.sizes.worlds, NO_FAILURE, INT32))
-        for array in self.status, *self._ledger[1:]:
+        for array in self.status, *self._block_status[1:]:
             self.backend.clear(array)
 
     def profiler(self) -> tuple[Profile, Callable[[], object]]:
@@ -114,7 +114,7 @@ class Numeric:
             transfer(array, saved)
 
     def _contents(self) -> list[Array]:
-        codes = self.status, self.floored, self.failure, self.findings, self._ledger.records
+        codes = self.status, self.floored, self.failure, self.findings, self._block_status.records
         return [*codes, *(part.storage for part in self._parts)]
 
     def _link(self) -> None:
@@ -122,7 +122,7 @@ class Numeric:
 
     def _sequence(self, mirrors: Mirrors | None, parts: list[Part], status: Array | None) -> Run:
         stages = Stages(mirrors, parts, self._perm, status)
-        return self.backend.sequence(stages, self.sizes, self._failures, self._ledger)
+        return self.backend.sequence(stages, self.sizes, self._failures, self._block_status)
 
 
 def _make_parts(

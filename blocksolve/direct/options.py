@@ -7,9 +7,11 @@ import numpy as np
 
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, choose_backend
-from blocksolve.backends.protocol import Backend, DType, Pivoting
-from blocksolve.matrix.arrays import FLOAT32, FLOAT64, count_worlds
-from blocksolve.matrix.indices import check_choice, check_count
+from blocksolve.backends.protocols.arrays import DType
+from blocksolve.backends.protocols.backend import Backend
+from blocksolve.backends.protocols.direct import Pivoting
+from blocksolve.matrix.input.arrays import FLOAT32, FLOAT64, count_worlds
+from blocksolve.matrix.input.indices import check_choice, check_count
 from blocksolve.matrix.reading import Stored
 
 EPSILON = {dtype: float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from blocksolve.backends.cuda.interop import warp_captures_on_host
+from blocksolve.backends.cuda.runtime.interop import warp_captures_on_host
 from blocksolve.direct.options import Options
-from blocksolve.matrix.arrays import BOOL
+from blocksolve.matrix.input.arrays import BOOL
 
 
 class Plain:

@@ -7,18 +7,18 @@ import numpy as np
 
 from blocksolve._version import Stamp
 from blocksolve.analysis.indexing import Indices, inverse, is_identity, table_bytes
-from blocksolve.analysis.lower import renumber
-from blocksolve.analysis.matching import Match, match_pattern
-from blocksolve.analysis.ordering import ORDERINGS, has_metis
+from blocksolve.analysis.ordering.search import ORDERINGS, has_metis
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.analysis.symbolic import Symbolic, analyze_pattern
+from blocksolve.analysis.storage.changes import Match, match_pattern
+from blocksolve.analysis.storage.lower import renumber
+from blocksolve.analysis.symbolic.analysis import Symbolic, analyze_pattern
 from blocksolve.backends.memo import Memo
 from blocksolve.direct import cache
 from blocksolve.direct.blocks import Block, Blocks, summary_table
 from blocksolve.direct.options import check_options
-from blocksolve.matrix.indices import check_choice, pack_permutation
+from blocksolve.matrix.input.indices import check_choice, pack_permutation
+from blocksolve.matrix.input.sources import Source, if_unsorted
 from blocksolve.matrix.reading import read_like
-from blocksolve.matrix.sources import Source, if_unsorted
 
 if TYPE_CHECKING:
     from blocksolve.direct.factor import Factor

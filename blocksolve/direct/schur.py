@@ -8,16 +8,17 @@ from typing import Any
 
 from blocksolve.analysis.indexing import lengths
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.analysis.rows import Rows, stored_rows
+from blocksolve.analysis.storage.rows import Rows, stored_rows
 from blocksolve.backends import backend_of, transfer
-from blocksolve.backends.protocol import GRAM_COLUMNS, Array
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import GRAM_COLUMNS
 from blocksolve.direct.diagnosis import check_solve
 from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.direct.tables import LastTables
-from blocksolve.matrix.arrays import as_array, check_out
+from blocksolve.matrix.input.arrays import as_array, check_out
+from blocksolve.matrix.input.staging import Buffers, Staging
 from blocksolve.matrix.reading import Stored, is_matrix, read_matrix
-from blocksolve.matrix.staging import Buffers, Staging
 
 # The patterns of J whose tables are kept: a step may take contacts, joints and limits in turn.
 JACOBIANS = 4

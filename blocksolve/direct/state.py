@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from blocksolve.analysis.matching import map_part
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.backends.iterative_protocol import Flow
-from blocksolve.backends.protocol import Array
+from blocksolve.analysis.storage.changes import map_part
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct import spares
 from blocksolve.direct.condition import Probe
 from blocksolve.direct.diagnosis import check_solve, diagnose
@@ -20,9 +20,9 @@ from blocksolve.direct.numeric import Numeric
 from blocksolve.direct.options import Options
 from blocksolve.direct.plain import Plain
 from blocksolve.direct.plan import Plan
+from blocksolve.matrix.input.sources import Source, if_unsorted
+from blocksolve.matrix.input.staging import Buffers, Vectors, overwrites_input
 from blocksolve.matrix.reading import Stored, read_update
-from blocksolve.matrix.sources import Source, if_unsorted
-from blocksolve.matrix.staging import Buffers, Vectors, overwrites_input
 
 ONLY_STATUS = "make the factor with errors='status'"
 
@@ -157,5 +157,5 @@ class FactorState(Inverse):
             self._loan[0].is_withdrawn = True
         return super()._counts(by_world)
 
-    def _run(self, flow: Flow) -> None:
-        self._numeric.run(None, flow.x, flow.y, flow.columns)
+    def _run(self, matvec: Matvec) -> None:
+        self._numeric.run(None, matvec.x, matvec.y, matvec.columns)

@@ -2,7 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from blocksolve.backends.protocol import Backend
+from blocksolve.backends.protocols.backend import Backend
 
 Key = TypeVar("Key")
 Tables = TypeVar("Tables")

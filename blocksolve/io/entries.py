@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from blocksolve._memory import require_tables
-from blocksolve.matrix.indices import check_size
+from blocksolve._runtime.memory import require_tables
+from blocksolve.matrix.input.indices import check_size
 
 # At the peak of loading, an entry is held as a triple twice and in compressed rows once.
 BYTES_PER_ENTRY = 44

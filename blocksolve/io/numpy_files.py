@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from blocksolve.io.entries import COMPLEX, check_bytes, check_declared
-from blocksolve.matrix.indices import compressed_pattern
+from blocksolve.matrix.input.indices import compressed_pattern
 from blocksolve.matrix.reading import read_matrix
 
 NPY_MAGIC = b"\x93NUMPY"

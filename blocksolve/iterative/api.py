@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from blocksolve.analysis.pattern import Uplo
-from blocksolve.backends.protocol import Array
+from blocksolve.backends.protocols.arrays import Array
 from blocksolve.iterative.operators import Borrowed
 from blocksolve.iterative.result import Result
 from blocksolve.iterative.solver import KrylovSolver

@@ -13,9 +13,17 @@ W lies evenly about 1. Then neither the large rows nor the small ones leave the 
 
 from typing import NamedTuple
 
-from blocksolve.backends.iterative_protocol import LARGEST_NORMALIZER, PENALTY_RATIO, Op
-from blocksolve.iterative.script import Script
-from blocksolve.iterative.symbols import Scalar, Vector, is_finite, maximum, minimum, sqrt, where
+from blocksolve.backends.protocols.iterative import LARGEST_NORMALIZER, PENALTY_RATIO, Op
+from blocksolve.iterative.trace.recorder import (
+    Scalar,
+    Script,
+    Vector,
+    is_finite,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 
 # c, unless there is a penalty row. It spares ordinary matrices any more iterations.
 SLACK = 100

@@ -1,4 +1,4 @@
-"""Runs a recorded method on a back end, for one shape of right-hand side."""
+"""Reads a solver's registers into its result."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -6,21 +6,25 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from blocksolve._memory import require_memory
+from blocksolve._runtime.memory import require_memory
 from blocksolve.backends import to_host, transfer
-from blocksolve.backends.iterative_protocol import Flow, Program, RowScaling, Space, Sweep
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocol import Array, Backend, DType
-from blocksolve.iterative import bicgstab, cg, gmres, minres
+from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.backends.protocols.backend import Backend
+from blocksolve.backends.protocols.iterative import Matvec, Program, RowScaling, Space, VectorPass
 from blocksolve.iterative.control import Control, Guess, Setting
-from blocksolve.iterative.script import Apply, Script, Steps, When
-from blocksolve.iterative.symbols import Scalar, Vector
-from blocksolve.matrix.arrays import FLOAT64
+from blocksolve.iterative.methods import bicgstab, cg, gmres, minres
+from blocksolve.iterative.result import Reason, Result
+from blocksolve.iterative.trace.recorder import Apply, Scalar, Script, Steps, Vector, When
+from blocksolve.matrix.input.arrays import FLOAT64
+
+# Runs a recorded method on a back end, for one shape of right-hand side.
+
 
 METHODS = {"cg": cg, "bicgstab": bicgstab, "gmres": gmres, "minres": minres}
 GUESSES: tuple[Guess, ...] = get_args(Guess)
 
-Operators = Mapping[str, Callable[[Flow], None]]
+Operators = Mapping[str, Callable[[Matvec], None]]
 
 
 class Recording(NamedTuple):
@@ -123,7 +127,7 @@ class Machine:
         x, y, gate = self.vector(control.b), self.vector(control.r), self.register(control.due)
         self._backend.clear(x)  # a factor heeds no gate
         for apply in operators.values():
-            apply(Flow(x, y, worlds, columns, gate))
+            apply(Matvec(x, y, worlds, columns, gate))
 
     def run(self, steps: Steps, operators: Operators, waits: str, observe: Any = None) -> None:
         """`waits` is "always", "seldom" or "never": how often to look at flags and skip work."""
@@ -132,12 +136,14 @@ class Machine:
             kind = type(step)
             if kind is Program:
                 kernels.compute(step, space)
-            elif kind is Sweep:
-                kernels.sweep(step, space)
+            elif kind is VectorPass:
+                kernels.run_pass(step, space)
             elif kind is Apply:
                 x, y = space.vectors[step.source], space.vectors[step.target]
                 b = None if step.rhs is None else space.vectors[step.rhs]
-                operators[step.operator](Flow(x, y, worlds, columns, space.registers[step.gate], b))
+                operators[step.operator](
+                    Matvec(x, y, worlds, columns, space.registers[step.gate], b)
+                )
             elif kind is When:
                 looks = waits == "always" or (waits == "seldom" and step.worth_a_wait)
                 if not looks or self.any(step.flag):
@@ -146,3 +152,80 @@ class Machine:
                     waits = "always"  # the steps that follow are likely to be idle as well
         if observe is not None:
             observe()
+
+
+FIELDS = {
+    "info": np.int32,
+    "converged": np.bool_,
+    "iterations": np.int32,
+    "exact_iterations": np.int32,
+    "residual": np.float64,
+    "reason": np.int32,
+}
+
+
+class History:
+    """Each call notes every system's residual, at the number of its iterations."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._rows: list[np.ndarray] = []
+
+    def __call__(self) -> None:
+        control = self._machine.control
+        tests = control.tests
+        counts, estimate, true, plain, norm = map(
+            self._machine.read,
+            (control.iterations, control.estimate, control.true, tests.plain, tests.norm),
+        )
+        with np.errstate(all="ignore"):
+            # A weighted estimate is taken to the 2-norm by their ratio at the last checkpoint.
+            estimate = np.where(true == plain, estimate, estimate / true * plain)
+            relative = np.where(norm == 0, 0, estimate / norm)
+        while len(self._rows) <= counts.max(initial=0):
+            self._rows.append(np.full(len(counts), np.nan))
+        for count in np.unique(counts):
+            self._rows[int(count)][counts == count] = relative[counts == count]
+
+    def table(self, systems: tuple[int, ...]) -> np.ndarray:
+        return np.stack(self._rows, axis=-1).reshape(*systems, len(self._rows))
+
+
+class Report:
+    """The arrays of a result: on the host, and on the device for a solve that is being captured."""
+
+    def __init__(self, machine: Machine, backend: Backend, systems: int) -> None:
+        self._machine, self._backend = machine, backend
+        self._host: dict[str, Any] = {
+            name: np.empty(systems, kind) for name, kind in FIELDS.items()
+        }
+        self._device = {
+            name: backend.empty((systems,), np.dtype(kind)) for name, kind in FIELDS.items()
+        }
+        self._views: dict[tuple[bool, tuple[int, ...]], dict[str, Any]] = {}
+        if not backend.iterative.reads_freely:
+            self._fill(self._device)  # CuPy compiles each cast at first use: not in a capture
+
+    def result(
+        self, x: Any, shape: tuple[int, ...], history: History | None, reused: bool
+    ) -> Result:
+        """With fields of `shape`. Unless they are to be `reused`, the result gets its own."""
+        recording = self._backend.is_recording()
+        arrays = self._device if recording else self._host
+        self._fill(arrays)
+        fields: dict[str, Any]
+        if not recording and not shape:
+            fields = {name: array.item() for name, array in arrays.items()}
+            fields["reason"] = Reason(fields["reason"])
+        else:
+            fields = {name: array.reshape(shape) for name, array in arrays.items()}
+            if recording or reused:
+                fields = self._views.setdefault((recording, shape), fields)
+            else:
+                fields = {name: array.copy() for name, array in fields.items()}
+        return Result(x, **fields, history=None if history is None else history.table(shape))
+
+    def _fill(self, arrays: dict[str, Any]) -> None:
+        machine = self._machine
+        for name, array in arrays.items():
+            transfer(array, machine.register(getattr(machine.control, name)))

@@ -1,4 +1,4 @@
-"""Turns each kind of `A` and `M` into a function of a `Flow`."""
+"""Turns each kind of `A` and `M` into a function of a `Matvec`."""
 
 import copy
 import functools
@@ -6,25 +6,65 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 
 from blocksolve.analysis.pattern import Pattern, Uplo
 from blocksolve.backends import backend_of, choose_backend, to_host, transfer
 from blocksolve.backends.cpu import CPU
-from blocksolve.backends.iterative_protocol import Flow, Packed, RowScaling
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocol import Array, Backend, DType
+from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.backends.protocols.backend import Backend
+from blocksolve.backends.protocols.iterative import Matvec, Packed, RowScaling
 from blocksolve.direct.inverse import Inverse
 from blocksolve.errors import NotSymmetricError
 from blocksolve.iterative.control import Products
-from blocksolve.iterative.foreign import call, is_cupy_operator, through_matvec
-from blocksolve.iterative.sweeps import ExactSweeps, Sgs
-from blocksolve.matrix.arrays import INT32, as_array, float_type
-from blocksolve.matrix.faults import find_not_symmetric
+from blocksolve.matrix.input.arrays import INT32, as_array, copy_to, float_type
+from blocksolve.matrix.input.faults import find_not_symmetric
+from blocksolve.matrix.input.staging import Buffers, check_apart
 from blocksolve.matrix.live import Live
 from blocksolve.matrix.operators import Blocked, Exact, check_square, own_blocksize
 from blocksolve.matrix.quantized import Quantized
 from blocksolve.matrix.reading import Stored, is_matrix, memo_of, read_matrix, read_update
-from blocksolve.matrix.staging import Buffers, check_apart
+from blocksolve.preconditioners.sweeps import ExactSweeps, Sgs
+
+# Calls the caller's own operators and functions, on arrays that live where they expect them.
+
+
+def is_cupy_operator(operator: Any) -> bool:
+    return any(kind.__module__.startswith("cupyx.") for kind in type(operator).__mro__)
+
+
+def through_matvec(operator: Any, backend: Backend) -> Callable[[Matvec], None]:
+    """SciPy's operators get host arrays, and CuPy's device arrays, wherever the solver runs."""
+    on_host = isinstance(operator, LinearOperator) and not isinstance(operator, Inverse)
+    place = (
+        CPU
+        if on_host
+        else choose_backend("cuda", backend)
+        if is_cupy_operator(operator)
+        else backend
+    )
+
+    def apply(matvec: Matvec) -> None:
+        if matvec.columns == 1:
+            return call(operator.matvec, matvec.x.reshape(-1), matvec.y, place)
+        # A column at a time, since a matvec that is written for vectors may misread a matrix.
+        x, y = matvec.x[0].T, place.empty(matvec.x[0].T.shape, matvec.y.dtype)
+        for column in range(matvec.columns):
+            call(operator.matvec, x[column], y[column], place)
+        transfer(matvec.y[0], y.T)
+
+    return apply
+
+
+def call(function: Callable[[Array], Any], x: Array, y: Array, place: Backend) -> None:
+    """y ← function(x). The function gets a copy, which it may keep or change."""
+    result = as_array(function(copy_to(place, x, x.dtype)), "an operator's result")
+    if result.shape != x.shape:
+        raise ValueError(
+            f"an operator returned shape {result.shape} for an array of shape {x.shape}"
+        )
+    transfer(y.reshape(x.shape), result)
 
 
 class Operator:
@@ -37,7 +77,7 @@ class Operator:
     products_held: Products = "exact"
     ours = True  # whether it runs as kernels, which heed gates and can be captured
 
-    def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
+    def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
         """The products on the present values, by their names in scripts. `target` is for `x`."""
         raise NotImplementedError
 
@@ -98,7 +138,7 @@ class _Stored(Operator):
         self._found = self.backend.empty((stored.worlds,), INT32)
         self._lay_out(stored.pattern, memo_of(A))
 
-    def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
+    def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
         if self._live is not None:
             if not self._live.is_on(self.backend):
                 remedy = "pass bs.CSR(A).to('cuda'), and edit its data in place"
@@ -150,7 +190,7 @@ class _Quantized(Operator):
         self.n, self.batch, self.dtype, self.backend = Q.shape[0], Q.batch, Q.dtype, form.backend
         self.matrix, self.products_held = Q, "both" if form.keeps_exact else "quantized"
 
-    def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
+    def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
         Q = self.matrix
         with Q._lock:
             stored = Q._follow().stored
@@ -199,7 +239,7 @@ class _Foreign(Operator):
         )
         self._product = through_matvec(A, self.backend)
 
-    def products(self, target: Array = None) -> dict[str, Callable[[Flow], None]]:
+    def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
         return {"exact": self._product}
 
     def scale_rows(self, scaling: RowScaling) -> None:
@@ -234,14 +274,18 @@ class Preconditioning:
         elif isinstance(M, Sgs) and isinstance(M._blocks, Packed):
             self._sweeps = ExactSweeps(M)
 
-    def operators(self, A: Operator, b: Array, target: Array) -> dict[str, Callable[[Flow], None]]:
+    def operators(
+        self, A: Operator, b: Array, target: Array
+    ) -> dict[str, Callable[[Matvec], None]]:
         """Those of one solve, by their names in scripts."""
         M = self._M
         if M is None:
             return {}
         if self._is_function:
             home = backend_of(b)
-            return {"preconditioner": lambda flow: call(M, flow.x.reshape(b.shape), flow.y, home)}
+            return {
+                "preconditioner": lambda matvec: call(M, matvec.x.reshape(b.shape), matvec.y, home)
+            }
         apply = M._apply if self._inner is None else self._inner.products(target)["exact"]
         if self._copies is not None:
             apply = functools.partial(self._copies, apply)
@@ -259,10 +303,10 @@ def _read_matrix_as_inverse(M: Any, backend: Backend, borrowed: bool) -> Operato
 
 
 def _through_copies(
-    buffers: Buffers, dtype: DType, apply: Callable[[Flow], None], flow: Flow
+    buffers: Buffers, dtype: DType, apply: Callable[[Matvec], None], matvec: Matvec
 ) -> None:
     """For a preconditioner of another type, such as a float32 factor, or on another device."""
-    x, y = (buffers.get(role, flow.x.shape, dtype) for role in ("x", "y"))
-    transfer(x, flow.x)
-    apply(Flow(x, y, flow.worlds, flow.columns))
-    transfer(flow.y, y)
+    x, y = (buffers.get(role, matvec.x.shape, dtype) for role in ("x", "y"))
+    transfer(x, matvec.x)
+    apply(Matvec(x, y, matvec.worlds, matvec.columns))
+    transfer(matvec.y, y)

@@ -8,22 +8,37 @@ from typing import Any, Self
 
 import numpy as np
 
-from blocksolve._locks import new_lock
+from blocksolve._runtime.locks import new_lock
+from blocksolve._runtime.memory import require_memory
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends import backend_of, transfer
-from blocksolve.backends.protocol import Array
+from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.workspaces import Workspaces
 from blocksolve.iterative.control import Guess, Setting
-from blocksolve.iterative.gmres import SHORT_CYCLES
-from blocksolve.iterative.limits import check_restart
-from blocksolve.iterative.machine import METHODS, Machine, Operators, record
+from blocksolve.iterative.machine import METHODS, History, Machine, Operators, Report, record
+from blocksolve.iterative.methods.gmres import SHORT_CYCLES
 from blocksolve.iterative.operators import Borrowed, Operator, Preconditioning, read_operator
-from blocksolve.iterative.report import History, Report
 from blocksolve.iterative.result import Result
-from blocksolve.matrix.arrays import as_array, copy_to, count_worlds
-from blocksolve.matrix.indices import check_choice, check_count
+from blocksolve.matrix.input.arrays import as_array, copy_to, count_worlds
+from blocksolve.matrix.input.indices import check_choice, check_count
+from blocksolve.matrix.input.staging import Vectors, check_vectors
 from blocksolve.matrix.operators import empty_scaling
-from blocksolve.matrix.staging import Vectors, check_vectors
+
+# The refusal of a restart that is too long, before the time that recording it would take.
+
+
+# Each system keeps a triangle of this order in registers, which have 32-bit numbers.
+LONGEST_RESTART = 60_000
+TRIANGLE_BYTES = 4  # times the square of the restart: half a square of float64
+
+
+def check_restart(length: int, A: Operator, systems: int) -> None:
+    what, remedy = f"gmres with a restart of {length:,}", "a smaller restart"
+    needed = systems * length * (A.n * A.dtype.itemsize + TRIANGLE_BYTES * length)
+    require_memory(A.backend.free_bytes, needed, what, remedy)
+    if length > LONGEST_RESTART:
+        raise ValueError(f"restart must be at most {LONGEST_RESTART:,}, not {length:,}")
+
 
 DEFAULT_RESTART = 20
 # Waiting for a GPU empties its queue, so it is asked only this often whether all systems are done.

@@ -4,10 +4,11 @@ from typing import Any
 
 from blocksolve.backends import backend_of, to_host
 from blocksolve.backends.cpu import CPU
-from blocksolve.backends.protocol import Array, Backend
-from blocksolve.matrix.arrays import INT32, as_array, copy_to, is_sparse
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.backend import Backend
+from blocksolve.matrix.input.arrays import INT32, as_array, copy_to, is_sparse
+from blocksolve.matrix.input.staging import overlap
 from blocksolve.matrix.reading import Checked, Stored, is_matrix, read_update
-from blocksolve.matrix.staging import overlap
 
 
 class Live:

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from blocksolve.analysis.block_rows import BlockRows, find_mirrors, read_block_rows
-from blocksolve.analysis.canonical import find_diagonals
-from blocksolve.analysis.conversion import Product, detect_blocksize, product_tables
 from blocksolve.analysis.indexing import arange, sort_entries
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.backends.iterative_protocol import Flow, RowScaling
+from blocksolve.analysis.storage.block_rows import BlockRows, find_mirrors, read_block_rows
+from blocksolve.analysis.storage.conversion import Product, detect_blocksize, product_tables
+from blocksolve.analysis.storage.lower import find_diagonals
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocol import Array, Backend, DType
-from blocksolve.matrix.arrays import FLOAT64
+from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.backends.protocols.backend import Backend
+from blocksolve.backends.protocols.iterative import Matvec, RowScaling
+from blocksolve.matrix.input.arrays import FLOAT64
+from blocksolve.matrix.input.staging import Staging
 from blocksolve.matrix.reading import Stored
-from blocksolve.matrix.staging import Staging
 
 # A part of a `RowScaling` has a row for each lane of a warp, until there are enough to fill a GPU.
 ROWS_PER_PART, MOST_PARTS = 32, 8192
@@ -61,8 +62,8 @@ class Exact:
             self._loaded = None
             self.values, self._loaded = self._staging.values(stored.values), stored
 
-    def apply(self, flow: Flow) -> None:
-        self._backend.iterative.product(self._rows, self.values, flow)
+    def apply(self, matvec: Matvec) -> None:
+        self._backend.iterative.product(self._rows, self.values, matvec)
 
     def scale_rows(self, scaling: RowScaling) -> None:
         self._backend.iterative.scale_rows(self._sorted_rows, self.values, scaling)

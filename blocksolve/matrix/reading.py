@@ -8,9 +8,15 @@ import numpy as np
 from blocksolve.analysis.pattern import Format, Pattern, Uplo
 from blocksolve.backends import check_capture
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocol import Array, DType
-from blocksolve.matrix.arrays import as_array, check_same_type, count_worlds, float_type, is_sparse
-from blocksolve.matrix.indices import (
+from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.matrix.input.arrays import (
+    as_array,
+    check_same_type,
+    count_worlds,
+    float_type,
+    is_sparse,
+)
+from blocksolve.matrix.input.indices import (
     as_indices,
     check_shape,
     check_size,
@@ -19,8 +25,8 @@ from blocksolve.matrix.indices import (
     convert_to_csr,
     coo_pattern,
 )
-from blocksolve.matrix.sources import Source
-from blocksolve.matrix.triangles import check_entries, check_values
+from blocksolve.matrix.input.sources import Source
+from blocksolve.matrix.input.triangles import check_entries, check_values
 
 
 class Stored(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from blocksolve.backends.cuda.source import COMPILE_OPTIONS, instance_source
+from blocksolve.backends.cuda.runtime.signature import COMPILE_OPTIONS, instance_source
 from tests.cuda_host.build import CompileError, cached
 from tests.cuda_host.tools import missing, require_module
 

@@ -9,9 +9,9 @@ import scipy.sparse as sp
 import blocksolve as bs
 from tests import patterns
 from tests.constraints import MAKERS, inertia_of
+from tests.direct.kinds.test_pivot_floor import altered
 from tests.direct.test_changing_patterns import thinned, touching
 from tests.direct.test_masks import rows_of
-from tests.direct.test_pivot_floor import altered
 from tests.oracles import assert_close, assert_logdet, assert_same_bits, assert_solves
 from tests.problems import SMALL_FAMILIES
 from tests.promises.watching import no_set_up

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.analysis.costs import Kernel
+from blocksolve.analysis.graph.costs import Kernel
 from tests import patterns
 from tests.environment import ORDERINGS, require_ordering
 from tests.oracles import assert_close, assert_solves

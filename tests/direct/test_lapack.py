@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
-from blocksolve.analysis.costs import Kernel
+from blocksolve.analysis.graph.costs import Kernel
 from tests import patterns
 from tests.constraints import inertia_of
+from tests.direct.kinds.test_pivot_floor import altered
 from tests.direct.test_failures import status_of, with_negative_pivots
-from tests.direct.test_pivot_floor import altered
 from tests.oracles import EPSILONS, assert_close, assert_solves, scaled_rcond
 from tests.problems import Problem, make_problem
 from tests.targets import fetch

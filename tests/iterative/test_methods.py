@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.iterative.script import Script
+from blocksolve.iterative.trace.recorder import Script
 from tests import patterns
 from tests.iterative.systems import (
     FIELDS,

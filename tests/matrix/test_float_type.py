@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from blocksolve.matrix.arrays import float_type
+from blocksolve.matrix.input.arrays import float_type
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128, object])

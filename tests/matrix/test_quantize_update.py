@@ -197,7 +197,7 @@ def test_a_new_pattern_that_cannot_be_taken_leaves_the_old_matrix_whole(target, 
 
     Q = bs.quantize(bs.CSR(([4.0, 3.0], [0, 1], [0, 1, 2])), device=target.device)
     nbytes = Q.nbytes
-    monkeypatch.setattr("blocksolve.matrix.packing.Exact", refuse)
+    monkeypatch.setattr("blocksolve.matrix.quantized.Exact", refuse)
     with pytest.raises(MemoryError):
         Q.update(bs.CSR(np.ones((2, 2))))
     assert (Q.nbytes, Q.error) == (nbytes, 0)

@@ -8,8 +8,8 @@ from petsc4py import PETSc
 import blocksolve as bs
 from bench.problems import springs
 from blocksolve import petsc
-from blocksolve.backends.cpu import threads
-from blocksolve.matrix.petsc_rows import Reader, Rows, read_rows
+from blocksolve.backends.cpu.runtime import threads
+from blocksolve.matrix.input.petsc import Reader, Rows, read_rows
 from tests.petsc.systems import (
     FORMATS,
     OURS,

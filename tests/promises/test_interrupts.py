@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import blocksolve as bs
-from blocksolve import _locks
+from blocksolve._runtime import locks
 from tests import patterns
 from tests.environment import THOROUGH, run_python
 from tests.iterative.systems import make_system
@@ -37,7 +37,7 @@ def interrupt(call, point):
         code = frame.f_code
         if event == "c_return" and argument.__name__ == "__enter__":
             return  # only Python 3.14 raises there, and on it our locks have no such method
-        if event == "return" and code is _locks._GuardedLock.__enter__.__code__:
+        if event == "return" and code is locks._GuardedLock.__enter__.__code__:
             return  # no signal is handled between this and the block
         counts = event in ("call", "return", "c_return") and code.co_name != "<genexpr>"
         if counts and code.co_filename.startswith(WATCHED):

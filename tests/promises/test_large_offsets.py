@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve import _memory
+from blocksolve._runtime import memory as _memory
 from tests import patterns
 from tests.environment import THOROUGH
 from tests.oracles import assert_close, assert_same_bits

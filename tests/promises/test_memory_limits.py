@@ -9,7 +9,8 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve import _cgroups, _memory
+from blocksolve._runtime import cgroups
+from blocksolve._runtime import memory as _memory
 from blocksolve.backends.cpu.host import usable_cores
 from tests import patterns
 from tests.environment import run_python
@@ -52,8 +53,8 @@ def contain(tmp_path, monkeypatch):
 
     (tmp_path / "meminfo").write_text("MemTotal: 2000000 kB\nMemAvailable:    1000000 kB\n")
     monkeypatch.setattr(_memory, "MEMINFO", tmp_path / "meminfo")
-    monkeypatch.setattr(_cgroups, "MEMBERSHIP", tmp_path / "cgroup")
-    monkeypatch.setattr(_cgroups, "MOUNT", tmp_path / "mount")
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(cgroups, "MOUNT", tmp_path / "mount")
     release_freed_pages()
     return write
 
@@ -63,7 +64,7 @@ def container(contain, monkeypatch):
     """One of `ROOM` bytes that counts, as a real one does, the pages that are written from now."""
 
     def resident():
-        return 1024 * _cgroups.read_counters(_memory.STATUS)["VmRSS:"]
+        return 1024 * cgroups.read_counters(_memory.STATUS)["VmRSS:"]
 
     limit = resident() + ROOM
     monkeypatch.setattr(_memory, "memory_rooms", lambda: [min(ROOM, limit - resident())])

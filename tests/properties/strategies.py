@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import blocksolve as bs
 from tests import patterns
 from tests.constraints import MAKERS
+from tests.direct.kinds.test_pivot_floor import altered
 from tests.direct.test_engine_steps import MODES
-from tests.direct.test_pivot_floor import altered
 from tests.environment import ORDERINGS
 from tests.storage import FORMS, unsorted_bsr, unsorted_csr
 from tests.thresholds import LOWERED

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 import blocksolve as bs
-from blocksolve.backends.cpu.arrays import Scratch
+from blocksolve.backends.cpu.runtime.arrays import Scratch
 from tests.direct.test_changing_patterns import thinned, touching
 from tests.direct.test_engine_steps import MODES
 from tests.oracles import assert_same_bits, assert_solves

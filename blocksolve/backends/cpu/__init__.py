@@ -6,33 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from blocksolve._memory import allocate, free_bytes
-from blocksolve.analysis.groups import Diagonals, Trees, Triangles
-from blocksolve.analysis.supernodes import Panels
-from blocksolve.backends.cpu import checks, condition, host, products, schur
-from blocksolve.backends.cpu.assembly import CpuAssembly
-from blocksolve.backends.cpu.diagonal import DiagonalPart
-from blocksolve.backends.cpu.groups import GroupsPart
-from blocksolve.backends.cpu.iterative import CpuIterative
-from blocksolve.backends.cpu.refining import CpuRefining
-from blocksolve.backends.cpu.sequence import Sequence, bind
-from blocksolve.backends.cpu.supernodal import SupernodalPart
-from blocksolve.backends.cpu.work import NO_LEDGER, as_work
+from blocksolve._runtime.memory import allocate, free_bytes
+from blocksolve.analysis.symbolic.groups import Diagonals, Trees, Triangles
+from blocksolve.analysis.symbolic.supernodes import Panels
+from blocksolve.backends.cpu import host
+from blocksolve.backends.cpu.assembly.sums import CpuAssembly
+from blocksolve.backends.cpu.direct import checks, condition, schur
+from blocksolve.backends.cpu.direct.diagonal import DiagonalPart
+from blocksolve.backends.cpu.direct.packed.part import GroupsPart
+from blocksolve.backends.cpu.direct.refining import CpuRefining
+from blocksolve.backends.cpu.direct.supernodal.part import SupernodalPart
+from blocksolve.backends.cpu.direct.work import NO_BLOCK_STATUS, as_work
+from blocksolve.backends.cpu.iterative import CpuIterative, products
+from blocksolve.backends.cpu.runtime.sequence import Sequence, bind
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocol import (
-    Array,
-    Backend,
-    DType,
+from blocksolve.backends.protocols.arrays import Array, DType, Tables
+from blocksolve.backends.protocols.backend import Backend
+from blocksolve.backends.protocols.direct import (
+    BlockStatus,
+    Call,
     Failures,
-    Ledger,
     Part,
     Profile,
     Run,
     Sizes,
     Stages,
-    Step,
     Summary,
-    Tables,
 )
 
 
@@ -97,17 +96,17 @@ class CpuBackend:
         return SupernodalPart(tables, sizes, memo, self._width(sizes), old)
 
     def sequence(
-        self, stages: Stages, sizes: Sizes, failures: Failures, ledger: Ledger | None
+        self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None
     ) -> Run:
         mirrors, parts, perm, status = stages
-        work = as_work(Step(None, failures, None, None, 0, ledger), sizes)
+        work = as_work(Call(None, failures, None, None, 0, block_status), sizes)
         ordered: list[Any] = list(parts)
         if mirrors is not None:
             if parts and all(part.adopt_mirrors(mirrors.lower.mirrors) for part in ordered):
                 work = work._replace(suspects=np.zeros(sizes.worlds, np.uint8))
             ordered.append(checks.MirrorCheck(mirrors, sizes))
         if status is not None:
-            _, _, records, _, floored, failure = ledger or NO_LEDGER
+            _, _, records, _, floored, failure = block_status or NO_BLOCK_STATUS
             ordered.append(checks.Settlement(perm, status, records, floored, failure))
         return Sequence(ordered, work)
 

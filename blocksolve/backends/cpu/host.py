@@ -6,7 +6,7 @@ import sys
 
 import llvmlite.binding
 
-from blocksolve._cgroups import core_quotas
+from blocksolve._runtime.cgroups import core_quotas
 
 # A thread's mode, which is its rounding and whether it flushes tiny numbers to zero, is part of
 # C's `fenv_t`. That fits in this many int64 on every system. The calls keep the GIL.

@@ -5,36 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from blocksolve.analysis.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.indexing import Gather
-from blocksolve.analysis.rows import Rows
-from blocksolve.analysis.supernodes import Panels
-from blocksolve.backends.cuda import condition, interop, products, schur, work
-from blocksolve.backends.cuda.assembly import CudaAssembly
-from blocksolve.backends.cuda.dense import dense_part
-from blocksolve.backends.cuda.device import Device, open_device
-from blocksolve.backends.cuda.diagonal import DiagonalPart
-from blocksolve.backends.cuda.iterative import CudaIterative
-from blocksolve.backends.cuda.refining import CudaRefining
-from blocksolve.backends.cuda.sequence import Sequence
-from blocksolve.backends.cuda.supernodal import SupernodalPart
-from blocksolve.backends.cuda.tree import tree_part
-from blocksolve.backends.iterative_protocol import Iterative
+from blocksolve.analysis.storage.rows import Rows
+from blocksolve.analysis.symbolic.groups import Diagonals, Trees, Triangles
+from blocksolve.analysis.symbolic.supernodes import Panels
+from blocksolve.backends.cuda.assembly.sums import CudaAssembly
+from blocksolve.backends.cuda.direct import condition, schur
+from blocksolve.backends.cuda.direct.checks import Sequence
+from blocksolve.backends.cuda.direct.diagonal import DiagonalPart
+from blocksolve.backends.cuda.direct.packed.dense import dense_part
+from blocksolve.backends.cuda.direct.packed.tree import tree_part
+from blocksolve.backends.cuda.direct.refining import CudaRefining
+from blocksolve.backends.cuda.direct.supernodal.part import SupernodalPart
+from blocksolve.backends.cuda.iterative import CudaIterative, products
+from blocksolve.backends.cuda.runtime import interop, launch
+from blocksolve.backends.cuda.runtime.device import Device, open_device
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocol import (
-    Array,
-    DType,
+from blocksolve.backends.protocols.arrays import Array, DType, Tables
+from blocksolve.backends.protocols.direct import (
+    BlockStatus,
     Failures,
-    Ledger,
     Part,
     Profile,
     Run,
     Sizes,
     Stages,
     Summary,
-    Tables,
 )
-from blocksolve.backends.refining_protocol import Refining
+from blocksolve.backends.protocols.iterative import Iterative
+from blocksolve.backends.protocols.refining import Refining
 
 
 class CudaBackend:
@@ -69,7 +68,7 @@ class CudaBackend:
         self.device.fill_bytes(array)
 
     def upload(self, tables: Tables) -> Tables:
-        return work.upload(self.device, tables)
+        return launch.upload(self.device, tables)
 
     def overlap(self, a: Array, b: Array) -> bool:
         return interop.may_overlap(a, b)
@@ -114,9 +113,9 @@ class CudaBackend:
         schur.gram(self.device, left, right, sizes, out)
 
     def sequence(
-        self, stages: Stages, sizes: Sizes, failures: Failures, ledger: Ledger | None
+        self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None
     ) -> Run:
-        return Sequence(self.device, stages, sizes, failures, ledger)
+        return Sequence(self.device, stages, sizes, failures, block_status)
 
     def profiler(self, parts: list[Any], out: Profile) -> Callable[[], object]:
         return lambda: [part.profile(out) for part in parts]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from blocksolve.backends.cpu import host
-from blocksolve.backends.cpu.frames import Frame
+from blocksolve.backends.cpu.runtime.frames import Frame
 
 
 @pytest.mark.parametrize(

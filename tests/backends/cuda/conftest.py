@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from blocksolve.backends.cuda.device import open_device
+from blocksolve.backends.cuda.runtime.device import open_device
 from tests.cuda_host import real_gpu_present, stand_in
 
 

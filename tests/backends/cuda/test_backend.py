@@ -142,7 +142,7 @@ def test_a_step_neither_allocates_nor_crosses_to_the_host(machine):
 
 @pytest.mark.parametrize("name", SMALL_FAMILIES)
 def test_a_factor_that_does_not_fit_says_so_first(machine, monkeypatch, name):
-    monkeypatch.setattr("blocksolve._memory.UNCHECKED_BYTES", 0)
+    monkeypatch.setattr("blocksolve._runtime.memory.UNCHECKED_BYTES", 0)
     A = make_problem(name, batch=50).matrix.to("cuda")
     machine.free_bytes = 1000
     with pytest.raises(MemoryError, match="the factor needs"):

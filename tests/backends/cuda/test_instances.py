@@ -7,11 +7,11 @@ import re
 import pytest
 
 import blocksolve as bs
-from blocksolve.analysis.costs import PACKED_ROWS
+from blocksolve.analysis.graph.costs import PACKED_ROWS
 from blocksolve.backends import cuda
-from blocksolve.backends.cuda import dense, tree
-from blocksolve.backends.cuda.kernel import DEFAULT_SHARED_BYTES
-from blocksolve.backends.cuda.source import KERNEL_DIRECTORY, instance_source
+from blocksolve.backends.cuda.direct.packed import dense, tree
+from blocksolve.backends.cuda.runtime.kernel import DEFAULT_SHARED_BYTES
+from blocksolve.backends.cuda.runtime.signature import KERNEL_DIRECTORY, instance_source
 from tests.cuda_host.nvrtc import ARCHITECTURES, TUNED_ARCHITECTURE, compile_instances
 from tests.problems import make_problem
 

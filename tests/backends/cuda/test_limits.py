@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from blocksolve.backends.cuda import open_backend
-from blocksolve.backends.cuda.device import open_device
+from blocksolve.backends.cuda.runtime.device import open_device
 from tests import patterns
 from tests.backends.cuda.kernel_pairs import block_matrix, chain
 from tests.cuda_host import stand_in

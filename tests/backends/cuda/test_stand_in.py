@@ -10,9 +10,9 @@ import sys
 import numpy as np
 import pytest
 
-from blocksolve.backends.cuda import device as seam
-from blocksolve.backends.cuda import driver, streams
-from blocksolve.backends.cuda.source import instance_source
+from blocksolve.backends.cuda.runtime import device as seam
+from blocksolve.backends.cuda.runtime import driver, streams
+from blocksolve.backends.cuda.runtime.signature import instance_source
 from blocksolve.errors import DeviceError
 from tests.cuda_host import KernelError, real_gpu_present, stand_in, tools
 from tests.cuda_host.standin import MODULES

@@ -6,10 +6,10 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from bench.gpu import counts
-from blocksolve.analysis.groups import build_dense
+from blocksolve.analysis.symbolic.groups import build_dense
 from blocksolve.backends.cuda import open_backend
-from blocksolve.backends.cuda.dense import find_spacing
-from blocksolve.backends.iterative_protocol import Flow
+from blocksolve.backends.cuda.direct.packed.dense import find_spacing
+from blocksolve.backends.protocols.iterative import Matvec
 from tests import patterns
 from tests.backends.cuda.kernel_pairs import block_matrix, scattered
 from tests.cuda_host import Traffic
@@ -111,11 +111,11 @@ def test_no_lengths_of_rows_crowd_a_bank_in_an_int8_product(machine, rng, size):
     graph = sp.block_diag([cliques, scattered(rng, 40, 4)])
     Q = bs.quantize(block_matrix(rng, graph, size, "float32", 1), device="cpu")
     backend, x = open_backend(0), np.ones((1, Q.shape[0], 1), np.float32)
-    rows, packed, flow = backend.upload(
-        (Q._packing.blocked.rows, Q._packing.packed, Flow(x, x, 1, 1))
+    rows, packed, matvec = backend.upload(
+        (Q._packing.blocked.rows, Q._packing.packed, Matvec(x, x, 1, 1))
     )
     machine.traffic = Traffic()
-    backend.iterative.multiplier(rows, rough=False)(packed, flow)
+    backend.iterative.multiplier(rows, rough=False)(packed, matvec)
     backend.device.synchronize()
     assert 1 <= machine.traffic.worst_conflict <= MOST_WAYS
 

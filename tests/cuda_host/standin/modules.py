@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from blocksolve.backends.cuda.arguments import PackedStruct, pointer_arguments
-from blocksolve.backends.cuda.signature import read_signature
+from blocksolve.backends.cuda.runtime.arguments import PackedStruct, pointer_arguments
+from blocksolve.backends.cuda.runtime.signature import read_signature
 from tests.cuda_host.executor import KernelError, Region, load_kernel
 from tests.cuda_host.standin.arrays import ndarray
 from tests.cuda_host.standin.machine import MAX_SHARED_BYTES, Launch, getDevice, machine

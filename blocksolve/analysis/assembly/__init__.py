@@ -1,0 +1,1 @@
+"""The tables by which matrices are summed."""

@@ -1,0 +1,1 @@
+"""The symbolic factorization, and the tables that each family of kernels follows."""

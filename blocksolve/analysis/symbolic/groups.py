@@ -1,0 +1,141 @@
+"""Tables for blocks that are factored whole: diagonal rows, packed triangles and trees.
+
+Blocks with one pattern form a *group*, and share every table but their rows and slots.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve.analysis.graph.costs import Kernel
+from blocksolve.analysis.indexing import (
+    Indices,
+    arange,
+    group_by,
+    inverse,
+    lengths,
+    offsets,
+    owners,
+    ranges,
+)
+from blocksolve.analysis.storage.lower import Lower, renumber
+from blocksolve.analysis.symbolic.analysis import Symbolic
+from blocksolve.analysis.symbolic.structure import find_structure, find_updates
+
+
+class Diagonals(NamedTuple):
+    """The rows that are coupled to nothing."""
+
+    rows: Indices
+    slots: Indices
+
+
+class Groups(NamedTuple):
+    """How to gather the members of each group."""
+
+    # By group. Each `start` table ends with a total.
+    column_start: Indices  # its differences are the rows of one member
+    factor_start: Indices  # ... the entries of one member's factor
+    entry_start: Indices  # ... the entries of one member's matrix; it indexes `place`
+    member_start: Indices  # ... the members; it indexes the next two tables
+    # By member.
+    member_row: Indices  # where its rows start in `rows`
+    member_slot: Indices  # where its slots start in `slots`
+    rows: Indices  # the caller's row of each column
+    slots: Indices
+    place: Indices  # where in a member's factor each entry goes
+
+
+class Triangles(NamedTuple):
+    """Dense factors, packed row after row."""
+
+    groups: Groups
+
+
+class Trees(NamedTuple):
+    """Sparse factors by columns, the diagonal first. Columns and entries count within a group."""
+
+    groups: Groups
+    # By column, from `groups.column_start`.
+    diagonal: Indices  # its first entry
+    counts: Indices  # its entries
+    updates: Indices  # the earlier columns that update it
+    # By entry, from `groups.factor_start`.
+    entry_row: Indices
+    # By update, column after column, from `factor_start - column_start`.
+    update_column: Indices
+    update_entry: Indices  # the entry of that earlier column in the updated column's row
+
+
+def build_diagonals(symbolic: Symbolic) -> Diagonals:
+    if len(symbolic.kernel) == len(symbolic.rows):
+        return Diagonals(symbolic.rows, symbolic.lower.slots)
+    rows = symbolic.block_start[:-1][symbolic.uses(Kernel.DIAGONAL)]
+    return Diagonals(symbolic.rows[rows], symbolic.lower.slots[symbolic.lower.start[rows]])
+
+
+def build_dense(symbolic: Symbolic) -> Triangles:
+    groups, _, lower = _find_groups(symbolic, Kernel.DENSE)
+    row = owners(lower.start)
+    base = groups.column_start[owners(groups.column_start)][row]
+    row -= base
+    groups.place[lower.slots] = row * (row + 1) // 2 + lower.columns - base
+    return Triangles(groups)
+
+
+def build_trees(symbolic: Symbolic) -> Trees:
+    groups, counts, diagonal, rows = _place_columns(symbolic)
+    start, source, entry = find_updates(arange(len(counts) + 1), offsets(counts), counts, rows)[:3]
+
+    # Each table turns from counting through all groups to counting within one.
+    entry += diagonal[source]
+    base = groups.column_start[:-1]
+    source -= base.repeat(lengths(start[groups.column_start]))
+    rows -= base.repeat(lengths(groups.factor_start))
+    return Trees(groups, diagonal, counts, lengths(start), rows, source, entry)
+
+
+def _place_columns(symbolic: Symbolic) -> tuple[Groups, Indices, Indices, Indices]:
+    """The groups of trees, their columns' counts and first entries, and their rows."""
+    groups, columns, lower = _find_groups(symbolic, Kernel.TREE)
+    each, counts = arange(len(columns) + 1), symbolic.counts[columns]
+    structure = find_structure(lower, each, each, symbolic.parent_step[columns], counts)
+    diagonal = structure.start[:-1] - groups.factor_start[:-1].repeat(lengths(groups.column_start))
+    position = structure.entry_position
+    position += diagonal[lower.columns]
+    groups.place[lower.slots] = position
+    return groups, counts, diagonal, structure.rows
+
+
+def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, Lower]:
+    """The groups, with `place` still to fill, and what it is filled from.
+
+    That is the leaders' columns, and their triangle in that numbering, whose slots are positions in
+    `place`.
+    """
+    block_start, blocks = symbolic.block_start, len(symbolic.kernel)
+    members = arange(blocks)[symbolic.uses(kernel)]
+    leaders = members[symbolic.leader[members] == members]
+    member_start, grouped = group_by(
+        inverse(leaders, blocks)[symbolic.leader[members]], len(leaders)
+    )
+    members = members[grouped]
+
+    size, slot_start = lengths(block_start)[leaders], symbolic.lower.start[block_start]
+    columns, column_start = ranges(block_start[leaders], size), offsets(size)
+    numbered = symbolic.lower._replace(slots=arange(len(symbolic.lower.slots)), mirrors=arange(0))
+    lower = renumber(numbered, symbolic.order[columns])
+    entry_start, origin = lower.start[column_start], lower.slots
+    origin += np.repeat(entry_start[:-1] - slot_start[leaders], lengths(entry_start))
+    groups = Groups(
+        column_start=column_start,
+        factor_start=offsets(symbolic.counts[columns])[column_start],
+        entry_start=entry_start,
+        member_start=member_start,
+        member_row=block_start[members],
+        member_slot=slot_start[members],
+        rows=symbolic.rows[symbolic.order],
+        slots=symbolic.lower.slots,
+        place=np.empty(len(origin), np.int32),
+    )
+    return groups, columns, lower

@@ -1,0 +1,1 @@
+"""Sums of blocks, and JᵀDJ."""

@@ -1,0 +1,1 @@
+"""Dense blocks and trees, one in each vector lane."""

@@ -1,0 +1,182 @@
+"""Sparse LDLᵀ for trees and thin factors, one in each vector lane.
+
+A column holds the reciprocal of its pivot, and then its entries of L D: nothing is ever scaled.
+Columns are finished in order, and pass on their updates as tree_roles.py describes.
+"""
+
+from blocksolve._runtime.jit import inline
+from blocksolve.backends.cpu.direct.packed.columns import FIRST, LAST, PLACE, PULLS, PUSHES, Columns
+from blocksolve.backends.cpu.direct.packed.packs import Pack, Traffic, is_padding
+from blocksolve.backends.cpu.direct.work import Work, doubtful_lanes, perturb_pivot
+from blocksolve.backends.cpu.llvm.spans import (
+    Span,
+    numbers,
+    prefetch_far,
+    short_loop,
+    vectors,
+    write_around,
+)
+from blocksolve.backends.cpu.llvm.vectors import (
+    Lanes,
+    at_least,
+    fma,
+    fms,
+    zero_like,
+)
+
+# The pivots of a pack: a test of all lanes at once, and a slow way for those that need it.
+
+
+@inline
+def perturb_pivots(
+    pack: Pack, j: int, doubtful: int, pivot: Span, diagonal: Span, work: Work, lanes: Lanes
+) -> None:
+    """Replace the doubtful lanes of column j's `pivot`, and `diagonal` by the column's multiplier.
+
+    That is 0 where a floor zeroes the rest of the column, and otherwise 1.
+    """
+    for k in range(len(lanes)):
+        old = pivot[k]
+        if is_padding(pack, k):
+            pivot[k], diagonal[k] = pivot[k - 1], diagonal[k - 1]
+            continue
+        if doubtful >> k & 1:
+            row = pack.rows[pack.row_start[k] + j]
+            pivot[k] = perturb_pivot(work, pack.world[k], row, old, diagonal[k])
+        diagonal[k] = work.rule.indefinite or old > 0
+
+
+@inline
+def columns_of(tables: Columns, pack: Pack) -> tuple[Span, Span, Span]:
+    """Each column's first entry and its number of entries, and each entry's row."""
+    return (
+        numbers(tables.diagonal, pack.column_start),
+        numbers(tables.counts, pack.column_start),
+        numbers(tables.entry_row, pack.factor_start),
+    )
+
+
+@inline
+def factor(
+    tables: Columns, pack: Pack, L: Span, room: Span, traffic: Traffic, work: Work, lanes: Lanes
+) -> None:
+    """`room` holds the matrix's diagonal, which turns into the pivots' negated reciprocals."""
+    diagonal, count, row = columns_of(tables, pack)
+    roles = numbers(tables.roles, pack.column_start)
+    updates = numbers(tables.updates, pack.column_start)
+    largest = zero_like(L[0])
+    for j in range(pack.size):
+        short_loop()
+        room[j] = entry = L[diagonal[j]]
+        largest = at_least(entry, largest)
+    L[pack.stored] = largest
+    _retire(L, pack.stored, traffic)
+    u = pack.factor_start - pack.column_start
+    for j in range(pack.size):
+        top, stop, role = diagonal[j], diagonal[j] + count[j], roles[j]
+        if role & PULLS:
+            _pull(tables, pack, L, j, u, u + updates[j])
+        u += updates[j]
+        _invert(pack, L, j, top, stop, room, work, lanes)
+        _retire(L, top, traffic)
+        negated = vectors(room, j * len(lanes), lanes)
+        if not role & PUSHES:
+            for e in range(top + 1, stop):
+                short_loop()
+                _retire(L, e, traffic)
+        elif role & PLACE == LAST:
+            _push_triple(L, top, stop - top, diagonal, row, negated, traffic)
+        elif role & PLACE:
+            _push_within(L, top, stop - top, role & PLACE == FIRST, negated, traffic)
+        else:
+            _push_alone(L, top, stop, diagonal, row, negated, traffic)
+
+
+@inline
+def _pull(tables: Columns, pack: Pack, L: Span, j: int, first: int, stop: int) -> None:
+    """Apply those of column j's updates `first : stop` that have not been pushed."""
+    diagonal, count, row = columns_of(tables, pack)
+    for e in range(diagonal[j], diagonal[j] + count[j]):
+        short_loop()
+        pack.spare[row[e]] = e
+    for u in range(first, stop):
+        source, entry = tables.update_column[u], tables.update_entry[u]
+        if not tables.roles[pack.column_start + source] & PUSHES:
+            multiple = L[entry] * L[diagonal[source]]
+            for e in range(entry, diagonal[source] + count[source]):
+                short_loop()
+                target = pack.spare[row[e]]
+                L[target] = fms(L[target], multiple, L[e])
+
+
+@inline
+def _invert(
+    pack: Pack, L: Span, j: int, top: int, stop: int, room: Span, work: Work, lanes: Lanes
+) -> None:
+    doubtful = doubtful_lanes(L[top], room[j], work)
+    if doubtful:
+        pivot, kept = numbers(L, top * len(lanes)), numbers(room, j * len(lanes))
+        perturb_pivots(pack, j, doubtful, pivot, kept, work, lanes)
+        for e in range(top + 1, stop):
+            short_loop()
+            L[e] = L[e] * room[j]
+    room[j] = negated = -1 / L[top]
+    L[top] = 0 - negated
+
+
+@inline
+def _push_alone(
+    L: Span, top: int, stop: int, diagonal: Span, row: Span, negated: Span, traffic: Traffic
+) -> None:
+    """Update every ancestor. In each push, `negated[0]` is the column's own negated reciprocal."""
+    for e in range(top + 1, stop):
+        _retire(L, e, traffic)
+        target, multiple = diagonal[row[e]] - e, L[e] * negated[0]
+        for i in range(e, stop):
+            short_loop()
+            L[target + i] = fma(L[target + i], multiple, L[i])
+
+
+@inline
+def _push_within(
+    L: Span, top: int, length: int, first: bool, negated: Span, traffic: Traffic
+) -> None:
+    """Bring the next column of a triple up to date, after its first or its second."""
+    target, multiple = top + length - 1, L[top + 1] * negated[0]
+    _retire(L, top + 1, traffic)
+    if first:
+        for i in range(1, length):
+            short_loop()
+            L[target + i] = fma(L[target + i], multiple, L[top + i])
+        return
+    before = top - length
+    earlier = L[before + 1] * negated[-1]
+    _retire(L, before + 1, traffic)
+    for i in range(1, length):
+        short_loop()
+        L[target + i] = fma(fma(L[target + i], earlier, L[before + i]), multiple, L[top + i])
+
+
+@inline
+def _push_triple(
+    L: Span, c: int, length: int, diagonal: Span, row: Span, negated: Span, traffic: Traffic
+) -> None:
+    """Update all that lies below a triple, whose last column starts at `c` and has this length."""
+    a, b = c - 2 * length - 1, c - length  # the other two columns, from the same row
+    for k in range(1, length):
+        _retire(L, a + k, traffic)
+        _retire(L, b + k, traffic)
+        _retire(L, c + k, traffic)
+        target = diagonal[row[c + k]] - k
+        ma, mb, mc = L[a + k] * negated[-2], L[b + k] * negated[-1], L[c + k] * negated[0]
+        for i in range(k, length):
+            short_loop()
+            L[target + i] = fma(fma(fma(L[target + i], ma, L[a + i]), mb, L[b + i]), mc, L[c + i])
+
+
+@inline
+def _retire(L: Span, e: int, traffic: Traffic) -> None:
+    """Trade a finished entry for one of the next pack's values."""
+    prefetch_far(traffic.ahead, e)
+    if traffic.streams:
+        write_around(traffic.home, e, L[e])

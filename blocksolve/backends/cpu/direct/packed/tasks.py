@@ -1,0 +1,169 @@
+"""The kernels that take groups of small blocks through a step, pack by pack.
+
+A pack's factor is an array of vectors. One thread gathers, factors, solves and scatters it while it
+is in cache.
+"""
+
+from typing import NamedTuple
+
+from blocksolve._runtime.jit import index, inline, task
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.symbolic.groups import Groups
+from blocksolve.backends.cpu.direct.packed.columns import Columns
+from blocksolve.backends.cpu.direct.packed.factor import factor
+from blocksolve.backends.cpu.direct.packed.moves import Moves
+from blocksolve.backends.cpu.direct.packed.packs import (
+    Pack,
+    Traffic,
+    assign_lane,
+    compare_mirrors,
+    deal,
+    gather_rows,
+    gather_values,
+    locate,
+    open_pack,
+    prefetch_rows,
+    scatter_lanes,
+    scatter_rows,
+)
+from blocksolve.backends.cpu.direct.packed.solve import judge_lanes, largest_of, profile, solve
+from blocksolve.backends.cpu.direct.work import Work, is_chosen, skips_world, take_ticket
+from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
+from blocksolve.backends.cpu.llvm.transposes import lane_starts, read_lanes, write_lanes
+from blocksolve.backends.cpu.llvm.vectors import Lanes
+from blocksolve.backends.cpu.runtime.arrays import own_row
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import Profile
+
+# The columns of a table of chunks. A chunk is a range of one group's packs, stored from OFFSET on.
+GROUP, REGULAR, FIRST, STOP, OFFSET = range(5)
+
+
+class Packs(NamedTuple):
+    """The job of these tasks."""
+
+    tables: Columns
+    values: Moves
+    mirrors: Moves  # used if `Work` has suspects
+    rows: Moves
+    chunks: Indices
+    lanes: Lanes
+    storage: Array
+    streams: bool  # see `Traffic`
+    scratch: Array  # a row for each worker
+    cells: Indices  # likewise
+
+
+@inline
+def _process(
+    job: Packs, pack: Pack, L: Span, x: Span, home: Span, streams: bool, work: Work
+) -> None:
+    """Take a seated pack through the step. See `Traffic` for `home` and `streams`."""
+    groups, lanes, n, columns = job.tables.groups, job.lanes, work.n, work.columns
+    locate(groups, pack, n, work.slots, lanes)
+    if work.factors:
+        ahead = gather_values(groups, job.values, pack, L, work, lanes)
+        if len(lanes) > 1 and len(work.suspects):
+            compare_mirrors(job.mirrors, pack, L, ahead, work, lanes)
+        factor(job.tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
+    for column in range(columns):
+        gather_rows(job.rows, pack, numbers(work.b, column), n, columns, x, lanes)
+        prefetch_rows(pack, work, lanes)
+        given = largest_of(x, pack.size if work.rcond else 0)
+        solve(job.tables, pack, L, x, work.half)
+        if work.rcond:
+            judge_lanes(job.tables, pack, L, x, given, column, work, lanes)
+        scatter_rows(job.rows, pack, x, numbers(work.x, column), n, columns, lanes)
+
+
+@task
+def run_packs(worker: int, workers: int, job: Packs, work: Work) -> None:
+    groups, lanes = job.tables.groups, job.lanes
+    own, cells = vectors(own_row(job.scratch, worker), 0, lanes), own_row(job.cells, worker)
+    while True:
+        taken = take_ticket(work)
+        if taken >= len(job.chunks):
+            return
+        chunk = own_row(job.chunks, taken)
+        pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
+        home = vectors(job.storage, chunk[OFFSET], lanes)
+        x = vectors(own, pack.length * len(lanes) * job.streams, lanes)
+        for number in range(chunk[FIRST], chunk[STOP]):
+            deal(groups, number, work.worlds, pack, lanes)
+            _process(job, pack, own if job.streams else home, x, home, job.streams, work)
+            home = vectors(home, pack.length * len(lanes), lanes)
+
+
+@task
+def run_chosen(worker: int, workers: int, job: Packs, work: Work) -> None:
+    """The chosen blocks are dealt anew, into a pack at the start of the workspace."""
+    groups, lanes = job.tables.groups, job.lanes
+    L, cells = vectors(own_row(job.scratch, worker), 0, lanes), own_row(job.cells, worker)
+    while True:
+        taken = take_ticket(work)
+        if taken >= len(job.chunks):
+            return
+        chunk = own_row(job.chunks, taken)
+        pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
+        x, position = vectors(L, pack.length * len(lanes), lanes), chunk[FIRST] * len(lanes)
+        while True:
+            position, count = _deal_chosen(groups, chunk, position, pack, work, lanes)
+            if not count:
+                break
+            homes = lane_starts(pack.home, 1, lanes)
+            streams = job.streams and count == len(lanes) == homes[-1] - homes[0] + 1
+            for e in range(0 if work.factors else pack.length):
+                L[e] = read_lanes(job.storage, homes, e * len(lanes))
+            _process(job, pack, L, x, vectors(job.storage, homes[0], lanes), streams, work)
+            for e in range(pack.length if work.factors and not streams else 0):
+                write_lanes(job.storage, homes, e * len(lanes), L[e])
+
+
+@inline
+def _deal_chosen(
+    groups: Groups, chunk: Span, position: int, pack: Pack, work: Work, lanes: Lanes
+) -> tuple[int, int]:
+    """Fill the lanes from a chunk's block `position` on. Return the next one, and the count."""
+    first, members = groups.member_start[chunk[GROUP]], pack.members
+    world, member = divmod(position, members)
+    stop, count = min(chunk[STOP] * len(lanes), work.worlds * members), 0
+    while position < stop and count < len(lanes):
+        if skips_world(work, world):
+            position, world, member = position + members - member, world + 1, 0
+            continue
+        if is_chosen(work, world, pack.rows[groups.member_row[first + member]]):
+            number, lane = divmod(position, len(lanes))
+            assign_lane(groups, first + member, world, pack, count)
+            pack.home[count] = (
+                chunk[OFFSET] + (number - chunk[FIRST]) * pack.length * len(lanes) + lane
+            )
+            count += 1
+        position, member = position + 1, member + 1
+        if member == members:
+            world, member = world + 1, 0
+    for k in range(count, len(lanes) if count else 0):
+        pack.world[k], pack.home[k] = pack.world[k - 1], pack.home[k - 1]
+        pack.row_start[k], pack.slot_start[k] = pack.row_start[k - 1], pack.slot_start[k - 1]
+    return position, count
+
+
+@task
+def profile_packs(worker: int, workers: int, job: Packs, out: Profile) -> None:
+    groups, lanes, (worlds, n) = job.tables.groups, job.lanes, out.diagonal.shape
+    diagonal = vectors(own_row(job.scratch, index(0)), 0, lanes)
+    pivots = vectors(own_row(job.scratch, index(1)), 0, lanes)
+    weights = vectors(own_row(job.scratch, index(2)), 0, lanes)
+    for taken in range(len(job.chunks)):
+        chunk, cells = own_row(job.chunks, taken), own_row(job.cells, worker)
+        pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
+        L = vectors(job.storage, chunk[OFFSET], lanes)
+        for number in range(chunk[FIRST], chunk[STOP]):
+            deal(groups, number, worlds, pack, lanes)
+            profile(job.tables, pack, L, diagonal, pivots, weights)
+            for part, target in (
+                (diagonal, out.diagonal),
+                (pivots, out.pivots),
+                (weights, out.weights),
+            ):
+                scatter_lanes(pack, part, numbers(target, 0), n, index(1), lanes)
+            L = vectors(L, pack.length * len(lanes), lanes)

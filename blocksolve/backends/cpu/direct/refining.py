@@ -1,0 +1,276 @@
+"""Equilibration and iterative refinement. See `Refining` for what each kernel computes.
+
+A row of one world has one owner. The norms are maxima, which no order can change.
+"""
+
+import math
+
+import numpy as np
+
+from blocksolve._runtime.jit import inline, kernel
+from blocksolve.analysis.storage.rows import Rows
+from blocksolve.backends.cpu.direct.work import (
+    Work,
+    as_work,
+    block_of,
+    is_chosen,
+    larger,
+    report,
+    skips_world,
+)
+from blocksolve.backends.cpu.llvm.atomics import atomic_max
+from blocksolve.backends.cpu.llvm.spans import Span, numbers
+from blocksolve.backends.cpu.runtime import threads
+from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import (
+    BAD_ENTRY,
+    GIVEN_NAN,
+    GROWTH,
+    INACCURACY,
+    OVERFLOW,
+    Call,
+    Sizes,
+)
+from blocksolve.backends.protocols.refining import (
+    ACCURATE_EPSILONS,
+    CONVERGED_EPSILONS,
+    ENDED,
+    NORMS,
+    STALLED,
+    Balanced,
+    Systems,
+)
+
+NANOSECONDS_PER_ENTRY = 1.5
+
+
+class CpuRefining:
+    def rescale(self, rows: Rows, old: Array | None, new: Array, sizes: Sizes, call: Call) -> None:
+        limits = np.finfo(sizes.dtype)
+        scales = new if old is None else old, new, old is None
+        bounds = float(limits.tiny), float(limits.max)
+        threads.run(_rescale, _workers(rows, sizes), rows, *scales, *bounds, as_work(call, sizes))
+
+    def balance(self, matrix: Balanced, sizes: Sizes, call: Call) -> None:
+        threads.run(_balance, _workers(matrix.rows, sizes), matrix, as_work(call, sizes))
+
+    def residual(
+        self, matrix: Balanced, systems: Systems, first: bool, sizes: Sizes, call: Call
+    ) -> None:
+        workers, bits = _workers(matrix.rows, sizes, call.columns), systems.norms.view(np.int64)
+        threads.run(_residual, workers, matrix, systems, bits, first, as_work(call, sizes))
+
+    def judge(
+        self, systems: Systems, status: Array, first: bool, final: bool, sizes: Sizes, call: Call
+    ) -> None:
+        _judge(systems, status, first, final, float(np.finfo(sizes.dtype).eps), call.rcond)
+
+    def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, call: Call) -> None:
+        _correct(matrix.scales, systems, as_work(call, sizes))
+
+    def report(self, systems: Systems, status: Array, sizes: Sizes, call: Call) -> None:
+        _report(systems, status, as_work(call, sizes))
+
+    def deliver(self, systems: Systems, sizes: Sizes, call: Call) -> None:
+        _deliver(systems, as_work(call, sizes))
+
+
+def _workers(rows: Rows, sizes: Sizes, passes: int = 1) -> int:
+    entries = passes * sizes.worlds * len(rows.slots)
+    return threads.workers_for(NANOSECONDS_PER_ENTRY * entries, sizes.worlds * sizes.n)
+
+
+@kernel
+def _rescale(
+    worker: int,
+    workers: int,
+    rows: Rows,
+    old: Array,
+    new: Array,
+    starts: bool,
+    least: float,
+    most: float,
+    work: Work,
+) -> None:
+    start, slot = numbers(rows.start, 0), numbers(rows.slots, 0)
+    position, end = share_of(work.worlds * work.n, worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, work.n)
+        values, known = numbers(work.values, world * work.slots), numbers(old, world * work.n)
+        for i in range(first, stop):
+            if is_chosen(work, world, i):
+                diagonal = 1.0 * abs(values[slot[start[i + 1] - 1]])
+                if starts and not diagonal > 0:
+                    new[world, i] = 0
+                else:
+                    scale = diagonal**-0.5 if starts else _next_scale(rows, i, values, known)
+                    new[world, i] = min(max(scale, least), most)
+        position += stop - first
+
+
+@inline
+def _next_scale(rows: Rows, i: int, values: Span, old: Span) -> float:
+    start, column, slot = numbers(rows.start, i), numbers(rows.columns, 0), numbers(rows.slots, 0)
+    weighed = largest = 0.0
+    for e in range(start[0], start[1]):
+        size = 1.0 * abs(values[slot[e]])
+        largest = size if size > largest else largest
+        weighed = size * old[column[e]] if size * old[column[e]] > weighed else weighed
+    if weighed == 0:
+        return 1 / math.sqrt(largest) if largest > 0 else 1.0
+    return math.sqrt(1.0 * old[i]) / math.sqrt(weighed) if old[i] > 0 else 1 / weighed
+
+
+@kernel
+def _balance(worker: int, workers: int, matrix: Balanced, work: Work) -> None:
+    start, column = numbers(matrix.rows.start, 0), numbers(matrix.rows.columns, 0)
+    slot = numbers(matrix.rows.slots, 0)
+    position, end = share_of(work.worlds * work.n, worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, work.n)
+        at, S = world * work.slots, numbers(matrix.scales, world * work.n)
+        A, kept = numbers(work.values, at), numbers(matrix.kept, at)
+        scaled = numbers(matrix.scaled, at)
+        for i in range(first, stop):
+            if not is_chosen(work, world, i):
+                continue
+            diagonal, pull = slot[start[i + 1] - 1], 0.0
+            for e in range(start[i], start[i + 1]):
+                j = column[e]
+                entry = 1.0 * S[i] * A[slot[e]] * S[j]
+                if j <= i:
+                    kept[slot[e]], scaled[slot[e]] = A[slot[e]], entry
+                if not abs(A[slot[e]]) < math.inf:
+                    report(work, world, block_of(work, i), BAD_ENTRY)
+                if A[diagonal] == 0:
+                    pull += entry * entry * (1.0 * S[j] * A[slot[start[j + 1] - 1]] * S[j])
+            if A[diagonal] == 0:
+                scaled[diagonal] = math.copysign(0.0, -pull)
+        position += stop - first
+
+
+@kernel
+def _residual(
+    worker: int, workers: int, A: Balanced, systems: Systems, bits: Array, first: bool, work: Work
+) -> None:
+    """`bits` is the norms as integers, which rise as they do."""
+    start, column = numbers(A.rows.start, 0), numbers(A.rows.columns, 0)
+    slot, stride = numbers(A.rows.slots, 0), work.columns
+    position, end = share_of(work.worlds * work.n, worker, workers)
+    while position < end:
+        world, top, bottom = rows_from(position, end, work.n)
+        position += bottom - top
+        values, S = numbers(A.kept, world * work.slots), numbers(A.scales, world * work.n)
+        for k in range(0 if skips_world(work, world) else stride):
+            at, i = world * work.n * stride + k, top
+            b, x, r = numbers(work.b, at), numbers(systems.x, at), numbers(systems.r, at)
+            while i < bottom:  # a run of one block's rows at a time
+                block, chosen = block_of(work, i), is_chosen(work, world, i)
+                running = chosen and not systems.verdict[world, block, k]
+                norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0, 0.0
+                while i < bottom and block_of(work, i) == block:
+                    if running:
+                        left = 1.0 * b[i * stride]
+                        size, lost = abs(left), 0.0
+                        for e in range(start[i], 0 if first else start[i + 1]):
+                            term = 1.0 * values[slot[e]] * x[column[e] * stride]
+                            left, error = _two_sum(left, -term)
+                            size, lost = size + abs(term), lost + error
+                        left += lost
+                        r[i * stride] = S[i] * left
+                        norms = _raised(norms, abs(left), size, abs(x[i * stride]), 1.0 * S[i])
+                    elif chosen:
+                        r[i * stride] = 0
+                    i += 1
+                cell = NORMS * ((world * work.blocks + block) * stride + k)
+                for which in range(NORMS if running else 0):
+                    atomic_max(bits, cell + which, np.float64(norms[which]).view(np.int64))
+
+
+@inline
+def _two_sum(a: float, b: float) -> tuple[float, float]:
+    """The rounded sum, and exactly what the rounding lost (Knuth)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@inline
+def _raised(
+    norms: tuple[float, ...], left: float, size: float, x: float, scale: float
+) -> tuple[float, ...]:
+    return (
+        larger(norms[0], left),
+        larger(norms[1], size),
+        larger(norms[2], scale * left),
+        larger(norms[3], scale * size),
+        larger(norms[4], x / scale),
+    )
+
+
+@kernel
+def _judge(
+    systems: Systems, status: Array, first: bool, final: bool, epsilon: float, rcond: float
+) -> None:
+    worlds, blocks, columns = systems.verdict.shape
+    verdict = numbers(systems.verdict, 0)
+    given, last = numbers(systems.given, 0), numbers(systems.last, 0)
+    for world in range(worlds):
+        systems.running[world] = False
+        for system in range(world * blocks * columns, (world + 1) * blocks * columns):
+            if verdict[system]:
+                continue
+            norms = numbers(systems.norms, NORMS * system)
+            stalled = not (first or norms[2] < STALLED * last[system])
+            if first:
+                given[system] = norms[3]
+            if status[world]:
+                verdict[system] = ENDED
+            elif not norms[1] + norms[3] < math.inf:
+                verdict[system] = ENDED | (GIVEN_NAN if math.isnan(given[system]) else OVERFLOW)
+            elif not (final or stalled or _within(norms, CONVERGED_EPSILONS * epsilon)):
+                systems.running[world] = True
+            elif not _within(norms, ACCURATE_EPSILONS * epsilon):
+                verdict[system] = ENDED | INACCURACY
+            else:
+                verdict[system] = ENDED | GROWTH * (rcond * norms[4] > given[system])
+            last[system] = norms[2]
+            for which in range(NORMS):
+                norms[which] = 0.0
+
+
+@inline
+def _within(norms: Span, error: float) -> bool:
+    return norms[0] <= error * norms[1] and norms[2] <= error * norms[3]
+
+
+@kernel
+def _correct(scales: Array, systems: Systems, work: Work) -> None:
+    for world in range(work.worlds):
+        for i in range(work.n if systems.running[world] else 0):
+            for k in range(work.columns):
+                if not systems.verdict[world, block_of(work, i), k]:
+                    systems.x[world, i, k] += 1.0 * scales[world, i] * systems.r[world, i, k]
+
+
+@kernel
+def _report(systems: Systems, status: Array, work: Work) -> None:
+    for world in range(work.worlds):
+        for k in range(work.columns):
+            systems.spoiled[world, k] = status[world] != 0
+            for block in range(work.blocks):
+                findings = systems.verdict[world, block, k] & ~ENDED
+                if findings:
+                    report(work, world, block, findings)
+                    systems.spoiled[world, k] |= findings != GROWTH
+
+
+@kernel
+def _deliver(systems: Systems, work: Work) -> None:
+    for world in range(work.worlds):
+        x = numbers(work.x, world * work.n * work.columns)
+        for i in range(work.n):
+            for k in range(work.columns if is_chosen(work, world, i) else 0):
+                spoiled = systems.spoiled[world, k]
+                x[i * work.columns + k] = math.nan if spoiled else systems.x[world, i, k]

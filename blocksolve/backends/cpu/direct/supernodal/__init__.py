@@ -1,0 +1,1 @@
+"""Meshes and large dense blocks, in panels."""

@@ -1,0 +1,319 @@
+"""Substitutions with a supernodal factor for one right-hand side, a strip of rows to a vector.
+
+The tree is cut into *pieces*, which threads take by ticket: whole subtrees, and the single panels
+above them. Going forward, a piece sums what it owes to later rows in its worker's own `debts`, and
+then exports them. A panel above collects exports in the order of its updates, so the bits depend on
+the pieces alone. Going backward, a piece only reads the rows above it. The norm of b that
+judges the solve takes the same way: up to its block's root, and down again.
+"""
+
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from blocksolve._runtime.jit import inline, task
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.symbolic.supernodes import Panels
+from blocksolve.backends.cpu.direct.supernodal.panels import Panel, open_panel, scales_of, strip_of
+from blocksolve.backends.cpu.direct.work import (
+    Work,
+    is_chosen,
+    judge,
+    larger,
+    take_ticket,
+    wait_for,
+)
+from blocksolve.backends.cpu.llvm.atomics import atomic_add
+from blocksolve.backends.cpu.llvm.spans import (
+    Span,
+    number_address,
+    numbers,
+    prefetch,
+    read_at,
+    short_loop,
+    vectors,
+)
+from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fma, fold, keep, lane, zero_like
+from blocksolve.backends.cpu.runtime.arrays import own_row
+from blocksolve.backends.protocols.arrays import Array
+
+# Substitution with a small triangle, unrolled so that the unknowns stay in registers.
+#
+# Each unknown waits for the one before it. Here that takes a multiply-add and a product; by way of a
+# vector's lanes it takes four times as long.
+
+
+TRIANGLE_ROWS = 8  # a divisor of every strip's height
+_INT64 = ir.IntType(64)
+
+
+@intrinsic
+def substitute(
+    typing: Any, b: Any, x: Any, L: Any, inverse: Any, count: Any, way: Any, down: Any, across: Any
+) -> Any:
+    """x[r] = (b[r] − Σ L[r · down + s · across] x[s]) · |inverse[r]|, over s < r < `count`.
+
+    `count` is from 1 to `TRIANGLE_ROWS`. If `way` is −1, the three vectors are read backwards.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        number, (rows, step, row_step, column_step) = context.get_value_type(x.dtype), values[4:]
+        fuse = builder.module.declare_intrinsic(
+            "llvm.fmuladd", [number], ir.FunctionType(number, [number] * 3)
+        )
+        magnitude = builder.module.declare_intrinsic("llvm.fabs", [number])
+
+        def address(argument: int, offset: Any) -> Any:
+            return number_address(
+                context, builder, signature.args[argument], values[argument], offset
+            )
+
+        end = builder.append_basic_block()
+        solved: list[Any] = []
+        for r in map(_INT64, range(TRIANGLE_ROWS)):
+            at, row = builder.mul(r, step), builder.mul(r, row_step)
+            total = builder.load(address(0, at))
+            for s, known in enumerate(solved):
+                entry = builder.load(
+                    address(2, builder.add(row, builder.mul(_INT64(s), column_step)))
+                )
+                total = builder.call(fuse, [builder.fneg(entry), known, total])
+            solved.append(
+                builder.fmul(total, builder.call(magnitude, [builder.load(address(3, at))]))
+            )
+            builder.store(solved[-1], address(1, at))
+            following = builder.append_basic_block()
+            builder.cbranch(builder.icmp_signed(">", rows, _INT64(len(solved))), following, end)
+            builder.position_at_end(following)
+        builder.branch(end)
+        builder.position_at_end(end)
+        return context.get_dummy_value()
+
+    return types.void(b, x, L, inverse, *[types.intp] * 4), lower
+
+
+FORWARD, BACKWARD = 1, 2  # a piece's progress, once it has gone that way
+STRIPS_AHEAD = 24  # how far the factor is prefetched, in columns of strips
+# From memory, long runs come a quarter faster if the hardware is left to prefetch them. So the
+# panels of at least this width are, in a factor of at least this many numbers.
+WIDE_COLUMNS, UNCACHED_NUMBERS = 32, 2**21
+
+
+class Subtrees(NamedTuple):
+    first: Indices  # by piece: its panels are first : root + 1
+    root: Indices
+    whole: int  # the pieces from this one on are single panels, with children in other pieces
+    export: Indices  # by panel: where a root's rows are among the exports, or -1
+    exported: int
+
+
+class Solving(NamedTuple):
+    panels: Panels
+    panel_start: Indices
+    pieces: Subtrees
+    progress: Indices  # by system and root; empty if each worker takes whole systems
+    lanes: Lanes
+    storage: Array
+    solutions: Array  # a row for each system, or else for each worker: x, the exports, and norms
+    scratch: Array  # a row for each worker: debts, which are zero between pieces, and then sums
+
+
+@task
+def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
+    panels, pieces, shares = job.panels, job.pieces, len(job.progress) > 0
+    count, n, lanes = len(pieces.root), len(panels.caller_row), job.lanes
+    debts = own_row(job.scratch, worker)
+    sums = vectors(debts, (n + len(lanes)) & -len(lanes), lanes)
+    for j in range(n):  # a fork may have copied them in the middle of another thread's solve
+        debts[j] = 0
+    while True:
+        system, turn = divmod(take_ticket(work), 2 * count if shares else 1)
+        world, column = divmod(system, work.columns)
+        if world >= work.worlds:
+            return
+        x = own_row(job.solutions, system if shares else worker)
+        factor = numbers(job.storage, world * job.panel_start[len(panels.height)])
+        scales = scales_of(factor, job.panel_start)
+        given = numbers(x, n + len(lanes) + pieces.exported)  # by root: ‖b / s‖∞ so far
+        at, done = world * work.n * work.columns + column, system * len(panels.height)
+        for stage in range(turn, turn + 1 if shares else 2 * count):
+            piece = min(stage, 2 * count - 1 - stage)
+            first, root = pieces.first[piece], pieces.root[piece]
+            if not is_chosen(work, world, panels.caller_row[panels.first[root]]):
+                continue
+            if stage < count:
+                given[root] = _read(panels, first, root, numbers(work.b, at), scales, x, work)
+                if piece >= pieces.whole:
+                    _collect(job, root, done, x, given, work)
+                _go_forward(job, first, root, factor, x, debts, sums)
+            else:
+                above = panels.parent[root]
+                if shares:
+                    wait_for(work, job.progress, done + root, FORWARD)
+                if shares and above >= 0:
+                    wait_for(work, job.progress, done + above, BACKWARD)
+                _go_backward(job, first, root, factor, x, sums, work)
+                solved = _write(panels, first, root, x, scales, numbers(work.x, at), work)
+                given[root] = given[root if above < 0 else above]
+                if work.rcond:
+                    row = panels.caller_row[panels.first[root]]
+                    judge(work, world, row, solved, 1.0 * given[root])
+            if shares:
+                atomic_add(job.progress, done + root, 1)
+
+
+@inline
+def _read(
+    panels: Panels, first: int, root: int, b: Span, scales: Span, x: Span, work: Work
+) -> float:
+    """Return ‖b / s‖∞ over these panels."""
+    row, column, norm = panels.caller_row, panels.first, 0.0
+    for j in range(column[first], column[root + 1]):
+        x[j] = b[row[j] * work.columns]
+        norm = larger(norm, 1.0 * abs(x[j] / scales[j]))
+    return norm
+
+
+@inline
+def _write(
+    panels: Panels, first: int, root: int, x: Span, scales: Span, out: Span, work: Work
+) -> float:
+    """Return the norm of x that `judge` takes."""
+    row, column, norm = panels.caller_row, panels.first, 0.0
+    for j in range(column[first], column[root + 1]):
+        out[row[j] * work.columns] = x[j]
+        norm = larger(norm, 1.0 * abs(x[j] if work.half else x[j] * scales[j]))
+    return norm
+
+
+@inline
+def _collect(job: Solving, p: int, done: int, x: Span, given: Span, work: Work) -> None:
+    updates, exports = job.panels.updates, numbers(x, len(job.panels.caller_row) + len(job.lanes))
+    for u in range(updates.start[p], updates.start[p + 1]):
+        source = updates.source[u]
+        start = job.pieces.export[source]
+        if start >= 0:
+            if len(job.progress):
+                wait_for(work, job.progress, done + source, FORWARD)
+            given[p] = larger(given[p], given[source])
+            rows = numbers(job.panels.rows, job.panels.row_start[source])
+            for i in range(updates.first[u], updates.stop[u]):
+                x[rows[i]] -= exports[start + i]
+
+
+@inline
+def _reach(job: Solving, panel: Panel) -> int:
+    wide = panel.width >= WIDE_COLUMNS and len(job.storage) >= UNCACHED_NUMBERS
+    return 0 if wide else STRIPS_AHEAD
+
+
+@inline
+def _go_forward(
+    job: Solving, first: int, root: int, factor: Span, x: Span, debts: Span, sums: Span
+) -> None:
+    for p in range(first, root + 1):
+        panel = open_panel(job.panels, job.panel_start, factor, p)
+        _forward(panel, x, debts, sums, _reach(job, panel), job.lanes)
+    panel = open_panel(job.panels, job.panel_start, factor, root)
+    start = len(job.panels.caller_row) + len(job.lanes) + job.pieces.export[root]
+    for i in range(panel.width, panel.height):
+        x[start + i], debts[panel.rows[i]] = debts[panel.rows[i]], 0
+
+
+@inline
+def _forward(panel: Panel, x: Span, debts: Span, sums: Span, ahead: int, lanes: Lanes) -> None:
+    own = numbers(x, panel.first)
+    for top in range(0, panel.height, len(lanes)):
+        strip, stop = strip_of(panel, top, lanes), min(top + len(lanes), panel.width)
+        owed = _times(strip, own, min(top, panel.width), ahead)
+        for first in range(top, stop, TRIANGLE_ROWS):
+            short_loop()
+            count, k = min(stop - first, TRIANGLE_ROWS), first - top
+            sums[0] = (
+                vectors(own, top, lanes)[0] - vectors(debts, panel.first + top, lanes)[0] - owed
+            )
+            L, inverse = numbers(strip, first * len(lanes) + k), numbers(panel.inverse, first)
+            substitute(numbers(sums, k), numbers(own, first), L, inverse, count, 1, 1, len(lanes))
+            for j in range(first, first + count):
+                short_loop()
+                prefetch(strip, j + STRIPS_AHEAD)
+                debts[panel.first + j] = 0
+                owed = fma(owed, strip[j], own[j])  # spoils only the lanes that are done with
+        if panel.width <= top and top + len(lanes) <= panel.height:
+            for k in range(len(lanes)):
+                debts[panel.rows[top + k]] += lane(owed, k)
+        else:
+            sums[0] = owed
+            for i in range(max(top, panel.width), min(top + len(lanes), panel.height)):
+                short_loop()
+                debts[panel.rows[i]] += numbers(sums, 0)[i - top]
+
+
+@inline
+def _times(strip: Span, x: Span, count: int, ahead: int) -> Vector:
+    """The first columns of a strip times x, in two sums so that neither waits for the other."""
+    even = odd = zero_like(strip[0])
+    for k in range(0, count - 1, 2):
+        short_loop()
+        prefetch(strip, k + ahead)
+        prefetch(strip, k + ahead + 1)
+        even, odd = fma(even, strip[k], x[k]), fma(odd, strip[k + 1], x[k + 1])
+    if count & 1:
+        prefetch(strip, count - 1 + ahead)
+        even = fma(even, strip[count - 1], x[count - 1])
+    return even + odd
+
+
+@inline
+def _go_backward(
+    job: Solving, first: int, root: int, factor: Span, x: Span, sums: Span, work: Work
+) -> None:
+    for p in range(-1 if work.half else root, first - 1, -1):
+        panel = open_panel(job.panels, job.panel_start, factor, p)
+        _backward(panel, x, sums, work.rule.indefinite, _reach(job, panel), job.lanes)
+
+
+@inline
+def _backward(panel: Panel, x: Span, sums: Span, signed: bool, ahead: int, lanes: Lanes) -> None:
+    """It reads the panel from its end, as it does the factor. `sums` has a vector a column."""
+    own = numbers(x, panel.first)
+    for k in range(panel.width):
+        sums[k] = zero_like(sums[0])
+    for top in range((panel.height - 1) & -len(lanes), -1, -len(lanes)):
+        strip, live = strip_of(panel, top, lanes), min(panel.height - top, len(lanes))
+        rows = numbers(panel.rows, top)
+        if top >= panel.width and live == len(lanes):
+            known = read_at(x, rows, len(lanes), lanes)
+        elif top + live > panel.width:
+            known = keep(read_at(x, rows, live, lanes), panel.width - top, live)
+        else:
+            known = zero_like(sums[0])
+        if top < panel.width:
+            known = _finish_strip(panel, top, own, known, sums, signed, lanes)
+        for k in range(min(top, panel.width) - 1, -1, -1):
+            short_loop()
+            prefetch(strip, k - ahead)
+            sums[k] = fma(sums[k], strip[k], known)
+
+
+@inline
+def _finish_strip(
+    panel: Panel, top: int, own: Span, known: Vector, sums: Span, signed: bool, lanes: Lanes
+) -> Vector:
+    """Solve for the columns whose diagonal is in this strip. Return `known` with them in it."""
+    strip, stop = strip_of(panel, top, lanes), min(top + len(lanes), panel.width)
+    while stop > top:
+        first, last = (stop - 1) & -TRIANGLE_ROWS, stop - 1
+        for j in range(last, first - 1, -1):
+            short_loop()
+            prefetch(strip, j - STRIPS_AHEAD)
+            y = -own[j] if signed and panel.inverse[j] < 0 else own[j]
+            own[j] = y - fold(fma(sums[j], keep(strip[j], stop - top, len(lanes)), known))
+        x, L = numbers(own, last), numbers(strip, last * len(lanes) + last - top)
+        substitute(x, x, L, numbers(panel.inverse, last), stop - first, -1, -len(lanes), -1)
+        if first:
+            known = known + keep(vectors(own, top, lanes)[0], first - top, stop - top)
+        stop = first
+    return known

@@ -1,0 +1,1 @@
+"""What Numba lacks, written in LLVM: explicit vectors, spans and atomics."""

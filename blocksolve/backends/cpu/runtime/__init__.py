@@ -1,0 +1,1 @@
+"""How kernels get their arguments and their threads."""

@@ -1,0 +1,122 @@
+"""One GPU's `Assembly` kernels. See sums.cu and hessian.cu."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve.analysis.assembly.tiles import BlockGather
+from blocksolve.analysis.assembly.union import Terms
+from blocksolve.analysis.indexing import Gather
+from blocksolve.backends.cuda.runtime.device import Device
+from blocksolve.backends.cuda.runtime.launch import cover, in_both_types, instance
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.assembly import Contacts, Source
+
+TILE, TILE_THREADS = 32, 128  # as in hessian.cu, which gives the reasons
+
+FILE, HESSIAN_FILE = "assembly/sums.cu", "assembly/hessian.cu"
+INSTANCES: dict[str, tuple[str, ...]] = {
+    FILE: (
+        *in_both_types("gather_blocks"),
+        *in_both_types("spread_blocks"),
+        *in_both_types("add_blocks"),
+        *in_both_types("fill_slots"),
+        *in_both_types("divide_values"),
+    ),
+    HESSIAN_FILE: (*in_both_types("add_products"), *in_both_types("dense_hessian")),
+}
+
+
+class Target(NamedTuple):
+    values: Array
+    worlds: int
+    slots: int
+
+
+class Integers(NamedTuple):
+    """A source of either width. Neither is there if the source is absent."""
+
+    int32: Array | None
+    int64: Array | None
+    stride: int
+
+
+class Rows(NamedTuple):
+    J: Source
+    columns: Integers
+    d: Source
+    live: Integers
+    fixed: Array | None
+    rows: int
+    width: int
+    n: int
+
+
+class CudaAssembly:
+    """Each kernel but the last has a thread for each value that it writes."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def gather_blocks(
+        self, table: BlockGather, source: Source, out: Array, targets: Array | None = None
+    ) -> None:
+        count = (table.start.size - 1) * table.height * table.width
+        self._launch(FILE, "gather_blocks", count, out, table, source, targets)
+
+    def spread_blocks(self, origins: Array, area: int, source: Source, out: Array) -> None:
+        self._launch(FILE, "spread_blocks", out.shape[1], out, origins, area, source)
+
+    def add_blocks(self, targets: Array, area: int, source: Source, out: Array) -> None:
+        self._launch(FILE, "add_blocks", targets.size * area, out, targets, area, source)
+
+    def fill_slots(self, slots: Array, value: float, out: Array) -> None:
+        self._launch(FILE, "fill_slots", slots.size, out, slots, value)
+
+    def divide(self, divisor: float, values: Array, out: Array) -> None:
+        kernel = self._device.kernel(FILE, instance("divide_values", out.dtype))
+        kernel(*cover(out.size), divisor, values, out, out.size)
+
+    def overwrite(self, target: Array, source: Array) -> None:
+        self._device.overwrite(target, source)
+
+    def add_products(
+        self, terms: Terms, targets: Array, size: int, J: Source, d: Source, out: Array
+    ) -> None:
+        count = targets.size * size**2
+        self._launch(HESSIAN_FILE, "add_products", count, out, terms, targets, size, J, d)
+
+    def dense_hessian(
+        self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
+    ) -> None:
+        J, columns, d, count, fixed, *sizes = contacts
+        rows, side = (
+            Rows(J, _integers(columns), d, _integers(count), fixed, *sizes),
+            -(-contacts.n // TILE),
+        )
+        tiles = side * (side + 1) // 2
+        kernel = self._device.kernel(HESSIAN_FILE, instance("dense_hessian", out.dtype))
+        padded = columns is not None
+        kernel(
+            out.shape[0] * tiles,
+            TILE_THREADS,
+            *(cells or (None, None)),
+            M,
+            rows,
+            padded,
+            tiles,
+            out,
+        )
+
+    def _launch(self, file: str, name: str, count: int, out: Array, *inputs: object) -> None:
+        if count and out.size:
+            kernel = self._device.kernel(file, instance(name, out.dtype))
+            kernel(*cover(out.shape[0] * count), *inputs, count, Target(out, *out.shape))
+
+
+def _integers(source: Source | None) -> Integers:
+    if source is None:
+        return Integers(None, None, 0)
+    if source.values.dtype == np.int32:
+        return Integers(source.values, None, source.stride)
+    return Integers(None, source.values, source.stride)

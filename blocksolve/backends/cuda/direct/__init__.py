@@ -1,0 +1,1 @@
+"""The kernels of a factor. Each launcher is beside its CUDA source."""

@@ -1,0 +1,39 @@
+// Rows that are coupled to nothing. Their factor is (worlds, count) reciprocals, a thread each.
+#include "work.cuh"
+
+struct Diagonals {
+  const int* rows;
+  const int* slots;
+};
+
+template <class T>
+__global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> work) {
+  long long position = grid_thread();
+  if (position >= (long long)work.worlds * count) return;
+  int world = position / count, i = position % count, row = tables.rows[i];
+  if (!is_chosen(work, world, row)) return;
+  T inverse;
+  if (work.values) {
+    T pivot = work.values[(long long)world * work.slots + tables.slots[i]];
+    storage[position] = inverse = 1 / perturb_pivot(work, world, row, pivot, pivot);
+  } else {
+    inverse = storage[position];
+  }
+  if (work.half) inverse = sqrt(inverse);
+  long long first = vector_index(work, world, row, 0);
+  for (int c = 0; c < work.columns; c++) {
+    T given = work.b[first + c], solved = work.x[first + c] = given * inverse;
+    // A lone row has no growth, so only what is not finite counts.
+    if (work.rcond) judge_entry(work, world, row, solved, T(1), isnan(given) ? given : fabs(solved));
+  }
+}
+
+template <class T>
+__global__ void profile_diagonal(Diagonals tables, int count, const T* storage, int worlds, int n,
+                                 Profile<T> out) {
+  long long position = grid_thread();
+  if (position >= (long long)worlds * count) return;
+  long long place = position / count * n + tables.rows[position % count];
+  out.diagonal[place] = out.pivots[place] = 1 / storage[position];
+  out.weights[place] = 1;
+}

@@ -1,0 +1,1 @@
+"""Dense blocks and trees, several to a thread block."""

@@ -1,0 +1,88 @@
+"""Packed Cholesky factors, in one launch for each class of size. See dense.cu."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve.analysis.indexing import Indices, arange, offsets, owners, ranges
+from blocksolve.analysis.symbolic.groups import Groups, Triangles
+from blocksolve.backends.cuda.direct.packed.part import (
+    Family,
+    Launch,
+    PacksPart,
+    deal,
+    storage_starts,
+    upload_if_room,
+)
+from blocksolve.backends.cuda.runtime.device import Device
+from blocksolve.backends.cuda.runtime.launch import in_both_types, instance
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocols.direct import Part, Sizes
+
+# An 8 × 8 team holds the largest float64 triangle in its registers. A larger team would load more
+# operands for each multiply-add.
+DENSE_THREADS = 64
+# (side, tiles): a team of side² threads takes up to side · tiles rows. Padding costs arithmetic,
+# so the classes are closest where the blocks are largest.
+CLASSES = (1, 3), (1, 6), (4, 4), (4, 8), (8, 6), (8, 9), (8, 12)
+
+FILE = "direct/packed/dense.cu"
+INSTANCES: dict[str, tuple[str, ...]] = {
+    FILE: (
+        *(name for shape in CLASSES for name in in_both_types("run_dense", *shape)),
+        *in_both_types("profile_dense"),
+    )
+}
+
+
+class Spacing(NamedTuple):
+    """By member, how the values of a whole triangle lie, as the struct in dense.cu."""
+
+    first: Indices  # its first slot, or -1 if it needs the tables
+    pitch: Indices  # from each row to the next, or 0 if they are packed
+
+
+def dense_part(device: Device, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
+    groups = tables.groups
+    uploaded = memo.get(
+        (Triangles, device), lambda: upload_if_room(device, (groups, find_spacing(groups)))
+    )
+    launches = memo.get(
+        (Triangles, device, sizes.worlds, sizes.dtype),
+        lambda: _plan_launches(device, groups, sizes),
+    )
+    family = Family(FILE, instance("profile_dense", sizes.dtype), uploaded)
+    stored = int(storage_starts(groups, sizes.worlds, keeps_scales=False)[-1])
+    return PacksPart(device, family, launches, stored, sizes)
+
+
+def find_spacing(groups: Groups) -> Spacing:
+    """Find the members whose rows are runs of slots, packed or evenly spaced."""
+    group = owners(groups.member_start)
+    count = np.diff(groups.entry_start)[group]
+    start = offsets(count)
+    member, slots = owners(start), groups.slots[ranges(groups.member_slot, count)]
+    place = groups.place[ranges(groups.entry_start[group], count)]
+    # Rows 0 and 1 start at entries 0 and 1, and every block has both.
+    first, pitch = slots[start[:-1]], slots[start[:-1] + 1] - slots[start[:-1]]
+    pitch[pitch == 1] = 0
+    row_start = offsets(1 + arange(int(np.diff(groups.column_start).max())))
+    row = np.where(pitch[member] != 0, owners(row_start)[place], 0)
+    expected = place - row_start[row] + row * pitch[member].astype(np.int64) + first[member]
+    simple = np.logical_and.reduceat(slots == expected, start[:-1])
+    return Spacing(
+        np.where(simple & (count == np.diff(groups.factor_start)[group]), first, -1), pitch
+    )
+
+
+def _plan_launches(device: Device, groups: Groups, sizes: Sizes) -> list[Launch]:
+    capacities = [side * tiles for side, tiles in CLASSES]
+    size_class = np.searchsorted(capacities, np.diff(groups.column_start))
+    launches = []
+    for index in np.unique(size_class):
+        (side, tiles), chosen = CLASSES[index], np.flatnonzero(size_class == index)
+        teams = np.full(len(chosen), DENSE_THREADS // side**2)
+        packs, grid = deal(device, groups, sizes.worlds, chosen, teams, keeps_scales=False)
+        name = instance("run_dense", sizes.dtype, side, tiles)
+        launches.append(Launch(name, packs, grid, DENSE_THREADS, 0))
+    return launches

@@ -1,0 +1,115 @@
+"""The part of a factor that holds packed triangles or trees. See packs.cuh."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blocksolve._runtime.memory import require_memory
+from blocksolve.analysis.indexing import Indices, offsets, table_bytes
+from blocksolve.analysis.symbolic.groups import Groups
+from blocksolve.backends.cuda.direct.work import Work, as_work
+from blocksolve.backends.cuda.runtime.arguments import Struct
+from blocksolve.backends.cuda.runtime.device import Device
+from blocksolve.backends.cuda.runtime.launch import upload
+from blocksolve.backends.protocols.arrays import Array, Tables
+from blocksolve.backends.protocols.direct import Call, Profile, Sizes
+
+# With fewer packs than this for each multiprocessor, a solve spreads its columns over the grid.
+PACKS_PER_MULTIPROCESSOR = 2
+
+
+class Packs(NamedTuple):
+    """The groups of one launch."""
+
+    group: Array
+    width: Array  # the blocks in each of its packs
+    first_pack: Array
+    storage_start: Array  # int64
+    groups: int
+    keeps_scales: bool  # whether √diag(A) is stored after each factor
+
+
+class Launch(NamedTuple):
+    """The groups that one kernel instance takes."""
+
+    instance: str
+    packs: Packs
+    grid: int
+    threads: int
+    shared_bytes: int
+
+
+class Family(NamedTuple):
+    """Where a part's kernels are, and the uploaded tables that are their first arguments."""
+
+    file: str
+    profile: str
+    tables: tuple[tuple[Array, ...], ...]
+
+
+def count_blocks(groups: Groups, worlds: int) -> Indices:
+    """By group, its members in all worlds, as int64."""
+    return np.diff(groups.member_start).astype(np.int64) * worlds
+
+
+def storage_starts(groups: Groups, worlds: int, keeps_scales: bool) -> Indices:
+    length = np.diff(groups.factor_start) + keeps_scales * np.diff(groups.column_start)
+    return offsets(count_blocks(groups, worlds) * length, np.int64)
+
+
+def deal(
+    device: Device, groups: Groups, worlds: int, chosen: Indices, width: Indices, keeps_scales: bool
+) -> tuple[Packs, int]:
+    """Deal the `chosen` groups into packs of their `width`, and count the packs."""
+    first_pack = offsets(-(-count_blocks(groups, worlds)[chosen] // width))
+    start = storage_starts(groups, worlds, keeps_scales)[chosen]
+    tables = chosen.astype(np.int32), width.astype(np.int32), first_pack, start
+    return upload(device, Packs(*tables, len(chosen), keeps_scales)), int(first_pack[-1])
+
+
+def upload_if_room(device: Device, tables: Tables) -> Tables:
+    require_memory(device.free_bytes, table_bytes(tables))
+    return upload(device, tables)
+
+
+class PacksPart:
+    """See `Part`. Its kernels work in shared memory or in place, so it has no workspace."""
+
+    def __init__(
+        self, device: Device, family: Family, launches: list[Launch], stored: int, sizes: Sizes
+    ) -> None:
+        require_memory(device.free_bytes, stored * sizes.dtype.itemsize)
+        self._device, self._family, self._sizes = device, family, sizes
+        self._tables = [Struct(tables) for tables in family.tables]
+        self._launches = [
+            (device.kernel(family.file, launch.instance), Struct(launch.packs), launch)
+            for launch in launches
+        ]
+        self.storage = device.empty(stored, sizes.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return self.storage.nbytes
+
+    def run(self, call: Call) -> None:
+        work = as_work(call, self._sizes)
+        room = PACKS_PER_MULTIPROCESSOR * self._device.multiprocessors
+        for kernel, packs, (_, _, grid, threads, shared_bytes) in self._launches:
+            spread = max(1, min(work.columns, room // grid))
+            for share in _split(work) if spread > 1 else (work,):
+                extent = (grid, spread) if share.values is None else grid
+                arguments = *self._tables, packs, self.storage, share
+                kernel(extent, threads, *arguments, shared_bytes=shared_bytes)
+
+    def profile(self, out: Profile) -> None:
+        kernel = self._device.kernel(self._family.file, self._family.profile)
+        for _, packs, launch in self._launches:
+            arguments = *self._tables, packs, self.storage, self._sizes.worlds, self._sizes.n, out
+            kernel(launch.grid, launch.threads, *arguments)
+
+
+def _split(work: Work) -> tuple[Work, ...]:
+    """The factorization and then the solve, since only one thread block may factor a pack."""
+    if work.values is None:
+        return (work,)
+    return work._replace(columns=0), work._replace(values=None)

@@ -1,0 +1,220 @@
+// Equilibration and iterative refinement. See `Refining` for what each kernel computes.
+//
+// A thread owns a row of one world, or an entry of its vectors. The norms are maxima, which no
+// order can change.
+#include "../runtime/matvec.cuh"
+#include "rows.cuh"
+#include "../runtime/team.cuh"
+#include "work.cuh"
+
+// As in refining_protocol.py, which gives the reasons.
+constexpr int CONVERGED_EPSILONS = 1;
+constexpr int ACCURATE_EPSILONS = 14;
+constexpr double STALLED = 0.9;
+constexpr int NORMS = 5;
+constexpr int ENDED = 1 << 15;
+
+template <class T>
+struct Balanced {
+  Rows rows;
+  T* kept;
+  T* scaled;
+  T* scales;
+};
+
+template <class T>
+struct Systems {
+  T* x;
+  T* r;
+  double* norms;
+  double* given;
+  double* last;
+  int* verdict;
+  bool* running;
+  bool* spoiled;
+};
+
+template <class T>
+__device__ __forceinline__ bool is_wanted(const Work<T>& work, Place at) {
+  return at.world < work.worlds && is_chosen(work, at.world, at.row);
+}
+
+template <class T>
+__device__ __forceinline__ double diagonal_of(const Rows& rows, const T* values, int i) {
+  return widen(values[rows.slots[rows.start[i + 1] - 1]]);
+}
+
+template <class T>
+__device__ __forceinline__ double next_scale(const Rows& rows, int i, const T* values,
+                                             const T* old) {
+  double weighed = 0, largest = 0;
+  for (int e = rows.start[i], stop = rows.start[i + 1]; e < stop; e++) {
+    double size = fabs(widen(values[rows.slots[e]]));
+    largest = fmax(largest, size);
+    weighed = fmax(weighed, size * widen(old[rows.columns[e]]));
+  }
+  if (weighed == 0) return largest > 0 ? 1 / sqrt(largest) : 1;
+  return old[i] > 0 ? sqrt(widen(old[i])) / sqrt(weighed) : 1 / weighed;
+}
+
+template <class T>
+__global__ void rescale(Rows rows, const T* old, T* scales, Work<T> work) {
+  Place at = find_place(grid_thread(), work.n, 1);
+  if (!is_wanted(work, at)) return;
+  const T* values = work.values + at.world * work.slots;
+  double diagonal = fabs(diagonal_of(rows, values, at.row));
+  double scale =
+      old ? next_scale(rows, at.row, values, old + at.world * work.n) : 1 / sqrt(diagonal);
+  scale = fmin(fmax(scale, double(Limits<T>::tiny)), double(Limits<T>::largest));
+  scales[grid_thread()] = old || diagonal > 0 ? T(scale) : T(0);
+}
+
+template <class T>
+__global__ void balance(Balanced<T> matrix, Work<T> work) {
+  Place at = find_place(grid_thread(), work.n, 1);
+  if (!is_wanted(work, at)) return;
+  const Rows& rows = matrix.rows;
+  long long first = at.world * work.slots;
+  const T *A = work.values + first, *S = matrix.scales + at.world * work.n;
+  int i = at.row, stop = rows.start[i + 1];
+  bool hollow = diagonal_of(rows, A, i) == 0;
+  double pull = 0;
+  for (int e = rows.start[i]; e < stop; e++) {
+    int j = rows.columns[e], slot = rows.slots[e];
+    double entry = widen(S[i]) * widen(A[slot]) * widen(S[j]);
+    if (j <= i) matrix.kept[first + slot] = A[slot], matrix.scaled[first + slot] = T(entry);
+    if (!isfinite(A[slot])) report_findings(work, at.world, work.block_of_row[i], BAD_ENTRY);
+    if (hollow) pull += entry * entry * (widen(S[j]) * diagonal_of(rows, A, j) * widen(S[j]));
+  }
+  if (hollow) matrix.scaled[first + rows.slots[stop - 1]] = T(copysign(0.0, -pull));
+}
+
+template <class T>
+__device__ __forceinline__ long long system_of(const Work<T>& work, Place at) {
+  return block_index(work, at.world, at.row) * work.columns + at.column;
+}
+
+// Raise the norms of each lane's system, which is -1 if it has none. Adjacent rows lie `columns`
+// lanes apart, and the first of a run in one system speaks for all.
+__device__ __forceinline__ void raise_norms(double* norms, double (&own)[NORMS], long long system,
+                                            int columns) {
+  for (int gap = columns; gap < WARP; gap *= 2) {
+    bool alike = __shfl_down_sync(ALL_LANES, system, gap) == system;
+#pragma unroll
+    for (int which = 0; which < NORMS; which++) {
+      double later = __shfl_down_sync(ALL_LANES, own[which], gap);
+      if (alike) own[which] = peak(own[which], later);
+    }
+  }
+  bool follows = columns < WARP && __shfl_up_sync(ALL_LANES, system, columns) == system;
+  if (system < 0 || (follows && int(threadIdx.x % WARP) >= columns)) return;
+#pragma unroll
+  for (int which = 0; which < NORMS; which++)
+    if (own[which] != 0) raise_peak(norms + NORMS * system + which, fabs(own[which]));
+}
+
+// The rounded sum. What the rounding lost is added to `lost` (Knuth).
+__device__ __forceinline__ double two_sum(double a, double b, double& lost) {
+  double total = a + b, part = total - a;
+  lost += (a - (total - part)) + (b - part);
+  return total;
+}
+
+template <class T>
+__global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> work) {
+  long long position = grid_thread();
+  Place at = find_place(position, work.n, work.columns);
+  bool wanted = is_wanted(work, at);
+  long long system = wanted && !systems.verdict[system_of(work, at)] ? system_of(work, at) : -1;
+  double left = 0, lost = 0, size = 0, scale = 1, solved = 0;
+  if (system >= 0) {
+    const T* values = A.kept + at.world * work.slots;
+    const T* x = systems.x + vector_index(work, at.world, 0, at.column);
+    left = widen(work.b[position]), size = fabs(left), solved = widen(systems.x[position]);
+    scale = widen(A.scales[at.world * work.n + at.row]);
+    for (int e = A.rows.start[at.row], stop = first ? 0 : A.rows.start[at.row + 1]; e < stop; e++) {
+      double known = widen(x[(long long)A.rows.columns[e] * work.columns]);
+      double term = widen(values[A.rows.slots[e]]) * known;
+      left = two_sum(left, -term, lost), size += fabs(term);
+    }
+    left += lost;
+  }
+  if (wanted) systems.r[position] = narrow<T>(scale * left);
+  if (!__any_sync(ALL_LANES, size != 0)) return;
+  double norms[NORMS] = {fabs(left), size, scale * fabs(left), scale * size, fabs(solved) / scale};
+  raise_norms(systems.norms, norms, system, work.columns);
+}
+
+__device__ __forceinline__ bool within(const double* norms, double error) {
+  return norms[0] <= error * norms[1] && norms[2] <= error * norms[3];
+}
+
+// The verdict on a running system in a world that has not failed.
+template <class T>
+__device__ __forceinline__ int verdict_of(const double* norms, double given, bool stops, T rcond) {
+  constexpr double epsilon = Limits<T>::epsilon;
+  if (!isfinite(norms[1] + norms[3])) return ENDED | (isnan(given) ? GIVEN_NAN : OVERFLOW);
+  if (!stops && !within(norms, CONVERGED_EPSILONS * epsilon)) return 0;
+  if (!within(norms, ACCURATE_EPSILONS * epsilon)) return ENDED | INACCURACY;
+  return ENDED | (rcond * norms[4] > given ? GROWTH : 0);
+}
+
+// A team owns a world.
+template <class T>
+__global__ void judge(Systems<T> systems, const int* status, bool first, bool final, int lane_bits,
+                      Work<T> work) {
+  Team team(lane_bits);
+  long long world = grid_thread() >> lane_bits, count = (long long)work.blocks * work.columns;
+  if (world >= work.worlds) return;
+  int running = 0;
+  for (long long system = world * count + team.lane; system < (world + 1) * count;
+       system += team.lanes) {
+    int& verdict = systems.verdict[system];
+    if (verdict) continue;
+    double* norms = systems.norms + NORMS * system;
+    bool stalled = !(first || norms[2] < STALLED * systems.last[system]);
+    if (first) systems.given[system] = norms[3];
+    verdict = status[world] ? ENDED
+                            : verdict_of(norms, systems.given[system], final || stalled, work.rcond);
+    running |= !verdict;
+    systems.last[system] = norms[2];
+    for (int which = 0; which < NORMS; which++) norms[which] = 0;
+  }
+  running = team.highest(running);
+  if (team.lane == 0) systems.running[world] = running;
+}
+
+template <class T>
+__global__ void correct(const T* scales, Systems<T> systems, Work<T> work) {
+  long long position = grid_thread();
+  Place at = find_place(position, work.n, work.columns);
+  if (!is_wanted(work, at) || systems.verdict[system_of(work, at)]) return;
+  double change = widen(scales[at.world * work.n + at.row]) * widen(systems.r[position]);
+  systems.x[position] = narrow<T>(widen(systems.x[position]) + change);
+}
+
+// A team owns a column of one world.
+template <class T>
+__global__ void report(Systems<T> systems, const int* status, int lane_bits, Work<T> work) {
+  Team team(lane_bits);
+  Place at = find_place(grid_thread() >> lane_bits, 1, work.columns);
+  if (at.world >= work.worlds) return;
+  int spoiled = status[at.world] != 0;
+  for (int block = team.lane; block < work.blocks; block += team.lanes) {
+    long long system = (at.world * work.blocks + block) * work.columns + at.column;
+    int findings = systems.verdict[system] & ~ENDED;
+    if (findings) report_findings(work, at.world, block, findings);
+    spoiled |= findings & ~GROWTH;
+  }
+  spoiled = team.highest(spoiled);
+  if (team.lane == 0) systems.spoiled[at.world * work.columns + at.column] = spoiled;
+}
+
+template <class T>
+__global__ void deliver(Systems<T> systems, Work<T> work) {
+  long long position = grid_thread();
+  Place at = find_place(position, work.n, work.columns);
+  if (!is_wanted(work, at)) return;
+  bool spoiled = systems.spoiled[at.world * work.columns + at.column];
+  work.x[position] = spoiled ? Limits<T>::nan() : systems.x[position];
+}

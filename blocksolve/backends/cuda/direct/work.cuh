@@ -1,0 +1,176 @@
+// One call's work as the kernels of a factor take it: what it chooses, and what they report.
+#pragma once
+#include "../runtime/common.cuh"
+
+// As in protocol.py.
+constexpr int ALTERED = NO_FAILURE - 1;
+constexpr int NEWS_SHIFT = 16;
+enum Finding {
+  FLOORED = 1 << 0,
+  GROWTH = 1 << 1,
+  INACCURACY = 1 << 2,
+  GIVEN_NAN = 1 << 3,
+  OVERFLOW = 1 << 4,
+  LOST_PIVOT = 1 << 5,
+  SINGULAR_PIVOT = 1 << 6,
+  BAD_PIVOT = 1 << 7,
+  ASYMMETRY = 1 << 8,
+  BAD_ENTRY = 1 << 9,
+};
+constexpr int SOLVE_FINDINGS = GROWTH | INACCURACY | GIVEN_NAN | OVERFLOW;
+constexpr unsigned long long CODES = 0x47654443210;  // a digit for no finding, and then for each
+
+// A pivot passes as it is if it exceeds `relative` · |A[r, r]| + `absolute`. See `Pivoting`.
+template <class T>
+struct Rule {
+  T relative;
+  T absolute;
+  T largest;  // a greater one fails, since its reciprocal cannot be kept
+  bool floors;
+  bool indefinite;  // then its magnitude is compared
+};
+
+// Factor if there are values, then solve for `columns` right-hand sides. See work.py.
+template <class T>
+struct Work {
+  const T* values;    // (worlds, slots), or null
+  const T* b;         // (worlds, n, columns)
+  T* x;               // may be b
+  const bool* where;  // null if everything is chosen
+  int* lowest;        // by world: the lowest rank of a failed row
+  const int* rank;    // by row
+  const int* block_of_row;
+  int* news;      // (worlds, blocks, 2); see `BlockStatus`
+  int* findings;  // (worlds, blocks)
+  bool by_block;  // whether `where` has an entry for each block of a world
+  bool half;
+  T rcond;  // 0 if the solve is not judged
+  int columns;
+  int worlds;
+  int n;
+  int slots;
+  int blocks;
+  Rule<T> rule;
+};
+
+// What a factor tells of its matrix, each (worlds, n). See protocol.py.
+template <class T>
+struct Profile {
+  T* diagonal;
+  T* pivots;
+  T* weights;
+};
+
+// Where a world's row is in b and x.
+template <class T>
+__device__ __forceinline__ long long vector_index(const Work<T>& work, int world, int row,
+                                                  int column) {
+  return ((long long)world * work.n + row) * work.columns + column;
+}
+
+template <class T>
+__device__ __forceinline__ long long block_index(const Work<T>& work, int world, int row) {
+  return (long long)world * work.blocks + work.block_of_row[row];
+}
+
+// Whether a mask by world leaves this one out.
+template <class T>
+__device__ __forceinline__ bool skips_world(const Work<T>& work, int world) {
+  return work.where && !work.by_block && !work.where[world];
+}
+
+template <class T>
+__device__ __forceinline__ bool is_chosen(const Work<T>& work, int world, int row) {
+  return !work.where || work.where[work.by_block ? block_index(work, world, row) : world];
+}
+
+// A minimum, a maximum, a union and a count are the same whichever thread gets there first.
+template <class T>
+__device__ __forceinline__ void report_findings(const Work<T>& work, int world, int block,
+                                                int findings) {
+  atomicMin(work.lowest + world, ALTERED);
+  atomicOr(work.findings + (long long)world * work.blocks + block, findings << NEWS_SHIFT);
+}
+
+template <class T>
+__device__ __forceinline__ void report_failure(const Work<T>& work, int world, int row,
+                                               int findings) {
+  report_findings(work, world, work.block_of_row[row], findings);
+  atomicMin(work.lowest + world, work.rank[row]);
+  atomicMax(work.news + 2 * block_index(work, world, row), work.n - work.rank[row]);
+}
+
+template <class T>
+__device__ __forceinline__ bool passes(T pivot, T diagonal, const Rule<T>& rule) {
+  T size = rule.indefinite ? fabs(pivot) : pivot;
+  return size > fma(fabs(diagonal), rule.relative, rule.absolute) && size <= rule.largest;
+}
+
+template <class T>
+__device__ __forceinline__ bool perturbs(const Rule<T>& rule) {
+  return rule.floors || rule.indefinite;
+}
+
+// What a rule that mends makes of any pivot; NaN if its row fails.
+template <class T>
+__device__ __forceinline__ T perturbed(T pivot, T diagonal, const Rule<T>& rule) {
+  T least = rule.indefinite ? rule.absolute : rule.relative * diagonal;
+  T size = fmax(rule.indefinite ? fabs(pivot) : pivot, least);
+  if (!(isfinite(pivot) && size >= rule.absolute && size <= rule.largest)) return Limits<T>::nan();
+  return rule.indefinite ? copysign(size, pivot) : size;
+}
+
+// Whether the rest of this pivot's column is multiplied by 0.
+template <class T>
+__device__ __forceinline__ bool drops_column(T pivot, const Rule<T>& rule) {
+  return rule.floors && pivot <= 0;
+}
+
+// The pivot to use, or NaN if its row fails. Only its owner calls this, since it reports.
+template <class T>
+__device__ __forceinline__ T perturb_pivot(const Work<T>& work, int world, const int& row, T pivot,
+                                        T diagonal) {
+  if (passes(pivot, diagonal, work.rule)) return pivot;
+  T used = perturbs(work.rule) ? perturbed(pivot, diagonal, work.rule) : Limits<T>::nan();
+  if (isnan(used)) {
+    int lost = work.rule.indefinite ? SINGULAR_PIVOT : LOST_PIVOT;
+    report_failure(work, world, row, fabs(pivot) <= work.rule.largest ? BAD_PIVOT : lost);
+  } else if (used != pivot) {
+    report_findings(work, world, work.block_of_row[row], work.rule.floors ? FLOORED : 0);
+    atomicAdd(work.news + 2 * block_index(work, world, row) + 1, 1);
+  }
+  return used;
+}
+
+// The larger of `largest` and |value|, where NaN is the largest of all.
+template <class T>
+__device__ __forceinline__ T peak(T largest, T value) {
+  return fabs(value) > largest || isnan(value) ? fabs(value) : largest;
+}
+
+// The peak of `lanes` adjacent lanes, a power of two, for all of them. The whole warp calls it.
+template <class T>
+__device__ __forceinline__ T peak_of_lanes(T largest, int lanes) {
+  for (int flip = lanes / 2; flip; flip /= 2)
+    largest = peak(largest, __shfl_xor_sync(ALL_LANES, largest, flip));
+  return largest;
+}
+
+// Magnitudes rise as their bits do, and NaN of either sign is above them all.
+__device__ __forceinline__ void raise_peak(float* largest, float magnitude) {
+  atomicMax(reinterpret_cast<unsigned*>(largest), __float_as_uint(magnitude));
+}
+__device__ __forceinline__ void raise_peak(double* largest, double magnitude) {
+  using Bits = unsigned long long;
+  atomicMax(reinterpret_cast<Bits*>(largest), Bits(__double_as_longlong(magnitude)));
+}
+
+// Report what an entry of x shows of its row's block, given its scale s and the block's ‖b / s‖∞.
+template <class T>
+__device__ __forceinline__ void judge_entry(const Work<T>& work, int world, const int& row, T x,
+                                            T scale, T given) {
+  T solved = fabs(x * (work.half ? x : scale));
+  int findings = !isfinite(solved) ? (isnan(given) ? GIVEN_NAN : OVERFLOW)
+                 : work.rcond * solved > (work.half ? given * given : given) ? GROWTH : 0;
+  if (findings) report_findings(work, world, work.block_of_row[row], findings);
+}

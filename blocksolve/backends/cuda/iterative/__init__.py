@@ -1,0 +1,33 @@
+"""One GPU's `Iterative` kernels."""
+
+from functools import partial
+
+from blocksolve.backends.cuda.iterative import (
+    differences,
+    jacobi,
+    krylov,
+    products,
+    row_scaling,
+    sweeps,
+    symmetry,
+)
+from blocksolve.backends.cuda.quantized import product, quantize
+from blocksolve.backends.cuda.runtime.device import Device
+
+
+class CudaIterative:
+    chunk_rows = krylov.CHUNK_ROWS
+    reads_freely = False
+
+    def __init__(self, device: Device) -> None:
+        self.run_pass = partial(krylov.run_pass, device)
+        self.compute = partial(krylov.compute, device)
+        self.product = partial(products.product, device)
+        self.scale_rows = partial(row_scaling.scale_rows, device)
+        self.find_difference = partial(differences.find_difference, device)
+        self.find_asymmetry = partial(symmetry.find_asymmetry, device)
+        self.invert_blocks = partial(jacobi.invert_blocks, device)
+        self.multiply_blocks = partial(jacobi.multiply_blocks, device)
+        self.sweeper = partial(sweeps.CudaSweeper, device)
+        self.multiplier = partial(product.multiplier, device)
+        self.quantize = partial(quantize.quantize, device)

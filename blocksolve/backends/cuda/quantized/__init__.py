@@ -1,0 +1,1 @@
+"""Quantizing, and the product with a quantized matrix."""

@@ -1,0 +1,1 @@
+"""The seam to CuPy: devices, streams, and compiling and checking a launch."""

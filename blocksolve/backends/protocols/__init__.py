@@ -1,0 +1,1 @@
+"""What each back end implements. These docstrings are the contract of its kernels."""

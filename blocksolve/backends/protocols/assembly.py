@@ -1,0 +1,70 @@
+"""The kernels that a back end provides for assembling matrices and for adding them.
+
+As in `protocol.py`, nothing is allocated and nothing is read back, and tables are uploaded. `out`
+is always `(worlds, slots)`, and shares no memory with an input. Each of its values has one owner.
+"""
+
+from typing import NamedTuple, Protocol
+
+from blocksolve.analysis.assembly.tiles import BlockGather
+from blocksolve.analysis.assembly.union import Terms
+from blocksolve.analysis.indexing import Gather
+from blocksolve.backends.protocols.arrays import Array
+
+
+class Source(NamedTuple):
+    """An input, read as flat. World `w` starts at `w * stride`, so 0 gives all the same values."""
+
+    values: Array
+    stride: int
+
+
+class Contacts(NamedTuple):
+    """Each world's own J and d. Rows from `live` on are never read."""
+
+    J: Source  # `rows` by `width`
+    columns: Source | None  # int32 or int64, like J, with -1 for padding; None if J is dense
+    d: Source
+    live: Source | None  # int32 or int64; None if all rows are live
+    fixed: Array | None  # a uint8 for each column, which is left out unless that is 0
+    rows: int
+    width: int
+    n: int
+
+
+class Assembly(Protocol):
+    def gather_blocks(
+        self, table: BlockGather, source: Source, out: Array, targets: Array | None = None
+    ) -> None:
+        """Store the table's sum `k` as block `k`, or else add it to block `targets[k]`."""
+
+    def spread_blocks(self, origins: Array, area: int, source: Source, out: Array) -> None:
+        """Block `k` of `area` values becomes the source's block `origins[k]`, or zeros for -1."""
+
+    def add_blocks(self, targets: Array, area: int, source: Source, out: Array) -> None:
+        """Add the source's block `k` to block `targets[k]`. No target is named twice."""
+
+    def fill_slots(self, slots: Array, value: float, out: Array) -> None: ...
+
+    def divide(self, divisor: float, values: Array, out: Array) -> None:
+        """As `Backend.scale`, on contiguous arrays of any one shape, which may be the same."""
+
+    def overwrite(self, target: Array, source: Array) -> None:
+        """Copy within this device, into an array of any strides."""
+
+    def add_products(
+        self, terms: Terms, targets: Array, size: int, J: Source, d: Source, out: Array
+    ) -> None:
+        """Add block `k` of Jᵀ D J to block `targets[k]`, given the pieces of J.
+
+        A term is d · (left · right), in float64, which is the same for an entry and its mirror.
+        """
+
+    def dense_hessian(
+        self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
+    ) -> None:
+        """out ← M + Jᵀ D J. `cells` makes M dense, unless it is already.
+
+        The product's lower triangle serves both. A count or a live column that is out of range
+        is never followed: the host's kernel raises ValueError, and a GPU's gives that world NaN.
+        """

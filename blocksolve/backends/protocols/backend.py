@@ -1,0 +1,119 @@
+"""What a back end provides: memory, and the kernels of each layer above it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from blocksolve.analysis.indexing import Gather
+from blocksolve.analysis.storage.rows import Rows
+from blocksolve.analysis.symbolic.groups import Diagonals, Trees, Triangles
+from blocksolve.analysis.symbolic.supernodes import Panels
+from blocksolve.backends.memo import Memo
+
+if TYPE_CHECKING:
+    from blocksolve.backends.protocols.assembly import Assembly
+    from blocksolve.backends.protocols.iterative import Iterative
+    from blocksolve.backends.protocols.refining import Refining
+from blocksolve.backends.protocols.arrays import Array, DType, Tables
+from blocksolve.backends.protocols.direct import (
+    BlockStatus,
+    Failures,
+    Part,
+    Profile,
+    Run,
+    Sizes,
+    Stages,
+    Summary,
+)
+
+
+class Backend(Protocol):
+    """A device. Equal back ends lay out their factors alike, and a back end pickles."""
+
+    @property
+    def name(self) -> str:
+        """`"cpu"`, or `"cuda:0"` and so on."""
+
+    @property
+    def iterative(self) -> "Iterative": ...
+
+    @property
+    def assembly(self) -> "Assembly": ...
+
+    @property
+    def refining(self) -> "Refining": ...
+
+    # Memory.
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
+
+    def is_ready(self, array: Array, dtype: DType) -> bool:
+        """Whether kernels can read `array` as it is."""
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Copy and cast into a contiguous array of one shape. One of the two is on this device."""
+
+    def clear(self, array: Array) -> None:
+        """Fill a contiguous array with zeros."""
+
+    def upload(self, tables: Tables) -> Tables:
+        """Nested tuples of host arrays, as kernels take them."""
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        """Whether two arrays on this device may share memory."""
+
+    def address(self, array: Array) -> int: ...
+
+    def free_bytes(self) -> int: ...
+
+    def is_recording(self) -> bool:
+        """Whether work is being captured in a graph, rather than done."""
+
+    def require_host_access(self, action: str, remedy: str) -> None:
+        """Raise ValueError if work is being recorded, so that `action` cannot happen now."""
+
+    # Matrices. These take uploaded tables.
+    def gather(
+        self, gather: Gather, values: Array, out: Array, worlds: int, where: Array | None = None
+    ) -> None:
+        """`where` is by world."""
+
+    def scale(self, alpha: float, values: Array, out: Array) -> None: ...
+
+    # Factors. These take host tables, and keep what they derive from them in `memo`.
+    def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part: ...
+
+    def dense(self, tables: Triangles, sizes: Sizes, memo: Memo) -> Part: ...
+
+    def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part: ...
+
+    def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
+        """`old` is the part that this will replace. Its memory may be used, from the first step."""
+
+    def sequence(
+        self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None
+    ) -> Run: ...
+
+    # Schur complements.
+    def spread(self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array) -> None:
+        """out ← Jᵀ, padded with zeros to `(worlds, n, width)`. `rows` is uploaded.
+
+        Duplicates add up in order. If `shared`, one J's values serve all worlds.
+        """
+
+    def gram(self, left: Array, right: Array, sizes: Sizes, out: Array) -> None:
+        """The lower triangle of out `(worlds, m, m)` ← leftᵀ right, and its mirror the same bits.
+
+        Both are `(worlds, n, width)`, where width is m rounded up to `GRAM_COLUMNS`. If they are
+        one array, most of it is zero, and a product with a zero may be skipped.
+        """
+
+    # The condition estimate. Results are float64, by world.
+    def profiler(self, parts: list[Part], out: Profile) -> Callable[[], object]:
+        """A call that fills `out` from these parts."""
+
+    def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None: ...
+
+    def start_probe(self, diagonal: Array, sizes: Sizes, x: Array) -> None:
+        """x ← S v / √n, where S² is the diagonal and v is one fixed, irregular vector."""
+
+    def advance_probe(self, diagonal: Array, sizes: Sizes, x: Array, growth: Array) -> None:
+        """growth ← ‖S x‖, then x ← S² x / growth."""

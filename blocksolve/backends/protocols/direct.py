@@ -1,0 +1,198 @@
+"""The kernels of a factor: what a call asks of them, and how they report failures.
+
+A part allocates only when it first meets a number of columns.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from blocksolve.analysis.indexing import MAX_INDEX
+from blocksolve.analysis.symbolic.schedule import Mirrors
+from blocksolve.errors import Failure
+
+if TYPE_CHECKING:
+    pass
+from blocksolve.backends.protocols.arrays import Array, DType
+
+# A pivot fails unless it exceeds PIVOT_EPSILONS · ε · |A[r, r]| plus the smallest normal number,
+# below which its reciprocal could overflow.
+PIVOT_EPSILONS = 4
+# A[i, j] and A[j, i] may differ by this many ε · max(√|A[i, i] A[j, j]|, the smaller of the two).
+# The diagonal counts because an assembled entry can cancel to nothing, but not its rounding error.
+MIRROR_EPSILONS = 64
+NO_FAILURE = MAX_INDEX
+ALTERED = (
+    NO_FAILURE - 1
+)  # stands for a rank in `Failures.lowest`: no row failed, but see `BlockStatus`
+GRAM_COLUMNS = 8  # whole vectors on a CPU, and whole sectors on a GPU
+# A solve is ill-conditioned if it shows a reciprocal condition under this many ε. A singular matrix
+# whose pivots all pass shows 20 or less, and so does a float32 mesh whose error nears 1%.
+RCOND_EPSILONS = 32
+
+# A block's *findings* are a set of these bits. The highest gives its code, as `CODES` lists them.
+FLOORED = 1 << 0
+GROWTH = 1 << 1  # see `Call`
+INACCURACY = 1 << 2
+GIVEN_NAN = 1 << 3  # b holds one
+OVERFLOW = 1 << 4  # x is not finite, for any other reason
+LOST_PIVOT = 1 << 5  # a definite factor's is not finite, as any that follows a bad one may be
+SINGULAR_PIVOT = 1 << 6  # an indefinite factor's is not finite
+BAD_PIVOT = 1 << 7
+ASYMMETRY = 1 << 8
+BAD_ENTRY = 1 << 9  # the matrix holds a NaN or an infinity, which explains all else
+CODES = tuple(
+    map(
+        int,
+        (
+            Failure.FLOORED,
+            Failure.ILL_CONDITIONED,
+            Failure.INACCURATE,
+            *[Failure.NONFINITE] * 3,
+            Failure.SINGULAR,
+            Failure.NOT_POSITIVE_DEFINITE,
+            Failure.NOT_SYMMETRIC,
+            Failure.NONFINITE,
+        ),
+    )
+)
+SOLVE_FINDINGS = GROWTH | INACCURACY | GIVEN_NAN | OVERFLOW
+NEWS_SHIFT = 16  # see `BlockStatus`
+
+
+class Pivoting(NamedTuple):
+    """What becomes of a pivot d in row r. One that is not finite always fails.
+
+    By default, d fails as `PIVOT_EPSILONS` says. With a `floor` t, a row fails if t·A[r, r] is not
+    a positive normal number; a d under that becomes that, and if d ≤ 0 the rest of its column is
+    multiplied by 0. If `indefinite`, the matrix has been equilibrated, and a d under √ε in
+    magnitude becomes √ε with d's sign bit.
+    """
+
+    floor: float = 0.0
+    indefinite: bool = False
+
+
+class Sizes(NamedTuple):
+    """What is fixed for the life of a factor."""
+
+    worlds: int
+    n: int
+    slots: int  # of one world's values, after any merge
+    dtype: DType
+    blocks: int = 1
+    pivoting: Pivoting = Pivoting()
+
+
+class Failures(NamedTuple):
+    """Where kernels report: each world keeps the lowest rank of a failed row, or NO_FAILURE.
+
+    A bad pivot spoils only rows that are eliminated later, so the lowest rank is a true failure,
+    whichever thread gets there first.
+    """
+
+    lowest: Array  # int32, by world
+    rank: Array  # int32, by row: its place in the elimination order
+
+
+class BlockStatus(NamedTuple):
+    """The same by block, so that a block that a mask leaves out keeps what was found in it.
+
+    A block of a world has two int32: n less the lowest rank that failed (0 if none did), and the
+    number of pivots that were altered. Kernels report to `news`, by atomic maximum and sum, and
+    also to `Failures.lowest`, so that `settle` need not read the blocks of a world with no news.
+    One more int32 holds its findings, and from bit `NEWS_SHIFT` on, those of the step at hand.
+    """
+
+    block_of_row: Array
+    news: Array  # (worlds, blocks, 2); zero between steps
+    records: Array  # likewise, from each block's last factorization
+    findings: Array  # (worlds, blocks)
+    floored: Array  # by world: the sum of its records' altered pivots
+    failure: Array  # by world: the highest code of its blocks
+
+
+class Call(NamedTuple):
+    """One call's work: factor if there are `values`, then solve if there is a `b`.
+
+    `where` has a bool for each world, or for each block of each world. What it leaves out is not
+    written, in the factor or in `x`, and nothing that its values hold is reported.
+
+    A solve with an `rcond` is *judged*, for each block and column. With s = √diag(A), the growth
+    ‖s x‖∞ / ‖b / s‖∞ bounds the scaled matrix's condition from below, and must not pass 1 / rcond.
+    Of a half solve, the growth is (‖x‖∞ / ‖b / s‖∞)².
+    """
+
+    values: Array | None
+    failures: Failures
+    b: Array | None
+    x: Array | None  # may be `b`
+    columns: int
+    block_status: BlockStatus | None = None  # a preconditioner has none
+    where: Array | None = None
+    half: bool = False  # x ← √D⁻¹ L⁻¹ b, by the caller's row. D is positive, and x is b
+    rcond: float = 0.0
+
+
+class Profile(NamedTuple):
+    """What a factor L D Lᵀ tells of its matrix. Arrays are `(worlds, n)`, by the caller's row.
+
+    Of an indefinite factor, only `pivots` means anything.
+    """
+
+    diagonal: Array  # of the matrix
+    pivots: Array  # D
+    weights: Array  # D[k] Σᵢ L[i, k]² / diagonal[i]: at most the scaled matrix's norm
+
+
+class Summary(NamedTuple):
+    """A profile's totals, as a float64 for each world."""
+
+    logdet: Array  # Σ log |D[k]|
+    norm: Array  # the largest weight, and at least 1
+    negatives: Array  # how many pivots are negative
+
+
+class Part(Protocol):
+    """The factor of all blocks that use one family of kernels. It touches only their rows."""
+
+    storage: Array  # the factor's values, flat: all that a copy of this part needs
+
+    @property
+    def nbytes(self) -> int:
+        """Its storage and workspaces."""
+
+
+class Stages(NamedTuple):
+    """What a step goes through. Tables are uploaded.
+
+    The later row of each pair of `mirrors` that differ by more than rounding is reported. The parts
+    factor and solve. If there is a `status`, the step is then settled:
+
+    - If it factored, its failures move to `status`, leaving NO_FAILURE behind. With a ledger, the
+      chosen blocks' news replace their records and findings first, and `status`, `floored` and
+      `failure` are what those amount to.
+    - If it was only judged, the news replace the chosen blocks' `SOLVE_FINDINGS`.
+    - If it solved, the chosen rows of each world with a non-zero status are filled with NaN.
+    """
+
+    mirrors: Mirrors | None
+    parts: list[Part]
+    perm: Array
+    status: Array | None
+
+
+class Run(Protocol):
+    """Takes a step through its stages. The arguments are `Call`'s.
+
+    It returns whether it knows, with no read from a device, that no code is above `FLOORED`.
+    """
+
+    def __call__(
+        self,
+        values: Array | None,
+        b: Array | None,
+        x: Array | None,
+        columns: int,
+        where: Array | None = None,
+        half: bool = False,
+        rcond: float = 0.0,
+    ) -> bool: ...

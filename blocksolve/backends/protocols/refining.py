@@ -1,0 +1,95 @@
+"""The kernels around an indefinite factor: equilibration before it, and refinement after.
+
+A *system* is one right-hand side of one block of one world, so that no block hides another. Rows
+that a step's `where` leaves out are neither read nor written, and count in no norm. Sums run in the
+order of the rows' tables, in float64.
+"""
+
+from typing import NamedTuple, Protocol
+
+from blocksolve.analysis.storage.rows import Rows
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import Call, Sizes
+
+# A system stops at a backward error of this many ε, which the rounding of x alone can cause.
+CONVERGED_EPSILONS = 1
+# One that stops sooner is accurate if it reached this many. An inconsistent system stalls near √ε.
+# As ‖b‖ is at most ‖A‖ ‖x‖, this keeps LAPACK's ratio, ‖b − A x‖ / (ε ‖A‖ ‖x‖), under its 30.
+ACCURATE_EPSILONS = 14
+# It stops when a step leaves more than this share of the scaled residual.
+STALLED = 0.9
+NORMS = 5  # see `Refining.residual`
+# A system's verdict is 0 while it runs, and then this bit with its findings.
+ENDED = 1 << 15
+
+
+class Balanced(NamedTuple):
+    """A symmetric matrix A, and the diagonal S that brings the entries of S A S to at most 1."""
+
+    rows: Rows  # uploaded; see `symmetric_rows`
+    kept: Array  # (worlds, slots): A
+    scaled: Array  # (worlds, slots): S A S
+    scales: Array  # (worlds, n): S
+
+
+class Systems(NamedTuple):
+    """The state of a refined solve. `x`, `norms` and `verdict` are cleared before it starts."""
+
+    x: Array  # (worlds, n, columns)
+    r: Array  # likewise: the scaled residual, and then the factor's solution for it
+    norms: Array  # (worlds, blocks, columns, NORMS) float64
+    given: Array  # (worlds, blocks, columns) float64: ‖S b‖∞
+    last: Array  # likewise: the scaled residual's norm one step ago
+    verdict: Array  # (worlds, blocks, columns) int32
+    running: Array  # bool by world: whether any of its systems is
+    spoiled: Array  # (worlds, columns) bool: whether any of these systems has no solution
+
+
+class Refining(Protocol):
+    """The `call` of these kernels is the caller's own, with the caller's `b` and `x`."""
+
+    def rescale(self, rows: Rows, old: Array | None, new: Array, sizes: Sizes, call: Call) -> None:
+        """One pass of equilibration over `call.values`. A scale of 0 is one not yet known.
+
+        With no `old`, new[i] ← 1 / √|A[i, i]|, or 0 if that entry is 0. Otherwise, with
+        m = maxⱼ |A[i, j]| old[j], it is √old[i] / √m; or 1 / m if old[i] is 0; or, if m is 0,
+        1 / √maxⱼ |A[i, j]|, and 1 for a row of zeros. Maxima ignore NaN, and a result is clamped
+        to the normal numbers of the type.
+        """
+
+    def balance(self, matrix: Balanced, sizes: Sizes, call: Call) -> None:
+        """Fill `kept` and `scaled` from `call.values`. Row i owns its entries with j ≤ i.
+
+        A zero on the diagonal takes the sign of −Σⱼ (S A S)[i, j]² (S A S)[j, j], which is
+        the sign that its pivot would have if its neighbours were eliminated first. An entry that
+        is not finite is reported as a `BAD_ENTRY`.
+        """
+
+    def residual(
+        self, matrix: Balanced, systems: Systems, first: bool, sizes: Sizes, call: Call
+    ) -> None:
+        """r ← S (b − A x) for running systems, and 0 for the others. If `first`, x is 0.
+
+        Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of S times each, and of
+        |x| / S. NaN is the largest of all. A row's sum is compensated, so its error does not grow
+        with its length.
+        """
+
+    def judge(
+        self, systems: Systems, status: Array, first: bool, final: bool, sizes: Sizes, call: Call
+    ) -> None:
+        """Give each running system its verdict, set `running`, and clear the norms.
+
+        Its backward error is the larger of the norms' two ratios, with 0 / 0 as 0. It ends if its
+        world has a status, or its norms are not finite, or it has converged or stalled (never at
+        `first`), or this is `final`. One that a mask leaves out has zero norms, and ends at once.
+        """
+
+    def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, call: Call) -> None:
+        """x ← x + S r, for running systems."""
+
+    def report(self, systems: Systems, status: Array, sizes: Sizes, call: Call) -> None:
+        """Report each system's findings to the ledger, and set `spoiled`."""
+
+    def deliver(self, systems: Systems, sizes: Sizes, call: Call) -> None:
+        """step.x ← x, with NaN in each spoiled column."""

@@ -1,0 +1,1 @@
+"""The Krylov methods, one to a file."""

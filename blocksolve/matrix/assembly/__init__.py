@@ -1,0 +1,1 @@
+"""Matrices as sums: of elements, of other matrices, and of contacts."""

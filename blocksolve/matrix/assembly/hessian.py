@@ -1,0 +1,271 @@
+"""M + Jᵀ diag(d) J, with one sparse J for all worlds."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from blocksolve._runtime.memory import require_memory, require_tables
+from blocksolve.analysis.assembly.tiles import BlockPattern
+from blocksolve.analysis.assembly.union import count_terms, merge, product_terms
+from blocksolve.analysis.indexing import MAX_INDEX, Gather, Indices, arange, group_by
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.assembly import Contacts, Source
+from blocksolve.backends.protocols.backend import Backend
+from blocksolve.matrix.assembly.operands import (
+    Operand,
+    Setting,
+    Workspace,
+    check_out_array,
+    find_setting,
+    read_operand,
+    read_out_matrix,
+    values_of,
+)
+from blocksolve.matrix.assembly.sums import Tiled, as_pattern
+from blocksolve.matrix.formats import Compressed, adopt
+from blocksolve.matrix.input.arrays import INT32, as_array
+from blocksolve.matrix.input.indices import check_size
+from blocksolve.matrix.operators import check_square, own_blocksize
+from blocksolve.matrix.reading import Stored, is_matrix, memo_of, read_matrix
+
+# M + Jᵀ diag(d) J as a dense stack, where each world has its own J.
+
+
+INT64 = np.dtype(np.int64)
+
+
+def dense_hessian(M: Any, mass: Stored, J: Any, d: Any, count: Any, out: Any) -> Array:
+    """`mass` is `M`, read. Our own matrices keep the tables and the buffers of this call."""
+    n = mass.pattern.shape[0]
+    check_size(n, n * n)
+    values, columns = _read_rows(J, n)
+    rows, width = values.array.shape[-2:]
+    matrix, weights = values_of(mass, "M"), read_operand(d, (rows,), "d")
+    live = None if count is None else _integers(read_operand(count, (), "count"))
+    operands = [operand for operand in (matrix, values, columns, weights, live) if operand]
+    setting = find_setting(operands, mass.dtype)
+    backend = setting.backend
+    if out is None:
+        out = result = _new_stack(setting, n)
+    else:
+        result = check_out_array(out, (n, n), setting, operands)
+    cells, fixed = _cells(mass.pattern, setting, memo_of(M)), _fixed(mass, setting, memo_of(M))
+    ours = isinstance(M, Compressed)
+    workspace = M._workspace if ours else Workspace()
+
+    def floats(operand: Operand) -> Source:
+        return workspace.source(operand, backend, setting.dtype)
+
+    def integers(operand: Operand | None) -> Source | None:
+        # Narrowing could wrap an index that is out of range into it.
+        dtype = INT32 if operand and operand.array.dtype == INT32 else INT64
+        return None if operand is None else workspace.source(operand, backend, dtype)
+
+    with M._lock if ours else contextlib.nullcontext():
+        sources = floats(values), integers(columns), floats(weights), integers(live)
+        contacts = Contacts(*sources, fixed, rows, width, n)
+        backend.assembly.dense_hessian(cells, floats(matrix), contacts, setting.by_world(result))
+    return out
+
+
+def _read_rows(J: Any, n: int) -> tuple[Operand, Operand | None]:
+    if not isinstance(J, tuple):
+        array = as_array(J, "J")
+        if array.ndim not in (2, 3) or array.shape[-1] != n:
+            raise ValueError(f"a dense J must have shape (batch, rows, {n}), not {array.shape}")
+        return read_operand(array, array.shape[-2:], "J"), None
+    if len(J) != 2:
+        raise TypeError(
+            f"a tuple J must be (values, columns), not {len(J)} items; "
+            "wrap (data, indices, indptr) in bs.CSR, with its shape"
+        )
+    array = as_array(J[0], "J's values")
+    if array.ndim not in (2, 3):
+        raise ValueError(f"J's values must have shape (batch, rows, width), not {array.shape}")
+    values = read_operand(array, array.shape[-2:], "J's values")
+    return values, _integers(read_operand(J[1], array.shape[-2:], "columns"))
+
+
+def _integers(operand: Operand) -> Operand:
+    if operand.array.size and operand.array.dtype.kind not in "iu":
+        raise TypeError(f"{operand.name} must hold integers, not {operand.array.dtype}")
+    return operand
+
+
+def _new_stack(setting: Setting, n: int) -> Array:
+    needed = setting.worlds * n * n * setting.dtype.itemsize
+    require_memory(setting.backend.free_bytes, needed, "a dense result", "a sparse J")
+    return setting.empty((n, n))
+
+
+def _fixed(mass: Stored, setting: Setting, memo: Memo) -> Array | None:
+    if (fixed := mass.fixed) is None:
+        return None
+
+    def build() -> Array | None:
+        flags = np.frombuffer(fixed, np.uint8)
+        return setting.backend.upload(flags) if flags.any() else None
+
+    return memo.get(("fixed", fixed, setting.backend), build)
+
+
+def _cells(pattern: Pattern, setting: Setting, memo: Memo) -> Gather | None:
+    """The map from M's values to those of a dense matrix, unless they are those."""
+    if pattern.format == "dense":
+        return None
+
+    def build() -> Gather:
+        rows, columns, slots = pattern.whole_entries()
+        start, order = group_by(rows * pattern.shape[0] + columns, pattern.shape[0] ** 2)
+        return setting.backend.upload(Gather(start, slots[order]))
+
+    return memo.get(("cells", pattern.uplo, setting.backend), build)
+
+
+BYTES_PER_TERM = 28  # of index tables, if no two terms share a block
+
+
+def hessian(M: Any, J: Any, d: Any, *, count: Any = None, out: Any = None) -> Any:
+    """M + Jᵀ diag(d) J, which is exactly symmetric if M is.
+
+    The result has M's type. It is batched if any input is, and on a GPU if any input is.
+
+    Parameters
+    ----------
+    M : matrix
+        `(n, n)`. Its `uplo` is honoured. Its `fixed` columns are left out of `J`, so that a contact
+        cannot move what an `Assembler` fixed.
+    J : sparse matrix, array or tuple
+        One sparse pattern `(rows, n)` for all worlds. Or each world's own rows: a dense stack
+        `(batch, rows, n)`, or `(values, columns)`, each `(batch, rows, width)`, with a column of -1
+        as padding.
+    d : array
+        `(rows,)` or `(batch, rows)`.
+    count : array of int, optional
+        `(batch,)`: the live rows of each world's own J. The rest of `J` and `d` may be anything.
+    out : matrix or array, optional
+        An earlier result, whose values are replaced. With a sparse `J`, the patterns of `M` and `J`
+        must be the same as they were then.
+
+    Returns
+    -------
+    CSR, BSR or array
+        With a sparse `J`, a `BSR` if `M` is one and otherwise a `CSR`, sorted and with M's `uplo`.
+        With each world's own, a dense stack `(batch, n, n)` with both triangles.
+
+    Raises
+    ------
+    ValueError
+        If a count or a live column is out of range. A GPU cannot tell the host, and fills that
+        world with NaN instead.
+
+    Examples
+    --------
+    >>> from scipy.sparse import csr_array, eye_array
+    >>> hessian(eye_array(2), csr_array([[1.0, -1.0]]), [10.0]).to_scipy().toarray()
+    array([[ 11., -10.],
+           [-10.,  11.]])
+    """
+    mass = read_matrix(M)
+    check_square(mass.pattern)
+    if not is_matrix(J):
+        return dense_hessian(M, mass, J, d, count, out)
+    if count is not None:
+        raise ValueError(
+            "count goes with a dense J or (values, columns); switch a sparse J's row off with d = 0"
+        )
+    jacobian = read_matrix(J)
+    rows, n = jacobian.pattern.shape
+    if n != mass.pattern.shape[0]:
+        raise ValueError(f"J must have M's {mass.pattern.shape[0]} columns, not {n}")
+    operands = [values_of(mass, "M"), values_of(jacobian, "J"), read_operand(d, (rows,), "d")]
+    setting, patterns = find_setting(operands, mass.dtype), (mass.pattern, jacobian.pattern)
+
+    def analyze() -> Recipe:
+        return Recipe(patterns, (memo_of(M), memo_of(J)), setting.backend)
+
+    if out is None:
+        recipe = analyze()
+        out = adopt(
+            Stored(recipe.pattern, setting.empty(recipe.pattern.values_shape), setting.batch)
+        )
+        out._workspace.keep(Recipe, lambda: recipe)
+    else:
+        stored = read_out_matrix(out, "hessian")
+        check_out_array(stored.values, stored.pattern.values_shape, setting, operands)
+    with out._lock:
+        # The result owns its tables, so they live as long as the values that a graph writes.
+        recipe = out._workspace.keep(Recipe, lambda: analyze().check(patterns, out._stored.pattern))
+        recipe.check(patterns, out._stored.pattern).run(
+            operands, setting, out._workspace, out.data, mass.fixed
+        )
+        out._set_fixed(mass.fixed)
+    return out
+
+
+class Recipe:
+    """The pattern of M + Jᵀ D J, and the tables that fill it on one back end."""
+
+    def __init__(
+        self, patterns: tuple[Pattern, Pattern], memos: tuple[Memo, Memo], backend: Backend
+    ) -> None:
+        backend.require_host_access("analyze the patterns", "pass an earlier result as out=")
+        self._patterns = M, J = patterns
+        size = self._size = own_blocksize(M)
+        self._M = Tiled(M, (size, size), M.uplo, backend, memos[0])
+        self._J = Tiled(J, (1, size), None, backend, memos[1])
+        _check_terms(self._J.blocks)
+        product, terms = product_terms(self._J.blocks, M.shape[0] // size, M.uplo)
+        blocks, union = merge(self._M.blocks, product)
+        in_blocks = M.format == "bsr" and M.block == (size, size)
+        self.pattern = as_pattern(blocks, "bsr" if in_blocks else "csr", M.shape, size, M.uplo)
+        self._union, self._terms = backend.upload((union, terms))
+
+    def check(self, patterns: tuple[Pattern, Pattern], result: Pattern) -> "Recipe":
+        if patterns != self._patterns or result != self.pattern:
+            raise ValueError(
+                "out was made for other patterns of M and J; when they change, call hessian "
+                "without out="
+            )
+        return self
+
+    def run(
+        self,
+        operands: list[Operand],
+        setting: Setting,
+        workspace: Workspace,
+        values: Array,
+        fixed: bytes | None,
+    ) -> None:
+        M = self._M.source(operands[0], setting, workspace)
+        J = self._J.source(operands[1], setting, workspace)
+        if fixed is not None:
+            J = self._leave_out(fixed, J, setting._replace(batch=operands[1].batch), workspace)
+        d = workspace.source(operands[2], setting.backend, setting.dtype)
+        kernels, out = setting.backend.assembly, setting.by_world(values)
+        kernels.spread_blocks(self._union.origins, self._size**2, M, out)
+        kernels.add_products(self._terms, self._union.targets, self._size, J, d, out)
+
+    def _leave_out(self, fixed: bytes, J: Source, own: Setting, workspace: Workspace) -> Source:
+        """J's pieces with zeros in the fixed columns: a copy, unless it touches none of them."""
+        backend = own.backend
+        origins = workspace.keep(("free", fixed), lambda: backend.upload(self._free_slots(fixed)))
+        if origins is None:
+            return J
+        pieces = workspace.keep(("free J", own), lambda: own.empty(origins.shape))
+        backend.assembly.spread_blocks(origins, 1, J, own.by_world(pieces))
+        return Source(pieces, origins.size if own.batch else 0)
+
+    def _free_slots(self, fixed: bytes) -> Indices | None:
+        left_out = np.frombuffer(fixed, np.bool_).reshape(-1, self._size)[self._J.blocks.columns]
+        return np.where(left_out.ravel(), -1, arange(left_out.size)) if left_out.any() else None
+
+
+def _check_terms(pieces: BlockPattern) -> None:
+    terms, remedy = count_terms(pieces), "a dense J, or one with shorter rows"
+    require_tables(BYTES_PER_TERM * terms, "the pattern of Jᵀ D J", remedy)
+    if terms > MAX_INDEX:
+        raise ValueError(f"Jᵀ D J has {terms:,} terms; the limit is {MAX_INDEX:,}. Try {remedy}")

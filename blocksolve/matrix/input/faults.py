@@ -1,0 +1,87 @@
+"""Finds the entry that is at fault, on the host, once a kernel has said that a world is bad."""
+
+import numpy as np
+import scipy.sparse
+
+from blocksolve.backends import to_host
+from blocksolve.backends.protocols.arrays import DType
+from blocksolve.backends.protocols.direct import MIRROR_EPSILONS
+from blocksolve.errors import NonFiniteError, NotSymmetricError
+from blocksolve.matrix.input.triangles import NAMES, OTHER, lacks_only
+from blocksolve.matrix.reading import Stored
+
+
+def read_world(
+    stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
+) -> scipy.sparse.csr_array:
+    """The entries that are read in the `chosen` rows, with duplicates added as kernels add them."""
+    rows, columns, slots = stored.pattern.read_entries()
+    if chosen is not None:
+        rows, columns, slots = (index[chosen[rows]] for index in (rows, columns, slots))
+    values = to_host(stored.values if stored.batch is None else stored.values[world])
+    with np.errstate(all="ignore"):
+        values = values.reshape(-1)[slots].astype(dtype).astype(np.float64)
+        entries = scipy.sparse.coo_array((values, (rows, columns)), stored.pattern.shape)
+        return entries.tocsr().astype(dtype)  # in SciPy 1.13.0 `csr_array` would keep duplicates
+
+
+def name_world(batch: int | None, world: int) -> str:
+    return "" if batch is None else f" in world {world}"
+
+
+def find_non_finite(
+    stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
+) -> Exception | None:
+    A = read_world(stored, dtype, world, chosen).tocoo()
+    bad = np.flatnonzero(~np.isfinite(A.data))
+    if not len(bad):
+        return None
+    entry = f"A[{A.row[bad[0]]}, {A.col[bad[0]]}] is {A.data[bad[0]]}"
+    return NonFiniteError(
+        f"{entry}{name_world(stored.batch, world)}; check the code that fills the matrix"
+    )
+
+
+@np.errstate(all="ignore")
+def find_mismatch(
+    A: scipy.sparse.csr_array, sign: int = 1, share: float = 1.0
+) -> tuple[int, int] | None:
+    """The first entry that is not `sign` times its mirror, to this `share` of the tolerance."""
+    gaps = scipy.sparse.tril(A - sign * A.T, format="coo")
+    if not gaps.nnz:
+        return None
+    roots = np.sqrt(abs(A.diagonal().astype(np.float64)))
+    smaller = np.minimum(abs(A[gaps.row, gaps.col]), abs(A[gaps.col, gaps.row]))
+    scale = np.maximum(roots[gaps.row] * roots[gaps.col], smaller)
+    bad = np.flatnonzero(abs(gaps.data) > share * MIRROR_EPSILONS * np.finfo(A.dtype).eps * scale)
+    return (int(gaps.row[bad[0]]), int(gaps.col[bad[0]])) if len(bad) else None
+
+
+def only_triangle(A: scipy.sparse.csr_array) -> str | None:
+    """Which of "lower" and "upper" holds all that is not zero, if either does."""
+    if not scipy.sparse.triu(A, 1).count_nonzero():
+        return "lower"
+    return None if scipy.sparse.tril(A, -1).count_nonzero() else "upper"
+
+
+def find_not_symmetric(
+    stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
+) -> Exception | None:
+    if stored.pattern.uplo is not None:
+        return None
+    A, where = read_world(stored, dtype, world, chosen), name_world(stored.batch, world)
+    # A little under the kernels' tolerance, so that whatever they rejected is found again.
+    if not (pair := find_mismatch(A, share=0.99)):
+        return None
+    i, j = pair
+    entries = f"A[{i}, {j}] is {A[i, j]!s} but A[{j}, {i}] is {A[j, i]!s}{where}"
+    by_pattern = (NAMES[OTHER[side]] for side in NAMES if lacks_only(stored.pattern, side))
+    if name := next(by_pattern, None) or only_triangle(A):
+        return NotSymmetricError(
+            f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; "
+            f"if that stands for a symmetric matrix, pass uplo={name[0].upper()!r}"
+        )
+    return NotSymmetricError(
+        f"the matrix is not symmetric: {entries}. Use gmres with an ilu0 preconditioner; "
+        "neither direct solves nor cg and minres take a nonsymmetric matrix"
+    )

@@ -1,0 +1,1 @@
+"""Approximate inverses, for the Krylov solvers and for those of other libraries."""

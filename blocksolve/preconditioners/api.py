@@ -1,0 +1,143 @@
+"""The functions that make preconditioners."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.pattern import Uplo
+from blocksolve.direct.options import check_options
+from blocksolve.matrix.input.indices import as_indices, check_blocksize
+from blocksolve.matrix.operators import check_square, own_blocksize
+from blocksolve.matrix.quantized import Quantized
+from blocksolve.matrix.reading import Stored, memo_of, read_matrix
+from blocksolve.preconditioners.base import Preconditioner
+from blocksolve.preconditioners.jacobi import Identity, Jacobi
+from blocksolve.preconditioners.sweeps import Ilu0, Sgs
+
+Kind = TypeVar("Kind", bound=Preconditioner)
+
+
+def identity(
+    A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = "raise"
+) -> Identity:
+    """The preconditioner that changes nothing, for code that always takes one.
+
+    Parameters
+    ----------
+    A, uplo, device, errors
+        As for `jacobi`. Only the size, the batch and the type of `A` matter.
+
+    Returns
+    -------
+    Preconditioner
+    """
+    return _make(Identity, A, _read(A, uplo), device, errors)
+
+
+def jacobi(
+    A: Any,
+    blocksize: Any = None,
+    *,
+    uplo: Uplo = None,
+    device: str | None = None,
+    errors: str = "raise",
+) -> Jacobi:
+    """The inverses of a matrix's diagonal blocks, found with pivoting.
+
+    Like a factor, the result is a snapshot with `solve`, `refactor` and `status`. It serves as `M=`
+    in our solvers, and if unbatched in SciPy's and CuPy's.
+
+    Parameters
+    ----------
+    A : matrix
+        Square, single or batched. Of a quantized matrix, the exact diagonal blocks are used.
+    blocksize : int or array of int, optional
+        The rows of a block, of which the last may have fewer; or the offsets of the blocks, rising
+        from 0 to `n`. By default the matrix's own, which is 1 for CSR.
+    uplo : {"L", "U"}, optional
+        The matrix is symmetric, and only this triangle is read.
+    device : str, optional
+        Where to compute. By default, where the values live.
+    errors : {"raise", "status"}
+        With "status", bad values never raise, and a world that failed solves to NaN.
+
+    Returns
+    -------
+    Preconditioner
+
+    Raises
+    ------
+    SingularMatrixError
+        If a block is singular to working precision.
+    NonFiniteError
+        If a block holds a NaN or an infinity.
+    """
+    stored = _read(A, uplo)
+    n, own = stored.pattern.shape[0], own_blocksize(stored.pattern)
+    first = _block_offsets(own if blocksize is None else blocksize, n)
+    return _make(Jacobi, A, stored, device, errors, first)
+
+
+def sgs(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = "raise") -> Sgs:
+    """Symmetric Gauss-Seidel over the matrix's own blocks: a forward and a backward sweep.
+
+    It is symmetric positive definite if `A` is, so it suits `cg`.
+
+    Parameters
+    ----------
+    A, uplo, device, errors
+        As for `jacobi`. A quantized matrix is swept in its quantized blocks.
+
+    Returns
+    -------
+    Preconditioner
+    """
+    return _make(Sgs, A, _read(A, uplo), device, errors)
+
+
+def ilu0(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = "raise") -> Ilu0:
+    """The incomplete LU factor on the pattern of the matrix's own blocks, in their natural order.
+
+    Parameters
+    ----------
+    A, uplo, device, errors
+        As for `jacobi`. Of a quantized matrix, the exact values are factored.
+
+    Returns
+    -------
+    Preconditioner
+    """
+    return _make(Ilu0, A, _read(A, uplo), device, errors)
+
+
+def _read(A: Any, uplo: Uplo) -> Stored:
+    if isinstance(A, Quantized):
+        if uplo is not None:
+            raise ValueError("uplo is for a stored matrix; pass it to quantize")
+        return A._packing.diagonal
+    stored = read_matrix(A, uplo)
+    check_square(stored.pattern)
+    return stored
+
+
+def _make(
+    kind: type[Kind], A: Any, stored: Stored, device: Any, errors: Any, *settings: Any
+) -> Kind:
+    options = check_options(stored, "pos", device, errors)
+    if isinstance(A, Quantized):
+        made = kind(A.shape, options._replace(uplo=A._uplo), *settings)
+        made.refactor(A)
+    else:
+        made = kind(stored.pattern.shape, options, *settings)
+        made._take(stored, memo_of(A))
+    return made
+
+
+def _block_offsets(blocksize: Any, n: int) -> Indices:
+    if np.ndim(blocksize) == 0:
+        return np.append(np.arange(0, n, check_blocksize(blocksize)), n).astype(np.int32)
+    first = as_indices(blocksize, "blocksize")
+    if not len(first) or first[0] != 0 or first[-1] != n or np.any(first[1:] <= first[:-1]):
+        raise ValueError(f"the offsets of the blocks must rise from 0 to {n}, but are {first}")
+    return first.astype(np.int32)

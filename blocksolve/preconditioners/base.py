@@ -1,0 +1,172 @@
+"""What all preconditioners share: their values, their status and their errors."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from blocksolve._version import Stamp
+from blocksolve.analysis.indexing import arange
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.backends import to_host, transfer
+from blocksolve.backends.memo import Memo
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import NO_FAILURE, Failures, Sizes, Stages
+from blocksolve.backends.protocols.iterative import Matvec
+from blocksolve.direct.inverse import INTERRUPTED, Inverse
+from blocksolve.direct.options import Options
+from blocksolve.errors import SingularMatrixError
+from blocksolve.matrix.input.arrays import INT32
+from blocksolve.matrix.input.faults import find_non_finite, name_world
+from blocksolve.matrix.input.sources import Source, if_unsorted
+from blocksolve.matrix.quantized import Quantized
+from blocksolve.matrix.reading import Stored, check_update, is_matrix, memo_of, read_update
+
+
+class Preconditioner(Inverse):
+    """A snapshot of a matrix that is cheap to solve with. It behaves as a factor does.
+
+    A subclass lays out its arrays for a pattern, fills them from values, and multiplies.
+    """
+
+    _remedy = ""  # for a singular block
+
+    def __init__(self, shape: tuple[int, int], options: Options) -> None:
+        super().__init__(shape, options)
+        backend, self._sizes = options.backend, Sizes(options.worlds, shape[0], 0, options.dtype)
+        worlds, natural = self._sizes.worlds, backend.upload(arange(shape[0]))
+        self._failures = Failures(backend.upload(np.full(worlds, NO_FAILURE, INT32)), natural)
+        self._codes = backend.upload(np.zeros(worlds, INT32))
+        settling = Stages(None, [], natural, self._codes)
+        self._settle = backend.sequence(settling, self._sizes, self._failures, None)
+        self._layout: Any = None  # what the arrays were laid out for
+        self._pattern: Pattern | None = None  # what a bare array of values would follow
+        self._source: Source | None = None  # and the matrix whose order that is
+
+    def solve(self, r: Any, *, out: Any = None) -> Array:
+        """Apply the approximate inverse. `P @ r` and `P(r)` are the same.
+
+        Parameters
+        ----------
+        r : array
+            `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
+        out : array, optional
+            Where to put the result: C-contiguous, of its exact shape and type. It may be `r`.
+
+        Returns
+        -------
+        array
+            In the matrix's type, where `r` lives. A world that failed is all NaN.
+        """
+        return super().solve(r, out=out)
+
+    def refactor(self, A: Any) -> Self:
+        """Take new values in place of the old.
+
+        Parameters
+        ----------
+        A : matrix or array
+            A stored or a quantized matrix, or values in the stored order of the matrix that was
+            last passed. The pattern may change; the batch, the size and the type may not.
+
+        Returns
+        -------
+        Preconditioner
+            This one.
+        """
+        dtype, batch, uplo = self._options.dtype, self._options.batch, self._options.uplo
+        with self._lock:
+            if isinstance(A, Quantized):
+                with A._lock:
+                    check_update(A._packing.whole().diagonal, self.shape, batch, dtype)
+                    self._take_quantized(A)
+            elif self._pattern is not None or is_matrix(A):
+                pattern = self._pattern or Pattern("dense", self.shape)
+                self._take(read_update(A, pattern, uplo, batch, dtype, self._source), memo_of(A))
+            else:
+                raise TypeError("this was made from a quantized matrix; update that, and pass it")
+        return self
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with self._lock:
+            if self._failure is INTERRUPTED:  # there may be no arrays to copy
+                self._require_factor()
+            contents = [np.array(to_host(array)) for array in (self._codes, *self._contents())]
+            facts = self._layout, self._pattern, self._failure
+            return Stamp(), self.shape, self._options, self._settings(), facts, contents
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        *_, shape, options, settings, facts, contents = state
+        type(self).__init__(self, shape, options, *settings)
+        self._layout, self._pattern, self._failure = facts
+        self._lay_out(self._layout, Memo())
+        for array, saved in zip((self._codes, *self._contents()), contents, strict=True):
+            transfer(array, saved)
+
+    def _settings(self) -> tuple[Any, ...]:
+        """The subclass's own arguments."""
+        return ()
+
+    def _lay_out(self, layout: Any, memo: Memo) -> None:
+        """Make the arrays for a pattern."""
+
+    def _contents(self) -> list[Array]:
+        """The arrays that a copy needs."""
+        return []
+
+    def _fill(self, values: Array) -> None:
+        """Compute from values that are ready for the back end, and report to `self._failures`."""
+
+    def _multiply(self, matvec: Matvec) -> None:
+        raise NotImplementedError
+
+    def _take_quantized(self, Q: Quantized) -> None:
+        """By default, take the exact matrix if it was kept, and otherwise its diagonal blocks."""
+        packing = Q._follow()
+        self._take(packing.stored or packing.diagonal, Memo())
+        if packing.stored is None:
+            self._pattern = None
+
+    def _take(self, stored: Stored, memo: Memo, layout: Any = None, fill: Any = None) -> None:
+        backend, dtype, batch, raises = self._options[:4]
+        if raises:
+            backend.require_host_access("raise errors", "make it with errors='status'")
+        layout = layout or stored.pattern
+        if layout != self._layout:
+            backend.require_host_access("change the pattern", "refactor before the capture")
+            self._layout, self._failure = None, INTERRUPTED
+            self._lay_out(layout, memo)
+        if self._failure is INTERRUPTED:
+            transfer(self._failures.lowest, np.full(self._sizes.worlds, NO_FAILURE, INT32))
+        self._layout, self._pattern, self._failure = layout, stored.pattern, INTERRUPTED
+        self._source = if_unsorted(stored.source)
+        if self._sizes.worlds and self._sizes.n:
+            values = self._staging.values(stored.values)
+            (fill or self._fill)(values)
+            self._settle(values, None, None, 0)
+        if raises and np.count_nonzero(status := to_host(self._codes)):
+            first = int(np.flatnonzero(status)[0])
+            row, world = int(status[first]) - 1, None if batch is None else first
+            where = name_world(batch, first)
+            message = f"the diagonal block of row {row} is singular{where}; {self._remedy}"
+            self._failure = find_non_finite(stored, dtype, first) or SingularMatrixError(
+                message, row, world
+            )
+            self._require_factor()
+        self._failure = None
+
+    def _rmatvec(self, x: Array) -> Array:
+        raise NotImplementedError(
+            "this preconditioner has no transpose; make a second one from the transposed matrix"
+        )
+
+    def _status(self) -> Array:
+        return self._codes
+
+    def _run(self, matvec: Matvec) -> None:
+        if matvec.y.size:
+            self._multiply(matvec)
+            self._spoil_failed_worlds(matvec)
+
+    def _spoil_failed_worlds(self, matvec: Matvec) -> None:
+        if not self._options.raises:
+            self._settle(None, matvec.x, matvec.y, matvec.columns)
