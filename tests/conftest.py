@@ -1,4 +1,4 @@
-"""Fixtures that run one test on every back end, in both types, and on several threads."""
+"""Fixtures that run one test on every back end, in both types, with every method, and so on."""
 
 import gc
 
@@ -69,3 +69,24 @@ def empty_cache():
     bs.cache_clear()
     yield
     bs.cache_clear()
+
+
+@pytest.fixture(params=["cg", "bicgstab", "gmres", "minres"])
+def method(request):
+    return request.param
+
+
+@pytest.fixture(params=["cg", "minres"])
+def symmetric_method(request):
+    return request.param
+
+
+@pytest.fixture(params=["identity", "jacobi", "sgs", "ilu0"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=["jacobi", "sgs", "ilu0"])
+def inverting_kind(request):
+    """The preconditioners that read their matrix's values."""
+    return request.param

@@ -11,10 +11,9 @@ from scipy.sparse.linalg import LinearOperator
 
 import blocksolve as bs
 import blocksolve.petsc
-from blocksolve.direct.blocks import Block
 from blocksolve.direct.cache import CacheInfo
-from blocksolve.direct.factor import Factor
-from blocksolve.direct.plan import Plan
+from blocksolve.direct.factor import Factor, Plan
+from blocksolve.direct.plan import Block
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.quantized import Quantized
 from blocksolve.preconditioners.base import Preconditioner

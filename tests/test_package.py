@@ -2,7 +2,9 @@
 
 import ast
 import doctest
+import graphlib
 import importlib
+import re
 from pathlib import Path
 
 import pytest
@@ -16,39 +18,59 @@ SOURCES = {
     for path in sorted(PACKAGE.rglob("*.py"))
 }
 
-# From the bottom up. A module imports from its own layer, and from those before it.
-LAYERS = [
-    {"_cgroups", "_jit", "_locks", "_memory", "_version", "errors"},
-    {"analysis"},
-    {"backends"},
-    {"matrix"},
-    {"direct"},
-    {"iterative"},
-    {"", "__main__", "cli", "io", "mujoco", "petsc"},
-]
-
-# The files of a back end that rightly have no twin, by the reason.
-WITHOUT_TWIN = {
-    "cpu": {
-        "vectors, which CUDA has as warps": "simd spans floats block_lanes block_loads strips",
-        "threads, which CUDA schedules itself": "threads atomics pieces sweep_order",
-        "the seam to Numba and the machine": "arrays frames host",
-        "steps that CUDA keeps in its users' files": "pack_tasks pivots",
-        "moving numbers across lanes": "gathers moves transposes",
-        "fewer instructions for one thread": "unrolled",
-    },
-    "cuda": {
-        "the seam to CuPy": "device driver streams interop replay",
-        "compiling and checking a launch": "source signature arguments kernel",
-        "structs for tables that Numba takes as they are": "block_rows rows",
-        "steps that a team of threads shares": "common team invert levels triangles",
-    },
+# For each folder, what it holds from the bottom up. A module imports only from its own line, and
+# from the lines before it.
+LAYERS = {
+    "": [
+        "_runtime _version errors",
+        "analysis",
+        "backends",
+        "matrix",
+        "direct",
+        "preconditioners",
+        "iterative",
+        "__init__ __main__ cli io mujoco petsc",
+    ],
+    "analysis": [
+        "__init__ jit indexing pattern",
+        "storage",
+        "assembly graph",
+        "ordering",
+        "symbolic",
+    ],
+    "backends": ["memo workspaces", "protocols", "cpu", "cuda", "__init__"],
+    "backends.cpu": [
+        "host",
+        "llvm",
+        "runtime",
+        "assembly direct quantized",
+        "iterative",
+        "__init__",
+    ],
+    "backends.cuda": ["runtime", "assembly direct quantized", "iterative", "__init__"],
+    "direct": [
+        "__init__ cache options plan",
+        "arguments inverse verdicts",
+        "kinds",
+        "schur workspace",
+        "factor",
+        "api",
+    ],
 }
 
+# Named tuples' methods, and the hooks of Numba and pymetis.
+OTHER_LIBRARIES = {"_asdict", "_fields", "_make", "_replace", "_cache", "_getvalue"}
+OTHER_LIBRARIES |= {"_get_return_status", "_internal"}
 
-def layer_of(module):
-    part = f"{module}.".split(".")[1]
-    return next(level for level, names in enumerate(LAYERS) if part in names)
+
+def level_in(folder, module):
+    """None if the module is not in this folder."""
+    path = SOURCES[module].relative_to(PACKAGE).with_suffix("").parts
+    depth = len(folder.split(".")) if folder else 0
+    if ".".join(path[:depth]) != folder:
+        return None
+    (level,) = (k for k, names in enumerate(LAYERS[folder]) if path[depth] in names.split())
+    return level
 
 
 def imports_of(module):
@@ -63,27 +85,41 @@ def imports_of(module):
                 yield inner if inner in SOURCES else node.module
 
 
-def test_imports_point_down_the_layers():
-    upward = [
-        (module, imported)
-        for module in SOURCES
-        for imported in imports_of(module)
-        if imported in SOURCES and layer_of(imported) > layer_of(module)
-    ]
-    assert not upward
+IMPORTS = {module: {*imports_of(module)} & {*SOURCES} for module in SOURCES}
 
 
-@pytest.mark.parametrize(("own", "other"), [("cpu", "cuda"), ("cuda", "cpu")])
-def test_the_back_ends_mirror_each_other_by_name(own, other):
-    """A long job may be cut into parts such as `supernodal_factor`, as suits each back end."""
+@pytest.mark.parametrize("folder", LAYERS)
+def test_imports_point_down_the_layers(folder):
+    level = {module: level_in(folder, module) for module in SOURCES}
+    pairs = [(module, imported) for module in SOURCES for imported in IMPORTS[module]]
+    inside = [pair for pair in pairs if None not in map(level.get, pair)]
+    assert inside
+    assert [(a, b) for a, b in inside if level[b] > level[a]] == []
 
-    def names(backend):
-        paths = (PACKAGE / "backends" / backend).rglob("*")
-        return {path.stem for path in paths if path.suffix in (".py", ".cu", ".cuh")}
 
-    twins = names(own) & names(other)
-    alone = {name for name in names(own) - twins if name.partition("_")[0] not in twins}
-    assert alone == set(" ".join(WITHOUT_TWIN[own].values()).split())
+def test_there_is_no_import_circle():
+    assert {*graphlib.TopologicalSorter(IMPORTS).static_order()} == {*SOURCES}
+
+
+def test_no_module_reads_the_private_members_of_another():
+    """An object's own class may, and so may whatever stands in the same file."""
+    foreign = []
+    for module, path in SOURCES.items():
+        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+        uses = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own = {use.attr for use in uses if ast.unparse(use.value) in ("self", "cls", "super()")}
+        own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        private = {use.attr for use in uses if re.match("_[a-z]", use.attr)}
+        foreign += [(module, name) for name in private - own - OTHER_LIBRARIES]
+    assert foreign == []
+
+
+def test_the_back_ends_have_the_same_folders():
+    def folders(backend):
+        home = PACKAGE / "backends" / backend
+        return {path.parent.relative_to(home).as_posix() for path in home.rglob("*.py")}
+
+    assert folders("cpu") == folders("cuda") | {"llvm"}
 
 
 def test_only_the_cuda_back_end_imports_cupy():

@@ -12,7 +12,7 @@ from blocksolve.backends.cpu.direct.packed import part as groups
 from blocksolve.backends.cpu.direct.supernodal import part as supernodal_order
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cuda.direct.supernodal import tables
-from blocksolve.direct import cache, growth
+from blocksolve.direct import cache, plan
 
 # Each of these can be lowered without the others.
 LOWERED = {
@@ -28,7 +28,7 @@ LOWERED = {
     ],
     "chunks": [(groups, "CHUNK_NUMBERS", 64), (groups, "FEWEST_NUMBERS", 0)],
     "streams": [(groups, "STREAMED_BYTES", 0)],
-    "mending": [(growth, "PLAN_FLOPS", 0), (growth, "PLAN_FLOPS_PER_ENTRY", 0)],
+    "repairs": [(plan, "PLAN_FLOPS", 0), (plan, "PLAN_FLOPS_PER_ENTRY", 0)],
     "cache": [(cache, "MAX_PLANS", 1)],
 }
 

@@ -59,7 +59,7 @@ STAGES = {
     "csrlsvchol": Stage(20, "peers.csrlsvchol"),
 }
 DEVICE_TESTS = "-m", "gpu"
-REHEARSAL_TESTS = "tests/backends/cuda/test_device.py", "-k", "executor"
+REHEARSAL_TESTS = "tests/backends/cuda/runtime/test_device.py", "-k", "executor"
 
 
 def deadline(name: str, later: list[str], elapsed: float) -> float:

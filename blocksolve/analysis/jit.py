@@ -1,4 +1,4 @@
-"""The decorators of `blocksolve._runtime.jit`, for loops that are short and do little but follow indices.
+"""The decorators of `_runtime/jit.py`, for short loops that do little but follow indices.
 
 Numba tests every signed index, so that it may count from the end. Here a computed index is never
 negative, and is read as unsigned. A constant one, such as `start[-1]`, keeps its usual meaning.

@@ -9,19 +9,19 @@ from blocksolve._runtime.jit import routine
 from blocksolve.analysis.graph.adjacency import Graph
 from blocksolve.analysis.graph.etree import eliminate
 from blocksolve.analysis.indexing import Indices, arange
-from blocksolve.direct.blocks import KINDS
-from blocksolve.direct.plan import Plan
+from blocksolve.direct.factor import Plan, symbolic_of
+from blocksolve.direct.plan import BLOCK_KINDS
 
 # A little under the picture's own resolution, so that drawing drops no line of pixels.
 PIXELS = 400
 # The entries of a factor that are counted in about a second. A fuller one is sampled by rows.
 COUNTED_ENTRIES = 200_000_000
-_DIAGONAL, _DENSE, _SPARSE = map(KINDS.index, ("diagonal", "dense", "sparse"))
+_DIAGONAL, _DENSE, _SPARSE = map(BLOCK_KINDS.index, ("diagonal", "dense", "sparse"))
 
 
 def block_kinds(plan: Plan) -> np.ndarray:
-    """Each block's place in KINDS, without the loop over `plan.blocks`, which may be a million."""
-    coupled = np.where(plan._symbolic.dense, _DENSE, _SPARSE)
+    """Each block's place in BLOCK_KINDS, without the loop over `plan.blocks`."""
+    coupled = np.where(symbolic_of(plan).dense, _DENSE, _SPARSE)
     return np.where(np.bincount(plan.block_of_row) == 1, _DIAGONAL, coupled)
 
 
@@ -36,7 +36,7 @@ def matrix_density(A: Any, plan: Plan | None) -> np.ndarray:
     entries = A.tocoo()
     kinds = _SPARSE if plan is None else block_kinds(plan)[plan.block_of_row][entries.row]
     height, width = (_pixels_of(n) for n in A.shape)
-    shape = len(KINDS), _side(A.shape[0]), _side(A.shape[1])
+    shape = len(BLOCK_KINDS), _side(A.shape[0]), _side(A.shape[1])
     cells = (kinds * shape[1] + height[entries.row]) * shape[2] + width[entries.col]
     return np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
 
@@ -51,7 +51,7 @@ def factor_density(A: Any, plan: Plan) -> np.ndarray:
         pattern.indptr.astype(np.int32), pattern.indices.astype(np.int32), np.ones(n, np.int32)
     )
     stride = max(1, min(-(-plan.nnz // COUNTED_ENTRIES), n // PIXELS))
-    counts = np.zeros((len(KINDS), _side(n), _side(n)), np.int64)
+    counts = np.zeros((len(BLOCK_KINDS), _side(n), _side(n)), np.int64)
     kinds, first = block_kinds(plan)[block], np.searchsorted(block, block)
     parent = eliminate(graph, arange(n)).parent
     _count_rows(graph, parent, kinds, first, _pixels_of(n), stride, counts)

@@ -12,8 +12,8 @@ from blocksolve.cli.density import block_kinds, factor_density, matrix_density, 
 from blocksolve.cli.output import check_picture_path
 from blocksolve.cli.progress import Progress
 from blocksolve.cli.report import Report, describe_matrix, duration, fields, table
-from blocksolve.direct.blocks import KINDS
-from blocksolve.direct.plan import Plan
+from blocksolve.direct.factor import Plan
+from blocksolve.direct.plan import BLOCK_KINDS
 from blocksolve.matrix.input.faults import find_mismatch, only_triangle
 
 _SYMMETRIES = {
@@ -91,7 +91,7 @@ def _analyze(A: bs.CSR, whole: Any, only: str | None, report: Report, progress: 
     for kind in np.unique(kinds):
         of = sizes[kinds == kind]
         figures = {"count": len(of), "rows": int(of.sum()), "largest": int(of.max())}
-        report["blocks"][KINDS[kind]] = figures
+        report["blocks"][BLOCK_KINDS[kind]] = figures
     return first
 
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from blocksolve.cli.output import replacing, suffix
 from blocksolve.cli.report import Report
-from blocksolve.direct.blocks import KINDS
+from blocksolve.direct.plan import BLOCK_KINDS
 
 # Of Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = {"diagonal": "#009e73", "dense": "#d55e00", "sparse": "#0072b2"}
@@ -36,7 +36,9 @@ def draw_patterns(path: str, report: Report, matrix: np.ndarray, factor: np.ndar
             Patch(color=COLOURS[kind], label=f"{kind} blocks: {of['count']:,}")
             for kind, of in report["blocks"].items()
         ]
-        figure.legend(handles=keys, loc="outside lower center", ncols=len(KINDS), frameon=False)
+        figure.legend(
+            handles=keys, loc="outside lower center", ncols=len(BLOCK_KINDS), frameon=False
+        )
     _save(figure, path)
 
 
@@ -44,7 +46,7 @@ def _draw_density(axes: Any, counts: np.ndarray, shape: tuple[int, int], title: 
     """A pixel has the colour of its commonest class, and darkens with its entries."""
     total = counts.sum(axis=0)
     depth = FAINTEST + (1 - FAINTEST) * np.log1p(total) / np.log1p(max(total.max(), 1))
-    colours = np.array([to_rgb(COLOURS[kind]) for kind in KINDS])[counts.argmax(axis=0)]
+    colours = np.array([to_rgb(COLOURS[kind]) for kind in BLOCK_KINDS])[counts.argmax(axis=0)]
     image = np.dstack([colours, np.where(total > 0, depth, 0)])
     height, width = (max(n, 1) - 0.5 for n in shape)
     aspect = "equal" if shape[0] == shape[1] else "auto"

@@ -1,1 +1,1 @@
-"""Direct solves: plans, the shape cache, and factors."""
+"""Direct solves: `api.py` is the way in, `factor.py` the public objects, `kinds/` the methods."""

@@ -4,9 +4,10 @@ from typing import Any
 
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.direct.factor import Factor
+from blocksolve.direct.factor import Factor, Plan, find_plan
+from blocksolve.direct.kinds import check_kind
 from blocksolve.direct.options import check_options
-from blocksolve.direct.plan import Plan, find_plan
+from blocksolve.direct.plan import check_request
 from blocksolve.matrix.input.arrays import as_array, count_columns
 from blocksolve.matrix.reading import read_matrix
 
@@ -33,7 +34,7 @@ def analyze(A: Any, *, uplo: Uplo = None, ordering: Any = "auto", method: str = 
     Plan
     """
     stored = read_matrix(A, uplo)
-    return find_plan(stored.pattern, ordering, method)._following(stored.source)
+    return find_plan(check_request(stored.pattern, ordering, method), stored.source)
 
 
 def factor(
@@ -91,8 +92,9 @@ def factor(
     array([1., 2.])
     """
     stored = read_matrix(A, uplo)
-    options = check_options(stored, assume_a, device, errors, pivot_floor, refine)
-    return Factor(find_plan(stored.pattern, ordering, method), stored, options)
+    kind, options = check_kind(assume_a, pivot_floor, refine), check_options(stored, device, errors)
+    plan = find_plan(check_request(stored.pattern, ordering, method))
+    return Factor(plan, stored, options, kind)
 
 
 def solve(
@@ -124,5 +126,6 @@ def solve(
     """
     stored, b = read_matrix(A, uplo), as_array(b, "b")
     count_columns(b, stored.batch, stored.pattern.shape[0], "b")
-    options = check_options(stored, assume_a, device, errors, pivot_floor, refine)
-    return Factor(find_plan(stored.pattern, ordering, method), stored, options).solve(b)
+    kind, options = check_kind(assume_a, pivot_floor, refine), check_options(stored, device, errors)
+    plan = find_plan(check_request(stored.pattern, ordering, method))
+    return Factor(plan, stored, options, kind).solve(b)

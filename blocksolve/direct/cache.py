@@ -12,10 +12,10 @@ MAX_BYTES, MAX_PLANS = 512 * 2**20, 128
 
 class _Sized(Protocol):
     @property
-    def _nbytes(self) -> int: ...
+    def nbytes(self) -> int: ...
 
 
-Cached = TypeVar("Cached", bound=_Sized)
+Cached = TypeVar("Cached")
 
 
 class CacheInfo(NamedTuple):
@@ -38,11 +38,12 @@ class CacheInfo(NamedTuple):
 @dataclass(slots=True)
 class _Entry:
     key: Hashable
-    plan: _Sized
+    plan: object
+    data: _Sized
     last_use: int
 
 
-_entries: dict[Hashable, _Entry] = {}  # under no lock; see `_locks`
+_entries: dict[Hashable, _Entry] = {}  # under no lock; see `locks.py`
 _clock = itertools.count()
 _hits = _misses = 0
 on_clear: list[Callable[[], None]] = []  # these let go of what else is kept for plans
@@ -56,7 +57,7 @@ def cache_info() -> CacheInfo:
     CacheInfo
         A named tuple of `hits`, `misses`, `currsize` and `nbytes`.
     """
-    sizes = [entry.plan._nbytes for entry in list(_entries.values())]
+    sizes = [entry.data.nbytes for entry in list(_entries.values())]
     return CacheInfo(_hits, _misses, len(sizes), sum(sizes))
 
 
@@ -69,13 +70,13 @@ def cache_clear() -> None:
         forget()
 
 
-def lookup(key: Hashable, analyze: Callable[[], Cached]) -> Cached:
+def lookup(key: Hashable, analyze: Callable[[], tuple[Cached, _Sized]]) -> Cached:
     """The plan of `key`. Threads that miss together each analyse, and all take the first plan."""
     global _hits, _misses
     entry = _entries.get(key)
     if entry is None:
         _misses += 1
-        entry = _entries.setdefault(key, _Entry(key, analyze(), next(_clock)))
+        entry = _entries.setdefault(key, _Entry(key, *analyze(), next(_clock)))
         trim()
     else:
         _hits += 1
@@ -85,7 +86,7 @@ def lookup(key: Hashable, analyze: Callable[[], Cached]) -> Cached:
 
 def trim() -> None:
     """Restore the bounds. A plan grows when it is first factored."""
-    sized = [(entry.plan._nbytes, entry) for entry in list(_entries.values())]
+    sized = [(entry.data.nbytes, entry) for entry in list(_entries.values())]
     held = sum(size for size, _ in sized)
     # A plan that can never fit must not push out those that do.
     sized.sort(key=lambda pair: (pair[0] <= MAX_BYTES, pair[1].last_use))

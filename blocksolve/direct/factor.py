@@ -1,50 +1,171 @@
-"""The factor of a matrix, and the solves with it."""
+"""The two public objects of a direct solve. They share a file because each gives the other."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.analysis.storage.changes import map_part
+from blocksolve.analysis.symbolic.analysis import Symbolic
 from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.direct.condition import (
-    check_condition,
-    inertias,
-    log_determinants,
-    reciprocal_conditions,
+from blocksolve.backends.protocols.iterative import Matvec
+from blocksolve.direct import cache
+from blocksolve.direct.arguments import ReadyArrays, are_apart, check_mask
+from blocksolve.direct.inverse import INTERRUPTED, Inverse
+from blocksolve.direct.kinds import Kind, check_kind
+from blocksolve.direct.options import Options, check_options
+from blocksolve.direct.plan import (
+    Block,
+    Blocks,
+    PlanData,
+    Request,
+    grow_plan,
+    make_plan,
+    summary_table,
 )
-from blocksolve.direct.options import Options
-from blocksolve.direct.plain import are_apart
-from blocksolve.direct.plan import Plan
 from blocksolve.direct.schur import Schur, read_jacobian
-from blocksolve.direct.state import FactorState
+from blocksolve.direct.verdicts import Verdicts, warn_of_condition
+from blocksolve.direct.workspace import Workspace, borrow
 from blocksolve.matrix.input.arrays import made_ready
-from blocksolve.matrix.reading import Stored
+from blocksolve.matrix.input.faults import find_non_finite, name_world, read_world
+from blocksolve.matrix.input.sources import Source, if_unsorted
+from blocksolve.matrix.input.staging import Buffers, Vectors, overwrites_input
+from blocksolve.matrix.reading import Stored, read_like, read_update
 
 
-class Factor(FactorState):
+def find_plan(request: Request, source: Source | None = None) -> "Plan":
+    """The cached plan; or for a matrix that SciPy may yet sort, one on its data that notices."""
+
+    def analyze() -> tuple[Plan, PlanData]:
+        data = make_plan(request)
+        return Plan(data), data
+
+    plan = cache.lookup(request, analyze)
+    return plan if if_unsorted(source) is None else Plan(plan._data, source)
+
+
+def symbolic_of(plan: "Plan") -> Symbolic:
+    return plan._data.symbolic
+
+
+class Plan:
+    """The blocks of a pattern, the order of their elimination and its cost. Made by `analyze`.
+
+    A plan never changes, holds no values, and may be shared by any number of factors and threads.
+    """
+
+    __slots__ = ("_data", "_source")
+
+    def __init__(self, data: PlanData, source: Source | None = None) -> None:
+        self._data, self._source = data, source  # bare values follow the source's order
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        """The connected components, by their first rows. Each has `kind`, `size` and `rows`."""
+        return Blocks(self._data.symbolic)
+
+    @property
+    def block_of_row(self) -> Indices:
+        """Each row's place in `blocks`."""
+        return _read_only(self._data.symbolic.block_of_row)
+
+    @property
+    def perm(self) -> Indices:
+        """The elimination order: `A[perm][:, perm]` is what is factored."""
+        return _read_only(self._data.symbolic.perm)
+
+    @property
+    def nnz(self) -> int:
+        """The lower factor's structural entries, with the diagonal and without padding."""
+        return self._data.nnz
+
+    @property
+    def flops(self) -> int:
+        """The cost of factoring one world: the sum of the squares of the column counts."""
+        return self._data.flops
+
+    def factor(
+        self,
+        A: Any,
+        *,
+        assume_a: str = "pos",
+        device: str | None = None,
+        errors: str = "raise",
+        pivot_floor: float | None = None,
+        refine: int = 10,
+    ) -> "Factor":
+        """Factor a matrix of this pattern.
+
+        Parameters
+        ----------
+        A : matrix or array
+            A bare array is values, in the stored order of the matrix that was analysed, with or
+            without a batch axis. A matrix of another pattern is analysed with this plan's options.
+        assume_a, device, errors, pivot_floor, refine
+            As for `blocksolve.factor`.
+
+        Returns
+        -------
+        Factor
+        """
+        own = self._data.pattern
+        stored = read_like(A, own, own.uplo, self._source)
+        kind = check_kind(assume_a, pivot_floor, refine)
+        options = check_options(stored, device, errors)._replace(uplo=own.uplo)
+        fits = stored.pattern is own or stored.pattern == own
+        plan = self if fits else find_plan(self._data.request._replace(pattern=stored.pattern))
+        return Factor(plan, stored, options, kind)
+
+    def __str__(self) -> str:
+        return f"{repr(self)[1:-1]}\n{summary_table(self._data.symbolic)}"
+
+    def __repr__(self) -> str:
+        pattern, ordering, _ = self._data.request
+        size = f"{pattern.shape[0]:,} rows, {self.nnz:,} factor entries"
+        return f"<Plan for {size}, ordering {ordering if isinstance(ordering, str) else 'given'}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self._data,)
+
+
+class Factor(Inverse):
     """A snapshot of a matrix, factored. Made by `blocksolve.factor` or `Plan.factor`.
 
     `F @ b` and `F(b)` mean `F.solve(b)`. Unbatched, it is SciPy's `LinearOperator` for the inverse,
     so it serves as `M=` in SciPy's solvers. Calls from several threads take turns.
     """
 
+    _rcond: np.ndarray | None = None  # kept only while the first values stand
+    _source: Source | None = None  # whose order a bare array follows, if SciPy may yet sort it
     _schur: Schur | None = None
 
-    def __init__(self, plan: Plan, stored: Stored, options: Options) -> None:
-        probe = self._start(plan, options)
-        self._factor(stored, made_ready(options.backend, stored.values, options.dtype))
+    def __init__(self, plan: Plan, stored: Stored, options: Options, kind: Kind) -> None:
+        self._set_up(plan, options, kind)
+        self._take(stored, None)
+        self._factor(made_ready(options.backend, stored.values, options.dtype), None)
         if options.raises:
-            self._rcond = check_condition(self._numeric, stored, probe)
+            self._rcond = self._workspace.factorization.first_conditions(stored)
+            self._warn_if_singular()
 
     @property
     def plan(self) -> Plan:
         """The plan in use. A matrix with entries that it does not know replaces it."""
-        return self._numeric.plan
+        return self._plan
 
     @property
     def nbytes(self) -> int:
         """The memory of the factor and its workspaces, without the tables that its plan shares."""
-        held = self._numeric, self._intake, self._staging, self._buffers, self._schur
+        workspace = self._workspace
+        held = (
+            workspace.factorization,
+            workspace.value_map,
+            self._staging,
+            self._buffers,
+            self._schur,
+        )
         return sum(item.nbytes for item in held if item is not None)
 
     @property
@@ -55,12 +176,12 @@ class Factor(FactorState):
         a code, and a world shows its highest. A call rewrites those of the blocks that it chooses:
         a factorization clears a solve's code, but a solve never clears a factorization's.
         """
-        return self._counts(self._numeric.failure)
+        return self._counts(self._expose().failure)
 
     @property
     def floored(self) -> Array:
         """How many pivots were floored or perturbed in each world. It is kept as `status` is."""
-        return self._counts(self._numeric.floored)
+        return self._counts(self._expose().floored)
 
     @property
     def inertia(self) -> tuple[Any, Any]:
@@ -70,8 +191,8 @@ class Factor(FactorState):
         """
         with self._lock:
             self._require_factor()
-            positive, negative = inertias(self._numeric)
-        return self._by_world(positive), self._by_world(negative)
+            negative = self._workspace.factorization.negative_eigenvalues()
+            return self._by_world(self.shape[0] - negative, 0), self._by_world(negative, 0)
 
     def solve(self, b: Any, *, out: Any = None, where: Any = None) -> Array:
         """Solve `A x = b`.
@@ -105,7 +226,26 @@ class Factor(FactorState):
             If `x` shows that the matrix is singular, or so ill-conditioned that `x` may have under
             two digits. With `errors="status"`, `failure` tells of all these instead.
         """
-        return self._solve_system(b, out, where, True)
+        return self._solve(b, out, where, True)
+
+    def matvec(self, x: Any) -> Array:
+        """`solve`, under SciPy's name. With a batch it is a `ValueError`.
+
+        It never warns, since this is how a factor serves as `M=`, where few digits are enough.
+
+        Parameters
+        ----------
+        x : array
+            `(n,)` or `(n, k)`.
+
+        Returns
+        -------
+        array
+        """
+        self._require_one_operator()
+        return self._solve(x, None, None, False)
+
+    matmat = rmatvec = rmatmat = _matvec = _matmat = _rmatvec = _rmatmat = matvec
 
     def refactor(self, A: Any, *, where: Any = None) -> Self:
         """Factor new values in place of the old, with no condition estimate.
@@ -128,11 +268,13 @@ class Factor(FactorState):
             This factor.
         """
         with self._lock:
-            if self._is_plain(A) and self._plain.takes_mask(where):
-                self._compute(A, where)
+            if self._are_ready_values(A) and self._ready.takes_mask(where):
+                self._factor(A, where)
             else:
-                stored, mask = self._read(A), self._mask(where, "where")
-                self._factor(stored, self._staging.values(stored.values), mask)
+                stored, mask = self._read(A), self._read_mask(where, "where")
+                values = self._staging.values(stored.values)
+                self._take(stored, mask)
+                self._factor(values, mask)
         return self
 
     def factor_solve(self, A: Any, b: Any, *, out: Any = None, changed: Any = None) -> Array:
@@ -152,24 +294,18 @@ class Factor(FactorState):
         array
             `x`.
         """
-        if changed is None and (x := self._plain.place_for(b, out)) is not None:
+        if changed is None and (x := self._ready.place_for(b, out)) is not None:
             with self._lock:
-                if self._is_plain(A) and are_apart(A, x):
-                    if not self._compute(A, None, b, x, 1):
-                        self._check(b)
+                if self._are_ready_values(A) and are_apart(A, x):
+                    self._factor_solve(A, None, b, x, 1, b)
                     return x
         vectors = self._check_vectors(b, out)
         with self._lock:
-            stored, mask = self._read(A), self._mask(changed, "changed")
+            stored, mask = self._read(A), self._read_mask(changed, "changed")
             values = self._staging.values(stored.values, vectors)
             source, target = self._stage(vectors)
-            if mask is not None or self._options.pivoting.indefinite:
-                self._factor(stored, values, mask)
-                sound = self._numeric.run(None, source, target, vectors.columns)
-            else:
-                sound = self._factor(stored, values, None, source, target, vectors.columns)
-            if not sound:
-                self._check(vectors.source)
+            self._take(stored, mask)
+            self._factor_solve(values, mask, source, target, vectors.columns, vectors.source)
             return self._staging.deliver(vectors, target)
 
     def schur(self, J: Any, *, out: Any = None) -> Array:
@@ -191,8 +327,8 @@ class Factor(FactorState):
         jacobian = read_jacobian(J, self.shape[0], self._options.batch)
         with self._lock:
             self._require_factor()
-            self._schur = self._schur or Schur(self._options)
-            return self._schur.compute(self._numeric, jacobian, out)
+            self._schur = self._schur or Schur(self.shape[0], self._options)
+            return self._schur.compute(self._workspace.factorization, jacobian, out)
 
     def logdet(self) -> Any:
         """The logarithm of the determinant's absolute value; the altered one's if `floored > 0`.
@@ -204,7 +340,7 @@ class Factor(FactorState):
         """
         with self._lock:
             self._require_factor()
-            return self._by_world(log_determinants(self._numeric))
+            return self._by_world(self._workspace.factorization.log_determinants(), np.nan)
 
     def rcond(self) -> Any:
         """An estimate of the reciprocal condition number, with the diagonal scaled to ones.
@@ -218,54 +354,188 @@ class Factor(FactorState):
         """
         with self._lock:
             self._require_factor()
-            known = self._rcond
-            return self._by_world(
-                reciprocal_conditions(self._numeric) if known is None else known.copy()
+            known, factorization = self._rcond, self._workspace.factorization
+            rcond = factorization.reciprocal_conditions() if known is None else known
+            return self._by_world(rcond, np.nan)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with self._lock:
+            workspace = self._workspace
+            state = workspace.value_map.pattern, workspace.factorization.dump()
+            return self._plan, self._options, workspace.kind, *state, self._error, self._rcond
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        plan, options, kind, pattern, contents, error, self._rcond = state
+        self._set_up(plan, options, kind)
+        self._follow(pattern, None)
+        self._workspace.factorization.load(contents)
+        self._error = INTERRUPTED if isinstance(error, RuntimeError) else error
+
+    # Taking arguments in. From here on, the caller holds the lock, but for `_solve`.
+
+    def _set_up(self, plan: Plan, options: Options, kind: Kind) -> None:
+        super().__init__(plan._data.pattern.shape, options)
+        self._plan, self._buffers = plan, Buffers(options.backend)
+        self._ready = ReadyArrays(self.shape[0], options)
+        self._workspace, self._lease = borrow(plan._data, options, kind)
+
+    def _read(self, A: Any) -> Stored:
+        _, dtype, batch, _, uplo = self._options
+        return read_update(A, self._workspace.value_map.pattern, uplo, batch, dtype, self._source)
+
+    def _are_ready_values(self, A: Any) -> bool:
+        pattern = self._workspace.value_map.pattern
+        is_ready = pattern.takes_values and self._ready.takes_values(A, pattern.values_shape)
+        if is_ready and self._source is not None:
+            self._source.check_order(A)
+        return is_ready and self._error is None
+
+    def _read_mask(self, mask: Any, name: str) -> Array | None:
+        if mask is None:
+            return None
+        blocks = self._workspace.plan.block_count
+        return self._staging.mask(check_mask(mask, name, blocks, self._options))
+
+    def _stage(self, vectors: Vectors) -> tuple[Array, Array]:
+        """What a solve reads and writes. If it may raise, it must not have overwritten `b`."""
+        self._options.require_host_to_raise()
+        source, target = self._staging.vectors(vectors, in_place=True)
+        if self._options.raises and target is vectors.target and overwrites_input(vectors):
+            target = self._buffers.get("x", target.shape, target.dtype)
+        return source, target
+
+    def _take(self, stored: Stored, mask: Array | None) -> None:
+        """Get ready to factor this matrix. If that raises, the factor is as it was."""
+        self._options.require_host_to_raise()
+        if self._error is INTERRUPTED and mask is not None:
+            raise RuntimeError("the last factorization was interrupted; refactor with no mask")
+        self._follow(stored.pattern, mask)
+        self._source = if_unsorted(stored.source)
+        if self._error is INTERRUPTED:
+            self._workspace.factorization.verdicts.clear()
+
+    def _follow(self, pattern: Pattern, mask: Array | None) -> None:
+        """Map a pattern's values to the plan's, or if it has new entries, grow the plan."""
+        old = self._workspace
+        if old.value_map.resume(pattern):
+            return
+        remedy = "refactor with this pattern before the capture"
+        self._options.backend.require_host_access("change the pattern", remedy)
+        match = old.plan.compare(pattern)
+        if match.is_part:
+            old.value_map.follow(pattern, map_part(match, old.plan.slots))
+        elif mask is not None:
+            raise ValueError(
+                "the matrix has entries that the plan does not know, so nothing of the old factor "
+                "can be kept; leave out the mask"
             )
+        else:
+            data = grow_plan(old.plan, pattern, match)
+            plan, workspace = Plan(data), Workspace(data, old.options, old.kind, old.factorization)
+            # In one statement, so that no Ctrl-C leaves empty storage passing for a factor.
+            self._plan, self._workspace, self._error = plan, workspace, INTERRUPTED
 
-    def matvec(self, x: Any) -> Array:
-        """`solve`, under SciPy's name. With a batch it is a `ValueError`.
+    # Computing.
 
-        It never warns, since this is how a factor serves as `M=`, where few digits are enough.
+    def _factor(
+        self, values: Array, mask: Array | None, b: Array = None, x: Array = None, columns: int = 0
+    ) -> bool:
+        """Return as `Factorization.run` does."""
+        workspace = self._workspace
+        self._error, self._rcond = INTERRUPTED, None
+        merged = workspace.value_map.apply(values, mask)
+        sound = workspace.factorization.run(merged, b, x, columns, mask)
+        if self._options.raises and not sound:
+            self._error = self._diagnose(values, mask)
+            self._require_factor()
+        self._error = None
+        return sound
 
-        Parameters
-        ----------
-        x : array
-            `(n,)` or `(n, k)`.
+    def _factor_solve(
+        self, values: Array, mask: Array | None, b: Array, x: Array, columns: int, given: Array
+    ) -> None:
+        factorization = self._workspace.factorization
+        if mask is None and factorization.fuses:
+            sound = self._factor(values, None, b, x, columns)
+        else:
+            self._factor(values, mask)
+            sound = factorization.run(None, b, x, columns)
+        if not sound:
+            factorization.verdicts.check_solve(None, given, "b", warns=True)
 
-        Returns
-        -------
-        array
-        """
-        self._require_one_operator()
-        return self._solve_system(x, None, None, False)
-
-    matmat = rmatvec = rmatmat = _matvec = _matmat = _rmatvec = _rmatmat = matvec
-
-    def _solve_system(self, b: Any, out: Any, where: Any, warns: bool) -> Array:
-        if where is None and (x := self._plain.place_for(b, out)) is not None:
+    def _solve(self, b: Any, out: Any, where: Any, warns: bool) -> Array:
+        if where is None and (x := self._ready.place_for(b, out)) is not None:
             with self._lock:
                 self._require_factor()
-                if not self._numeric.run(None, b, x, 1):
-                    self._check(b, None, warns)
+                factorization = self._workspace.factorization
+                if not factorization.run(None, b, x, 1):
+                    factorization.verdicts.check_solve(None, b, "b", warns)
             return x
         vectors = self._check_vectors(b, out)
         with self._lock:
-            mask = self._mask(where, "where")
+            mask, factorization = self._read_mask(where, "where"), self._workspace.factorization
             self._require_factor()
             source, target = self._stage(vectors)
             if mask is not None and out is None:
                 backend_of(target).clear(target)
             elif mask is not None and target is not vectors.target:
                 transfer(target, vectors.target)
-            if not self._numeric.run(None, source, target, vectors.columns, mask):
-                self._check(vectors.source, mask, warns)
+            if not factorization.run(None, source, target, vectors.columns, mask):
+                factorization.verdicts.check_solve(mask, vectors.source, "b", warns)
             return self._staging.deliver(vectors, target)
+
+    def _run(self, matvec: Matvec) -> None:
+        self._workspace.factorization.run(None, matvec.x, matvec.y, matvec.columns)
+
+    # Reporting.
+
+    def _diagnose(self, values: Array, mask: Array | None) -> Exception | None:
+        """The error for the first world whose factorization failed."""
+        factorization, (_, dtype, batch, _, _) = self._workspace.factorization, self._options
+        if (failed := factorization.verdicts.first_failed()) is None:
+            return None
+        (world, row), stored = failed, Stored(self._workspace.value_map.pattern, values, batch)
+        rows, where = factorization.verdicts.chosen_rows(mask, world), name_world(batch, world)
+        if not rows[row]:
+            message = f"row {row}{where} failed in an earlier call, and the mask leaves it out"
+        elif fault := (
+            find_non_finite(stored, dtype, world, rows)
+            or factorization.find_fault(stored, world, rows)
+        ):
+            return fault
+        else:
+            message = factorization.explain_pivot(read_world(stored, dtype, world), row, where)
+        return factorization.error_type(message, row, None if batch is None else world)
+
+    def _warn_if_singular(self) -> None:
+        rcond, dtype = self._rcond, self._options.dtype
+        if rcond is None or not len(singular := np.flatnonzero(rcond < self._options.epsilon)):
+            return
+        first, where = singular[0], ""
+        if self._options.batch is not None:
+            where = f" in {len(singular)} of {len(rcond)} worlds, first in world {first}"
+        warn_of_condition(
+            f"the matrix is singular to {dtype} precision{where} (rcond ≈ {rcond[first]:.1e}), so "
+            "its solutions may have no correct digits",
+            dtype,
+        )
+
+    def _status(self) -> Array:
+        return self._expose().status
+
+    def _expose(self) -> Verdicts:
+        self._workspace.is_exposed = True
+        return self._workspace.factorization.verdicts
+
+    def _by_world(self, figures: np.ndarray, if_failed: float) -> Any:
+        figures = np.where(self._workspace.factorization.verdicts.factored(), figures, if_failed)
+        return figures[0].item() if self._options.batch is None else figures
 
     def _transpose(self) -> Self:
         return self
 
     _adjoint = _transpose
 
-    def _by_world(self, figures: np.ndarray) -> Any:
-        return figures[0].item() if self._options.batch is None else figures
+
+def _read_only(indices: Indices) -> Indices:
+    return np.frombuffer(indices.data.toreadonly(), indices.dtype)

@@ -25,7 +25,7 @@ class Inverse(LinearOperator):
         self.__dict__.update(_operator_fields(options.dtype, shape))
         self._options = options
         self._staging = Staging(options.backend, options.dtype)
-        self._failure: Exception | None = None  # why there is nothing to solve with
+        self._error: Exception | None = None  # why there is nothing to solve with
         self._lock = new_lock()
 
     @property
@@ -125,8 +125,8 @@ class Inverse(LinearOperator):
         return check_vectors(b, out, "b", self.shape, self._options.batch, self._options.dtype)
 
     def _require_factor(self) -> None:
-        if self._failure is not None:
-            raise copy.copy(self._failure)  # the kept one must not gather tracebacks
+        if self._error is not None:
+            raise copy.copy(self._error)  # the kept one must not gather tracebacks
 
 
 @functools.lru_cache(maxsize=16)

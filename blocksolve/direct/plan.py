@@ -1,33 +1,59 @@
-"""The plan: what is known of a factor from the pattern alone."""
+"""What a plan holds: the analysis of a pattern, and how it follows a pattern that gains entries.
+
+A few contacts hardly spoil an order, so it is kept until it makes the factor dear. What else pays
+depends on whether a plan or a factorization costs more. If the plan does, entries that have just
+gone are kept too, since contacts tend to come back. If the factorization does, they would cost more
+than they save, and the order is repaired around the new entries.
+"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
 from blocksolve._version import Stamp
-from blocksolve.analysis.indexing import Indices, inverse, is_identity, table_bytes
+from blocksolve.analysis.indexing import Indices, inverse, is_identity, segment_sums, table_bytes
+from blocksolve.analysis.ordering.reuse import Kept
 from blocksolve.analysis.ordering.search import ORDERINGS, has_metis
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.analysis.storage.changes import Match, match_pattern
+from blocksolve.analysis.storage.changes import Match, match_pattern, unite
 from blocksolve.analysis.storage.lower import renumber
-from blocksolve.analysis.symbolic.analysis import Symbolic, analyze_pattern
+from blocksolve.analysis.symbolic.analysis import Symbolic, analyze_lower, analyze_pattern
 from blocksolve.backends.memo import Memo
-from blocksolve.direct import cache
-from blocksolve.direct.blocks import Block, Blocks, summary_table
-from blocksolve.direct.options import check_options
 from blocksolve.matrix.input.indices import check_choice, pack_permutation
-from blocksolve.matrix.input.sources import Source, if_unsorted
-from blocksolve.matrix.reading import read_like
-
-if TYPE_CHECKING:
-    from blocksolve.direct.factor import Factor
 
 METHODS = ("auto", "dense", "sparse")
+BLOCK_KINDS = ("diagonal", "dense", "sparse")
+
+# A kept order may cost this many times the flops that it had when it was found.
+DRIFT = 1.25
+# A few far contacts can shape an order, so once this share of its entries has gone, a new one may
+# be much cheaper.
+LOST_SHARE = 0.002
+# Entries that have gone may be this share of those that are there.
+STALE_SHARE = 0.25
+# A plan takes about as long as this many flops, and this many more for each entry of the matrix.
+PLAN_FLOPS, PLAN_FLOPS_PER_ENTRY = 2e7, 500
+# A thorough search for an order takes as long as this many for each pair of coupled nodes. It is
+# made when the drift of the kept order has cost that much in all.
+SEARCH_FLOPS_PER_PAIR = 30_000
 
 
-def find_plan(pattern: Pattern, ordering: Any, method: Any) -> "Plan":
-    """Check the options of an analysis, and take its plan from the cache or make it."""
+class Request(NamedTuple):
+    """All that an analysis depends on, and so the key of the shape cache."""
+
+    pattern: Pattern
+    ordering: str | bytes  # a name, or a permutation's int32
+    method: str
+
+    def unpack_ordering(self) -> str | Indices:
+        if isinstance(self.ordering, str):
+            return self.ordering
+        return np.frombuffer(self.ordering, np.int32).copy()
+
+
+def check_request(pattern: Pattern, ordering: Any, method: Any) -> Request:
     if pattern.shape[0] != pattern.shape[1]:
         raise ValueError(f"only a square matrix can be factored, not one of shape {pattern.shape}")
     check_choice("method", method, METHODS)
@@ -35,22 +61,10 @@ def find_plan(pattern: Pattern, ordering: Any, method: Any) -> "Plan":
         ordering = pack_permutation(ordering, pattern.shape[0])
     elif check_choice("ordering", ordering, ORDERINGS) == "metis" and not has_metis():
         raise ImportError("ordering='metis' needs pymetis; install it, or use ordering='amd'")
-    return _cached_plan(pattern, ordering, method)
+    return Request(pattern, ordering, method)
 
 
-def unpack_ordering(ordering: str | bytes) -> str | Indices:
-    return np.frombuffer(ordering, np.int32).copy() if isinstance(ordering, bytes) else ordering
-
-
-def _cached_plan(pattern: Pattern, ordering: str | bytes, method: str) -> "Plan":
-    def analyze() -> Plan:
-        symbolic = analyze_pattern(pattern, unpack_ordering(ordering), method)
-        return Plan(pattern, ordering, method, symbolic)
-
-    return cache.lookup((pattern, ordering, method), analyze)
-
-
-class Wear(NamedTuple):
+class Drift(NamedTuple):
     """What has become of an order while patterns changed."""
 
     fresh_flops: int  # its cost when it was found
@@ -58,142 +72,155 @@ class Wear(NamedTuple):
     excess: int  # the flops beyond the fresh ones, summed over the plans that have kept it
 
 
-class Plan:
-    """The blocks of a pattern, the order of their elimination and its cost. Made by `analyze`.
+class PlanData:
+    """The inside of a public `Plan`. It never changes, holds no values, and is shared freely."""
 
-    A plan never changes, holds no values, and may be shared by any number of factors and threads.
-    """
+    __slots__ = ("_bytes", "drift", "flops", "memo", "nnz", "pattern", "request", "symbolic")
 
-    __slots__ = (
-        "_bytes",
-        "_flops",
-        "_memo",
-        "_method",
-        "_nnz",
-        "_ordering",
-        "_pattern",
-        "_source",
-        "_symbolic",
-        "_wear",
-    )
-
-    def __init__(
-        self,
-        pattern: Pattern,
-        ordering: str | bytes,
-        method: str,
-        symbolic: Symbolic,
-        wear: Wear | None = None,
-    ) -> None:
-        self._pattern, self._ordering, self._method = pattern, ordering, method
-        self._symbolic = symbolic
-        self._nnz = int(symbolic.counts.sum(dtype=np.int64))
-        self._flops = symbolic.flops
-        self._wear = wear or Wear(self._flops, len(symbolic.lower.columns), 0)
-        self._bytes = pattern.nbytes + table_bytes(symbolic) - symbolic.triangle.nbytes
-        self._memo = Memo()  # the tables of numeric factorizations, built when one is first made
-        self._source: Source | None = None  # whose order a bare array of values follows
-
-    @property
-    def blocks(self) -> Sequence[Block]:
-        """The connected components, by their first rows. Each has `kind`, `size` and `rows`."""
-        return Blocks(self._symbolic)
-
-    @property
-    def block_of_row(self) -> Indices:
-        """Each row's place in `blocks`."""
-        return _read_only(self._symbolic.block_of_row)
-
-    @property
-    def perm(self) -> Indices:
-        """The elimination order: `A[perm][:, perm]` is what is factored."""
-        return _read_only(self._symbolic.perm)
-
-    @property
-    def nnz(self) -> int:
-        """The lower factor's structural entries, with the diagonal and without padding."""
-        return self._nnz
-
-    @property
-    def flops(self) -> int:
-        """The cost of factoring one world: the sum of the squares of the column counts."""
-        return self._flops
-
-    def factor(
-        self,
-        A: Any,
-        *,
-        assume_a: str = "pos",
-        device: str | None = None,
-        errors: str = "raise",
-        pivot_floor: float | None = None,
-        refine: int = 10,
-    ) -> "Factor":
-        """Factor a matrix of this pattern.
-
-        Parameters
-        ----------
-        A : matrix or array
-            A bare array is values, in the stored order of the matrix that was analysed, with or
-            without a batch axis. A matrix of another pattern is analysed with this plan's options.
-        assume_a, device, errors, pivot_floor, refine
-            As for `blocksolve.factor`.
-
-        Returns
-        -------
-        Factor
-        """
-        from blocksolve.direct.factor import Factor  # it builds on this module
-
-        stored = read_like(A, self._pattern, self._pattern.uplo, self._source)
-        options = check_options(stored, assume_a, device, errors, pivot_floor, refine)
-        return Factor(self._for(stored.pattern), stored, options._replace(uplo=self._pattern.uplo))
-
-    def __str__(self) -> str:
-        return f"{repr(self)[1:-1]}\n{summary_table(self._symbolic)}"
-
-    def __repr__(self) -> str:
-        ordering = self._ordering if isinstance(self._ordering, str) else "given"
-        size = f"{self._pattern.shape[0]:,} rows, {self.nnz:,} factor entries"
-        return f"<Plan for {size}, ordering {ordering}>"
+    def __init__(self, request: Request, symbolic: Symbolic, drift: Drift | None = None) -> None:
+        self.request, self.pattern, self.symbolic = request, request.pattern, symbolic
+        self.nnz, self.flops = int(symbolic.counts.sum(dtype=np.int64)), symbolic.flops
+        self.drift = drift or Drift(self.flops, len(symbolic.lower.columns), 0)
+        self.memo = Memo()  # the tables of numeric factorizations, built when one is first made
+        self._bytes = self.pattern.nbytes + table_bytes(symbolic) - symbolic.triangle.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self._pattern, self._ordering, self._method, self._symbolic, self._wear
-        return _restore, (Stamp(), *parts)
+        return _restore, (Stamp(), self.request, self.symbolic, self.drift)
 
     @property
-    def _nbytes(self) -> int:
-        return self._bytes + self._symbolic.triangle.nbytes + self._memo.nbytes
+    def nbytes(self) -> int:
+        return self._bytes + self.symbolic.triangle.nbytes + self.memo.nbytes
 
     @property
-    def _slots(self) -> int:
+    def block_count(self) -> int:
+        return len(self.symbolic.kernel)
+
+    @property
+    def slots(self) -> int:
         """The number of values that its tables index."""
-        merge = self._symbolic.merge
-        return self._pattern.nnz if merge is None else len(merge.start) - 1
+        merge = self.symbolic.merge
+        return self.pattern.nnz if merge is None else len(merge.start) - 1
 
-    def _match(self, pattern: Pattern) -> Match:
-        lower, rows = self._symbolic.lower, self._symbolic.rows
+    def compare(self, pattern: Pattern) -> Match:
+        lower, rows = self.symbolic.lower, self.symbolic.rows
         natural = is_identity(rows)
-        known = lower if natural else self._memo.get(Match, lambda: renumber(lower, inverse(rows)))
+        known = lower if natural else self.memo.get(Match, lambda: renumber(lower, inverse(rows)))
         return match_pattern(known, pattern)
 
-    def _following(self, source: Source | None) -> "Plan":
-        """This plan, or for a matrix that SciPy may yet sort, one on its tables that notices."""
-        if if_unsorted(source) is None:
-            return self
-        plan = Plan(self._pattern, self._ordering, self._method, self._symbolic, self._wear)
-        plan._memo, plan._source = self._memo, source
-        return plan
 
-    def _for(self, pattern: Pattern) -> "Plan":
-        if pattern is self._pattern or pattern == self._pattern:
-            return self
-        return _cached_plan(pattern, self._ordering, self._method)
+def _restore(stamp: object, *parts: Any) -> PlanData:
+    return PlanData(*parts)
 
 
-def _read_only(indices: Indices) -> Indices:
-    return np.frombuffer(indices.data.toreadonly(), indices.dtype)
+def make_plan(request: Request) -> PlanData:
+    symbolic = analyze_pattern(request.pattern, request.unpack_ordering(), request.method)
+    return PlanData(request, symbolic)
 
 
-def _restore(stamp: object, *parts: Any) -> Plan:
-    return Plan(*parts)
+def grow_plan(plan: PlanData, pattern: Pattern, match: Match) -> PlanData:
+    """The plan for a pattern with new entries. It depends on history, so it is never cached."""
+    request = plan.request._replace(pattern=pattern)
+    ordering, method = request.unpack_ordering(), request.method
+    is_searched = isinstance(ordering, str) and ordering != "natural"
+    triangle, entries = (match.lower, match.merge), len(match.lower.columns)
+    is_large = plan.flops > PLAN_FLOPS + PLAN_FLOPS_PER_ENTRY * entries
+    kept = _kept_order(plan.symbolic, repairs=is_large) if is_searched else None
+    fresh_flops, fresh_entries, excess = plan.drift
+    has_thinned = entries < (1 - LOST_SHARE) * fresh_entries
+
+    union = None if is_large or has_thinned else unite(match, STALE_SHARE * entries)
+    if union is not None:
+        symbolic = analyze_lower(union, ordering, method, kept)
+        if symbolic.flops <= DRIFT * fresh_flops:
+            return PlanData(request, symbolic, plan.drift)
+
+    symbolic = analyze_lower(triangle, ordering, method, kept)
+    flops = symbolic.flops
+    excess += max(flops - fresh_flops, 0)
+    search = PLAN_FLOPS + SEARCH_FLOPS_PER_PAIR * len(symbolic.nodes.lower.columns)
+    search_pays = is_large and excess > search
+    is_good = flops <= DRIFT * fresh_flops and not search_pays
+    if is_searched and (has_thinned or not is_good):
+        fresh = analyze_lower(triangle, ordering, method, thorough=search_pays)
+        if fresh.flops < flops:
+            return PlanData(request, fresh)
+    if not is_good:  # yet there is none better, so it is judged from here on
+        return PlanData(request, symbolic)
+    drift = Drift(fresh_flops, entries if has_thinned else fresh_entries, excess)
+    return PlanData(request, symbolic, drift)
+
+
+def _kept_order(old: Symbolic, repairs: bool) -> Kept:
+    return Kept(old.rows[old.order], old.parent_step) if repairs else Kept(old.perm)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A connected component of the pattern.
+
+    Attributes
+    ----------
+    kind : {"diagonal", "dense", "sparse"}
+        How it is factored.
+    size : int
+        The number of its rows.
+    rows : ndarray
+        Its rows, rising.
+    """
+
+    kind: str
+    size: int
+    rows: Indices
+
+    def __eq__(self, other: object) -> bool:
+        same_kind = isinstance(other, Block) and self.kind == other.kind
+        return same_kind and np.array_equal(self.rows, cast(Block, other).rows)
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.rows.tobytes()))
+
+
+class Blocks(Sequence[Block]):
+    """The blocks in the order of their first rows. Each is made when asked for."""
+
+    def __init__(self, symbolic: Symbolic) -> None:
+        self._symbolic = symbolic
+
+    def __len__(self) -> int:
+        return len(self._symbolic.dense)
+
+    @overload
+    def __getitem__(self, index: int) -> Block: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Block]: ...
+    def __getitem__(self, index: int | slice) -> Block | list[Block]:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[block] for block in chosen]
+        start = self._symbolic.block_start
+        rows = np.sort(self._symbolic.rows[start[chosen] : start[chosen + 1]])
+        return Block(BLOCK_KINDS[_kinds(len(rows), self._symbolic.dense[chosen])], len(rows), rows)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} blocks>"
+
+
+def summary_table(symbolic: Symbolic) -> str:
+    """A line for each kind of block that is present."""
+    size, counts = np.diff(symbolic.block_start), symbolic.counts.astype(np.float64)
+    kinds = _kinds(size, symbolic.dense)
+    nnz, flops = (segment_sums(terms, symbolic.block_start) for terms in (counts, counts**2))
+    table = [["kind", "blocks", "rows", "largest", "entries", "flops"]]
+    for kind in np.unique(kinds):
+        of = kinds == kind
+        figures = of.sum(), size[of].sum(), size[of].max(), nnz[of].sum(), flops[of].sum()
+        table.append([BLOCK_KINDS[kind], *(f"{int(figure):,}" for figure in figures)])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table
+    )
+
+
+def _kinds(size: Any, dense: Any) -> Any:
+    """Places in BLOCK_KINDS."""
+    return np.where(size == 1, 0, np.where(dense, 1, 2))

@@ -25,8 +25,8 @@ from blocksolve.iterative.trace.recorder import ZERO, is_finite, minimum
 
 # A good iterate to go back to, if the residual runs away.
 #
-# No definite matrix that is regular to working precision lets a residual grow by 1/√ε. A singular one
-# does, once the part of `b` that it cannot reach is all that is left.
+# No definite matrix that is regular to working precision lets a residual grow by 1/√ε. A singular
+# one does, once the part of `b` that it cannot reach is all that is left.
 
 
 class Fallback:

@@ -124,7 +124,7 @@ def _read(A: Any, uplo: Uplo) -> Stored:
 def _make(
     kind: type[Kind], A: Any, stored: Stored, device: Any, errors: Any, *settings: Any
 ) -> Kind:
-    options = check_options(stored, "pos", device, errors)
+    options = check_options(stored, device, errors)
     if isinstance(A, Quantized):
         made = kind(A.shape, options._replace(uplo=A._uplo), *settings)
         made.refactor(A)

@@ -88,16 +88,16 @@ class Preconditioner(Inverse):
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
-            if self._failure is INTERRUPTED:  # there may be no arrays to copy
+            if self._error is INTERRUPTED:  # there may be no arrays to copy
                 self._require_factor()
             contents = [np.array(to_host(array)) for array in (self._codes, *self._contents())]
-            facts = self._layout, self._pattern, self._failure
+            facts = self._layout, self._pattern, self._error
             return Stamp(), self.shape, self._options, self._settings(), facts, contents
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         *_, shape, options, settings, facts, contents = state
         type(self).__init__(self, shape, options, *settings)
-        self._layout, self._pattern, self._failure = facts
+        self._layout, self._pattern, self._error = facts
         self._lay_out(self._layout, Memo())
         for array, saved in zip((self._codes, *self._contents()), contents, strict=True):
             transfer(array, saved)
@@ -133,11 +133,11 @@ class Preconditioner(Inverse):
         layout = layout or stored.pattern
         if layout != self._layout:
             backend.require_host_access("change the pattern", "refactor before the capture")
-            self._layout, self._failure = None, INTERRUPTED
+            self._layout, self._error = None, INTERRUPTED
             self._lay_out(layout, memo)
-        if self._failure is INTERRUPTED:
+        if self._error is INTERRUPTED:
             transfer(self._failures.lowest, np.full(self._sizes.worlds, NO_FAILURE, INT32))
-        self._layout, self._pattern, self._failure = layout, stored.pattern, INTERRUPTED
+        self._layout, self._pattern, self._error = layout, stored.pattern, INTERRUPTED
         self._source = if_unsorted(stored.source)
         if self._sizes.worlds and self._sizes.n:
             values = self._staging.values(stored.values)
@@ -148,11 +148,11 @@ class Preconditioner(Inverse):
             row, world = int(status[first]) - 1, None if batch is None else first
             where = name_world(batch, first)
             message = f"the diagonal block of row {row} is singular{where}; {self._remedy}"
-            self._failure = find_non_finite(stored, dtype, first) or SingularMatrixError(
+            self._error = find_non_finite(stored, dtype, first) or SingularMatrixError(
                 message, row, world
             )
             self._require_factor()
-        self._failure = None
+        self._error = None
 
     def _rmatvec(self, x: Array) -> Array:
         raise NotImplementedError(

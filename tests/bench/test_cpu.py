@@ -17,7 +17,7 @@ from bench.cpu import memory, petsc_peer, summary
 from bench.cpu.race import Contestant
 from bench.cpu.targets import WORKLOADS
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def _bench(*arguments):

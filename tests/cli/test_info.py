@@ -10,7 +10,7 @@ import scipy.sparse
 import blocksolve as bs
 from blocksolve.cli import density
 from blocksolve.cli.pictures import COLOURS
-from blocksolve.direct.blocks import KINDS
+from blocksolve.direct.plan import BLOCK_KINDS
 
 
 @pytest.fixture
@@ -73,10 +73,10 @@ def test_the_factors_image_is_the_pattern_of_lapacks_factor(ordering, mixed):
     A = scipy.sparse.csr_array(mixed)
     plan = bs.analyze(A, ordering=ordering)
     order = np.concatenate([plan.perm[np.isin(plan.perm, block.rows)] for block in plan.blocks])
-    kind = np.concatenate([[KINDS.index(block.kind)] * block.size for block in plan.blocks])
+    kind = np.concatenate([[BLOCK_KINDS.index(block.kind)] * block.size for block in plan.blocks])
     pattern = np.linalg.cholesky(mixed[order][:, order]) != 0
     pattern |= np.tril(np.outer(kind == 1, kind == 1))
-    expected = [pattern * (kind == k)[:, None] for k in range(len(KINDS))]
+    expected = [pattern * (kind == k)[:, None] for k in range(len(BLOCK_KINDS))]
     np.testing.assert_array_equal(density.factor_density(A, plan), expected)
 
 

@@ -45,7 +45,7 @@ def check(target, problem, columns=(None, 3), **options):
 def test_each_family_of_problems_reaches_the_kernels_that_it_stands_for(name, kinds, kernels):
     plan = bs.analyze(family_pattern(name))
     assert {block.kind for block in plan.blocks} == kinds
-    assert set(plan._symbolic.kernel.tolist()) == kernels
+    assert set(plan._data.symbolic.kernel.tolist()) == kernels
 
 
 def test_the_solution_is_lapacks(target, family, dtype):

@@ -50,7 +50,7 @@ class Path:
         """LAPACK's sizes; on the executor, which is slow, one that has three panels."""
         for n in (13,) if self.target.machine else (1, 2, 3, 5, 10, 50):
             pattern = self._make(n)
-            kernels = bs.analyze(pattern, method=self._method)._symbolic.kernel
+            kernels = bs.analyze(pattern, method=self._method)._data.symbolic.kernel
             assert n < 5 or set(kernels) == {self._kernel}
             yield pattern
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.direct.numeric import Numeric
+from blocksolve.direct.kinds.cholesky import Cholesky
 from tests import patterns
 from tests.constraints import MAKERS
 from tests.oracles import assert_close, assert_same_bits
@@ -144,7 +144,7 @@ def test_an_interrupted_factor_takes_no_mask_even_through_a_pickle(monkeypatch):
     problem = make_problem(FOREST)
     F = bs.factor(problem.matrix)
     with monkeypatch.context() as patch:
-        patch.setattr(Numeric, "run", interrupt)
+        patch.setattr(Cholesky, "run", interrupt)
         with pytest.raises(KeyboardInterrupt):
             F.refactor(problem.values)
     for G in F, pickle.loads(pickle.dumps(F)):

@@ -87,7 +87,7 @@ class History(RuleBasedStateMachine):
     @rule()
     def spoil_the_workspaces(self):
         """As a child finds them, if it was forked in the middle of another thread's solve."""
-        for part in self.F._numeric._parts:
+        for part in self.F._workspace.factorization.parts:
             for held in vars(part).values():
                 for scratch in held if isinstance(held, tuple) else [held]:
                     if isinstance(scratch, Scratch):

@@ -60,10 +60,10 @@ def _have_same_row(graph: Graph, u: int, v: int, seen_by: Indices) -> bool:
 
 # The quotient graph, in which minimum degree eliminates a graph in no more room than it had.
 #
-# An eliminated vertex becomes an *element*, which stands for the clique of its neighbours. The others
-# are *variables*: each lists its elements and then the variables that no element joins it to.
-# Variables that can no longer be told apart merge, and a variable's *weight* is the number of rows
-# it stands for.
+# An eliminated vertex becomes an *element*, which stands for the clique of its neighbours. The
+# others are *variables*: each lists its elements and then the variables that no element joins it
+# to. Variables that can no longer be told apart merge, and a variable's *weight* is the number of
+# rows it stands for.
 
 
 # All that is known of a vertex lies together, so that a visit costs one miss of the cache.
@@ -174,8 +174,8 @@ def delist(vertices: Vertices, of_degree: Indices, v: int) -> None:
 #
 # AMD reads a variable's list whenever a pivot's clique holds it, so a hub would cost the square of
 # its degree. Instead it *sleeps* through most of those cliques: it counts in the degrees of the
-# others as ever, but its own list goes stale, and its degree only grows. Each clique earns it a fixed
-# credit, and it wakes when that pays for reading its list.
+# others as ever, but its own list goes stale, and its degree only grows. Each clique earns it a
+# fixed credit, and it wakes when that pays for reading its list.
 
 
 # The entries of its list that a clique earns a hub. The time grows with it; the fill hardly falls.

@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     pass
 from blocksolve.backends.protocols.arrays import Array, DType
 
-# A pivot fails unless it exceeds PIVOT_EPSILONS · ε · |A[r, r]| plus the smallest normal number,
-# below which its reciprocal could overflow.
-PIVOT_EPSILONS = 4
 # A[i, j] and A[j, i] may differ by this many ε · max(√|A[i, i] A[j, j]|, the smaller of the two).
 # The diagonal counts because an assembled entry can cancel to nothing, but not its rounding error.
 MIRROR_EPSILONS = 64
@@ -27,6 +24,9 @@ GRAM_COLUMNS = 8  # whole vectors on a CPU, and whole sectors on a GPU
 # A solve is ill-conditioned if it shows a reciprocal condition under this many ε. A singular matrix
 # whose pivots all pass shows 20 or less, and so does a float32 mesh whose error nears 1%.
 RCOND_EPSILONS = 32
+
+# The operations of a solve, by the caller's row: x ← A⁻¹ b, and in place, x ← √D⁻¹ L⁻¹ b for D > 0.
+FULL, LOWER_HALF = range(2)
 
 # A block's *findings* are a set of these bits. The highest gives its code, as `CODES` lists them.
 FLOORED = 1 << 0
@@ -61,14 +61,16 @@ NEWS_SHIFT = 16  # see `BlockStatus`
 class Pivoting(NamedTuple):
     """What becomes of a pivot d in row r. One that is not finite always fails.
 
-    By default, d fails as `PIVOT_EPSILONS` says. With a `floor` t, a row fails if t·A[r, r] is not
-    a positive normal number; a d under that becomes that, and if d ≤ 0 the rest of its column is
-    multiplied by 0. If `indefinite`, the matrix has been equilibrated, and a d under √ε in
-    magnitude becomes √ε with d's sign bit.
+    It passes as it is if it exceeds `relative` · |A[r, r]| + `absolute`, and by default fails
+    otherwise. If the rule `floors`, d becomes `relative` · A[r, r] instead, unless that is under
+    `absolute`; and if d ≤ 0 the rest of its column is multiplied by 0. If it is `signed`, |d| is
+    compared, and becomes `absolute` with d's sign bit.
     """
 
-    floor: float = 0.0
-    indefinite: bool = False
+    relative: float = 0.0
+    absolute: float = 0.0
+    floors: bool = False
+    signed: bool = False
 
 
 class Sizes(NamedTuple):
@@ -128,7 +130,7 @@ class Call(NamedTuple):
     columns: int
     block_status: BlockStatus | None = None  # a preconditioner has none
     where: Array | None = None
-    half: bool = False  # x ← √D⁻¹ L⁻¹ b, by the caller's row. D is positive, and x is b
+    operation: int = FULL
     rcond: float = 0.0
 
 
@@ -193,6 +195,6 @@ class Run(Protocol):
         x: Array | None,
         columns: int,
         where: Array | None = None,
-        half: bool = False,
+        operation: int = FULL,
         rcond: float = 0.0,
     ) -> bool: ...

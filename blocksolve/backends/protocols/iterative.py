@@ -141,7 +141,7 @@ class Sweeper(Protocol):
         """
 
     def apply(self, blocks: Array | Packed, inverse: Array, matvec: Matvec) -> None:
-        """L and U are the off-diagonal `blocks`, and D⁻¹ is `inverse`. `matvec.y` may be `matvec.x`."""
+        """L and U are the off-diagonal `blocks`, and D⁻¹ is `inverse`. y may be x."""
 
 
 class Iterative(Protocol):

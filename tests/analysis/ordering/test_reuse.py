@@ -4,7 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.direct.growth import DRIFT, grow_plan
+from blocksolve.direct.factor import Plan
+from blocksolve.direct.plan import DRIFT, grow_plan
 from blocksolve.matrix.reading import read_matrix
 from tests import patterns
 from tests.problems import make_problem
@@ -18,16 +19,16 @@ def with_contacts(pattern, pairs, dofs=3):
 
 def grow(plan, matrix):
     pattern = read_matrix(matrix).pattern
-    return grow_plan(plan, pattern, plan._match(pattern))
+    return Plan(grow_plan(plan._data, pattern, plan._data.compare(pattern)))
 
 
-def test_a_mended_order_costs_less_than_the_old_one(rng):
+def test_a_repaired_order_costs_less_than_the_old_one(rng):
     solid = patterns.mesh(10, 10, 10, dofs=3)
     plan, touching = bs.analyze(solid), with_contacts(solid, rng.integers(1000, size=(10, 2)))
     grown = grow(plan, touching)
     assert grown.flops == bs.analyze(touching, ordering=grown.perm).flops
     assert grown.flops < bs.analyze(touching, ordering=plan.perm).flops
-    assert grown._wear.fresh_flops == plan.flops  # no new order was needed
+    assert grown._data.drift.fresh_flops == plan.flops  # no new order was needed
 
 
 def test_an_order_is_replaced_before_it_drifts_far(rng):
@@ -35,8 +36,8 @@ def test_an_order_is_replaced_before_it_drifts_far(rng):
     plan, orders = bs.analyze(solid), set()
     for _ in range(25):
         plan = grow(plan, with_contacts(solid, rng.integers(1000, size=(10, 2))))
-        assert plan.flops <= DRIFT * plan._wear.fresh_flops
-        orders.add(plan._wear.fresh_flops)
+        assert plan.flops <= DRIFT * plan._data.drift.fresh_flops
+        orders.add(plan._data.drift.fresh_flops)
     assert 1 < len(orders) < 12
 
 
@@ -46,8 +47,8 @@ def test_an_order_that_wears_slowly_is_replaced_before_it_has_drifted(rng):
     touching = with_contacts(solid, rng.integers(1000, size=(10, 2)))
     worn = [plan := grow(plan, touching) for _ in range(60)]
     assert first.flops < worn[0].flops < DRIFT * first.flops
-    assert worn[1]._wear.excess == 2 * (worn[0].flops - first.flops)
-    assert plan._wear.excess == 0
+    assert worn[1]._data.drift.excess == 2 * (worn[0].flops - first.flops)
+    assert plan._data.drift.excess == 0
     assert plan.flops <= worn[0].flops
 
 

@@ -100,7 +100,7 @@ def test_the_panels_gather_every_entry_once_and_in_order(method, rng):
         blocks = uneven_mesh(rng, 70, 12), patterns.chain(9), uneven_mesh(rng, 60, 20)
         A = patterns.side_by_side(*blocks).tocsr()
         A.sort_indices()
-        panels = build_panels(bs.analyze(A, method=method)._symbolic)
+        panels = build_panels(bs.analyze(A, method=method)._data.symbolic)
         panel = owners(panels.entry_start)
         rows = panels.caller_row[panels.rows[panels.row_start[panel] + panels.entry_row]]
         columns = panels.caller_row[panels.first[panel] + panels.entry_column]
@@ -115,7 +115,7 @@ def test_the_panels_gather_every_entry_once_and_in_order(method, rng):
 def test_a_triangle_that_the_tables_replace_is_read_again_when_needed(given, rng, empty_cache):
     A = patterns.shuffled(patterns.side_by_side(uneven_mesh(rng), patterns.chain(9)))
     ordering = rng.permutation(A.shape[0]) if given else "auto"
-    symbolic = bs.analyze(sp.tril(A), uplo="L", ordering=ordering)._symbolic
+    symbolic = bs.analyze(sp.tril(A), uplo="L", ordering=ordering)._data.symbolic
     first, held = symbolic.triangle.get(), bs.cache_info().nbytes
     schedule = build_schedule(symbolic)
     assert bs.cache_info().nbytes == held - table_bytes(first)
@@ -126,10 +126,10 @@ def test_a_triangle_that_the_tables_replace_is_read_again_when_needed(given, rng
 
 @pytest.mark.parametrize("ordering", ["auto", [2, 0, 1]])
 def test_a_diagonal_matrix_has_the_tables_that_its_rows_have_beside_a_block(ordering):
-    alone = bs.analyze(patterns.diagonal(3), ordering=ordering)._symbolic
+    alone = bs.analyze(patterns.diagonal(3), ordering=ordering)._data.symbolic
     ordering = ordering if ordering == "auto" else [*ordering, 3, 4]
     both = patterns.side_by_side(patterns.diagonal(3), patterns.full(2))
-    beside = bs.analyze(both, ordering=ordering)._symbolic
+    beside = bs.analyze(both, ordering=ordering)._data.symbolic
     for table, longer in zip(alone[2:], beside[2:], strict=True):
         assert (table.dtype, table.tolist()) == (longer.dtype, longer[: len(table)].tolist())
 
@@ -141,7 +141,7 @@ def test_a_panel_need_not_update_its_parent(target):
     with lowered():
         bs.set_num_threads(2)
         F = target.factor(problem.matrix)
-        panels = build_panels(F.plan._symbolic)
+        panels = build_panels(F.plan._data.symbolic)
         updates = set(zip(panels.updates.source, owners(panels.updates.start), strict=True))
         assert any(edge not in updates for edge in enumerate(panels.parent) if edge[1] >= 0)
         for b in problem.rhs(), problem.rhs(4):

@@ -18,7 +18,7 @@ from tests.problems import make_problem
 
 def listed_instances():
     listed = {}
-    for found in pkgutil.iter_modules(cuda.__path__, f"{cuda.__name__}."):
+    for found in pkgutil.walk_packages(cuda.__path__, f"{cuda.__name__}."):
         for file, names in getattr(importlib.import_module(found.name), "INSTANCES", {}).items():
             listed.setdefault(file, set()).update(names)
     return listed
@@ -32,12 +32,13 @@ def kernels_in(path):
     return set(names)
 
 
+SOURCES = sorted([*KERNEL_DIRECTORY.rglob("*.cu"), *KERNEL_DIRECTORY.rglob("*.cuh")])
 LISTED = listed_instances()
 INSTANCES = sorted((file, name) for file, names in LISTED.items() for name in names)
 
 
 def test_every_kernel_has_a_listed_instance():
-    defined = set().union(*map(kernels_in, KERNEL_DIRECTORY.iterdir()))
+    defined = set().union(*map(kernels_in, SOURCES))
     assert defined == {name.partition("<")[0] for _, name in INSTANCES}
 
 
@@ -64,26 +65,26 @@ def test_the_instances_compile_for_the_oldest_and_the_newest_cards(file):
 
 
 SHARED_CONSTANTS = {
-    "protocol": "GRAM_COLUMNS MIRROR_EPSILONS NO_FAILURE",
-    "refining_protocol": "CONVERGED_EPSILONS ACCURATE_EPSILONS STALLED",
-    "iterative_protocol": "LARGEST_NORMALIZER PENALTY_RATIO SINGULAR_EPSILONS EXPONENT_RANGE "
+    "protocols.direct": "GRAM_COLUMNS MIRROR_EPSILONS NO_FAILURE NEWS_SHIFT",
+    "protocols.refining": "CONVERGED_EPSILONS ACCURATE_EPSILONS STALLED NORMS",
+    "protocols.iterative": "LARGEST_NORMALIZER PENALTY_RATIO SINGULAR_EPSILONS EXPONENT_RANGE "
     "LARGEST_QUANTIZED_BLOCK SAMPLED_ROWS BALANCING_ROUNDS UNIT_RANGE DIAGONAL_DISCOUNT",
-    "cuda.assembly": "TILE TILE_THREADS",
-    "cuda.dense": "DENSE_THREADS",
-    "cuda.krylov": "CHUNK_ROWS SWEEP_THREADS",
-    "cuda.quantize": "UNITS_THREADS",
-    "cuda.quantized": "PRODUCT_WARPS",
-    "cuda.schur": "GRAM_WARPS",
-    "cuda.supernodal_tables": "SIDE TILE_ROWS SLICE_COLUMNS SUBTREE_COLUMNS",
-    "cuda.sweeps": "LEVEL_THREADS",
-    "cuda.tree": "TREE_THREADS",
-    "cuda.work": "WARP THREADS",
+    "cuda.assembly.sums": "TILE TILE_THREADS",
+    "cuda.direct.packed.dense": "DENSE_THREADS",
+    "cuda.iterative.krylov": "CHUNK_ROWS PASS_THREADS",
+    "cuda.quantized.quantize": "SCALING_THREADS",
+    "cuda.quantized.product": "PRODUCT_WARPS",
+    "cuda.direct.schur": "GRAM_WARPS",
+    "cuda.direct.supernodal.tables": "SIDE TILE_ROWS SLICE_COLUMNS SUBTREE_COLUMNS",
+    "cuda.iterative.sweeps": "LEVEL_THREADS",
+    "cuda.direct.packed.tree": "TREE_THREADS",
+    "cuda.runtime.launch": "WARP THREADS",
 }
 
 
 @pytest.mark.parametrize("path", SHARED_CONSTANTS)
 def test_a_constant_is_the_same_in_both_languages(path):
-    code = "".join(file.read_text(encoding="utf-8") for file in KERNEL_DIRECTORY.iterdir())
+    code = "".join(file.read_text(encoding="utf-8") for file in SOURCES)
     module = importlib.import_module(f"blocksolve.backends.{path}")
     for name in SHARED_CONSTANTS[path].split():
         found = re.findall(rf"constexpr \w+ {name} = ([\d.]+);", code)

@@ -131,6 +131,6 @@ def test_which_triangles_need_no_tables(cuda_target):
         (shuffled, shuffled.scipy, None, set()),
     ):
         F, b = bs.factor(A, uplo=uplo, device=cuda_target.device), problem.rhs()
-        first, pitch = find_spacing(build_dense(F.plan._symbolic).groups)
+        first, pitch = find_spacing(build_dense(F.plan._data.symbolic).groups)
         assert set(pitch[first >= 0]) == pitches
         problem.assert_solved(F.solve(b), b)

@@ -25,7 +25,7 @@ from blocksolve.backends.cpu.runtime.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import Profile, Sizes
+from blocksolve.backends.protocols.direct import FULL, LOWER_HALF, Profile, Sizes
 
 NANOSECONDS_PER_ROW = 0.5
 VECTORS_AHEAD = 16  # how far the four arrays are prefetched: the hardware stops at each page's end
@@ -72,7 +72,7 @@ def _count_adjacent(tables: Diagonals) -> Indices:
 def _run(worker: int, workers: int, job: _Job, work: Work) -> None:
     tables, adjacent, lanes, storage = job.tables, job.adjacent, job.lanes, job.storage
     rows, slots = tables.rows, tables.slots
-    in_vectors = work.columns <= 1 and not work.half and len(work.where) <= work.worlds
+    in_vectors = work.columns <= 1 and work.operation == FULL and len(work.where) <= work.worlds
     position, end = share_of(len(storage), worker, workers)
     while position < end:
         world, i, stop = rows_from(position, end, len(tables.rows))
@@ -121,7 +121,7 @@ def _run_row(inverse: Span, world: int, row: int, slot: int, work: Work) -> None
     b, x = numbers(work.b, at), numbers(work.x, at)
     for column in range(work.columns):
         given = b[column]
-        x[column] = given * (math.sqrt(inverse[0]) if work.half else inverse[0])
+        x[column] = given * (math.sqrt(inverse[0]) if work.operation == LOWER_HALF else inverse[0])
         if work.rcond:  # a lone row has no growth, so only what is not finite counts
             judge(work, world, row, abs(1.0 * x[column]), abs(1.0 * given) + math.inf)
 

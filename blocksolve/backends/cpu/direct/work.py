@@ -26,10 +26,10 @@ from blocksolve.backends.protocols.direct import (
     GIVEN_NAN,
     GROWTH,
     LOST_PIVOT,
+    LOWER_HALF,
     MIRROR_EPSILONS,
     NEWS_SHIFT,
     OVERFLOW,
-    PIVOT_EPSILONS,
     SINGULAR_PIVOT,
     BlockStatus,
     Call,
@@ -51,7 +51,7 @@ class Rule(NamedTuple):
     absolute: float
     largest: float  # the type's
     floors: bool
-    indefinite: bool  # then its magnitude is compared
+    signed: bool  # then its magnitude is compared
     asymmetry: float  # see `MIRROR_EPSILONS`
 
 
@@ -63,7 +63,7 @@ class Work(NamedTuple):
     x: Array
     where: Array  # empty if everything is chosen
     factors: bool
-    half: bool
+    operation: int
     rcond: float  # 0 if the solve is not judged
     columns: int  # 0 if nothing is solved
     lowest: Array
@@ -83,7 +83,7 @@ class Work(NamedTuple):
 
 def as_work(call: Call, sizes: Sizes) -> Work:
     no_input, no_output, rule = _constants(sizes.dtype, sizes.pivoting)
-    values, (lowest, rank), b, x, columns, block_status, where, half, rcond = call
+    values, (lowest, rank), b, x, columns, block_status, where, operation, rcond = call
     block_of_row, news, _, findings, _, _ = block_status or NO_BLOCK_STATUS
     return Work(
         no_input if values is None else as_input(values),
@@ -91,7 +91,7 @@ def as_work(call: Call, sizes: Sizes) -> Work:
         no_output if x is None else x.ravel(),
         as_mask(where),
         values is not None,
-        half,
+        operation,
         rcond,
         columns,
         lowest,
@@ -150,7 +150,7 @@ def report_failure(work: Work, world: int, row: int, findings: int) -> None:
 
 @inline
 def passes(pivot: float, diagonal: float, work: Work) -> bool:
-    size = abs(pivot) if work.rule.indefinite else pivot
+    size = abs(pivot) if work.rule.signed else pivot
     return work.rule.relative * abs(diagonal) + work.rule.absolute < size < math.inf
 
 
@@ -158,12 +158,12 @@ def passes(pivot: float, diagonal: float, work: Work) -> bool:
 def perturb_pivot(work: Work, world: int, row: int, pivot: float, diagonal: float) -> float:
     """What to use for a pivot that did not pass as it is; NaN if its row fails."""
     rule, perturbed = work.rule, math.nan
-    if rule.indefinite:
+    if rule.signed:
         perturbed = math.copysign(max(abs(pivot), rule.absolute), pivot)
     elif rule.floors and rule.relative * diagonal >= rule.absolute:
         perturbed = max(pivot, rule.relative * diagonal)
     if not (abs(pivot) < math.inf and abs(perturbed) < math.inf):
-        lost = SINGULAR_PIVOT if rule.indefinite else LOST_PIVOT
+        lost = SINGULAR_PIVOT if rule.signed else LOST_PIVOT
         report_failure(work, world, row, BAD_PIVOT if abs(pivot) < math.inf else lost)
         return math.nan
     if perturbed != pivot:
@@ -181,7 +181,7 @@ def larger(largest: float, size: float) -> float:
 @inline
 def judge(work: Work, world: int, row: int, solved: float, given: float) -> None:
     """Report what ‖s x‖∞ and ‖b / s‖∞ show of this row's block. Of a half solve, pass ‖x‖∞."""
-    if work.half:
+    if work.operation == LOWER_HALF:
         solved, given = solved * solved, given * given
     if not solved <= work.rule.largest:
         report(work, world, block_of(work, row), GIVEN_NAN if math.isnan(given) else OVERFLOW)
@@ -202,17 +202,13 @@ def _block(work: Work, world: int, row: int) -> int:
 @functools.lru_cache(maxsize=64)
 def _constants(dtype: DType, pivoting: Pivoting) -> tuple[Array, Array, Rule]:
     limits, empty = np.finfo(dtype), np.empty(0, dtype)
-    largest, asymmetry = float(limits.max), MIRROR_EPSILONS * float(limits.eps)
-    if pivoting.indefinite:
-        rule = Rule(0.0, float(np.sqrt(limits.eps)), largest, False, True, asymmetry)
-    else:
-        relative = float(dtype.type(pivoting.floor or PIVOT_EPSILONS * limits.eps))
-        rule = Rule(relative, float(limits.tiny), largest, pivoting.floor > 0, False, asymmetry)
+    relative, asymmetry = float(dtype.type(pivoting.relative)), MIRROR_EPSILONS * float(limits.eps)
+    rule = Rule(relative, pivoting.absolute, float(limits.max), *pivoting[2:], asymmetry)
     return as_input(empty), empty, rule
 
 
 @inline
 def doubtful_lanes(pivot: Vector, diagonal: Vector, work: Work) -> int:
     """A bit for each lane whose pivot does not pass as it is."""
-    size = absolute(pivot) + (pivot - pivot) if work.rule.indefinite else pivot
+    size = absolute(pivot) + (pivot - pivot) if work.rule.signed else pivot
     return not_positive(size - fma(work.rule.absolute, absolute(diagonal), work.rule.relative))

@@ -18,8 +18,8 @@ from blocksolve.backends.protocols.direct import MIRROR_EPSILONS
 
 # The check of symmetry on block rows. Any thread may mark a world, and all write the same 1.
 #
-# `checks.py` applies the same tolerance to a plan's slots. This one needs no plan, and one index for
-# each block where that needs two for each entry.
+# `checks.py` applies the same tolerance to a plan's slots. This one needs no plan, and one index
+# for each block where that needs two for each entry.
 
 
 NANOSECONDS_PER_VALUE = 1.0

@@ -26,6 +26,7 @@ from blocksolve.backends.cpu.llvm.atomics import (
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.frames import Frame, call_task, task_address, writer
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import FULL
 
 # The cells of the board on which threads meet, a cache line after the tasks' own. Two count runs.
 STARTED, ENDED, UNTAKEN, FINISHED = range(8, 12)
@@ -88,7 +89,7 @@ class Sequence:
         x: Array | None,
         columns: int,
         where: Array | None = None,
-        half: bool = False,
+        operation: int = FULL,
         rcond: float = 0.0,
     ) -> bool:
         factors, masked = values is not None, where is not None
@@ -99,7 +100,7 @@ class Sequence:
         if b is None or x is None:
             b = x = _NOTHING
         arrays = id(values), values.size, id(b), b.size, id(x), x.size, id(where), where.size
-        self._set_call(self._work.bytes, 0, *arrays, factors, half, rcond, columns)
+        self._set_call(self._work.bytes, 0, *arrays, factors, operation, rcond, columns)
         self._runs = run = self._runs + 1
         if helpers:
             threads.lend(_take_part, helpers, rows, self._board, run, False)

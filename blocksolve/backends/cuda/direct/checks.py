@@ -7,7 +7,14 @@ from blocksolve.backends.cuda.direct.work import NO_BLOCK_STATUS, as_work
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.launch import cover, in_both_types, instance
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import BlockStatus, Call, Failures, Sizes, Stages
+from blocksolve.backends.protocols.direct import (
+    FULL,
+    BlockStatus,
+    Call,
+    Failures,
+    Sizes,
+    Stages,
+)
 
 # The check of symmetry, and the end of a step. See checks.cu.
 
@@ -46,13 +53,15 @@ class Sequence(NamedTuple):
         x: Array | None,
         columns: int,
         where: Array | None = None,
-        half: bool = False,
+        operation: int = FULL,
         rcond: float = 0.0,
     ) -> bool:
         mirrors, _, perm, status = self.stages
         parts: list[Any] = self.stages.parts
         vectors = (b, x) if columns else (None, None)
-        call = Call(values, self.failures, *vectors, columns, self.block_status, where, half, rcond)
+        call = Call(
+            values, self.failures, *vectors, columns, self.block_status, where, operation, rcond
+        )
         if values is not None and mirrors is not None:
             check_mirrors(self.device, mirrors, self.sizes, call)
         for part in parts:

@@ -19,7 +19,7 @@ __global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> wo
   } else {
     inverse = storage[position];
   }
-  if (work.half) inverse = sqrt(inverse);
+  if (work.operation == LOWER_HALF) inverse = sqrt(inverse);
   long long first = vector_index(work, world, row, 0);
   for (int c = 0; c < work.columns; c++) {
     T given = work.b[first + c], solved = work.x[first + c] = given * inverse;

@@ -5,6 +5,7 @@
 // As in protocol.py.
 constexpr int ALTERED = NO_FAILURE - 1;
 constexpr int NEWS_SHIFT = 16;
+enum Operation { FULL, LOWER_HALF };
 enum Finding {
   FLOORED = 1 << 0,
   GROWTH = 1 << 1,
@@ -27,7 +28,7 @@ struct Rule {
   T absolute;
   T largest;  // a greater one fails, since its reciprocal cannot be kept
   bool floors;
-  bool indefinite;  // then its magnitude is compared
+  bool signed;  // then its magnitude is compared
 };
 
 // Factor if there are values, then solve for `columns` right-hand sides. See work.py.
@@ -43,7 +44,7 @@ struct Work {
   int* news;      // (worlds, blocks, 2); see `BlockStatus`
   int* findings;  // (worlds, blocks)
   bool by_block;  // whether `where` has an entry for each block of a world
-  bool half;
+  int operation;
   T rcond;  // 0 if the solve is not judged
   int columns;
   int worlds;
@@ -102,22 +103,22 @@ __device__ __forceinline__ void report_failure(const Work<T>& work, int world, i
 
 template <class T>
 __device__ __forceinline__ bool passes(T pivot, T diagonal, const Rule<T>& rule) {
-  T size = rule.indefinite ? fabs(pivot) : pivot;
+  T size = rule.signed ? fabs(pivot) : pivot;
   return size > fma(fabs(diagonal), rule.relative, rule.absolute) && size <= rule.largest;
 }
 
 template <class T>
 __device__ __forceinline__ bool perturbs(const Rule<T>& rule) {
-  return rule.floors || rule.indefinite;
+  return rule.floors || rule.signed;
 }
 
 // What a rule that mends makes of any pivot; NaN if its row fails.
 template <class T>
 __device__ __forceinline__ T perturbed(T pivot, T diagonal, const Rule<T>& rule) {
-  T least = rule.indefinite ? rule.absolute : rule.relative * diagonal;
-  T size = fmax(rule.indefinite ? fabs(pivot) : pivot, least);
+  T least = rule.signed ? rule.absolute : rule.relative * diagonal;
+  T size = fmax(rule.signed ? fabs(pivot) : pivot, least);
   if (!(isfinite(pivot) && size >= rule.absolute && size <= rule.largest)) return Limits<T>::nan();
-  return rule.indefinite ? copysign(size, pivot) : size;
+  return rule.signed ? copysign(size, pivot) : size;
 }
 
 // Whether the rest of this pivot's column is multiplied by 0.
@@ -133,7 +134,7 @@ __device__ __forceinline__ T perturb_pivot(const Work<T>& work, int world, const
   if (passes(pivot, diagonal, work.rule)) return pivot;
   T used = perturbs(work.rule) ? perturbed(pivot, diagonal, work.rule) : Limits<T>::nan();
   if (isnan(used)) {
-    int lost = work.rule.indefinite ? SINGULAR_PIVOT : LOST_PIVOT;
+    int lost = work.rule.signed ? SINGULAR_PIVOT : LOST_PIVOT;
     report_failure(work, world, row, fabs(pivot) <= work.rule.largest ? BAD_PIVOT : lost);
   } else if (used != pivot) {
     report_findings(work, world, work.block_of_row[row], work.rule.floors ? FLOORED : 0);
@@ -169,8 +170,8 @@ __device__ __forceinline__ void raise_peak(double* largest, double magnitude) {
 template <class T>
 __device__ __forceinline__ void judge_entry(const Work<T>& work, int world, const int& row, T x,
                                             T scale, T given) {
-  T solved = fabs(x * (work.half ? x : scale));
+  T solved = fabs(x * (work.operation == LOWER_HALF ? x : scale));
   int findings = !isfinite(solved) ? (isnan(given) ? GIVEN_NAN : OVERFLOW)
-                 : work.rcond * solved > (work.half ? given * given : given) ? GROWTH : 0;
+                 : work.rcond * solved > (work.operation == LOWER_HALF ? given * given : given) ? GROWTH : 0;
   if (findings) report_findings(work, world, work.block_of_row[row], findings);
 }

@@ -7,7 +7,12 @@ import numpy as np
 
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.protocols.arrays import Array, DType
-from blocksolve.backends.protocols.direct import PIVOT_EPSILONS, BlockStatus, Call, Pivoting, Sizes
+from blocksolve.backends.protocols.direct import (
+    BlockStatus,
+    Call,
+    Pivoting,
+    Sizes,
+)
 
 NO_BLOCK_STATUS = BlockStatus(*[None] * len(BlockStatus._fields))
 
@@ -19,7 +24,7 @@ class Rule(NamedTuple):
     absolute: float
     largest: float
     floors: bool
-    indefinite: bool
+    signed: bool
 
 
 class Work(NamedTuple):
@@ -35,7 +40,7 @@ class Work(NamedTuple):
     news: Array | None
     findings: Array | None
     by_block: bool
-    half: bool
+    operation: int
     rcond: float
     columns: int
     worlds: int
@@ -47,13 +52,13 @@ class Work(NamedTuple):
 
 def as_work(call: Call, sizes: Sizes, takes_roots: bool = False) -> Work:
     """`takes_roots` is for kernels that keep the reciprocal of a pivot's root, not of the pivot."""
-    values, (lowest, rank), b, x, columns, block_status, where, half, rcond = call
+    values, (lowest, rank), b, x, columns, block_status, where, operation, rcond = call
     block_of_row, news, _, findings, _, _ = block_status or NO_BLOCK_STATUS
     by_block = where is not None and where.size > sizes.worlds
     arrays = values, b, x, where, lowest, rank, block_of_row, news, findings
     counts = columns, sizes.worlds, sizes.n, sizes.slots, sizes.blocks
     rule = _rule(sizes.dtype, sizes.pivoting, takes_roots)
-    return Work(*arrays, by_block, half, rcond, *counts, rule)
+    return Work(*arrays, by_block, operation, rcond, *counts, rule)
 
 
 @functools.lru_cache(maxsize=64)
@@ -61,7 +66,4 @@ def _rule(dtype: DType, pivoting: Pivoting, takes_roots: bool) -> Struct:
     limits = np.finfo(dtype)
     # CuPy compiles with -ftz=true, which flushes a subnormal float32 reciprocal to 0.
     largest = float(limits.max if takes_roots or dtype == np.float64 else 1 / limits.tiny)
-    if pivoting.indefinite:
-        return Struct(Rule(0.0, float(np.sqrt(limits.eps)), largest, False, True))
-    relative = pivoting.floor or float(PIVOT_EPSILONS * limits.eps)
-    return Struct(Rule(relative, float(limits.tiny), largest, pivoting.floor > 0, False))
+    return Struct(Rule(pivoting.relative, pivoting.absolute, largest, *pivoting[2:]))

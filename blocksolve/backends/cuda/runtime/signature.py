@@ -180,7 +180,7 @@ def _split_commas(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-KERNEL_DIRECTORY = Path(__file__).parent / "kernels"
+KERNEL_DIRECTORY = Path(__file__).parents[1]
 COMPILE_OPTIONS = ("--std=c++17",)
 
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')

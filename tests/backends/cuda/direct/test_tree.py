@@ -102,7 +102,7 @@ def test_a_deep_block_that_outgrows_shared_memory(cuda_target):
 @pytest.mark.parametrize("width", [1, 14])
 def test_a_program_grows_with_the_entries_and_not_with_the_flops(width):
     plan = bs.analyze(patterns.band(2000, width), ordering="natural")
-    traversals = build_traversals(build_trees(plan._symbolic))
+    traversals = build_traversals(build_trees(plan._data.symbolic))
     assert traversals.height.tolist() == [2000]
     # An entry has a task, an update and a row; a column has a task, a record and a level.
     assert traversals.words.size <= 7 * plan.nnz + 10 * 2000

@@ -18,6 +18,7 @@ from blocksolve.backends.cpu.llvm.vectors import (
     sqrt,
     zero_like,
 )
+from blocksolve.backends.protocols.direct import LOWER_HALF
 
 
 @inline
@@ -106,7 +107,7 @@ def judge_lanes(
     growth well enough to pass nearly every lane; for the others, it is multiplied out after x.
     """
     solved = largest_of(x, pack.size)
-    if work.half:
+    if work.operation == LOWER_HALF:
         solved, given = solved * solved, given * given
     doubtful = exceeds(solved * (L[pack.stored] * work.rcond) - given, zero_like(given))
     if not doubtful:
@@ -121,7 +122,11 @@ def judge_lanes(
             for j in range(pack.size):
                 short_loop()
                 scale = math.sqrt(1.0 * numbers(diagonal, k)[j * len(lanes)])
-                top = larger(top, abs(numbers(x, k)[j * len(lanes)]) * (1 if work.half else scale))
+                top = larger(
+                    top,
+                    abs(numbers(x, k)[j * len(lanes)])
+                    * (1 if work.operation == LOWER_HALF else scale),
+                )
                 bottom = larger(bottom, abs(b[rows[j] * work.columns]) / scale)
             judge(work, world, rows[0], top, bottom)
 

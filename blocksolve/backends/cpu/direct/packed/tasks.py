@@ -33,7 +33,7 @@ from blocksolve.backends.cpu.llvm.transposes import lane_starts, read_lanes, wri
 from blocksolve.backends.cpu.llvm.vectors import Lanes
 from blocksolve.backends.cpu.runtime.arrays import own_row
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import Profile
+from blocksolve.backends.protocols.direct import LOWER_HALF, Profile
 
 # The columns of a table of chunks. A chunk is a range of one group's packs, stored from OFFSET on.
 GROUP, REGULAR, FIRST, STOP, OFFSET = range(5)
@@ -70,7 +70,7 @@ def _process(
         gather_rows(job.rows, pack, numbers(work.b, column), n, columns, x, lanes)
         prefetch_rows(pack, work, lanes)
         given = largest_of(x, pack.size if work.rcond else 0)
-        solve(job.tables, pack, L, x, work.half)
+        solve(job.tables, pack, L, x, work.operation == LOWER_HALF)
         if work.rcond:
             judge_lanes(job.tables, pack, L, x, given, column, work, lanes)
         scatter_rows(job.rows, pack, x, numbers(work.x, column), n, columns, lanes)

@@ -44,8 +44,8 @@ from blocksolve.backends.protocols.arrays import Array
 
 # A tile's sums: the matrix's entries in some rows of a panel, less the updates of earlier panels.
 #
-# They are kept by columns, in a worker's own memory. An update's rows are a subset of the tile's, so
-# each strip of it is subtracted in *runs* of lanes that are adjacent in both.
+# They are kept by columns, in a worker's own memory. An update's rows are a subset of the tile's,
+# so each strip of it is subtracted in *runs* of lanes that are adjacent in both.
 
 
 ENTRIES_AHEAD = 64  # how far the matrix's values are prefetched

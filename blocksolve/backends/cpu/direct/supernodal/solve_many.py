@@ -16,6 +16,7 @@ from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fms, lane, not_z
 from blocksolve.backends.cpu.runtime.arrays import own_row
 from blocksolve.backends.cpu.runtime.threads import share_of
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import LOWER_HALF
 
 ROWS = 4  # a divisor of every strip's height
 ROWS_AHEAD, COLUMNS_AHEAD = 16, 32  # how far the right-hand sides and the strips are prefetched
@@ -75,9 +76,9 @@ def _solve_block(
         panel = open_panel(panels, panel_start, factor, p)
         if _is_reached(panel, x):
             _forward(panel, factor, x, job.strip, lanes)
-    for j in range(rows.first, rows.stop if work.rule.indefinite else 0):
+    for j in range(rows.first, rows.stop if work.rule.signed else 0):
         x[j] = x[j] * (-1 if factor[j] < 0 else 1)
-    for p in range(-1 if work.half else stop - 1, first - 1, -1):
+    for p in range(-1 if work.operation == LOWER_HALF else stop - 1, first - 1, -1):
         _backward(open_panel(panels, panel_start, factor, p), factor, x, job.strip, lanes)
     solved = _write(rows, x, numbers(work.x, offset), work, lanes)
     for k in range(rows.live if work.rcond else 0):
@@ -106,7 +107,7 @@ def _write(rows: _Rows, x: Span, out: Span, work: Work, lanes: Lanes) -> Vector:
     row, norm = rows.caller, zero_like(x[0])
     for j in range(rows.first, rows.stop):
         prefetch(out, row[min(j + ROWS_AHEAD, len(row) - 1)] * work.columns)
-        norm = peak(norm, x[j] if work.half else x[j] * rows.scales[j])
+        norm = peak(norm, x[j] if work.operation == LOWER_HALF else x[j] * rows.scales[j])
         if rows.live == len(lanes):
             vectors(out, row[j] * work.columns, lanes)[0] = x[j]
         else:

@@ -38,11 +38,12 @@ from blocksolve.backends.cpu.llvm.spans import (
 from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fma, fold, keep, lane, zero_like
 from blocksolve.backends.cpu.runtime.arrays import own_row
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import LOWER_HALF
 
 # Substitution with a small triangle, unrolled so that the unknowns stay in registers.
 #
-# Each unknown waits for the one before it. Here that takes a multiply-add and a product; by way of a
-# vector's lanes it takes four times as long.
+# Each unknown waits for the one before it. Here that takes a multiply-add and a product; by way of
+# a vector's lanes it takes four times as long.
 
 
 TRIANGLE_ROWS = 8  # a divisor of every strip's height
@@ -184,7 +185,7 @@ def _write(
     row, column, norm = panels.caller_row, panels.first, 0.0
     for j in range(column[first], column[root + 1]):
         out[row[j] * work.columns] = x[j]
-        norm = larger(norm, 1.0 * abs(x[j] if work.half else x[j] * scales[j]))
+        norm = larger(norm, 1.0 * abs(x[j] if work.operation == LOWER_HALF else x[j] * scales[j]))
     return norm
 
 
@@ -270,9 +271,9 @@ def _times(strip: Span, x: Span, count: int, ahead: int) -> Vector:
 def _go_backward(
     job: Solving, first: int, root: int, factor: Span, x: Span, sums: Span, work: Work
 ) -> None:
-    for p in range(-1 if work.half else root, first - 1, -1):
+    for p in range(-1 if work.operation == LOWER_HALF else root, first - 1, -1):
         panel = open_panel(job.panels, job.panel_start, factor, p)
-        _backward(panel, x, sums, work.rule.indefinite, _reach(job, panel), job.lanes)
+        _backward(panel, x, sums, work.rule.signed, _reach(job, panel), job.lanes)
 
 
 @inline

@@ -31,7 +31,7 @@ __device__ __forceinline__ void solve_columns(const T* L, const T* scales, int n
       if (live && i < n && work.rcond) given = peak(given, x[s] / scales[i]);
     }
     given = peak_of_lanes(given, S::LANES);
-    solve<S::LANES>(L, n, lane, work.half, x);
+    solve<S::LANES>(L, n, lane, work.operation == LOWER_HALF, x);
 #pragma unroll
     for (int s = 0; s < HELD; s++) {
       int i = s * S::LANES + lane;

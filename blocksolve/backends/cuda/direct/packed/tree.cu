@@ -218,7 +218,7 @@ run_staged_trees(Groups groups, Traversals traversals, Packs packs, T* storage, 
     if (moves && factors) store_factor(mover, pack, block, storage, moved_L);
     factors = false;
     if (!solves) break;
-    if (work.half) scale_by_roots(tree, worker, pack.size);
+    if (work.operation == LOWER_HALF) scale_by_roots(tree, worker, pack.size);
     else descend(tree, worker);
     if (moves) copy<T>(mover, pack.size, column_of(work.x, work, block, column), moved_x);
     if (moves && work.rcond) judge_column(mover, pack, block, work, norms, moved_L, moved_x);
@@ -254,7 +254,7 @@ run_large_trees(Groups groups, Traversals traversals, Packs packs, T* storage, W
     ascend(tree, worker, block, work, factors, solves);
     factors = false;
     if (!solves) break;
-    if (work.half) scale_by_roots(tree, worker, pack.size);
+    if (work.operation == LOWER_HALF) scale_by_roots(tree, worker, pack.size);
     else descend(tree, worker);
     if (work.rcond) judge_column(mover, pack, block, work, norms, L, tree.x);
   }

@@ -22,7 +22,7 @@ from blocksolve.backends.cuda.runtime.launch import cover, in_both_types, instan
 from blocksolve.backends.cuda.runtime.replay import Replay
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import Call, Pivoting, Profile, Sizes
+from blocksolve.backends.protocols.direct import FULL, Call, Profile, Sizes
 
 PANEL_THREADS = SIDE * SIDE
 FACTOR_FILE, SOLVE_FILE = "direct/supernodal/factor.cu", "direct/supernodal/solve.cu"
@@ -69,7 +69,7 @@ class _Kind(NamedTuple):
     """What a graph freezes of a step."""
 
     columns: int  # 0 for the factorization
-    half: bool
+    operation: int
     mask_size: int
 
 
@@ -90,11 +90,11 @@ class SupernodalPart:
         self._device, self._sizes = device, sizes
         self._tables = memo.get((Tables, device), lambda: upload(device, build_tables(panels)))
         self._layout, self._entries = Struct(self._tables.layout), Struct(self._tables.entries)
-        perturbs = sizes.pivoting != Pivoting()
+        perturbs = sizes.pivoting.floors or sizes.pivoting.signed
         self._kernels = {
             name: device.kernel(file, instance(name, sizes.dtype, *_constants(name, perturbs)))
             for name, file in _FILES.items()
-            if name != "apply_signs" or sizes.pivoting.indefinite
+            if name != "apply_signs" or sizes.pivoting.signed
         }
         self.storage = self._allocate(self._tables.layout.world_length)
         self._mask = device.empty(sizes.worlds * sizes.blocks, np.bool_)
@@ -169,11 +169,11 @@ class SupernodalPart:
                 yield _Launch(self._kernels[name], systems * stage.tasks, arguments)
 
         yield from substitution("solve_forward", self._tables.forward, 1)
-        if self._sizes.pivoting.indefinite:
+        if self._sizes.pivoting.signed:
             blocks = -(-systems * self._tables.layout.unknowns // PANEL_THREADS)
             arguments = self._layout, self.storage, solutions, work
             yield _Launch(self._kernels["apply_signs"], blocks, arguments)
-        if not work.fields.half:
+        if work.fields.operation == FULL:
             yield from substitution("solve_backward", self._tables.backward, -1)
 
     def _replay(self, launches: Iterator[_Launch]) -> Replay:
@@ -200,7 +200,7 @@ class SupernodalPart:
 
 
 def _kind_of(work: Work, columns: int) -> _Kind:
-    return _Kind(columns, work.half, 0 if work.where is None else work.where.size)
+    return _Kind(columns, work.operation, 0 if work.where is None else work.where.size)
 
 
 def _frozen(work: Work, columns: int) -> Struct:

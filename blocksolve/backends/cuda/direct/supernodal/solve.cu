@@ -98,10 +98,10 @@ __device__ __forceinline__ void solve_task(const Layout& layout, const Jobs& job
     Panel<const T> panel = open_panel(layout, factor, p);
     bool substitutes = layout.stage[p] == stage.number;
     if (turn > 0) __syncthreads();
-    if (FORWARD && work.half && !is_reached(layout, jobs, job, panel, x)) continue;
+    if (FORWARD && work.operation == LOWER_HALF && !is_reached(layout, jobs, job, panel, x)) continue;
     if (substitutes) share_square(panel, space);
     if (FORWARD) {
-      sum_slices(layout, factor, jobs, job, panel, x, work.half, space);
+      sum_slices(layout, factor, jobs, job, panel, x, work.operation == LOWER_HALF, space);
     } else {
       sum_rows(jobs, job, panel, x, space);
     }

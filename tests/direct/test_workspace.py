@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 def workspace(F):
-    return weakref.ref(F._numeric)
+    return weakref.ref(F._workspace.factorization)
 
 
 @pytest.mark.parametrize("family", SMALL_FAMILIES)
@@ -32,7 +32,7 @@ def test_a_failed_factor_leaves_no_trace_in_the_next(family, rng):
         left = workspace(bs.factor(A.with_values(spoiled), **options))
         assert_same_bits(bs.solve(A, b, **options), expected)
     F = bs.factor(A, **options)
-    assert F._numeric is left()
+    assert F._workspace.factorization is left()
     assert F.status.tolist() == F.floored.tolist() == [0, 0, 0]
 
 
@@ -78,7 +78,7 @@ def test_a_finalizer_may_run_between_any_two_lines_of_a_new_factor():
         import blocksolve as bs
 
         held, answers = bs.factor([[2.0]]), set()
-        shared = "cache.py", "spares.py", "memo.py"
+        shared = "cache.py", "workspace.py", "memo.py"
 
         def interrupt(frame, event, argument):
             if frame.f_code.co_filename.endswith(shared):
@@ -113,7 +113,7 @@ def test_a_finalizer_may_wait_for_a_thread_that_needs_the_same_tables():
             return bs.solve([[4.0]], [1.0])[0] + F.status.sum()
 
         def interrupt(frame, event, argument):
-            if frame.f_code.co_filename.endswith(("cache.py", "spares.py", "memo.py")):
+            if frame.f_code.co_filename.endswith(("cache.py", "workspace.py", "memo.py")):
                 answers.append(float(pool.submit(solve).result()))
                 return interrupt
 
@@ -129,7 +129,7 @@ def test_a_finalizer_may_wait_for_a_thread_that_needs_the_same_tables():
 
 def test_workspaces_are_still_reused_after_ctrl_c_on_any_line():
     def interrupt(frame, event, argument):
-        if frame.f_code.co_filename.endswith("spares.py"):
+        if frame.f_code.co_filename.endswith("workspace.py"):
             if next(lines) == 0:
                 raise KeyboardInterrupt
             return interrupt
@@ -147,14 +147,14 @@ def test_workspaces_are_still_reused_after_ctrl_c_on_any_line():
         finally:
             sys.settrace(tracer)
         left = workspace(bs.factor([[2.0]]))
-        assert bs.factor([[4.0]])._numeric is left()
+        assert bs.factor([[4.0]])._workspace.factorization is left()
     assert stop > 5
 
 
 def test_workspaces_that_cannot_be_reused_push_out_no_other():
     left = workspace(bs.factor([[2.0]]))
     assert not any(bs.factor(np.eye(2)).status for _ in range(20))
-    assert bs.factor([[2.0]])._numeric is left()
+    assert bs.factor([[2.0]])._workspace.factorization is left()
 
 
 def test_the_second_factor_warns_as_the_first_would():
