@@ -63,14 +63,14 @@ class Pivoting(NamedTuple):
 
     It passes as it is if it exceeds `relative` · |A[r, r]| + `absolute`, and by default fails
     otherwise. If the rule `floors`, d becomes `relative` · A[r, r] instead, unless that is under
-    `absolute`; and if d ≤ 0 the rest of its column is multiplied by 0. If it is `signed`, |d| is
+    `absolute`; and if d ≤ 0 the rest of its column is multiplied by 0. If it `has_signs`, |d| is
     compared, and becomes `absolute` with d's sign bit.
     """
 
     relative: float = 0.0
     absolute: float = 0.0
     floors: bool = False
-    signed: bool = False
+    has_signs: bool = False
 
 
 class Sizes(NamedTuple):

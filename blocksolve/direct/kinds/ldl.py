@@ -44,7 +44,7 @@ class LDL(Symmetric):
             (Rows, backend), lambda: backend.upload(symmetric_rows(symbolic.lower, symbolic.rows))
         )
         least = float(dtype.type(math.sqrt(options.epsilon)))
-        self._lay_out(plan, options, Pivoting(0.0, least, signed=True), old)
+        self._lay_out(plan, options, Pivoting(0.0, least, has_signs=True), old)
         self._check_mirrors = self._link(self._mirrors, [], None)  # it reads the caller's values
         self._run = self._link(None, self.parts, self.verdicts.status)
         self._settle = self._link(None, [], self.verdicts.status)

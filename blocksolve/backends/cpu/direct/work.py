@@ -51,7 +51,7 @@ class Rule(NamedTuple):
     absolute: float
     largest: float  # the type's
     floors: bool
-    signed: bool  # then its magnitude is compared
+    has_signs: bool  # then its magnitude is compared
     asymmetry: float  # see `MIRROR_EPSILONS`
 
 
@@ -150,7 +150,7 @@ def report_failure(work: Work, world: int, row: int, findings: int) -> None:
 
 @inline
 def passes(pivot: float, diagonal: float, work: Work) -> bool:
-    size = abs(pivot) if work.rule.signed else pivot
+    size = abs(pivot) if work.rule.has_signs else pivot
     return work.rule.relative * abs(diagonal) + work.rule.absolute < size < math.inf
 
 
@@ -158,12 +158,12 @@ def passes(pivot: float, diagonal: float, work: Work) -> bool:
 def perturb_pivot(work: Work, world: int, row: int, pivot: float, diagonal: float) -> float:
     """What to use for a pivot that did not pass as it is; NaN if its row fails."""
     rule, perturbed = work.rule, math.nan
-    if rule.signed:
+    if rule.has_signs:
         perturbed = math.copysign(max(abs(pivot), rule.absolute), pivot)
     elif rule.floors and rule.relative * diagonal >= rule.absolute:
         perturbed = max(pivot, rule.relative * diagonal)
     if not (abs(pivot) < math.inf and abs(perturbed) < math.inf):
-        lost = SINGULAR_PIVOT if rule.signed else LOST_PIVOT
+        lost = SINGULAR_PIVOT if rule.has_signs else LOST_PIVOT
         report_failure(work, world, row, BAD_PIVOT if abs(pivot) < math.inf else lost)
         return math.nan
     if perturbed != pivot:
@@ -210,5 +210,5 @@ def _constants(dtype: DType, pivoting: Pivoting) -> tuple[Array, Array, Rule]:
 @inline
 def doubtful_lanes(pivot: Vector, diagonal: Vector, work: Work) -> int:
     """A bit for each lane whose pivot does not pass as it is."""
-    size = absolute(pivot) + (pivot - pivot) if work.rule.signed else pivot
+    size = absolute(pivot) + (pivot - pivot) if work.rule.has_signs else pivot
     return not_positive(size - fma(work.rule.absolute, absolute(diagonal), work.rule.relative))

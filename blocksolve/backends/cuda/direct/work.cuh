@@ -28,7 +28,7 @@ struct Rule {
   T absolute;
   T largest;  // a greater one fails, since its reciprocal cannot be kept
   bool floors;
-  bool signed;  // then its magnitude is compared
+  bool has_signs;  // then its magnitude is compared
 };
 
 // Factor if there are values, then solve for `columns` right-hand sides. See work.py.
@@ -103,22 +103,22 @@ __device__ __forceinline__ void report_failure(const Work<T>& work, int world, i
 
 template <class T>
 __device__ __forceinline__ bool passes(T pivot, T diagonal, const Rule<T>& rule) {
-  T size = rule.signed ? fabs(pivot) : pivot;
+  T size = rule.has_signs ? fabs(pivot) : pivot;
   return size > fma(fabs(diagonal), rule.relative, rule.absolute) && size <= rule.largest;
 }
 
 template <class T>
 __device__ __forceinline__ bool perturbs(const Rule<T>& rule) {
-  return rule.floors || rule.signed;
+  return rule.floors || rule.has_signs;
 }
 
 // What a rule that mends makes of any pivot; NaN if its row fails.
 template <class T>
 __device__ __forceinline__ T perturbed(T pivot, T diagonal, const Rule<T>& rule) {
-  T least = rule.signed ? rule.absolute : rule.relative * diagonal;
-  T size = fmax(rule.signed ? fabs(pivot) : pivot, least);
+  T least = rule.has_signs ? rule.absolute : rule.relative * diagonal;
+  T size = fmax(rule.has_signs ? fabs(pivot) : pivot, least);
   if (!(isfinite(pivot) && size >= rule.absolute && size <= rule.largest)) return Limits<T>::nan();
-  return rule.signed ? copysign(size, pivot) : size;
+  return rule.has_signs ? copysign(size, pivot) : size;
 }
 
 // Whether the rest of this pivot's column is multiplied by 0.
@@ -134,7 +134,7 @@ __device__ __forceinline__ T perturb_pivot(const Work<T>& work, int world, const
   if (passes(pivot, diagonal, work.rule)) return pivot;
   T used = perturbs(work.rule) ? perturbed(pivot, diagonal, work.rule) : Limits<T>::nan();
   if (isnan(used)) {
-    int lost = work.rule.signed ? SINGULAR_PIVOT : LOST_PIVOT;
+    int lost = work.rule.has_signs ? SINGULAR_PIVOT : LOST_PIVOT;
     report_failure(work, world, row, fabs(pivot) <= work.rule.largest ? BAD_PIVOT : lost);
   } else if (used != pivot) {
     report_findings(work, world, work.block_of_row[row], work.rule.floors ? FLOORED : 0);

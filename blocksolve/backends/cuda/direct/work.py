@@ -24,7 +24,7 @@ class Rule(NamedTuple):
     absolute: float
     largest: float
     floors: bool
-    signed: bool
+    has_signs: bool
 
 
 class Work(NamedTuple):

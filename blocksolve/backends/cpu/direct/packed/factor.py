@@ -43,7 +43,7 @@ def perturb_pivots(
         if doubtful >> k & 1:
             row = pack.rows[pack.row_start[k] + j]
             pivot[k] = perturb_pivot(work, pack.world[k], row, old, diagonal[k])
-        diagonal[k] = work.rule.signed or old > 0
+        diagonal[k] = work.rule.has_signs or old > 0
 
 
 @inline

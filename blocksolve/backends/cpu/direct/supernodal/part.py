@@ -148,7 +148,7 @@ class SupernodalPart:
         height = CACHE_LINE // sizes.dtype.itemsize
         stack = STACKED_STRIPS if width == height else 1
         self._strip, self._sides = lanes_of(height), lanes_of(max(2 * width, height))
-        shape = height, stack, stack * height, sizes.pivoting.signed
+        shape = height, stack, stack * height, sizes.pivoting.has_signs
         self._blocking = Blocking(*map(lanes_of, shape))
         self._tiles = memo.get((Tiles, height, stack), lambda: cut_tiles(panels, height, stack > 1))
         self._cost = memo.get("multiply-adds", lambda: int(multiply_adds(panels).sum()))
@@ -182,7 +182,7 @@ class SupernodalPart:
     def profile(self) -> Iterator[Task]:
         layout = self._panels, self._tiles.panel_start, self._strip
         room = np.empty(self._sizes.n + PANEL_COLUMNS * len(self._strip), self._sizes.dtype)
-        job = Profiling(*layout, self._sizes.pivoting.signed, self.storage, room)
+        job = Profiling(*layout, self._sizes.pivoting.has_signs, self.storage, room)
         yield Task(profile_panels, job)
 
     def _factor(self) -> Iterator[Task]:

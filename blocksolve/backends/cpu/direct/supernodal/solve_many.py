@@ -76,7 +76,7 @@ def _solve_block(
         panel = open_panel(panels, panel_start, factor, p)
         if _is_reached(panel, x):
             _forward(panel, factor, x, job.strip, lanes)
-    for j in range(rows.first, rows.stop if work.rule.signed else 0):
+    for j in range(rows.first, rows.stop if work.rule.has_signs else 0):
         x[j] = x[j] * (-1 if factor[j] < 0 else 1)
     for p in range(-1 if work.operation == LOWER_HALF else stop - 1, first - 1, -1):
         _backward(open_panel(panels, panel_start, factor, p), factor, x, job.strip, lanes)

@@ -273,7 +273,7 @@ def _go_backward(
 ) -> None:
     for p in range(-1 if work.operation == LOWER_HALF else root, first - 1, -1):
         panel = open_panel(job.panels, job.panel_start, factor, p)
-        _backward(panel, x, sums, work.rule.signed, _reach(job, panel), job.lanes)
+        _backward(panel, x, sums, work.rule.has_signs, _reach(job, panel), job.lanes)
 
 
 @inline

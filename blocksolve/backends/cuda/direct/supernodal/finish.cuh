@@ -63,7 +63,7 @@ struct Scaler {
     return reciprocal_root(fabs(perturbed(pivot, diagonal[column], rule)));
   }
   __device__ __forceinline__ bool is_negative(const T& pivot) const {
-    return PERTURBS && rule.signed && copysign(T(1), pivot) < 0;
+    return PERTURBS && rule.has_signs && copysign(T(1), pivot) < 0;
   }
 };
 

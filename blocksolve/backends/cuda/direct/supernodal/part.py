@@ -90,11 +90,11 @@ class SupernodalPart:
         self._device, self._sizes = device, sizes
         self._tables = memo.get((Tables, device), lambda: upload(device, build_tables(panels)))
         self._layout, self._entries = Struct(self._tables.layout), Struct(self._tables.entries)
-        perturbs = sizes.pivoting.floors or sizes.pivoting.signed
+        perturbs = sizes.pivoting.floors or sizes.pivoting.has_signs
         self._kernels = {
             name: device.kernel(file, instance(name, sizes.dtype, *_constants(name, perturbs)))
             for name, file in _FILES.items()
-            if name != "apply_signs" or sizes.pivoting.signed
+            if name != "apply_signs" or sizes.pivoting.has_signs
         }
         self.storage = self._allocate(self._tables.layout.world_length)
         self._mask = device.empty(sizes.worlds * sizes.blocks, np.bool_)
@@ -169,7 +169,7 @@ class SupernodalPart:
                 yield _Launch(self._kernels[name], systems * stage.tasks, arguments)
 
         yield from substitution("solve_forward", self._tables.forward, 1)
-        if self._sizes.pivoting.signed:
+        if self._sizes.pivoting.has_signs:
             blocks = -(-systems * self._tables.layout.unknowns // PANEL_THREADS)
             arguments = self._layout, self.storage, solutions, work
             yield _Launch(self._kernels["apply_signs"], blocks, arguments)

@@ -171,7 +171,7 @@ __device__ __forceinline__ void update_tile(const Layout& layout, Factor<T> fact
     int count = min(PIECES_AT_ONCE, stop - next);
     __syncthreads();
     if (rank < count)
-      space.pieces[rank] = open_piece(layout, factor, jobs, next + rank, PERTURBS && rule.signed);
+      space.pieces[rank] = open_piece(layout, factor, jobs, next + rank, PERTURBS && rule.has_signs);
     if (rank < min(TILE_ROWS, target.height - top)) space.tile_rows[rank] = target.rows[top + rank];
     __syncthreads();
     for (int i = 0; i < count; i++) {
