@@ -7,6 +7,8 @@ import pytest
 
 import blocksolve as bs
 from blocksolve.backends.cpu.runtime import threads
+from tests import sampling
+from tests.environment import THOROUGH
 from tests.problems import FAMILIES
 from tests.targets import open_target
 
@@ -16,6 +18,14 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 def pytest_configure(config):
     gc.set_threshold(50_000)  # compiling makes millions of objects, and collecting them is slow
     config.addinivalue_line("markers", "gpu: runs on a real GPU, and is skipped without one")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -k and -m, so that they choose from the same sample
+def pytest_collection_modifyitems(config, items):
+    if not THOROUGH:
+        dropped = sampling.left_out(item for item in items if not item.get_closest_marker("gpu"))
+        config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+        items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(params=["cpu", "executor", GPU])

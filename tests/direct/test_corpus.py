@@ -9,13 +9,13 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from tests.environment import ORDERINGS, require_ordering
+from tests.environment import ORDERINGS, THOROUGH, require_ordering
 from tests.oracles import backward_error
 
 CORPUS = os.environ.get("BLOCKSOLVE_CORPUS")
 pytestmark = pytest.mark.skipif(not CORPUS, reason="BLOCKSOLVE_CORPUS is not set")
 
-MOST_FLOPS = np.inf if os.environ.get("BLOCKSOLVE_THOROUGH") else 2e11
+MOST_FLOPS = np.inf if THOROUGH else 2e11
 
 # The entries of the factor under CHOLMOD's AMD: simplicial, through scikit-sparse 0.4.16.
 CHOLMOD_ENTRIES = {
