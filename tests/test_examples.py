@@ -89,7 +89,7 @@ def test_the_cloths_benchmark_runs_and_its_two_routes_agree(simulate):
 def test_a_long_cloth_rollout_has_the_same_bits_on_any_number_of_threads():
     script = """
         import hashlib, sys
-        from blocksolve.backends.cpu import threads
+        from blocksolve.backends.cpu.runtime import threads
 
         sys.path.insert(0, "examples")
         from cloth import Cloth

@@ -8,8 +8,8 @@ from numba.core.dispatcher import Dispatcher
 import blocksolve as bs
 from blocksolve.analysis.graph import costs
 from blocksolve.analysis.symbolic import supernodes
-from blocksolve.backends.cpu.direct.packed import part as groups
-from blocksolve.backends.cpu.direct.supernodal import part as supernodal_order
+from blocksolve.backends.cpu.direct.packed import part as packed_part
+from blocksolve.backends.cpu.direct.supernodal import part as supernodal_part
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cuda.direct.supernodal import tables
 from blocksolve.direct import cache, plan
@@ -21,13 +21,13 @@ LOWERED = {
         (costs, "BATCHED_FLOPS_PER_ENTRY", 0),
         (costs, "PACKED_ROWS", 4),
     ],
-    "panels": [(supernodes, "PANEL_COLUMNS", 6), (supernodal_order, "TILE_ROWS", 32)],
+    "panels": [(supernodes, "PANEL_COLUMNS", 6), (supernodal_part, "TILE_ROWS", 32)],
     "pieces": [
-        (supernodal_order, "NUMBERS_PER_PIECE", 64),
+        (supernodal_part, "NUMBERS_PER_PIECE", 64),
         (tables, "SUBTREE_COST", 2048),
     ],
-    "chunks": [(groups, "CHUNK_NUMBERS", 64), (groups, "FEWEST_NUMBERS", 0)],
-    "streams": [(groups, "STREAMED_BYTES", 0)],
+    "chunks": [(packed_part, "CHUNK_NUMBERS", 64), (packed_part, "FEWEST_NUMBERS", 0)],
+    "streams": [(packed_part, "STREAMED_BYTES", 0)],
     "repairs": [(plan, "PLAN_FLOPS", 0), (plan, "PLAN_FLOPS_PER_ENTRY", 0)],
     "cache": [(cache, "MAX_PLANS", 1)],
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import os
 import signal
 import sys
@@ -13,6 +14,9 @@ import pytest
 
 import blocksolve as bs
 from blocksolve._runtime import locks
+from blocksolve.direct.arguments import ValueMap
+from blocksolve.matrix.quantized import Quantized
+from blocksolve.preconditioners.base import Preconditioner
 from tests import patterns
 from tests.environment import THOROUGH, run_python
 from tests.iterative.systems import make_system
@@ -43,7 +47,7 @@ def interrupt(call, point):
         if counts and code.co_filename.startswith(WATCHED):
             if len(passed) == point:
                 raise KeyboardInterrupt
-            passed.append(os.path.basename(code.co_filename))
+            passed.append(code.co_filename)
 
     try:
         sys.setprofile(watch)
@@ -120,8 +124,8 @@ def test_after_an_interrupted_update_an_answer_is_the_old_or_the_new_or_refused(
 
     made, update = start()
     answers = made @ b, update() @ b
-    # Tables are built in many small steps, but these files change what the object holds.
-    files = "state.py", "intake.py", "factor.py", "preconditioner.py", "quantized.py"
+    # Tables are built in many small steps, but these classes' files change what the object holds.
+    files = {*map(inspect.getfile, (bs.Factor, ValueMap, Preconditioner, Quantized))}
     for point in {*points_of(start()[1]), *points_in(files, start()[1])}:
         made, update = start()
         _kept = interrupt(update, point)
@@ -185,10 +189,10 @@ def test_no_real_signal_leaves_a_lock_held():
     """In a loop that does nothing else, many of them land just as the lock is taken."""
     script = """
         import signal
-        from blocksolve import _locks
+        from blocksolve._runtime import locks
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for lock in [_locks.new_lock(), _locks._GuardedLock()] * 500:
+        for lock in [locks.new_lock(), locks._GuardedLock()] * 500:
             try:
                 signal.setitimer(signal.ITIMER_REAL, 1e-4)
                 while True:

@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve._runtime import memory as _memory
+from blocksolve._runtime import memory
 from tests import patterns
 from tests.environment import THOROUGH
 from tests.oracles import assert_close, assert_same_bits
@@ -26,9 +26,9 @@ MAP_NORESERVE = 0x4000
 
 def unwritten(*shape):
     """float32 zeros."""
-    memory = mmap.mmap(-1, 4 * math.prod(shape), mmap.MAP_PRIVATE | MAP_NORESERVE)
-    memory.madvise(mmap.MADV_NOHUGEPAGE)
-    return np.frombuffer(memory, np.float32).reshape(shape)
+    pages = mmap.mmap(-1, 4 * math.prod(shape), mmap.MAP_PRIVATE | MAP_NORESERVE)
+    pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, np.float32).reshape(shape)
 
 
 def worlds_past(numbers_each):
@@ -108,7 +108,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("what", REFUSED)
 def test_what_32_bit_tables_cannot_index_is_refused_whatever_the_memory(what, monkeypatch):
-    monkeypatch.setattr(_memory, "UNCHECKED_BYTES", math.inf)
+    monkeypatch.setattr(memory, "UNCHECKED_BYTES", math.inf)
     with pytest.raises(ValueError, match=r"the limit is|at most|would store"):
         REFUSED[what]()
 

@@ -9,8 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve._runtime import cgroups
-from blocksolve._runtime import memory as _memory
+from blocksolve._runtime import cgroups, memory
 from blocksolve.backends.cpu.host import usable_cores
 from tests import patterns
 from tests.environment import run_python
@@ -52,7 +51,7 @@ def contain(tmp_path, monkeypatch):
                 (tmp_path / "mount" / folder / name).write_text(f"{content}\n")
 
     (tmp_path / "meminfo").write_text("MemTotal: 2000000 kB\nMemAvailable:    1000000 kB\n")
-    monkeypatch.setattr(_memory, "MEMINFO", tmp_path / "meminfo")
+    monkeypatch.setattr(memory, "MEMINFO", tmp_path / "meminfo")
     monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(cgroups, "MOUNT", tmp_path / "mount")
     release_freed_pages()
@@ -64,10 +63,10 @@ def container(contain, monkeypatch):
     """One of `ROOM` bytes that counts, as a real one does, the pages that are written from now."""
 
     def resident():
-        return 1024 * cgroups.read_counters(_memory.STATUS)["VmRSS:"]
+        return 1024 * cgroups.read_counters(memory.STATUS)["VmRSS:"]
 
     limit = resident() + ROOM
-    monkeypatch.setattr(_memory, "memory_rooms", lambda: [min(ROOM, limit - resident())])
+    monkeypatch.setattr(memory, "memory_rooms", lambda: [min(ROOM, limit - resident())])
 
 
 CONTAINERS = {
@@ -89,7 +88,7 @@ CONTAINERS = {
 def test_the_tightest_limit_is_the_free_memory(contain, kind):
     membership, groups, free = CONTAINERS[kind]
     contain(membership, groups)
-    assert _memory.free_bytes() == free * MB
+    assert memory.free_bytes() == free * MB
 
 
 @pytest.mark.parametrize(
@@ -165,7 +164,7 @@ def test_so_is_a_file(contain, tmp_path):
 
 def test_and_an_archive_whose_arrays_fit_only_singly(contain, tmp_path, monkeypatch):
     sp.save_npz(tmp_path / "A.npz", EYE)
-    monkeypatch.setattr(_memory, "UNCHECKED_BYTES", 0)
+    monkeypatch.setattr(memory, "UNCHECKED_BYTES", 0)
     contain("0::/", {".": version_2(EYE.data.nbytes + 1)})
     monkeypatch.setattr(sp, "load_npz", lambda stream: pytest.fail("it was read"))
     with pytest.raises(MemoryError, match=r"A\.npz"):
@@ -174,12 +173,12 @@ def test_and_an_archive_whose_arrays_fit_only_singly(contain, tmp_path, monkeypa
 
 @on_linux
 def test_a_large_array_counts_as_taken_before_its_owner_writes_it(container):
-    array = _memory.allocate((100 * MB,), np.dtype(np.uint8), np.zeros)
+    array = memory.allocate((100 * MB,), np.dtype(np.uint8), np.zeros)
     with pytest.raises(MemoryError, match=r"at least 0\.20 GB, but 0\.15 GB"):
-        _memory.allocate((200 * MB,), array.dtype)
+        memory.allocate((200 * MB,), array.dtype)
     assert not array.any()
     del array
-    assert _memory.free_bytes() == pytest.approx(ROOM, abs=4 * MB)
+    assert memory.free_bytes() == pytest.approx(ROOM, abs=4 * MB)
 
 
 @on_linux
@@ -197,7 +196,7 @@ def test_a_refused_call_leaves_its_object_usable(container):
 
 
 def test_a_small_job_asks_the_system_nothing(name, monkeypatch, tmp_path, empty_cache):
-    monkeypatch.setattr(_memory, "memory_rooms", lambda: pytest.fail("the limits were read"))
+    monkeypatch.setattr(memory, "memory_rooms", lambda: pytest.fail("the limits were read"))
     with open_target("cpu") as cpu:
         make_job(name, cpu, worlds=500).run(cpu)
     (tmp_path / "A.mtx").write_text("%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 2\n")
@@ -210,8 +209,8 @@ def test_ulimit_counts_too():
         import resource
         import numpy as np
         import blocksolve as bs
-        from blocksolve._cgroups import read_counters
-        from blocksolve._memory import STATUS
+        from blocksolve._runtime.cgroups import read_counters
+        from blocksolve._runtime.memory import STATUS
 
         for kind, counter in (resource.RLIMIT_AS, "VmSize:"), (resource.RLIMIT_DATA, "VmData:"):
             before = resource.getrlimit(kind)

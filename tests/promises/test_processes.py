@@ -83,7 +83,7 @@ def test_a_child_can_repeat_any_step_that_another_thread_was_in():
     script = """
         import os, signal, threading
         import blocksolve as bs
-        from blocksolve.backends.cpu import threads
+        from blocksolve.backends.cpu.runtime import threads
         from tests.problems import family_pattern
         from tests.promises.jobs import JOBS, SMALL, make_job
         from tests.targets import open_target
