@@ -321,8 +321,8 @@ class Factor(Inverse):
         Returns
         -------
         array
-            `(m, m)` or `(batch, m, m)`, in the matrix's type, where `J`'s values live. The rows of
-            `J` are judged as the columns of `b` are in `solve`.
+            `(m, m)` or `(batch, m, m)`, in the matrix's type, where `J`'s values live. It is judged
+            as a solve with a sum of the rows of `J` is.
         """
         jacobian = read_jacobian(J, self.shape[0], self._options.batch)
         with self._lock:

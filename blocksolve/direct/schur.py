@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from blocksolve.analysis.indexing import lengths
 from blocksolve.analysis.storage.rows import Rows, stored_rows
 from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocols.arrays import Array
@@ -37,7 +36,7 @@ class Schur:
         self._options, self._sizes = options, Sizes(options.worlds, n, 0, options.dtype)
         self._buffers = Buffers(options.backend)
         self._staging = Staging(options.backend, options.dtype)
-        self._rows: RecentTables[tuple[Rows, int]] = RecentTables(options.backend, JACOBIANS)
+        self._rows: RecentTables[Rows] = RecentTables(options.backend, JACOBIANS)
 
     @property
     def nbytes(self) -> int:
@@ -62,13 +61,13 @@ class Schur:
         backend, sizes = self._options.backend, self._sizes
         if not self._rows.select(J.pattern):
             backend.require_host_access("take a new pattern of J", "call schur before the capture")
-            rows = stored_rows(J.pattern)
-            self._rows.add(J.pattern, (rows, int(lengths(rows.start).max())))
-        rows, longest = self._rows.use()
+            self._rows.add(J.pattern, stored_rows(J.pattern))
         width = -(-J.pattern.shape[0] // GRAM_COLUMNS) * GRAM_COLUMNS
         Jt = self._buffers.get("Jt", (sizes.worlds, sizes.n, width), sizes.dtype)
-        backend.spread(rows, self._staging.values(J.values), J.batch is None, sizes, Jt)
-        left, right, sound = factorization.split_schur(Jt, longest)
+        mixed = self._buffers.get("mixed", (sizes.worlds, sizes.n), sizes.dtype)
+        values = self._staging.values(J.values)
+        backend.spread(self._rows.use(), values, J.batch is None, sizes, Jt, mixed)
+        left, right, sound = factorization.split_schur(Jt, mixed)
         if not sound and not backend.is_recording():
             factorization.verdicts.check_solve(None, J.values, "J", warns=True)
         backend.gram(left, right, sizes, result)

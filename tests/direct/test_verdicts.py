@@ -82,14 +82,39 @@ def test_growth_is_judged_in_any_units(target, name, columns, dtype):
     assert codes(F) == [0] * 5
 
 
+@pytest.mark.parametrize("ordering", ["amd", "natural"])
+def test_any_load_that_moves_a_free_mesh_is_noticed(target, ordering, dtype, rng):
+    stretch = np.diff(np.eye(20), axis=0)
+    grid = sp.kronsum(stretch.T @ stretch, stretch.T @ stretch, format="csr")
+    values = np.outer([0.3, 0.7, 1.1, 1.3, 1.7, 1.9], grid.data).astype(dtype)
+    A = bs.CSR((values, grid.indices, grid.indptr))
+    F = target.factor(A, errors="status", ordering=ordering)
+    passed = fetch(F.status) == 0
+    assert passed.any()
+    for load in np.eye(400)[0], rng.standard_normal(400), np.eye(400)[:, 200:203]:
+        target.solve(F, [load] * 6)
+        assert (fetch(F.failure)[passed] == Failure.ILL_CONDITIONED).all()
+
+
+@pytest.mark.parametrize("assume_a", MAKERS)
+def test_a_body_that_comes_to_rest_is_no_failure(target, family, assume_a, dtype):
+    sizes = np.finfo(dtype).tiny * np.logspace(-8, 4, 7)
+    problem = MAKERS[assume_a](family, dtype, 3)
+    problem.values[:] *= np.array([[1e-6], [1], [1e6]], dtype)
+    F = target.factor(problem.matrix, errors="status", assume_a=assume_a)
+    for b in problem.rhs(7) * sizes, problem.rhs() * sizes[1]:
+        assert np.isfinite(target.solve(F, b)).all()
+        assert codes(F) == [0, 0, 0]
+
+
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_load_in_one_subtree_is_known_to_all_the_others(threads):
+def test_the_pieces_of_a_mesh_are_judged_together(threads):
     with lowered():
         bs.set_num_threads(threads)
-        problem, b = nearly_free("supernodal", [1e-3, 4], np.float64)
+        problem, _ = nearly_free("supernodal", [0.3, 4], np.float64)
         F = bs.factor(problem.matrix, errors="status")
         for load in np.eye(problem.n)[::7]:
-            F.solve([load, b[1]])
+            F.solve([load, load])
             assert codes(F) == [0, Failure.ILL_CONDITIONED]
 
 
@@ -250,10 +275,11 @@ def test_a_schur_complement_is_judged(target, name):
     assert np.isfinite(W).all(axis=(1, 2)).tolist() == [True, False, False]
 
 
-def test_so_is_one_of_a_matrix_that_turned_singular(target):
+@pytest.mark.parametrize("row", range(4))
+def test_so_is_one_of_a_matrix_that_turned_singular(target, row):
     F = target.factor(free_chain() + np.eye(4)).refactor(free_chain())
     with pytest.warns(LinAlgWarning):
-        F.schur(sp.csr_array(np.eye(4)[:1]))
+        F.schur(sp.csr_array(np.eye(4)[[row, row]] * [[1], [-1]]))
 
 
 def test_a_factor_that_serves_as_a_preconditioner_does_not_warn():

@@ -106,8 +106,10 @@ class CudaBackend:
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
         return SupernodalPart(self.device, tables, sizes, memo)
 
-    def spread(self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array) -> None:
-        schur.spread(self.device, rows, values, shared, sizes, out)
+    def spread(
+        self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mixed: Array
+    ) -> None:
+        schur.spread(self.device, rows, values, shared, sizes, out, mixed)
 
     def gram(self, left: Array, right: Array, sizes: Sizes, out: Array) -> None:
         schur.gram(self.device, left, right, sizes, out)

@@ -93,10 +93,13 @@ class Backend(Protocol):
     ) -> Run: ...
 
     # Schur complements.
-    def spread(self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array) -> None:
+    def spread(
+        self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mixed: Array
+    ) -> None:
         """out ← Jᵀ, padded with zeros to `(worlds, n, width)`. `rows` is uploaded.
 
-        Duplicates add up in order. If `shared`, one J's values serve all worlds.
+        Duplicates add up in order. If `shared`, one J's values serve all worlds. `mixed`,
+        `(worlds, n)`, gets the sum of the columns, with 1 + frac(k · `MIXING`) as the k-th weight.
         """
 
     def gram(self, left: Array, right: Array, sizes: Sizes, out: Array) -> None:

@@ -21,8 +21,9 @@ ALTERED = (
     NO_FAILURE - 1
 )  # stands for a rank in `Failures.lowest`: no row failed, but see `BlockStatus`
 GRAM_COLUMNS = 8  # whole vectors on a CPU, and whole sectors on a GPU
-# A solve is ill-conditioned if it shows a reciprocal condition under this many ε. A singular matrix
-# whose pivots all pass shows 20 or less, and so does a float32 mesh whose error nears 1%.
+MIXING = 0.6180339887498949  # see `Backend.spread`; irrational, so that no rows cancel
+# A solve is ill-conditioned if it shows a reciprocal condition under this many ε. Rounding lifts a
+# singular matrix's to a few ε, and a float32 mesh that falls under 32 has errors near 1%.
 RCOND_EPSILONS = 32
 
 # The operations of a solve, by the caller's row: x ← A⁻¹ b, and in place, x ← √D⁻¹ L⁻¹ b for D > 0.
@@ -30,7 +31,7 @@ FULL, LOWER_HALF = range(2)
 
 # A block's *findings* are a set of these bits. The highest gives its code, as `CODES` lists them.
 FLOORED = 1 << 0
-GROWTH = 1 << 1  # see `Call`
+GROWTH = 1 << 1  # x is too large for b; see `Call` and `Refining.judge`
 INACCURACY = 1 << 2
 GIVEN_NAN = 1 << 3  # b holds one
 OVERFLOW = 1 << 4  # x is not finite, for any other reason
@@ -118,9 +119,9 @@ class Call(NamedTuple):
     `where` has a bool for each world, or for each block of each world. What it leaves out is not
     written, in the factor or in `x`, and nothing that its values hold is reported.
 
-    A solve with an `rcond` is *judged*, for each block and column. With s = √diag(A), the growth
-    ‖s x‖∞ / ‖b / s‖∞ bounds the scaled matrix's condition from below, and must not pass 1 / rcond.
-    Of a half solve, the growth is (‖x‖∞ / ‖b / s‖∞)².
+    A full solve with an `rcond` is *judged*, for each block and column. Its `Evidence` gives the
+    Rayleigh quotient xᵀA x / xᵀ diag(A) x, which must not be under `rcond`. That bounds the least
+    eigenvalue of the scaled matrix, and is near it whenever the weakest mode dominates x.
     """
 
     values: Array | None
@@ -132,6 +133,18 @@ class Call(NamedTuple):
     where: Array | None = None
     operation: int = FULL
     rcond: float = 0.0
+
+
+class Evidence(NamedTuple):
+    """What a solve shows of some of a block's rows, in float64. NaN is the largest of all numbers.
+
+    A kernel adds it up in an order that does not depend on the threads.
+    """
+
+    norm: float  # Σ A[i, i] x[i]²
+    energy: float  # Σ x[i] b[i]
+    solved: float  # the largest |x[i]|
+    given: float  # the largest |b[i]|
 
 
 class Profile(NamedTuple):

@@ -72,7 +72,8 @@ class Refining(Protocol):
 
         Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of S times each, and of
         |x| / S. NaN is the largest of all. A row's sum is compensated, so its error does not grow
-        with its length.
+        with its length. Under the smallest normal number, digits are lost whatever is done, so
+        that number over ε is added to |x| and to S |b|.
         """
 
     def judge(
@@ -83,6 +84,7 @@ class Refining(Protocol):
         Its backward error is the larger of the norms' two ratios, with 0 / 0 as 0. It ends if its
         world has a status, or its norms are not finite, or it has converged or stalled (never at
         `first`), or this is `final`. One that a mask leaves out has zero norms, and ends at once.
+        An accurate one shows `GROWTH` if ‖x / S‖∞ / ‖S b‖∞ is over 1 / `call.rcond`.
         """
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, call: Call) -> None:

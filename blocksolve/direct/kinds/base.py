@@ -58,10 +58,10 @@ class Factorization(abc.ABC):
         """Factor if there are `values`, then solve for `columns` right-hand sides. See `Run`."""
 
     @abc.abstractmethod
-    def split_schur(self, Jt: Array, longest: int) -> tuple[Array, Array, bool]:
+    def split_schur(self, Jt: Array, mixed: Array) -> tuple[Array, Array, bool]:
         """U and V with J A⁻¹ Jᵀ = Uᵀ V, and what `run` returns. Either may be written over `Jt`.
 
-        `Jt` is `(worlds, n, columns)`, and no column has more than `longest` nonzero entries.
+        `Jt` is `(worlds, n, columns)`. `mixed` is a generic sum of its columns, to judge by.
         """
 
     @abc.abstractmethod

@@ -43,11 +43,11 @@ class Cholesky(Symmetric):
             return True
         return self._run(values, b, x, columns, where, FULL, self._least_rcond if columns else 0.0)
 
-    def split_schur(self, Jt: Array, longest: int) -> tuple[Array, Array, bool]:
+    def split_schur(self, Jt: Array, mixed: Array) -> tuple[Array, Array, bool]:
         """Both are √D⁻¹ L⁻¹ Jᵀ: half a solve, which passes over what a row of J does not reach."""
-        # Half a solve bounds the condition through the 2-norm of b, which `longest` limits.
-        rcond = self._least_rcond / max(longest, 1)
-        return Jt, Jt, self._run(None, Jt, Jt, Jt.shape[-1], None, LOWER_HALF, rcond)
+        sound = self.run(None, mixed, mixed, 1)  # half a solve shows too little to be judged
+        self._run(None, Jt, Jt, Jt.shape[-1], None, LOWER_HALF)
+        return Jt, Jt, sound
 
     def negative_eigenvalues(self) -> NDArray[np.int64]:
         return np.zeros(self._sizes.worlds, np.int64)

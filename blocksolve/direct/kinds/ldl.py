@@ -77,7 +77,7 @@ class LDL(Symmetric):
             sound = self._solve(call)
         return sound
 
-    def split_schur(self, Jt: Array, longest: int) -> tuple[Array, Array, bool]:
+    def split_schur(self, Jt: Array, mixed: Array) -> tuple[Array, Array, bool]:
         """Jᵀ and A⁻¹ Jᵀ, since only a whole solve can be refined."""
         solved = self._buffers.get("schur", Jt.shape, Jt.dtype)
         return Jt, solved, self.run(None, Jt, solved, Jt.shape[-1])

@@ -17,7 +17,7 @@ from tests.problems import make_problem
 
 MOST_BYTES, MOST_WAYS = 1.3, 2
 # The steps that touch each entry of a factor once, on its way into or out of the inner loops.
-MOVES = {"gather_values", "keep_scales", "load_tiles", "store_tiles", "finish_column"}
+MOVES = {"gather_values", "keep_diagonal", "load_tiles", "store_tiles", "finish_column"}
 
 
 @pytest.fixture

@@ -12,11 +12,12 @@ from blocksolve.analysis.indexing import Indices, arange, lengths
 from blocksolve.analysis.symbolic.groups import Diagonals
 from blocksolve.backends.cpu.direct.work import (
     Work,
+    block_of,
     doubtful_lanes,
     is_chosen,
-    judge,
     passes,
     perturb_pivot,
+    report,
     skips_world,
 )
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, vectors
@@ -25,7 +26,14 @@ from blocksolve.backends.cpu.runtime.sequence import Demand, Task, task_workers
 from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import FULL, LOWER_HALF, Profile, Sizes
+from blocksolve.backends.protocols.direct import (
+    FULL,
+    GIVEN_NAN,
+    LOWER_HALF,
+    OVERFLOW,
+    Profile,
+    Sizes,
+)
 
 NANOSECONDS_PER_ROW = 0.5
 VECTORS_AHEAD = 16  # how far the four arrays are prefetched: the hardware stops at each page's end
@@ -119,11 +127,14 @@ def _run_row(inverse: Span, world: int, row: int, slot: int, work: Work) -> None
         inverse[0] = np.float32(1) / inverse[0]
     at = (world * work.n + row) * work.columns
     b, x = numbers(work.b, at), numbers(work.x, at)
+    multiplier = math.sqrt(inverse[0]) if work.operation == LOWER_HALF else inverse[0]
+    findings = 0  # a lone row has no growth, so only what is not finite counts
     for column in range(work.columns):
         given = b[column]
-        x[column] = given * (math.sqrt(inverse[0]) if work.operation == LOWER_HALF else inverse[0])
-        if work.rcond:  # a lone row has no growth, so only what is not finite counts
-            judge(work, world, row, abs(1.0 * x[column]), abs(1.0 * given) + math.inf)
+        x[column] = solved = given * multiplier
+        findings |= GIVEN_NAN if given != given else OVERFLOW * (solved - solved != 0)
+    if findings and work.rcond:
+        report(work, world, block_of(work, row), findings)
 
 
 @task

@@ -157,6 +157,7 @@ def _residual(
     """`bits` is the norms as integers, which rise as they do."""
     start, column = numbers(A.rows.start, 0), numbers(A.rows.columns, 0)
     slot, stride = numbers(A.rows.slots, 0), work.columns
+    least = work.rule.tiny / work.rule.epsilon
     position, end = share_of(work.worlds * work.n, worker, workers)
     while position < end:
         world, top, bottom = rows_from(position, end, work.n)
@@ -172,11 +173,11 @@ def _residual(
                 while i < bottom and block_of(work, i) == block:
                     if running:
                         left = 1.0 * b[i * stride]
-                        size, lost = abs(left), 0.0
+                        size, lost = abs(left) + least / S[i], 0.0
                         for e in range(start[i], 0 if first else start[i + 1]):
-                            term = 1.0 * values[slot[e]] * x[column[e] * stride]
-                            left, error = _two_sum(left, -term)
-                            size, lost = size + abs(term), lost + error
+                            entry, known = 1.0 * values[slot[e]], x[column[e] * stride]
+                            left, error = _two_sum(left, -entry * known)
+                            size, lost = size + abs(entry) * (abs(known) + least), lost + error
                         left += lost
                         r[i * stride] = S[i] * left
                         norms = _raised(norms, abs(left), size, abs(x[i * stride]), 1.0 * S[i])
@@ -185,7 +186,7 @@ def _residual(
                     i += 1
                 cell = NORMS * ((world * work.blocks + block) * stride + k)
                 for which in range(NORMS if running else 0):
-                    atomic_max(bits, cell + which, np.float64(norms[which]).view(np.int64))
+                    atomic_max(bits, cell + which, np.float64(abs(norms[which])).view(np.int64))
 
 
 @inline

@@ -16,17 +16,17 @@ from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.arrays import as_input
 from blocksolve.backends.cpu.runtime.threads import share_of
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import GRAM_COLUMNS, Sizes
+from blocksolve.backends.protocols.direct import GRAM_COLUMNS, MIXING, Sizes
 
 NANOSECONDS_TO_CLEAR, NANOSECONDS_TO_MULTIPLY = 0.5, 0.05
 TILE_ROWS = 4  # of the result; it divides GRAM_COLUMNS
 CHUNK_ROWS = 63  # of the operands: a bit of one integer each, and few enough to stay in cache
 
 
-def spread(rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array) -> None:
+def spread(rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mixed: Array) -> None:
     slots = 0 if shared else values.size // sizes.worlds
     workers = threads.workers_for(NANOSECONDS_TO_CLEAR * out.size, sizes.worlds)
-    threads.run(_spread, workers, rows, as_input(values), slots, out)
+    threads.run(_spread, workers, rows, as_input(values), slots, out, mixed)
 
 
 def gram(left: Array, right: Array, sizes: Sizes, out: Array) -> None:
@@ -37,7 +37,9 @@ def gram(left: Array, right: Array, sizes: Sizes, out: Array) -> None:
 
 
 @kernel
-def _spread(worker: int, workers: int, rows: Rows, values: Array, slots: int, out: Array) -> None:
+def _spread(
+    worker: int, workers: int, rows: Rows, values: Array, slots: int, out: Array, mixed: Array
+) -> None:
     """`out` is `(worlds, n, width)`, with the rows of J as columns. A worker owns whole worlds."""
     worlds, n, width = out.shape
     start, column, slot = numbers(rows.start, 0), numbers(rows.columns, 0), numbers(rows.slots, 0)
@@ -46,9 +48,13 @@ def _spread(worker: int, workers: int, rows: Rows, values: Array, slots: int, ou
         J, target = numbers(values, world * slots), numbers(out, world * n * width)
         for i in range(n * width):
             target[i] = 0
+        for i in range(n):
+            mixed[world, i] = 0
         for row in range(len(rows.start) - 1):
+            weight = 1 + (row * MIXING - int(row * MIXING))
             for e in range(start[row], start[row + 1]):
                 target[column[e] * width + row] += J[slot[e]]
+                mixed[world, column[e]] += weight * J[slot[e]]
 
 
 @kernel

@@ -26,13 +26,13 @@ from blocksolve.backends.protocols.direct import (
     GIVEN_NAN,
     GROWTH,
     LOST_PIVOT,
-    LOWER_HALF,
     MIRROR_EPSILONS,
     NEWS_SHIFT,
     OVERFLOW,
     SINGULAR_PIVOT,
     BlockStatus,
     Call,
+    Evidence,
     Pivoting,
     Sizes,
 )
@@ -42,6 +42,7 @@ _UNSHARED = np.empty(0, np.int64), np.empty(0, np.uint8)
 # The tasks' cells of the board: the next number for a worker to take, which each task starts at 0,
 # whether the step ended with no code above FLOORED, and whether a worker has failed a bounds check.
 TICKET, SOUND, FAULT = range(3)
+TINY = float(np.finfo(np.float64).tiny)  # of the sums of `Evidence`
 
 
 class Rule(NamedTuple):
@@ -49,7 +50,8 @@ class Rule(NamedTuple):
 
     relative: float
     absolute: float
-    largest: float  # the type's
+    tiny: float  # the type's smallest normal number
+    epsilon: float
     floors: bool
     has_signs: bool  # then its magnitude is compared
     asymmetry: float  # see `MIRROR_EPSILONS`
@@ -179,13 +181,29 @@ def larger(largest: float, size: float) -> float:
 
 
 @inline
-def judge(work: Work, world: int, row: int, solved: float, given: float) -> None:
-    """Report what ‖s x‖∞ and ‖b / s‖∞ show of this row's block. Of a half solve, pass ‖x‖∞."""
-    if work.operation == LOWER_HALF:
-        solved, given = solved * solved, given * given
-    if not solved <= work.rule.largest:
-        report(work, world, block_of(work, row), GIVEN_NAN if math.isnan(given) else OVERFLOW)
-    elif work.rcond * solved > given:
+def no_evidence() -> Evidence:
+    return Evidence(0.0, 0.0, 0.0, 0.0)
+
+
+@inline
+def add_row(sums: Evidence, diagonal: float, x: float, b: float) -> Evidence:
+    x, b = 1.0 * x, 1.0 * b
+    return add_evidence(sums, Evidence(diagonal * x * x, x * b, abs(x), abs(b)))
+
+
+@inline
+def add_evidence(a: Evidence, b: Evidence) -> Evidence:
+    peaks = larger(a.solved, b.solved), larger(a.given, b.given)
+    return Evidence(a.norm + b.norm, a.energy + b.energy, peaks[0], peaks[1])
+
+
+@inline
+def judge(work: Work, world: int, row: int, sums: Evidence) -> None:
+    """Report what the whole of this row's block shows. Subnormal numbers show nothing."""
+    excess = work.rcond * sums.norm - sums.energy
+    if not sums.solved < math.inf:
+        report(work, world, block_of(work, row), GIVEN_NAN if math.isnan(sums.given) else OVERFLOW)
+    elif excess > 0 and excess > work.rule.tiny * (sums.solved + sums.given) + TINY:
         report(work, world, block_of(work, row), GROWTH)
 
 
@@ -203,7 +221,9 @@ def _block(work: Work, world: int, row: int) -> int:
 def _constants(dtype: DType, pivoting: Pivoting) -> tuple[Array, Array, Rule]:
     limits, empty = np.finfo(dtype), np.empty(0, dtype)
     relative, asymmetry = float(dtype.type(pivoting.relative)), MIRROR_EPSILONS * float(limits.eps)
-    rule = Rule(relative, pivoting.absolute, float(limits.max), *pivoting[2:], asymmetry)
+    rule = Rule(
+        relative, pivoting.absolute, float(limits.tiny), float(limits.eps), *pivoting[2:], asymmetry
+    )
     return as_input(empty), empty, rule
 
 

@@ -21,11 +21,12 @@ __global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> wo
   }
   if (work.operation == LOWER_HALF) inverse = sqrt(inverse);
   long long first = vector_index(work, world, row, 0);
+  int findings = 0;  // a lone row has no growth, so only what is not finite counts
   for (int c = 0; c < work.columns; c++) {
     T given = work.b[first + c], solved = work.x[first + c] = given * inverse;
-    // A lone row has no growth, so only what is not finite counts.
-    if (work.rcond) judge_entry(work, world, row, solved, T(1), isnan(given) ? given : fabs(solved));
+    findings |= isnan(given) ? GIVEN_NAN : isfinite(solved) ? 0 : OVERFLOW;
   }
+  if (findings && work.rcond) report_findings(work, world, work.block_of_row[row], findings);
 }
 
 template <class T>

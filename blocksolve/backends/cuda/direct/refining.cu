@@ -108,9 +108,11 @@ __device__ __forceinline__ void raise_norms(double* norms, double (&own)[NORMS],
   }
   bool follows = columns < WARP && __shfl_up_sync(ALL_LANES, system, columns) == system;
   if (system < 0 || (follows && int(threadIdx.x % WARP) >= columns)) return;
+  using Bits = unsigned long long;  // magnitudes rise as their bits do, and NaN is above them all
+  Bits* bits = reinterpret_cast<Bits*>(norms + NORMS * system);
 #pragma unroll
   for (int which = 0; which < NORMS; which++)
-    if (own[which] != 0) raise_peak(norms + NORMS * system + which, fabs(own[which]));
+    if (own[which] != 0) atomicMax(bits + which, Bits(__double_as_longlong(own[which])));
 }
 
 // The rounded sum. What the rounding lost is added to `lost` (Knuth).
@@ -130,12 +132,13 @@ __global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> 
   if (system >= 0) {
     const T* values = A.kept + at.world * work.slots;
     const T* x = systems.x + vector_index(work, at.world, 0, at.column);
-    left = widen(work.b[position]), size = fabs(left), solved = widen(systems.x[position]);
-    scale = widen(A.scales[at.world * work.n + at.row]);
+    constexpr double least = double(Limits<T>::tiny) / Limits<T>::epsilon;
+    scale = widen(A.scales[at.world * work.n + at.row]), solved = widen(systems.x[position]);
+    left = widen(work.b[position]), size = fabs(left) + least / scale;
     for (int e = A.rows.start[at.row], stop = first ? 0 : A.rows.start[at.row + 1]; e < stop; e++) {
       double known = widen(x[(long long)A.rows.columns[e] * work.columns]);
-      double term = widen(values[A.rows.slots[e]]) * known;
-      left = two_sum(left, -term, lost), size += fabs(term);
+      double entry = widen(values[A.rows.slots[e]]);
+      left = two_sum(left, -entry * known, lost), size += fabs(entry) * (fabs(known) + least);
     }
     left += lost;
   }

@@ -3,6 +3,7 @@
 #include "rows.cuh"
 
 constexpr int GRAM_COLUMNS = 8;  // as in protocol.py
+constexpr double MIXING = 0.6180339887498949;
 constexpr int GRAM_WARPS = 16;   // at most, as in schur.py
 
 // A warp owns a row of J, which is a column of `out`, and adds its entries to the zeros there.
@@ -24,6 +25,16 @@ __global__ void spread(Rows rows, int m, const T* values, int slots, T* out, int
       __syncwarp();
     }
   }
+}
+
+// A thread owns one of the `count` rows of Jᵀ in all worlds, and sums it with irregular weights.
+template <class T>
+__global__ void mix(const T* Jt, int m, int width, T* mixed, long long count) {
+  long long row = grid_thread();
+  if (row >= count) return;
+  T total = 0;
+  for (int k = 0; k < m; k++) total += T(1 + (k * MIXING - int(k * MIXING))) * Jt[row * width + k];
+  mixed[row] = total;
 }
 
 // A share of a tile's row: Σₖ left[k] right[k, :], over every `step`-th k from `first`.

@@ -7,19 +7,24 @@ from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import GRAM_COLUMNS, Sizes
 
 FILE = "direct/schur.cu"
-INSTANCES: dict[str, tuple[str, ...]] = {FILE: (*in_both_types("spread"), *in_both_types("gram"))}
+INSTANCES: dict[str, tuple[str, ...]] = {
+    FILE: (*in_both_types("spread"), *in_both_types("mix"), *in_both_types("gram"))
+}
 # A tile of the result gets a warp for each of this many rows, so that a robot needs only one.
 ROWS_PER_WARP, GRAM_WARPS = 128, 16
 
 
 def spread(
-    device: Device, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array
+    device: Device, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mixed: Array
 ) -> None:
     (worlds, n, width), m = out.shape, rows.start.size - 1
     slots = 0 if shared else values.size // worlds
     kernel = device.kernel(FILE, instance("spread", sizes.dtype))
     device.fill_bytes(out)
     kernel(*cover(worlds * m * WARP), rows, m, values, slots, out, worlds, n, width)
+    device.kernel(FILE, instance("mix", sizes.dtype))(
+        *cover(mixed.size), out, m, width, mixed, mixed.size
+    )
 
 
 def gram(device: Device, left: Array, right: Array, sizes: Sizes, out: Array) -> None:

@@ -149,29 +149,32 @@ __device__ __forceinline__ T peak(T largest, T value) {
   return fabs(value) > largest || isnan(value) ? fabs(value) : largest;
 }
 
-// The peak of `lanes` adjacent lanes, a power of two, for all of them. The whole warp calls it.
-template <class T>
-__device__ __forceinline__ T peak_of_lanes(T largest, int lanes) {
-  for (int flip = lanes / 2; flip; flip /= 2)
-    largest = peak(largest, __shfl_xor_sync(ALL_LANES, largest, flip));
-  return largest;
-}
+// What a solve shows of some of a block's rows. See `Evidence`.
+struct Evidence {
+  double norm = 0, energy = 0, solved = 0, given = 0;
 
-// Magnitudes rise as their bits do, and NaN of either sign is above them all.
-__device__ __forceinline__ void raise_peak(float* largest, float magnitude) {
-  atomicMax(reinterpret_cast<unsigned*>(largest), __float_as_uint(magnitude));
-}
-__device__ __forceinline__ void raise_peak(double* largest, double magnitude) {
-  using Bits = unsigned long long;
-  atomicMax(reinterpret_cast<Bits*>(largest), Bits(__double_as_longlong(magnitude)));
-}
+  __device__ __forceinline__ void add(const Evidence& other) {
+    norm += other.norm, energy += other.energy;
+    solved = peak(solved, other.solved), given = peak(given, other.given);
+  }
+  __device__ __forceinline__ void add_row(double diagonal, double x, double b) {
+    add({diagonal * x * x, x * b, x, b});
+  }
+  // Add up `lanes` adjacent lanes, a power of two, for all of them. The whole warp calls it.
+  __device__ __forceinline__ void add_lanes(int lanes) {
+#pragma unroll 1
+    for (int flip = lanes / 2; flip; flip /= 2)
+      add({__shfl_xor_sync(ALL_LANES, norm, flip), __shfl_xor_sync(ALL_LANES, energy, flip),
+           __shfl_xor_sync(ALL_LANES, solved, flip), __shfl_xor_sync(ALL_LANES, given, flip)});
+  }
+};
 
-// Report what an entry of x shows of its row's block, given its scale s and the block's ‖b / s‖∞.
+// Report what the whole of this row's block shows. Subnormal numbers show nothing.
 template <class T>
-__device__ __forceinline__ void judge_entry(const Work<T>& work, int world, const int& row, T x,
-                                            T scale, T given) {
-  T solved = fabs(x * (work.operation == LOWER_HALF ? x : scale));
-  int findings = !isfinite(solved) ? (isnan(given) ? GIVEN_NAN : OVERFLOW)
-                 : work.rcond * solved > (work.operation == LOWER_HALF ? given * given : given) ? GROWTH : 0;
+__device__ __forceinline__ void judge_block(const Work<T>& work, int world, const int& row,
+                                            const Evidence& sums) {
+  double noise = Limits<T>::tiny * (sums.solved + sums.given) + Limits<double>::tiny;
+  int findings = !isfinite(sums.solved) ? (isnan(sums.given) ? GIVEN_NAN : OVERFLOW)
+                 : work.rcond * sums.norm - sums.energy > noise ? GROWTH : 0;
   if (findings) report_findings(work, world, work.block_of_row[row], findings);
 }

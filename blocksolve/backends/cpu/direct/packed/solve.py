@@ -1,12 +1,10 @@
 """Substitutions with a tree's factor, one in each vector lane, their verdict, and its profile."""
 
-import math
-
 from blocksolve._runtime.jit import inline
 from blocksolve.backends.cpu.direct.packed.columns import FIRST, LAST, PLACE, Columns
 from blocksolve.backends.cpu.direct.packed.factor import columns_of
 from blocksolve.backends.cpu.direct.packed.packs import Pack, is_padding
-from blocksolve.backends.cpu.direct.work import Work, judge, larger
+from blocksolve.backends.cpu.direct.work import Work, add_row, judge, no_evidence
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop, vectors
 from blocksolve.backends.cpu.llvm.vectors import (
     Lanes,
@@ -14,7 +12,6 @@ from blocksolve.backends.cpu.llvm.vectors import (
     exceeds,
     fma,
     fms,
-    peak,
     sqrt,
     zero_like,
 )
@@ -22,28 +19,37 @@ from blocksolve.backends.protocols.direct import LOWER_HALF
 
 
 @inline
-def solve(tables: Columns, pack: Pack, L: Span, x: Span, half: bool) -> None:
-    _forward(tables, pack, L, x)
-    if half:
+def solve(tables: Columns, pack: Pack, L: Span, x: Span, work: Work) -> int:
+    """Return a bit for each lane that must be judged in full.
+
+    To keep the whole diagonal would add a tenth to a robot's traffic. With its largest entry in
+    place of each, the Rayleigh quotient is bounded well enough to pass nearly every lane.
+    """
+    energy = _forward(tables, pack, L, x)
+    if work.operation == LOWER_HALF:
         diagonal = columns_of(tables, pack)[0]
         for j in range(pack.size):
             x[j] = x[j] * sqrt(L[diagonal[j]])
-    else:
-        _backward(tables, pack, L, x)
+        return 0
+    squares = _backward(tables, pack, L, x)
+    return exceeds(squares * (L[pack.stored] * work.rcond) - energy, zero_like(energy))
 
 
 @inline
-def _forward(tables: Columns, pack: Pack, L: Span, x: Span) -> None:
-    (diagonal, count, row), j = columns_of(tables, pack), 0
+def _forward(tables: Columns, pack: Pack, L: Span, x: Span) -> Vector:
+    """Return bᵀ A⁻¹ b."""
+    (diagonal, count, row), j, energy = columns_of(tables, pack), 0, zero_like(x[0])
     while j < pack.size:
         a, length = diagonal[j], count[j]
         ya = x[j] * L[a]
+        energy = fma(energy, x[j], ya)
         if tables.roles[pack.column_start + j] & PLACE == FIRST:
             b, c = a + length, a + 2 * length - 1
             x[j + 1] = xb = fms(x[j + 1], L[a + 1], ya)
             yb = xb * L[b]
             x[j + 2] = xc = fms(fms(x[j + 2], L[a + 2], ya), L[b + 1], yb)
             yc = xc * L[c]
+            energy = fma(fma(energy, xb, yb), xc, yc)
             for i in range(1, length - 2):
                 short_loop()
                 r = row[c + i]
@@ -54,12 +60,13 @@ def _forward(tables: Columns, pack: Pack, L: Span, x: Span) -> None:
                 short_loop()
                 x[row[e]] = fms(x[row[e]], L[e], ya)
             j += 1
+    return energy
 
 
 @inline
-def _backward(tables: Columns, pack: Pack, L: Span, x: Span) -> None:
-    """Sums run from the root down, so that the entry solved last is needed last."""
-    (diagonal, count, row), j = columns_of(tables, pack), pack.size - 1
+def _backward(tables: Columns, pack: Pack, L: Span, x: Span) -> Vector:
+    """Return xᵀx. Sums run from the root down, so that the entry solved last is needed last."""
+    (diagonal, count, row), j, squares = columns_of(tables, pack), pack.size - 1, zero_like(x[0])
     while j >= 0:
         c, length, xc = diagonal[j], count[j], x[j]
         if tables.roles[pack.column_start + j] & PLACE == LAST:
@@ -71,23 +78,17 @@ def _backward(tables: Columns, pack: Pack, L: Span, x: Span) -> None:
                 xc = fms(xc, L[c + i], known)
             x[j] = xc = xc * L[c]
             x[j - 1] = xb = fms(xb, L[b], xc) * L[b - 1]
-            x[j - 2] = fms(fms(xa, L[a], xc), L[a - 1], xb) * L[a - 2]
+            x[j - 2] = xa = fms(fms(xa, L[a], xc), L[a - 1], xb) * L[a - 2]
+            squares = fma(fma(fma(squares, xc, xc), xb, xb), xa, xa)
             j -= 3
         else:
             for e in range(c + length - 1, c, -1):
                 short_loop()
                 xc = fms(xc, L[e], x[row[e]])
-            x[j] = xc * L[c]
+            x[j] = xc = xc * L[c]
+            squares = fma(squares, xc, xc)
             j -= 1
-
-
-@inline
-def largest_of(x: Span, size: int) -> Vector:
-    largest = zero_like(x[0])
-    for j in range(size):
-        short_loop()
-        largest = peak(largest, x[j])
-    return largest
+    return squares
 
 
 @inline
@@ -96,39 +97,24 @@ def judge_lanes(
     pack: Pack,
     L: Span,
     x: Span,
-    given: Vector,
+    doubtful: int,
     column: int,
     work: Work,
     lanes: Lanes,
 ) -> None:
-    """Judge the solution x, before it replaces `work.b`, whose norm is `given`.
-
-    Keeping the whole diagonal would add a tenth to a robot's traffic. Its largest entry bounds the
-    growth well enough to pass nearly every lane; for the others, it is multiplied out after x.
-    """
-    solved = largest_of(x, pack.size)
-    if work.operation == LOWER_HALF:
-        solved, given = solved * solved, given * given
-    doubtful = exceeds(solved * (L[pack.stored] * work.rcond) - given, zero_like(given))
-    if not doubtful:
-        return
+    """Judge these lanes of x, before it replaces `work.b`. The diagonal goes after it."""
     diagonal = vectors(x, pack.size * len(lanes), lanes)
     _multiply_out_diagonal(tables, pack, L, diagonal)
     for k in range(len(lanes)):
         short_loop()
-        world, rows = pack.world[k], numbers(pack.rows, pack.row_start[k])
         if doubtful >> k & 1 and not is_padding(pack, k):
-            b, top, bottom = numbers(work.b, world * work.n * work.columns + column), 0.0, 0.0
+            world, rows, sums = pack.world[k], numbers(pack.rows, pack.row_start[k]), no_evidence()
+            b = numbers(work.b, world * work.n * work.columns + column)
             for j in range(pack.size):
                 short_loop()
-                scale = math.sqrt(1.0 * numbers(diagonal, k)[j * len(lanes)])
-                top = larger(
-                    top,
-                    abs(numbers(x, k)[j * len(lanes)])
-                    * (1 if work.operation == LOWER_HALF else scale),
-                )
-                bottom = larger(bottom, abs(b[rows[j] * work.columns]) / scale)
-            judge(work, world, rows[0], top, bottom)
+                own = numbers(diagonal, k)[j * len(lanes)], numbers(x, k)[j * len(lanes)]
+                sums = add_row(sums, own[0], own[1], b[rows[j] * work.columns])
+            judge(work, world, rows[0], sums)
 
 
 @inline

@@ -26,14 +26,14 @@ from blocksolve.backends.cpu.direct.packed.packs import (
     scatter_lanes,
     scatter_rows,
 )
-from blocksolve.backends.cpu.direct.packed.solve import judge_lanes, largest_of, profile, solve
+from blocksolve.backends.cpu.direct.packed.solve import judge_lanes, profile, solve
 from blocksolve.backends.cpu.direct.work import Work, is_chosen, skips_world, take_ticket
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.llvm.transposes import lane_starts, read_lanes, write_lanes
 from blocksolve.backends.cpu.llvm.vectors import Lanes
 from blocksolve.backends.cpu.runtime.arrays import own_row
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import LOWER_HALF, Profile
+from blocksolve.backends.protocols.direct import Profile
 
 # The columns of a table of chunks. A chunk is a range of one group's packs, stored from OFFSET on.
 GROUP, REGULAR, FIRST, STOP, OFFSET = range(5)
@@ -69,10 +69,9 @@ def _process(
     for column in range(columns):
         gather_rows(job.rows, pack, numbers(work.b, column), n, columns, x, lanes)
         prefetch_rows(pack, work, lanes)
-        given = largest_of(x, pack.size if work.rcond else 0)
-        solve(job.tables, pack, L, x, work.operation == LOWER_HALF)
-        if work.rcond:
-            judge_lanes(job.tables, pack, L, x, given, column, work, lanes)
+        doubtful = solve(job.tables, pack, L, x, work)
+        if doubtful and work.rcond:
+            judge_lanes(job.tables, pack, L, x, doubtful, column, work, lanes)
         scatter_rows(job.rows, pack, x, numbers(work.x, column), n, columns, lanes)
 
 

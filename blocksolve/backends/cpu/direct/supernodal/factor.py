@@ -21,10 +21,10 @@ from blocksolve.backends.cpu.direct.supernodal.panels import (
     Panel,
     Product,
     count_strips,
+    diagonal_of,
     multiply,
     open_panel,
     row_of,
-    scales_of,
     strip_of,
 )
 from blocksolve.backends.cpu.direct.work import (
@@ -171,7 +171,7 @@ def _subtract_strip(
 
 
 class Tiles(NamedTuple):
-    """A world's storage is the reciprocals of L's diagonal, the `scales_of` A, and its panels.
+    """A world's storage is the reciprocals of L's diagonal, the `diagonal_of` A, and its panels.
 
     A reciprocal is negative if its pivot is, or in a definite factor, if a floor zeroed its column.
     """
@@ -204,7 +204,7 @@ def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
         if world >= work.worlds:
             return
         factor, done = numbers(storage, world * tiles.panel_start[count]), world * count
-        scales = scales_of(factor, tiles.panel_start)
+        diagonal = diagonal_of(factor, tiles.panel_start)
         for tile in range(ranges[taken, 0], 0 if skips_world(work, world) else ranges[taken, 1]):
             p = tiles.panel[tile]
             panel = open_panel(panels, tiles.panel_start, factor, p)
@@ -217,8 +217,8 @@ def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
             gather_entries(panels, p, sums, numbers(work.values, world * work.slots))
             if top == 0:  # each diagonal entry waits where its reciprocal will go
                 for j in range(panel.width):
-                    panel.inverse[j] = sums.values[j * sums.stride + j]
-                    scales[panel.first + j] = math.sqrt(abs(panel.inverse[j]))
+                    entry = sums.values[j * sums.stride + j]
+                    panel.inverse[j] = diagonal[panel.first + j] = entry
 
             for u in range(panels.updates.start[p], panels.updates.start[p + 1]):
                 s = panels.updates.source[u]

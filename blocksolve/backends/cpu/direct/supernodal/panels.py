@@ -62,8 +62,8 @@ def open_panel(panels: Panels, panel_start: Indices, factor: Span, p: int) -> Pa
 
 
 @inline
-def scales_of(factor: Span, panel_start: Indices) -> Span:
-    """√diag(A), by column. It is the second half of what comes before the panels."""
+def diagonal_of(factor: Span, panel_start: Indices) -> Span:
+    """The matrix's diagonal, by column. It is the second half of what comes before the panels."""
     return numbers(factor, panel_start[0] // 2)
 
 

@@ -24,7 +24,7 @@ from blocksolve.backends.cpu.runtime.arrays import CACHE_LINE, Scratch, aligned_
 from blocksolve.backends.cpu.runtime.sequence import Demand, Task, task_workers
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import Part, Sizes
+from blocksolve.backends.protocols.direct import Evidence, Part, Sizes
 
 # How supernodal work is cut into tiles and pieces, and in what order threads take them.
 
@@ -76,7 +76,7 @@ def cut_subtrees(panels: Panels, panel_start: Indices, strip: int) -> Subtrees:
     export = np.full(len(stored), -1, np.int64)
     room = offsets(panels.height[root] + strip, np.int64)
     export[root] = room[:-1]
-    return Subtrees(first, root, whole, export, int(room[-1]))
+    return Subtrees(first, root, whole, export, int(room[-1]), root.argsort())
 
 
 def _split_tree(panels: Panels, cost: Indices, pieces: int) -> tuple[Indices, Indices, int]:
@@ -217,13 +217,14 @@ class SupernodalPart:
             n, dtype = len(panels.caller_row), self._sizes.dtype
             room = n + height, n + (PANEL_COLUMNS + 2) * height
             self._single = (
-                Scratch(room[0] + cut.exported + len(panels.height), dtype),
+                Scratch(room[0] + cut.exported, dtype),
                 Scratch(room[1], dtype),
             )
         x, own = self._single[0].rows(systems if shares else workers), self._single[1].rows(workers)
         progress = self._new_counters(systems * len(panels.height) if shares else 0)
         yield Task(_clear, _Counters(progress))
-        job = Solving(panels, start, cut, progress, self._strip, self.storage, x, own)
+        evidence = np.empty((len(x), count * len(Evidence._fields)))
+        job = Solving(panels, start, cut, progress, self._strip, self.storage, x, own, evidence)
         yield Task(solve_subtrees, job, workers)
 
     def _new_counters(self, count: int) -> Indices:

@@ -9,14 +9,24 @@ from typing import NamedTuple
 from blocksolve._runtime.jit import inline, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.symbolic.supernodes import Panels
-from blocksolve.backends.cpu.direct.supernodal.panels import Panel, open_panel, row_of, scales_of
+from blocksolve.backends.cpu.direct.supernodal.panels import Panel, diagonal_of, open_panel, row_of
 from blocksolve.backends.cpu.direct.work import Work, is_chosen, judge, skips_world
+from blocksolve.backends.cpu.llvm.floats import convert
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, short_loop, vectors
-from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fms, lane, not_zero, peak, zero_like
+from blocksolve.backends.cpu.llvm.vectors import (
+    Lanes,
+    Vector,
+    fma,
+    fms,
+    lane,
+    not_zero,
+    peak,
+    zero_like,
+)
 from blocksolve.backends.cpu.runtime.arrays import own_row
 from blocksolve.backends.cpu.runtime.threads import share_of
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import LOWER_HALF
+from blocksolve.backends.protocols.direct import LOWER_HALF, Evidence
 
 ROWS = 4  # a divisor of every strip's height
 ROWS_AHEAD, COLUMNS_AHEAD = 16, 32  # how far the right-hand sides and the strips are prefetched
@@ -34,8 +44,8 @@ class SolvingInLanes(NamedTuple):
 class _Rows(NamedTuple):
     """A block's share of the right-hand sides of one pass."""
 
-    caller: Span  # by column, as are the scales
-    scales: Span
+    caller: Span  # by column, as is the matrix's diagonal
+    diagonal: Span
     first: int
     stop: int
     live: int  # lanes
@@ -65,30 +75,35 @@ def _solve_block(
     factor = numbers(job.storage, world * panel_start[len(panels.height)])
     rows = _Rows(
         panels.caller_row,
-        scales_of(factor, panel_start),
+        diagonal_of(factor, panel_start),
         panels.first[first],
         panels.first[stop],
         min(len(lanes), work.columns - column),
     )
     offset = world * work.n * work.columns + column
     given = _read(rows, numbers(work.b, offset), work.columns, x, lanes)
+    energy = convert(zero_like(given), 0.0)
     for p in range(first, stop):
         panel = open_panel(panels, panel_start, factor, p)
         if _is_reached(panel, x):
             _forward(panel, factor, x, job.strip, lanes)
+            for j in range(panel.first, panel.first + panel.width if work.rcond else 0):
+                short_loop()
+                energy = fma(energy, convert(x[j], 0.0), convert(x[j], 0.0))  # of L⁻¹ b
     for j in range(rows.first, rows.stop if work.rule.has_signs else 0):
         x[j] = x[j] * (-1 if factor[j] < 0 else 1)
     for p in range(-1 if work.operation == LOWER_HALF else stop - 1, first - 1, -1):
         _backward(open_panel(panels, panel_start, factor, p), factor, x, job.strip, lanes)
-    solved = _write(rows, x, numbers(work.x, offset), work, lanes)
+    norm, solved = _write(rows, x, numbers(work.x, offset), work, lanes)
     for k in range(rows.live if work.rcond else 0):
         short_loop()
-        judge(work, world, rows.caller[rows.first], 1.0 * lane(solved, k), 1.0 * lane(given, k))
+        sums = Evidence(lane(norm, k), lane(energy, k), 1.0 * lane(solved, k), 1.0 * lane(given, k))
+        judge(work, world, rows.caller[rows.first], sums)
 
 
 @inline
 def _read(rows: _Rows, b: Span, stride: int, x: Span, lanes: Lanes) -> Vector:
-    """Return ‖b / s‖∞. Lanes that are not live repeat the last right-hand side."""
+    """Return ‖b‖∞. Lanes that are not live repeat the last right-hand side."""
     row, norm = rows.caller, zero_like(x[0])
     for j in range(rows.first, rows.stop):
         prefetch(b, row[min(j + ROWS_AHEAD, len(row) - 1)] * stride)
@@ -97,23 +112,26 @@ def _read(rows: _Rows, b: Span, stride: int, x: Span, lanes: Lanes) -> Vector:
         else:
             for k in range(len(lanes)):
                 numbers(x, j * len(lanes))[k] = b[row[j] * stride + min(k, rows.live - 1)]
-        norm = peak(norm, x[j] * (1 / rows.scales[j]))
+        norm = peak(norm, x[j])
     return norm
 
 
 @inline
-def _write(rows: _Rows, x: Span, out: Span, work: Work, lanes: Lanes) -> Vector:
-    """Return the norm of x that `judge` takes."""
-    row, norm = rows.caller, zero_like(x[0])
+def _write(rows: _Rows, x: Span, out: Span, work: Work, lanes: Lanes) -> tuple[Vector, Vector]:
+    """Return `norm` and `solved` of the lanes' `Evidence`."""
+    row, solved = rows.caller, zero_like(x[0])
+    norm = convert(solved, 0.0)
     for j in range(rows.first, rows.stop):
         prefetch(out, row[min(j + ROWS_AHEAD, len(row) - 1)] * work.columns)
-        norm = peak(norm, x[j] if work.operation == LOWER_HALF else x[j] * rows.scales[j])
+        if work.rcond:
+            wide = convert(x[j], 0.0)
+            norm, solved = fma(norm, wide * rows.diagonal[j], wide), peak(solved, x[j])
         if rows.live == len(lanes):
             vectors(out, row[j] * work.columns, lanes)[0] = x[j]
         else:
             for k in range(rows.live):
                 out[row[j] * work.columns + k] = numbers(x, j * len(lanes))[k]
-    return norm
+    return norm, solved
 
 
 @inline

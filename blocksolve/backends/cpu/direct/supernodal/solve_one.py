@@ -3,8 +3,8 @@
 The tree is cut into *pieces*, which threads take by ticket: whole subtrees, and the single panels
 above them. Going forward, a piece sums what it owes to later rows in its worker's own `debts`, and
 then exports them. A panel above collects exports in the order of its updates, so the bits depend on
-the pieces alone. Going backward, a piece only reads the rows above it. The norm of b that
-judges the solve takes the same way: up to its block's root, and down again.
+the pieces alone. Going backward, a piece only reads the rows above it. It leaves its
+`Evidence`, and one last turn adds that up and judges each block.
 """
 
 from typing import Any, NamedTuple
@@ -16,12 +16,19 @@ from numba.extending import intrinsic
 from blocksolve._runtime.jit import inline, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.symbolic.supernodes import Panels
-from blocksolve.backends.cpu.direct.supernodal.panels import Panel, open_panel, scales_of, strip_of
+from blocksolve.backends.cpu.direct.supernodal.panels import (
+    Panel,
+    diagonal_of,
+    open_panel,
+    strip_of,
+)
 from blocksolve.backends.cpu.direct.work import (
     Work,
+    add_evidence,
+    add_row,
     is_chosen,
     judge,
-    larger,
+    no_evidence,
     take_ticket,
     wait_for,
 )
@@ -38,7 +45,7 @@ from blocksolve.backends.cpu.llvm.spans import (
 from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fma, fold, keep, lane, zero_like
 from blocksolve.backends.cpu.runtime.arrays import own_row
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import LOWER_HALF
+from blocksolve.backends.protocols.direct import LOWER_HALF, Evidence
 
 # Substitution with a small triangle, unrolled so that the unknowns stay in registers.
 #
@@ -108,6 +115,7 @@ class Subtrees(NamedTuple):
     whole: int  # the pieces from this one on are single panels, with children in other pieces
     export: Indices  # by panel: where a root's rows are among the exports, or -1
     exported: int
+    postorder: Indices  # of the pieces
 
 
 class Solving(NamedTuple):
@@ -117,8 +125,9 @@ class Solving(NamedTuple):
     progress: Indices  # by system and root; empty if each worker takes whole systems
     lanes: Lanes
     storage: Array
-    solutions: Array  # a row for each system, or else for each worker: x, the exports, and norms
+    solutions: Array  # a row for each system, or else for each worker: x, and then the exports
     scratch: Array  # a row for each worker: debts, which are zero between pieces, and then sums
+    evidence: Array  # float64, in as many rows as `solutions`: each piece's
 
 
 @task
@@ -130,24 +139,23 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
     for j in range(n):  # a fork may have copied them in the middle of another thread's solve
         debts[j] = 0
     while True:
-        system, turn = divmod(take_ticket(work), 2 * count if shares else 1)
+        system, turn = divmod(take_ticket(work), 2 * count + 1 if shares else 1)
         world, column = divmod(system, work.columns)
         if world >= work.worlds:
             return
         x = own_row(job.solutions, system if shares else worker)
         factor = numbers(job.storage, world * job.panel_start[len(panels.height)])
-        scales = scales_of(factor, job.panel_start)
-        given = numbers(x, n + len(lanes) + pieces.exported)  # by root: ‖b / s‖∞ so far
+        evidence = own_row(job.evidence, system if shares else worker)
         at, done = world * work.n * work.columns + column, system * len(panels.height)
-        for stage in range(turn, turn + 1 if shares else 2 * count):
+        for stage in range(turn, min(turn + 1, 2 * count) if shares else 2 * count):
             piece = min(stage, 2 * count - 1 - stage)
             first, root = pieces.first[piece], pieces.root[piece]
             if not is_chosen(work, world, panels.caller_row[panels.first[root]]):
                 continue
             if stage < count:
-                given[root] = _read(panels, first, root, numbers(work.b, at), scales, x, work)
+                _read(panels, first, root, numbers(work.b, at), work.columns, x)
                 if piece >= pieces.whole:
-                    _collect(job, root, done, x, given, work)
+                    _collect(job, root, done, x, work)
                 _go_forward(job, first, root, factor, x, debts, sums)
             else:
                 above = panels.parent[root]
@@ -156,41 +164,57 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
                 if shares and above >= 0:
                     wait_for(work, job.progress, done + above, BACKWARD)
                 _go_backward(job, first, root, factor, x, sums, work)
-                solved = _write(panels, first, root, x, scales, numbers(work.x, at), work)
-                given[root] = given[root if above < 0 else above]
-                if work.rcond:
-                    row = panels.caller_row[panels.first[root]]
-                    judge(work, world, row, solved, 1.0 * given[root])
+                found = _write(
+                    panels, first, root, x, diagonal_of(factor, job.panel_start), at, work
+                )
+                for k in range(len(found)):
+                    evidence[piece * len(found) + k] = found[k]
             if shares:
                 atomic_add(job.progress, done + root, 1)
+        if work.rcond and (turn == 2 * count or not shares):
+            _judge_blocks(job, evidence, done, world, work)
 
 
 @inline
-def _read(
-    panels: Panels, first: int, root: int, b: Span, scales: Span, x: Span, work: Work
-) -> float:
-    """Return ‖b / s‖∞ over these panels."""
-    row, column, norm = panels.caller_row, panels.first, 0.0
+def _read(panels: Panels, first: int, root: int, b: Span, stride: int, x: Span) -> None:
+    row, column = panels.caller_row, panels.first
     for j in range(column[first], column[root + 1]):
-        x[j] = b[row[j] * work.columns]
-        norm = larger(norm, 1.0 * abs(x[j] / scales[j]))
-    return norm
+        x[j] = b[row[j] * stride]
 
 
 @inline
 def _write(
-    panels: Panels, first: int, root: int, x: Span, scales: Span, out: Span, work: Work
-) -> float:
-    """Return the norm of x that `judge` takes."""
-    row, column, norm = panels.caller_row, panels.first, 0.0
+    panels: Panels, first: int, root: int, x: Span, diagonal: Span, at: int, work: Work
+) -> Evidence:
+    """The system starts `at` this place in `work.b` and `work.x`."""
+    row, column, sums = panels.caller_row, panels.first, no_evidence()
+    b, out = numbers(work.b, at), numbers(work.x, at)
     for j in range(column[first], column[root + 1]):
-        out[row[j] * work.columns] = x[j]
-        norm = larger(norm, 1.0 * abs(x[j] if work.operation == LOWER_HALF else x[j] * scales[j]))
-    return norm
+        place = row[j] * work.columns
+        sums = add_row(sums, diagonal[j], x[j], b[place])
+        out[place] = x[j]
+    return sums
 
 
 @inline
-def _collect(job: Solving, p: int, done: int, x: Span, given: Span, work: Work) -> None:
+def _judge_blocks(job: Solving, evidence: Span, done: int, world: int, work: Work) -> None:
+    panels, pieces, sums = job.panels, job.pieces, no_evidence()
+    for place in range(len(pieces.root)):
+        piece = pieces.postorder[place]
+        root = pieces.root[piece]
+        row, own = panels.caller_row[panels.first[root]], numbers(evidence, piece * len(sums))
+        if not is_chosen(work, world, row):
+            continue
+        if len(job.progress):
+            wait_for(work, job.progress, done + root, BACKWARD)
+        sums = add_evidence(sums, Evidence(own[0], own[1], own[2], own[3]))
+        if panels.parent[root] < 0:
+            judge(work, world, row, sums)
+            sums = no_evidence()
+
+
+@inline
+def _collect(job: Solving, p: int, done: int, x: Span, work: Work) -> None:
     updates, exports = job.panels.updates, numbers(x, len(job.panels.caller_row) + len(job.lanes))
     for u in range(updates.start[p], updates.start[p + 1]):
         source = updates.source[u]
@@ -198,7 +222,6 @@ def _collect(job: Solving, p: int, done: int, x: Span, given: Span, work: Work) 
         if start >= 0:
             if len(job.progress):
                 wait_for(work, job.progress, done + source, FORWARD)
-            given[p] = larger(given[p], given[source])
             rows = numbers(job.panels.rows, job.panels.row_start[source])
             for i in range(updates.first[u], updates.stop[u]):
                 x[rows[i]] -= exports[start + i]

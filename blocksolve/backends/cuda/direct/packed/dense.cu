@@ -15,7 +15,7 @@ struct Spacing {
 
 // The columns of b are shared out over a team's warps, and over the grid's second axis.
 template <class S, class T>
-__device__ __forceinline__ void solve_columns(const T* L, const T* scales, int n,
+__device__ __forceinline__ void solve_columns(const T* L, const T* diagonal, int n,
                                               const Block& block, bool live, const Work<T>& work) {
   constexpr int HELD = (S::ROWS + S::LANES - 1) / S::LANES, SOLVERS = S::TEAM / S::LANES;
   int lane = threadIdx.x % S::LANES;
@@ -23,22 +23,22 @@ __device__ __forceinline__ void solve_columns(const T* L, const T* scales, int n
   for (int column = first; column < work.columns; column += gridDim.y * SOLVERS) {
     auto b = column_of(work.b, work, block, column);
     auto out = column_of(work.x, work, block, column);
-    T x[HELD], given = 0;
+    T x[HELD];
 #pragma unroll
-    for (int s = 0; s < HELD; s++) {
-      int i = s * S::LANES + lane;
-      x[s] = live && i < n ? b[i] : 0;
-      if (live && i < n && work.rcond) given = peak(given, x[s] / scales[i]);
-    }
-    given = peak_of_lanes(given, S::LANES);
+    for (int s = 0; s < HELD; s++)
+      x[s] = live && s * S::LANES + lane < n ? b[s * S::LANES + lane] : 0;
     solve<S::LANES>(L, n, lane, work.operation == LOWER_HALF, x);
+    Evidence sums;
 #pragma unroll
     for (int s = 0; s < HELD; s++) {
       int i = s * S::LANES + lane;
       if (!live || i >= n) continue;
+      if (work.rcond) sums.add_row(diagonal[i], x[s], b[i]);
       out[i] = x[s];
-      if (work.rcond) judge_entry(work, block.world, block.rows[i], x[s], scales[i], given);
     }
+    if (!work.rcond) continue;
+    sums.add_lanes(S::LANES);
+    if (live && lane == 0) judge_block(work, block.world, block.rows[0], sums);
   }
 }
 
@@ -109,10 +109,10 @@ run_dense(Groups groups, Spacing spacing, Packs packs, T* storage, Work<T> work)
     for_each_moved<S>(groups, pack, work, [&](Mover mover, const Block& block, int place) {
       store_factor(mover, pack, block, storage, triangles + place * S::PITCH);
     });
-  } else if (work.rcond) {  // to store the scales would cost more than to compute them
+  } else if (work.rcond) {  // to store the diagonal would cost more than to compute it
 #pragma unroll 1
     for (int j = threadIdx.x % S::TEAM; live && j < pack.size; j += S::TEAM)
-      pivots[team][j] = sqrt(multiply_out_diagonal(L, j));
+      pivots[team][j] = multiply_out_diagonal(L, j);
     __syncthreads();
   }
   solve_columns<S>(L, pivots[team], pack.size, own, live, work);

@@ -52,7 +52,7 @@ def dense_part(device: Device, tables: Triangles, sizes: Sizes, memo: Memo) -> P
         lambda: _plan_launches(device, groups, sizes),
     )
     family = Family(FILE, instance("profile_dense", sizes.dtype), uploaded)
-    stored = int(storage_starts(groups, sizes.worlds, keeps_scales=False)[-1])
+    stored = int(storage_starts(groups, sizes.worlds, keeps_diagonal=False)[-1])
     return PacksPart(device, family, launches, stored, sizes)
 
 
@@ -82,7 +82,7 @@ def _plan_launches(device: Device, groups: Groups, sizes: Sizes) -> list[Launch]
     for index in np.unique(size_class):
         (side, tiles), chosen = CLASSES[index], np.flatnonzero(size_class == index)
         teams = np.full(len(chosen), DENSE_THREADS // side**2)
-        packs, grid = deal(device, groups, sizes.worlds, chosen, teams, keeps_scales=False)
+        packs, grid = deal(device, groups, sizes.worlds, chosen, teams, keeps_diagonal=False)
         name = instance("run_dense", sizes.dtype, side, tiles)
         launches.append(Launch(name, packs, grid, DENSE_THREADS, 0))
     return launches

@@ -29,7 +29,7 @@ struct Packs {
   const int* first_pack;
   const long long* storage_start;
   int groups;
-  bool keeps_scales;
+  bool keeps_diagonal;
 };
 
 struct Pack {
@@ -38,7 +38,7 @@ struct Pack {
   int live;     // blocks: under `width` in a group's last pack
   int size;     // rows of a block
   int stored;   // entries of its factor
-  int length;   // those, and then any scales
+  int length;   // those, and then the diagonal, if that is kept
   int entries;  // entries of its matrix
   const int* place;
   int member_start;
@@ -93,7 +93,7 @@ __device__ __forceinline__ Pack find_pack(const Groups& groups, const Packs& pac
   pack.width = packs.width[low];
   pack.size = groups.column_start[g + 1] - groups.column_start[g];
   pack.stored = groups.factor_start[g + 1] - groups.factor_start[g];
-  pack.length = pack.stored + (packs.keeps_scales ? pack.size : 0);
+  pack.length = pack.stored + (packs.keeps_diagonal ? pack.size : 0);
   pack.entries = groups.entry_start[g + 1] - groups.entry_start[g];
   pack.place = groups.place + groups.entry_start[g];
   pack.member_start = groups.member_start[g];

@@ -26,7 +26,7 @@ class Packs(NamedTuple):
     first_pack: Array
     storage_start: Array  # int64
     groups: int
-    keeps_scales: bool  # whether √diag(A) is stored after each factor
+    keeps_diagonal: bool  # whether the matrix's diagonal is stored after each factor
 
 
 class Launch(NamedTuple):
@@ -52,19 +52,24 @@ def count_blocks(groups: Groups, worlds: int) -> Indices:
     return np.diff(groups.member_start).astype(np.int64) * worlds
 
 
-def storage_starts(groups: Groups, worlds: int, keeps_scales: bool) -> Indices:
-    length = np.diff(groups.factor_start) + keeps_scales * np.diff(groups.column_start)
+def storage_starts(groups: Groups, worlds: int, keeps_diagonal: bool) -> Indices:
+    length = np.diff(groups.factor_start) + keeps_diagonal * np.diff(groups.column_start)
     return offsets(count_blocks(groups, worlds) * length, np.int64)
 
 
 def deal(
-    device: Device, groups: Groups, worlds: int, chosen: Indices, width: Indices, keeps_scales: bool
+    device: Device,
+    groups: Groups,
+    worlds: int,
+    chosen: Indices,
+    width: Indices,
+    keeps_diagonal: bool,
 ) -> tuple[Packs, int]:
     """Deal the `chosen` groups into packs of their `width`, and count the packs."""
     first_pack = offsets(-(-count_blocks(groups, worlds)[chosen] // width))
-    start = storage_starts(groups, worlds, keeps_scales)[chosen]
+    start = storage_starts(groups, worlds, keeps_diagonal)[chosen]
     tables = chosen.astype(np.int32), width.astype(np.int32), first_pack, start
-    return upload(device, Packs(*tables, len(chosen), keeps_scales)), int(first_pack[-1])
+    return upload(device, Packs(*tables, len(chosen), keeps_diagonal)), int(first_pack[-1])
 
 
 def upload_if_room(device: Device, tables: Tables) -> Tables:

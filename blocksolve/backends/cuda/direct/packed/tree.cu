@@ -2,7 +2,7 @@
 //
 // A column holds the reciprocal of its pivot, and then its entries of L D. Each entry, and each row
 // of x, is one task, which gathers the updates of lower levels in the order of the tables. After the
-// last column come the *scales*, √diag(A), by which a solve is judged.
+// last column comes the matrix's diagonal, by which a solve is judged.
 #include "levels.cuh"
 
 constexpr int TREE_THREADS = 512;  // at most, as in tree.py
@@ -129,54 +129,28 @@ __device__ __forceinline__ void scale_by_roots(const Tree<T, Vector>& tree, cons
 
 // Between the gathering of a block's values and their factorization. It starts with a barrier.
 template <class T, class Factor>
-__device__ __forceinline__ void keep_scales(Mover mover, const Pack& pack, const Traversal& traversal,
+__device__ __forceinline__ void keep_diagonal(Mover mover, const Pack& pack, const Traversal& traversal,
                                             bool moves, Factor L) {
   __syncthreads();
 #pragma unroll 1
   for (int j = mover.index; moves && j < pack.size; j += mover.count)
-    L[pack.stored + j] = sqrt(L[traversal.columns[j].top]);
+    L[pack.stored + j] = L[traversal.columns[j].top];
 }
 
-// ‖b / s‖∞ of each block of a pack, in one part for each warp among its movers.
+// Add up the evidence of each block's movers, and judge the blocks. For the whole thread block.
 template <class T>
-struct Norms {
-  T parts[WARP];
-};
-
-// Copy a column of b to x, and return this mover's share of its norm.
-template <class T, class Factor, class Vector>
-__device__ __forceinline__ T read_column(Mover mover, const Pack& pack, const Block& block,
-                                         const Work<T>& work, int column, Factor L, Vector x) {
-  auto b = column_of(work.b, work, block, column);
-  T given = 0;
+__device__ __forceinline__ void judge_column(Mover mover, const Block& block, bool moves,
+                                             Evidence sums, const Work<T>& work) {
+  __shared__ double parts[TREE_THREADS / WARP][4];
+  sums.add_lanes(min(mover.count, WARP));
+  double(*own)[4] = parts + threadIdx.x / WARP;
+  if (threadIdx.x % WARP == 0)
+    own[0][0] = sums.norm, own[0][1] = sums.energy, own[0][2] = sums.solved, own[0][3] = sums.given;
+  __syncthreads();
+  if (!moves || mover.index) return;
 #pragma unroll 1
-  for (int j = mover.index; j < pack.size; j += mover.count) {
-    T entry = x[j] = b[j];
-    if (work.rcond) given = peak(given, entry / L[pack.stored + j]);
-  }
-  return given;
-}
-
-// For the whole thread block, between two barriers.
-template <class T>
-__device__ __forceinline__ void share_norm(Mover mover, T given, Norms<T>& norms) {
-  int lanes = min(mover.count, WARP);
-  given = peak_of_lanes(given, lanes);
-  if (threadIdx.x % lanes == 0) norms.parts[threadIdx.x / lanes] = given;
-}
-
-template <class T, class Factor, class Vector>
-__device__ __forceinline__ void judge_column(Mover mover, const Pack& pack, const Block& block,
-                                             const Work<T>& work, const Norms<T>& norms, Factor L,
-                                             Vector x) {
-  int lanes = min(mover.count, WARP), first = (threadIdx.x - mover.index) / lanes;
-  T given = 0;
-#pragma unroll 1
-  for (int part = 0; part < mover.count / lanes; part++)
-    given = peak(given, norms.parts[first + part]);
-#pragma unroll 1
-  for (int j = mover.index; j < pack.size; j += mover.count)
-    judge_entry(work, block.world, block.rows[j], x[j], L[pack.stored + j], given);
+  for (int w = 1; w < mover.count / WARP; w++) sums.add({own[w][0], own[w][1], own[w][2], own[w][3]});
+  judge_block(work, block.world, block.rows[0], sums);
 }
 
 // For a pack that fits in shared memory, which holds its traversal and then, as [entry][lane], its
@@ -185,7 +159,6 @@ __device__ __forceinline__ void judge_column(Mover mover, const Pack& pack, cons
 template <class T>
 __global__ void __launch_bounds__(TREE_THREADS, STAGED_AT_ONCE<T>)
 run_staged_trees(Groups groups, Traversals traversals, Packs packs, T* storage, Work<T> work) {
-  __shared__ Norms<T> norms;
   Pack pack = find_pack(groups, packs, work.worlds);
   int thread = threadIdx.x, lane_bits = __ffs(pack.width) - 1, pitch = pack.width | 1;
   int lane = thread & (pack.width - 1), workers = blockDim.x >> lane_bits;
@@ -207,21 +180,27 @@ run_staged_trees(Groups groups, Traversals traversals, Packs packs, T* storage, 
   if (factors && has_fill(pack)) clear(L, pack.stored * pitch);
   if (moves && factors) gather_values(mover, pack, block, work, moved_L);
   if (moves && !factors) copy<T>(mover, pack.length, moved_L, storage + block.storage_start);
-  keep_scales<T>(mover, pack, traversal, moves && factors, moved_L);
+  keep_diagonal<T>(mover, pack, traversal, moves && factors, moved_L);
 
   for (int column = blockIdx.y; factors || column < work.columns; column += gridDim.y) {
     bool solves = column < work.columns;
-    T given = moves && solves ? read_column(mover, pack, block, work, column, moved_L, moved_x) : 0;
+    if (moves && solves) copy<T>(mover, pack.size, moved_x, column_of(work.b, work, block, column));
     __syncthreads();
-    share_norm(mover, given, norms);
     ascend(tree, worker, own, work, factors, solves);
     if (moves && factors) store_factor(mover, pack, block, storage, moved_L);
     factors = false;
     if (!solves) break;
     if (work.operation == LOWER_HALF) scale_by_roots(tree, worker, pack.size);
     else descend(tree, worker);
-    if (moves) copy<T>(mover, pack.size, column_of(work.x, work, block, column), moved_x);
-    if (moves && work.rcond) judge_column(mover, pack, block, work, norms, moved_L, moved_x);
+    Evidence sums;
+    auto b = column_of(work.b, work, block, column);
+    auto out = column_of(work.x, work, block, column);
+#pragma unroll 1
+    for (int j = mover.index; moves && j < pack.size; j += mover.count) {
+      if (work.rcond) sums.add_row(moved_L[pack.stored + j], moved_x[j], b[j]);
+      out[j] = moved_x[j];
+    }
+    if (work.rcond) judge_column(mover, block, moves, sums, work);
   }
 }
 
@@ -229,7 +208,6 @@ run_staged_trees(Groups groups, Traversals traversals, Packs packs, T* storage, 
 template <class T>
 __global__ void __launch_bounds__(TREE_THREADS, 1)
 run_large_trees(Groups groups, Traversals traversals, Packs packs, T* storage, Work<T> work) {
-  __shared__ Norms<T> norms;
   Pack pack = find_pack(groups, packs, work.worlds);
   Block block = find_block(groups, pack, 0);
   if (!is_live(pack, 0, block, work)) return;
@@ -243,20 +221,28 @@ run_large_trees(Groups groups, Traversals traversals, Packs packs, T* storage, W
   if (factors) {
     if (has_fill(pack)) clear(L, pack.stored);
     gather_values(mover, pack, block, work, L);
-    keep_scales<T>(mover, pack, traversal, true, L);
+    keep_diagonal<T>(mover, pack, traversal, true, L);
   }
   for (int column = blockIdx.y; factors || column < work.columns; column += gridDim.y) {
     bool solves = column < work.columns;
     Tree<T, Scattered<T>> tree{traversal, {L, 1}, column_of(work.x, work, block, column)};
-    T given = solves ? read_column(mover, pack, block, work, column, L, tree.x) : 0;
+    Evidence sums;  // x replaces b, so the energy is taken half way, as yᵀ D⁻¹ y
+    auto b = column_of(work.b, work, block, column);
+    for (int j = mover.index; solves && j < pack.size; j += mover.count)
+      sums.add_row(0, 0, tree.x[j] = b[j]);
     __syncthreads();
-    share_norm(mover, given, norms);
     ascend(tree, worker, block, work, factors, solves);
     factors = false;
     if (!solves) break;
+    for (int j = mover.index; j < pack.size; j += mover.count)
+      sums.energy += double(tree.x[j]) * tree.x[j] * L[traversal.columns[j].top];
+    __syncthreads();
     if (work.operation == LOWER_HALF) scale_by_roots(tree, worker, pack.size);
     else descend(tree, worker);
-    if (work.rcond) judge_column(mover, pack, block, work, norms, L, tree.x);
+    if (!work.rcond) continue;
+    for (int j = mover.index; j < pack.size; j += mover.count)
+      sums.add_row(L[pack.stored + j], tree.x[j], 0);
+    judge_column(mover, block, true, sums, work);
   }
 }
 

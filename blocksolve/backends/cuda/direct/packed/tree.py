@@ -27,7 +27,7 @@ TREE_THREADS = 512
 # Two thread blocks of this size fit on one of Hopper's multiprocessors, so that one can work while
 # the other waits at a barrier.
 STAGED_BYTES = 100 * 1024
-STATIC_BYTES = 8 * WARP  # the kernels' own shared memory, at most
+STATIC_BYTES = 32 * TREE_THREADS // WARP  # the kernels' own shared memory, at most
 WIDTHS = 1, 2, 4, 8, 16, WARP
 
 FILE = "direct/packed/tree.cu"
@@ -53,7 +53,7 @@ def tree_part(device: Device, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
         lambda: _plan_launches(device, groups, words, height, sizes),
     )
     family = Family(FILE, instance("profile_trees", sizes.dtype), uploaded)
-    stored = int(storage_starts(groups, sizes.worlds, keeps_scales=True)[-1])
+    stored = int(storage_starts(groups, sizes.worlds, keeps_diagonal=True)[-1])
     return PacksPart(device, family, launches, stored, sizes)
 
 
@@ -82,7 +82,7 @@ def _plan_launches(
     ):
         if len(chosen := np.flatnonzero(taken)):
             packs, grid = deal(
-                device, groups, sizes.worlds, chosen, width[chosen], keeps_scales=True
+                device, groups, sizes.worlds, chosen, width[chosen], keeps_diagonal=True
             )
             threads = 1 << int(np.clip(wanted[chosen].max(), WARP, TREE_THREADS) - 1).bit_length()
             most_bytes = int(shared_bytes[chosen].max())

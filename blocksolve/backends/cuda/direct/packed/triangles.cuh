@@ -100,12 +100,12 @@ __device__ __forceinline__ void eliminate(Tiles<T, SIDE, TILES>& tiles, int pane
 }
 
 // Test pivot j of the triangle L, whose diagonal is still the matrix's, and store its reciprocal.
-// The row's scale, √A[j, j], takes the pivot's place.
+// A[j, j] takes the pivot's place.
 template <class T>
 __device__ __forceinline__ void finish_column(T* L, int n, int j, T* pivots, const Block& block,
                                               const Work<T>& work) {
   T &diagonal = L[row_start(j) + j], pivot = pivots[j];
-  pivots[j] = sqrt(diagonal);
+  pivots[j] = diagonal;
   diagonal = 1 / perturb_pivot(work, block.world, block.rows[j], pivot, diagonal);
   if (!drops_column(pivot, work.rule)) return;
 #pragma unroll 1

@@ -18,11 +18,11 @@ from blocksolve.backends.cuda.direct.work import Work, as_work
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.kernel import Kernel
-from blocksolve.backends.cuda.runtime.launch import cover, in_both_types, instance, upload
+from blocksolve.backends.cuda.runtime.launch import WARP, cover, in_both_types, instance, upload
 from blocksolve.backends.cuda.runtime.replay import Replay
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import FULL, Call, Profile, Sizes
+from blocksolve.backends.protocols.direct import FULL, Call, Evidence, Profile, Sizes
 
 PANEL_THREADS = SIDE * SIDE
 FACTOR_FILE, SOLVE_FILE = "direct/supernodal/factor.cu", "direct/supernodal/solve.cu"
@@ -36,6 +36,8 @@ _FILES = {
     "solve_forward": SOLVE_FILE,
     "solve_backward": SOLVE_FILE,
     "scatter_vectors": SOLVE_FILE,
+    "weigh_chunks": SOLVE_FILE,
+    "judge_blocks": SOLVE_FILE,
     "apply_signs": SOLVE_FILE,
     "profile_panels": SOLVE_FILE,
 }
@@ -90,6 +92,7 @@ class SupernodalPart:
         self._device, self._sizes = device, sizes
         self._tables = memo.get((Tables, device), lambda: upload(device, build_tables(panels)))
         self._layout, self._entries = Struct(self._tables.layout), Struct(self._tables.entries)
+        self._chunks = Struct(self._tables.chunks)
         perturbs = sizes.pivoting.floors or sizes.pivoting.has_signs
         self._kernels = {
             name: device.kernel(file, instance(name, sizes.dtype, *_constants(name, perturbs)))
@@ -100,13 +103,13 @@ class SupernodalPart:
         self._mask = device.empty(sizes.worlds * sizes.blocks, np.bool_)
         # A caller's graph may use any of these, so none is ever let go.
         self._workspaces = [self._allocate(self._tables.layout.unknowns)]
-        self._norms = [self._allocate(sizes.blocks)]  # of b, by block and column
+        self._evidence = [self._allocate_evidence(1)]
         self._factorizers: dict[_Kind, Replay] = {}
         self._solvers: dict[_Kind, _Solver] = {}
 
     @property
     def nbytes(self) -> int:
-        held = self.storage, self._mask, *self._workspaces, *self._norms
+        held = self.storage, self._mask, *self._workspaces, *self._evidence
         return sum(array.nbytes for array in held)
 
     def run(self, call: Call) -> None:
@@ -141,13 +144,18 @@ class SupernodalPart:
             self._solvers[kind] = _Solver(self._workspaces[-1], self._replay(launches))
         solutions, substitute = self._solvers[kind]
         entries = cover(work.worlds * columns.width * self._tables.layout.unknowns)
-        norms = self._norms[-1][: work.worlds * work.blocks * columns.width]
-        if work.rcond:
-            self._device.fill_bytes(norms)
-        arguments = self._layout, self.storage, solutions, norms, columns, work
-        self._kernels["gather_vectors"](*entries, *arguments)
+        self._kernels["gather_vectors"](*entries, self._layout, solutions, columns, work)
         substitute()
-        self._kernels["scatter_vectors"](*entries, *arguments)
+        if work.rcond:
+            self._judge(solutions, columns, work)
+        self._kernels["scatter_vectors"](*entries, self._layout, solutions, columns, work)
+
+    def _judge(self, solutions: Array, columns: _Columns, work: Work) -> None:
+        chunks, threads = self._tables.chunks, work.worlds * columns.width * WARP
+        tables, sums = (self._layout, self._chunks), (self._evidence[-1], columns, work)
+        weigh, judge = self._kernels["weigh_chunks"], self._kernels["judge_blocks"]
+        weigh(*cover(threads * chunks.total), *tables, self.storage, solutions, *sums)
+        judge(*cover(threads * chunks.blocks), *tables, *sums)
 
     def _factor_launches(self, work: Struct) -> Iterator[_Launch]:
         tables, worlds = self._tables, self._sizes.worlds
@@ -189,9 +197,13 @@ class SupernodalPart:
         held = self._workspaces[-1].size // (self._sizes.worlds * unknowns)
         if held < columns and not self._device.is_capturing():
             held = max(columns, 2 * held)
-            self._norms.append(self._allocate(held * self._sizes.blocks))
+            self._evidence.append(self._allocate_evidence(held))
             self._workspaces.append(self._allocate(held * unknowns))
         return held
+
+    def _allocate_evidence(self, columns: int) -> Array:
+        chunks = self._sizes.worlds * columns * self._tables.chunks.total
+        return self._device.empty(chunks * len(Evidence._fields), np.float64)
 
     def _allocate(self, world_length: int) -> Array:
         length, dtype = self._sizes.worlds * world_length, self._sizes.dtype

@@ -22,52 +22,61 @@ __device__ __forceinline__ long long caller_index(const Layout& layout, Columns 
   return vector_index(work, world, row, columns.first + system % columns.width);
 }
 
-// This thread's row, and the place of its block's ‖b / s‖∞ in norms (worlds, width, blocks).
+// A thread owns one entry of the solutions.
 template <class T>
-struct Entry {
-  int world;
-  int row;
-  T scale;
-  long long norm;
-};
-
-template <class T>
-__device__ __forceinline__ Entry<T> find_entry(const Layout& layout, const T* storage,
-                                               Columns columns, const Work<T>& work) {
-  long long system = grid_thread() / layout.unknowns;
-  int world = system / columns.width, column = grid_thread() % layout.unknowns;
-  int row = layout.caller_row[column];
-  T scale = sqrt(open_factor(layout, storage, world).diagonal(column));
-  return {world, row, scale, system * work.blocks + work.block_of_row[row]};
-}
-
-// A thread owns one entry of the solutions. A warp within one block raises its norm only once.
-template <class T>
-__global__ void gather_vectors(Layout layout, const T* storage, T* solutions, T* norms,
-                               Columns columns, Work<T> work) {
-  long long index = caller_index(layout, columns, work), norm = -1;
-  T given = 0;
-  if (index >= 0) given = solutions[grid_thread()] = work.b[index];
-  if (!work.rcond) return;
-  if (index >= 0) {
-    Entry<T> entry = find_entry(layout, storage, columns, work);
-    given = fabs(given / entry.scale), norm = entry.norm;
-  }
-  bool alike = __all_sync(ALL_LANES, norm == __shfl_sync(ALL_LANES, norm, 0));
-  if (alike) given = peak_of_lanes(given, WARP);
-  if (norm >= 0 && !(alike && threadIdx.x % WARP)) raise_peak(norms + norm, given);
+__global__ void gather_vectors(Layout layout, T* solutions, Columns columns, Work<T> work) {
+  long long index = caller_index(layout, columns, work);
+  if (index >= 0) solutions[grid_thread()] = work.b[index];
 }
 
 // A thread owns one entry of x.
 template <class T>
-__global__ void scatter_vectors(Layout layout, const T* storage, const T* solutions, const T* norms,
-                                Columns columns, Work<T> work) {
+__global__ void scatter_vectors(Layout layout, const T* solutions, Columns columns, Work<T> work) {
   long long index = caller_index(layout, columns, work);
-  if (index < 0) return;
-  T solved = work.x[index] = solutions[grid_thread()];
-  if (!work.rcond) return;
-  Entry<T> entry = find_entry(layout, storage, columns, work);
-  judge_entry(work, entry.world, entry.row, solved, entry.scale, norms[entry.norm]);
+  if (index >= 0) work.x[index] = solutions[grid_thread()];
+}
+
+// Runs of unknowns, none of which spans two blocks. See `Chunks`.
+struct Chunks {
+  const int* start;
+  const int* block_start;
+  int total;
+  int blocks;
+};
+
+// Before x replaces b. A warp owns the `evidence` of one chunk: (worlds, width, chunks, 4).
+template <class T>
+__global__ void weigh_chunks(Layout layout, Chunks chunks, const T* storage, const T* solutions,
+                             double* evidence, Columns columns, Work<T> work) {
+  long long warp = grid_thread() / WARP, system = warp / chunks.total;
+  int chunk = warp % chunks.total, first = chunks.start[chunk];
+  long long world = system / columns.width;
+  if (world >= work.worlds || !is_chosen(work, world, layout.caller_row[first])) return;
+  Factor<const T> factor = open_factor(layout, storage, world);
+  Evidence sums;
+  for (int j = first + threadIdx.x % WARP; j < chunks.start[chunk + 1]; j += WARP) {
+    int column = columns.first + system % columns.width;
+    T given = work.b[vector_index(work, world, layout.caller_row[j], column)];
+    sums.add_row(factor.diagonal(j), solutions[system * layout.unknowns + j], given);
+  }
+  sums.add_lanes(WARP);
+  if (threadIdx.x % WARP == 0) reinterpret_cast<Evidence*>(evidence)[warp] = sums;
+}
+
+// A warp judges one block, for one right-hand side of one world.
+template <class T>
+__global__ void judge_blocks(Layout layout, Chunks chunks, const double* evidence, Columns columns,
+                             Work<T> work) {
+  long long warp = grid_thread() / WARP, system = warp / chunks.blocks;
+  int block = warp % chunks.blocks, first = chunks.block_start[block];
+  long long world = system / columns.width;
+  const int& row = layout.caller_row[chunks.start[first]];
+  if (world >= work.worlds || !is_chosen(work, world, row)) return;
+  Evidence sums;
+  for (int chunk = first + threadIdx.x % WARP; chunk < chunks.block_start[block + 1]; chunk += WARP)
+    sums.add(reinterpret_cast<const Evidence*>(evidence)[system * chunks.total + chunk]);
+  sums.add_lanes(WARP);
+  if (threadIdx.x % WARP == 0) judge_block(work, world, row, sums);
 }
 
 // Between the substitutions of an indefinite factor. A thread owns one entry of the solutions.

@@ -25,6 +25,7 @@ SLICE_COLUMNS = 6
 SUBTREE_COST, PANEL_COST = 16384, 512
 # Wider panels stay out of the subtrees, whose kernel then needs no registers for them.
 SUBTREE_COLUMNS = 48
+CHUNK_UNKNOWNS = 256  # a few turns of a warp, which leaves few chunks for a block's warp to add
 
 
 class Layout(NamedTuple):
@@ -73,9 +74,19 @@ class Phase(NamedTuple):
     stages: list[Stage]
 
 
+class Chunks(NamedTuple):
+    """Runs of unknowns, whose `Evidence` is summed apart and then block by block."""
+
+    start: Indices  # by chunk: its first unknown
+    block_start: Indices  # by block: its first chunk
+    total: int
+    blocks: int
+
+
 class Tables(NamedTuple):
     layout: Layout
     entries: TileEntries
+    chunks: Chunks
     updates: Phase  # by tile; an item is (source, first, stop, begin, end)
     finish_tiles: Indices  # by task; `tile_top` here counts from the first row under the square
     finish_stages: list[Stage]
@@ -104,12 +115,21 @@ def build_tables(panels: Panels) -> Tables:
     return Tables(
         layout=layout,
         entries=_place_entries(forest),
+        chunks=_cut_chunks(panels),
         updates=_plan_updates(forest, layout),
         finish_tiles=needed[order],
         finish_stages=_stages(start),
         forward=_plan_forward(forest),
         backward=_plan_backward(forest),
     )
+
+
+def _cut_chunks(panels: Panels) -> Chunks:
+    stop = panels.first[np.flatnonzero(panels.parent < 0) + 1]
+    first = np.append(np.int32(0), stop[:-1])
+    counts = -(-(stop - first) // CHUNK_UNKNOWNS)
+    start = first.repeat(counts) + CHUNK_UNKNOWNS * ranges(0 * counts, counts)
+    return Chunks(np.append(start, stop[-1]), offsets(counts), len(start), len(stop))
 
 
 def _assign_stages(panels: Panels) -> _Forest:
