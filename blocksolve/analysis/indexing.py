@@ -119,6 +119,7 @@ def table_bytes(tables: object) -> int:
 
 
 def bytes_by_id(tables: object) -> dict[int, int]:
+    """The size of each array in nested tuples, by its `id`."""
     sizes, pending = {}, [tables]
     while pending:
         item = pending.pop()
@@ -140,7 +141,7 @@ def _sorted(keys: Indices, count: int, items: Indices) -> tuple[Indices, Indices
 
 @kernel
 def _counting_sort(keys: Indices, items: Indices, start: Indices, ordered: Indices) -> None:
-    """Sort the positions `items`, or all positions if that is empty."""
+    """Sort the positions `items`, or all if that is empty, into `ordered`. `start` begins as 0."""
     for key in keys:
         start[key] += 1
     for key in range(len(start) - 1):

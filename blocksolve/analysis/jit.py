@@ -46,7 +46,7 @@ class _UnsignedIndices(FunctionPass):
 
 
 class _PlainLoops(jit.Library):
-    """Code that is optimised once, after its steps are linked in, and not three times."""
+    """Code that is optimised once, after its inline functions are linked in, not three times."""
 
     def _optimize_final_module(self) -> None:
         if not (hasattr(self.codegen, "_tm") and hasattr(self, "_final_module")):

@@ -153,6 +153,7 @@ class Pattern:
 def block_coordinates(
     block_rows: Indices, block_columns: Indices, block: tuple[int, int]
 ) -> tuple[Indices, Indices]:
+    """The row and the column of every value of these blocks, each stored by rows."""
     height, width = block
     rows = block_rows[:, None] * np.int32(height) + np.repeat(arange(height), width)
     columns = block_columns[:, None] * np.int32(width) + np.tile(arange(width), height)

@@ -122,7 +122,10 @@ def _tile_rows(
     blocks: BlockPattern,
     cells: Indices,
 ) -> None:
-    """`place` holds each block column's latest block, which is in this row if not below `first`."""
+    """Fill `blocks`, and give each entry its place among their values in `cells`.
+
+    `place` holds each block column's latest block, which is in this row if not below `first`.
+    """
     count = 0
     for i in range(len(blocks.start) - 1):
         first = count

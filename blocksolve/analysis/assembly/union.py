@@ -30,6 +30,7 @@ class Terms(NamedTuple):
 
 
 def merge(a: BlockPattern, b: BlockPattern) -> tuple[BlockPattern, Union]:
+    """The pattern of A + B, and where its blocks come from."""
     room = len(a.columns) + len(b.columns)
     check_room(room)
     both = BlockPattern(np.zeros_like(a.start), np.empty(room, np.int32))
@@ -59,6 +60,7 @@ def product_terms(pieces: BlockPattern, nodes: int, uplo: Uplo) -> tuple[BlockPa
 
 @kernel
 def _merge_rows(a: BlockPattern, b: BlockPattern, both: BlockPattern, union: Union) -> None:
+    """Fill `both` and `union` by merging each pair of sorted rows."""
     p = count = 0
     for i in range(len(a.start) - 1):
         end = a.start[i + 1]
@@ -88,7 +90,10 @@ def _count_terms(
     blocks: Indices,
     terms: Indices,
 ) -> None:
-    """J is walked by columns, so each block row of the product meets its columns in order."""
+    """Count the `blocks` and `terms` of each block row of the product.
+
+    J is walked by columns, so each block row meets its columns in order.
+    """
     for right in by_column:
         j, row = pieces.columns[right], rows[right]
         for left in range(pieces.start[row], pieces.start[row + 1]):
@@ -111,6 +116,7 @@ def _emit_terms(
     columns: Indices,
     table: Terms,
 ) -> None:
+    """Fill `columns` and `table` in the same walk as `_count_terms`, with a cursor for each row."""
     for right in by_column:
         j, row = pieces.columns[right], rows[right]
         for left in range(pieces.start[row], pieces.start[row + 1]):

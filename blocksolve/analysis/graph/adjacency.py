@@ -1,4 +1,9 @@
-"""The graph of a symmetric pattern: a vertex for each node, an edge for each coupling."""
+"""The graph of a symmetric pattern: a vertex for each node, an edge for each coupling.
+
+A *node* is a run of adjacent rows with one pattern, such as the three dofs of a point in a mesh.
+Its rows stay together in the order and in a supernode. So the analysis works on this compressed
+graph, which has a ninth of the edges of such a mesh, and returns to rows at its end.
+"""
 
 from typing import NamedTuple
 
@@ -10,17 +15,20 @@ from blocksolve.analysis.indexing import Indices, arange, inverse, lengths
 from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.storage.lower import Lower
 
-# Nodes: runs of adjacent rows with one pattern, such as the three dofs of a point in a mesh.
-#
-# A node's rows stay together in the order and in a supernode. So the analysis works on the triangle
-# of the nodes, which has a ninth of the entries of such a mesh, and returns to rows at its end.
-
 
 class Nodes(NamedTuple):
     """An entry of `lower` is a full block. Its slot says how far along each row it begins."""
 
     first: Indices  # node v has the rows first[v] : first[v + 1]
     lower: Lower
+
+
+class Graph(NamedTuple):
+    """Adjacency lists, with each edge in both directions and no loops."""
+
+    start: Indices
+    neighbours: Indices
+    weights: Indices  # the rows that each vertex stands for
 
 
 def find_nodes(lower: Lower) -> Nodes:
@@ -37,64 +45,6 @@ def find_nodes(lower: Lower) -> Nodes:
         columns.resize(start[-1], refcheck=False)
         slots.resize(start[-1], refcheck=False)
     return Nodes(first, Lower(start, columns, slots, arange(0)))
-
-
-@kernel
-def _mark_beginnings(start: Indices, columns: Indices, begins: NDArray[np.bool_]) -> int:
-    """Row i continues a node if it repeats row i - 1, and column i always follows column i - 1.
-
-    Return the entries of the rows that begin nodes.
-    """
-    begins[0] = begins[len(start) - 1] = True
-    above = total = 0
-    for row in range(len(start) - 1):
-        first, count = start[row], start[row + 1] - start[row]
-        differs = 0 if count == first - above + 1 else 1
-        for k in range(0 if differs else count - 1):
-            differs |= columns[first + k] ^ columns[above + k]
-        above = first
-        if differs:
-            column = columns[first]
-            begins[row] = begins[column] = True
-            for e in range(first + 1, first + count):
-                after, column = column + 1, columns[e]
-                gap = column != after  # if there is none, row 0 is marked again
-                begins[gap * after] = begins[gap * column] = True
-    for row in range(len(start) - 1):
-        total += begins[row] * (start[row + 1] - start[row])
-    return total
-
-
-@kernel
-def _list_blocks(
-    row_start: Indices,
-    row_columns: Indices,
-    first: Indices,
-    node_of: Indices,
-    start: Indices,
-    columns: Indices,
-    slots: Indices,
-) -> None:
-    """Read each node's first row, and of each block in it, the first entry."""
-    count = start[0] = 0
-    for v in range(len(first) - 1):
-        for row in range(first[v], first[v + 1]):
-            node_of[row] = v
-        begin, previous = row_start[first[v]], -1
-        for e in range(begin, row_start[first[v] + 1]):
-            node = node_of[row_columns[e]]
-            columns[count], slots[count] = node, e - begin
-            count += node != previous
-            previous = node
-        start[v + 1] = count
-
-
-class Graph(NamedTuple):
-    """Adjacency lists, with each edge in both directions and no loops."""
-
-    start: Indices
-    neighbours: Indices
-    weights: Indices  # the rows that each vertex stands for
 
 
 def adjacency(nodes: Nodes) -> Graph:
@@ -131,12 +81,53 @@ def row_lengths(graph: Graph) -> Indices:
 
 
 @kernel
-def _add_neighbours(graph: Graph, total: Indices) -> None:
-    for v in range(len(total)):
-        weight = 0
-        for e in range(graph.start[v], graph.start[v + 1]):
-            weight += graph.weights[graph.neighbours[e]]
-        total[v] += weight
+def _mark_beginnings(start: Indices, columns: Indices, begins: NDArray[np.bool_]) -> int:
+    """Set `begins` at each node's first row, and return the entries of those rows.
+
+    Row i continues a node if it repeats row i - 1, and column i always follows column i - 1.
+    """
+    begins[0] = begins[len(start) - 1] = True
+    above = total = 0
+    for row in range(len(start) - 1):
+        first, count = start[row], start[row + 1] - start[row]
+        differs = 0 if count == first - above + 1 else 1
+        for k in range(0 if differs else count - 1):
+            differs |= columns[first + k] ^ columns[above + k]
+        above = first
+        if differs:
+            column = columns[first]
+            begins[row] = begins[column] = True
+            for e in range(first + 1, first + count):
+                after, column = column + 1, columns[e]
+                gap = column != after  # if there is none, row 0 is marked again
+                begins[gap * after] = begins[gap * column] = True
+    for row in range(len(start) - 1):
+        total += begins[row] * (start[row + 1] - start[row])
+    return total
+
+
+@kernel
+def _list_blocks(
+    row_start: Indices,
+    row_columns: Indices,
+    first: Indices,
+    node_of: Indices,
+    start: Indices,
+    columns: Indices,
+    slots: Indices,
+) -> None:
+    """Fill `Nodes.lower` from each node's first row, of whose blocks it reads the first entries."""
+    count = start[0] = 0
+    for v in range(len(first) - 1):
+        for row in range(first[v], first[v + 1]):
+            node_of[row] = v
+        begin, previous = row_start[first[v]], -1
+        for e in range(begin, row_start[first[v] + 1]):
+            node = node_of[row_columns[e]]
+            columns[count], slots[count] = node, e - begin
+            count += node != previous
+            previous = node
+        start[v + 1] = count
 
 
 @kernel
@@ -160,9 +151,20 @@ def _list_edges(lower: Lower, start: Indices, neighbours: Indices) -> None:
 def _copy_edges(
     graph: Graph, vertices: Indices, position: Indices, start: Indices, neighbours: Indices
 ) -> None:
+    """Fill the lists of `vertices`, less the neighbours whose `position` is -1."""
     count = 0
     for i in range(len(vertices)):
         for e in range(graph.start[vertices[i]], graph.start[vertices[i] + 1]):
             neighbours[count] = position[graph.neighbours[e]]
             count += neighbours[count] >= 0
         start[i + 1] = count
+
+
+@kernel
+def _add_neighbours(graph: Graph, total: Indices) -> None:
+    """Add to each vertex's `total` the weights of its neighbours."""
+    for v in range(len(total)):
+        weight = 0
+        for e in range(graph.start[v], graph.start[v + 1]):
+            weight += graph.weights[graph.neighbours[e]]
+        total[v] += weight

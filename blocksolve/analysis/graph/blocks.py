@@ -1,4 +1,7 @@
-"""Blocks that share a pattern. The first is their *leader*, and it alone is analysed."""
+"""The diagonal blocks of a matrix, which are the connected components of its graph.
+
+Of the blocks that share a pattern, the first is the *representative*, and it alone is analysed.
+"""
 
 from typing import NamedTuple
 
@@ -21,8 +24,6 @@ from blocksolve.analysis.indexing import (
 from blocksolve.analysis.jit import inline, kernel
 from blocksolve.analysis.storage.lower import Lower, renumber, take_rows
 
-# The blocks of a matrix, which are the connected components of its graph.
-
 
 class Grouped(NamedTuple):
     """The triangle with the rows of each block adjacent. The fields are those of `Symbolic`."""
@@ -34,10 +35,28 @@ class Grouped(NamedTuple):
     block_start: Indices
 
 
+class Copies(NamedTuple):
+    """For each block and each node, its counterpart's place among the representatives'."""
+
+    blocks: Indices
+    nodes: Indices
+
+
+class Representatives(NamedTuple):
+    """One block of each distinct pattern."""
+
+    of_block: Indices
+    graph: Graph  # of their nodes
+    start: Indices  # each one's first vertex, and then the total
+    first_row: Indices  # by vertex
+    copies: Copies | None  # None if no two blocks are alike
+
+
 def group_blocks(lower: Lower, given: Indices | None) -> Grouped:
     """Within a block, the rows are in the `given` order, or else in the caller's."""
     nodes, n = find_nodes(lower), len(lower.start) - 1
-    blocks, block_of_node = _find_blocks(nodes.lower)
+    block_of_node = arange(len(nodes.first) - 1)
+    blocks = _label_components(nodes.lower.start, nodes.lower.columns, block_of_node)
     if blocks == 1 and given is None:
         return Grouped(lower, nodes, np.zeros(n, np.int32), arange(n), np.array([0, n], np.int32))
     block_of_row = block_of_node.repeat(lengths(nodes.first))
@@ -51,15 +70,34 @@ def group_blocks(lower: Lower, given: Indices | None) -> Grouped:
     return Grouped(lower, nodes, block_of_row, rows, block_start)
 
 
-def _find_blocks(lower: Lower) -> tuple[int, Indices]:
-    """The number of connected components, and each row's, numbered by their first rows."""
-    labels = arange(len(lower.start) - 1)
-    return _label_components(lower.start, lower.columns, labels), labels
+def find_representatives(lower: Lower, nodes: Nodes, block_start: Indices) -> Representatives:
+    """Each block's rows are adjacent."""
+    graph, node_start = adjacency(nodes), nodes.first.searchsorted(block_start).astype(np.int32)
+    blocks = len(block_start) - 1
+    of_block = arange(blocks)
+    if blocks == 1 or not _look_up_blocks(lower, block_start, hash_table(blocks), of_block):
+        return Representatives(of_block, graph, node_start, nodes.first[:-1], None)
+    chosen = (of_block == arange(blocks)).nonzero()[0]
+    count, group = lengths(node_start), inverse(chosen, blocks)[of_block]
+    start, vertices = offsets(count[chosen]), ranges(node_start[chosen], count[chosen])
+    copies = Copies(group, ranges(start[group], count))
+    first_row = nodes.first[vertices]
+    return Representatives(of_block, subgraph(graph, vertices), start, first_row, copies)
+
+
+def copy_elimination(found: Elimination, source: Indices) -> Elimination:
+    """Give every block its representative's result. `source` is `Copies.nodes`."""
+    shift = arange(len(source)) - source
+    order, parent, counts = (table.take(source) for table in found)
+    return Elimination(order + shift, np.where(parent < 0, parent, parent + shift), counts)
 
 
 @kernel
 def _label_components(start: Indices, columns: Indices, label: Indices) -> int:
-    """Union-find, in which a set's root is its first row. Then the roots are numbered."""
+    """Number the connected components by their first rows, and return how many there are.
+
+    `label` begins as the identity: a union-find forest, in which a set's root is its first row.
+    """
     for row in range(len(label)):
         root = row
         for e in range(start[row], start[row + 1] - 1):
@@ -74,46 +112,11 @@ def _label_components(start: Indices, columns: Indices, label: Indices) -> int:
     return count
 
 
-class Copies(NamedTuple):
-    """For each block and each node, the place of the one that stands for it among the leaders'."""
-
-    blocks: Indices
-    nodes: Indices
-
-
-class Leaders(NamedTuple):
-    of_block: Indices
-    graph: Graph  # of their nodes
-    start: Indices  # each one's first vertex, and then the total
-    first_row: Indices  # by vertex
-    copies: Copies | None  # None if every block leads
-
-
-def find_leaders(lower: Lower, nodes: Nodes, block_start: Indices) -> Leaders:
-    """Each block's rows are adjacent."""
-    graph, node_start = adjacency(nodes), nodes.first.searchsorted(block_start).astype(np.int32)
-    leader = arange(len(block_start) - 1)
-    if len(leader) == 1 or not _look_up_blocks(lower, block_start, hash_table(len(leader)), leader):
-        return Leaders(leader, graph, node_start, nodes.first[:-1], None)
-    leaders = (leader == arange(len(leader))).nonzero()[0]
-    count, group = lengths(node_start), inverse(leaders, len(leader))[leader]
-    start, leading = offsets(count[leaders]), ranges(node_start[leaders], count[leaders])
-    copies = Copies(group, ranges(start[group], count))
-    return Leaders(leader, subgraph(graph, leading), start, nodes.first[leading], copies)
-
-
-def copy_elimination(found: Elimination, source: Indices) -> Elimination:
-    """Give every block its leader's result. `source` is `Copies.nodes`."""
-    shift = arange(len(source)) - source
-    order, parent, counts = (table.take(source) for table in found)
-    return Elimination(order + shift, np.where(parent < 0, parent, parent + shift), counts)
-
-
 @kernel
-def _look_up_blocks(lower: Lower, block_start: Indices, table: Indices, leader: Indices) -> bool:
-    """Return whether any block follows another."""
+def _look_up_blocks(lower: Lower, block_start: Indices, table: Indices, of_block: Indices) -> bool:
+    """Set each block's representative through a hash table. Return whether any two are alike."""
     repeats = False
-    for block in range(len(leader)):
+    for block in range(len(of_block)):
         first, stop = block_start[block], block_start[block + 1]
         if 2 * (lower.start[stop] - lower.start[first]) > len(lower.columns):
             continue  # there is no room for another like it
@@ -122,7 +125,7 @@ def _look_up_blocks(lower: Lower, block_start: Indices, table: Indices, leader: 
             cell = (cell + 1) & (len(table) - 1)
         if table[cell] < 0:
             table[cell] = block
-        leader[block] = table[cell]
+        of_block[block] = table[cell]
         repeats |= table[cell] != block
     return repeats
 

@@ -60,6 +60,7 @@ def is_dense(cost: Cost, method: str) -> NDArray[np.bool_]:
 
 
 def choose_kernels(cost: Cost, dense: NDArray[np.bool_]) -> NDArray[np.int8]:
+    """The `Kernel` of each block."""
     rows, nnz, flops = cost
     kernels = np.full(len(rows), Kernel.SUPERNODAL.value, np.int8)
     thin = np.where(rows <= BATCHED_ROWS, BATCHED_FLOPS_PER_ENTRY, THIN_FLOPS_PER_ENTRY)
@@ -78,7 +79,7 @@ def _add_columns(
     nnz: NDArray[np.float64],
     flops: NDArray[np.float64],
 ) -> None:
-    """A vertex's columns each have one entry less than the one before."""
+    """Fill each block's `Cost`. A vertex's columns each have one entry less than the one before."""
     for block in range(len(rows)):
         columns = entries = squares = 0.0
         for v in range(block_start[block], block_start[block + 1]):

@@ -9,39 +9,6 @@ from blocksolve.analysis.graph.adjacency import Graph
 from blocksolve.analysis.indexing import Indices, arange, inverse, unset
 from blocksolve.analysis.jit import inline, kernel
 
-# Sums and heights in a forest whose parents come after their children. A root's parent is -1.
-
-
-def subtree_sizes(parent: Indices) -> Indices:
-    return subtree_sums(parent, np.ones(len(parent), np.int64)).astype(np.int32)
-
-
-def subtree_sums(parent: Indices, terms: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Replace each term by the sum over its subtree."""
-    _add_to_parents(parent, terms)
-    return terms
-
-
-@kernel
-def _add_to_parents(parent: Indices, terms: NDArray[np.int64]) -> None:
-    for v in range(len(parent)):
-        if parent[v] >= 0:
-            terms[parent[v]] += terms[v]
-
-
-def tree_heights(parent: Indices) -> Indices:
-    """Each vertex's distance from its deepest leaf."""
-    height = np.zeros(len(parent), np.int32)
-    _raise_parents(parent, height)
-    return height
-
-
-@kernel
-def _raise_parents(parent: Indices, height: Indices) -> None:
-    for v in range(len(parent)):
-        if parent[v] >= 0:
-            height[parent[v]] = max(height[parent[v]], height[v] + 1)
-
 
 class Elimination(NamedTuple):
     """What becomes of a graph in one order.
@@ -50,9 +17,15 @@ class Elimination(NamedTuple):
     below itself. The elimination tree is one such tree, and AMD gives another.
     """
 
-    order: Indices  # by step: the vertex
+    order: Indices  # the vertices, as they are eliminated
     parent: Indices  # by vertex; -1 at a root
     counts: Indices  # by vertex: the entries of its first column
+
+
+class Postorder(NamedTuple):
+    order: Indices
+    position: Indices  # by vertex: its place in `order`
+    size: Indices  # by vertex: that of its subtree
 
 
 def blank_elimination(graph: Graph) -> Elimination:
@@ -61,6 +34,7 @@ def blank_elimination(graph: Graph) -> Elimination:
 
 
 def eliminate(graph: Graph, order: Indices) -> Elimination:
+    """The elimination tree and the column counts that `order` gives."""
     n = len(order)
     parent, ancestor, last_leaf = unset(n), unset(n), unset(n)
     _elimination_tree(graph, order, inverse(order), parent, ancestor)
@@ -68,12 +42,6 @@ def eliminate(graph: Graph, order: Indices) -> Elimination:
     tree = postorder(found, graph.weights)
     _column_counts(graph, *tree, parent, arange(n), last_leaf, found.counts)
     return found
-
-
-class Postorder(NamedTuple):
-    order: Indices
-    position: Indices  # by vertex: its place in `order`
-    size: Indices  # by vertex: that of its subtree
 
 
 def postorder(found: Elimination, weights: Indices) -> Postorder:
@@ -84,13 +52,30 @@ def postorder(found: Elimination, weights: Indices) -> Postorder:
     return result
 
 
+def subtree_sizes(parent: Indices) -> Indices:
+    return subtree_sums(parent, np.ones(len(parent), np.int64)).astype(np.int32)
+
+
+def subtree_sums(parent: Indices, terms: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Replace each term by the sum over its subtree. Parents come after their children."""
+    _add_to_parents(parent, terms)
+    return terms
+
+
+def tree_heights(parent: Indices) -> Indices:
+    """Each vertex's distance from its deepest leaf. Parents come after their children."""
+    height = np.zeros(len(parent), np.int32)
+    _raise_parents(parent, height)
+    return height
+
+
 @kernel
 def _elimination_tree(
     graph: Graph, order: Indices, rank: Indices, parent: Indices, ancestor: Indices
 ) -> None:
-    """The first off-diagonal row of each column of the factor (Liu's algorithm).
+    """Fill `parent` with the first off-diagonal row of each column of the factor (Liu).
 
-    `ancestor` holds steps, by step.
+    `ancestor` compresses the paths. It is indexed by places in `order`, and holds such places.
     """
     for row in range(len(order)):
         v = order[row]
@@ -115,7 +100,10 @@ def _place_subtrees(
     position: Indices,
     size: Indices,
 ) -> None:
-    """Up the tree and then down. `free` is the last place under each vertex that is not given."""
+    """Fill the `Postorder` (`placed`, `position`, `size`), up the tree and then down.
+
+    `free` is the last place under each vertex that is not yet given.
+    """
     for k in range(len(order)):
         v = order[k]
         p = parent[v]
@@ -149,7 +137,7 @@ def _column_counts(
     last_leaf: Indices,
     counts: Indices,
 ) -> None:
-    """The entries of each column, in time almost linear in the graph (Gilbert, Ng and Peyton).
+    """Fill `counts`, which begins as 0, in almost linear time (Gilbert, Ng and Peyton).
 
     Row i of the factor is a subtree of the elimination tree, and a column's count is the number
     of such subtrees that hold it. Put +1 on each subtree's leaves, and -1 on the common ancestor
@@ -180,3 +168,19 @@ def find_root(ancestor: Indices, v: int) -> int:
         ancestor[v] = ancestor[ancestor[v]]
         v = ancestor[v]
     return v
+
+
+@kernel
+def _add_to_parents(parent: Indices, terms: NDArray[np.int64]) -> None:
+    """Sum `terms` up the forest, in place."""
+    for v in range(len(parent)):
+        if parent[v] >= 0:
+            terms[parent[v]] += terms[v]
+
+
+@kernel
+def _raise_parents(parent: Indices, height: Indices) -> None:
+    """Fill `height`, which begins as 0."""
+    for v in range(len(parent)):
+        if parent[v] >= 0:
+            height[parent[v]] = max(height[parent[v]], height[v] + 1)

@@ -20,6 +20,7 @@ DELAY_FLOPS = 2
 
 
 def lacks_diagonal(lower: Lower, merge: Gather, rows: Indices) -> NDArray[np.bool_]:
+    """Which of these rows store no diagonal."""
     return lengths(merge.start)[lower.slots[lower.start[rows + 1] - 1]] == 0
 
 

@@ -15,12 +15,12 @@ from blocksolve.analysis.indexing import Indices, arange, group_by, inverse
 from blocksolve.analysis.jit import kernel
 
 # The search for common ancestors stops after this many steps for each row and edge, which keeps it
-# linear. An order that needs more is past mending.
+# linear. An order that needs more is past repair.
 CLIMB_STEPS = 8
 
 
 class Kept(NamedTuple):
-    """An order of all the caller's rows. With a tree it is a postorder, and is to be mended."""
+    """An order of all the caller's rows. With a tree it is a postorder, and is to be repaired."""
 
     rows: Indices
     parent_step: Indices | None = None
@@ -41,7 +41,10 @@ def kept_order(graph: Graph, caller_row: Indices, kept: Kept) -> Indices:
 def _lift(
     graph: Graph, rank: Indices, parent: Indices, size: Indices, steps: int, place: Indices
 ) -> None:
-    """Column j has the place 2j + 1, and those that are lifted go between the columns."""
+    """Raise the `place` of one end of each edge that joins two branches.
+
+    Column j has the place 2j + 1, and vertices that are lifted go between the columns.
+    """
     for v in range(len(rank)):
         for e in range(graph.start[v], graph.start[v + 1]):
             u, top = graph.neighbours[e], rank[v]

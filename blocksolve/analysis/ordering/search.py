@@ -1,4 +1,4 @@
-"""Fill-reducing orderings. Each keeps the rows of a block together, and the blocks in place."""
+"""The choice of an ordering. Each keeps the rows of a block together, and the blocks in place."""
 
 import importlib.util
 from collections.abc import Callable
@@ -20,53 +20,7 @@ from blocksolve.analysis.indexing import (
     unset,
 )
 from blocksolve.analysis.jit import kernel
-from blocksolve.analysis.ordering.amd import find_hubs, find_twins, minimum_degree
-
-# The test of Tarjan and Yannakakis for an order with no fill.
-#
-# There is none if each vertex's later neighbours are all adjacent to the first of them. That one is
-# then its parent, and they are its column.
-
-
-def eliminate_without_fill(
-    graph: Graph, block_start: Indices, order: Indices
-) -> tuple[Elimination, NDArray[np.bool_]]:
-    """The elimination in `order`, and the blocks for which it is void, since they would fill."""
-    n, fills = len(order), np.zeros(len(block_start) - 1, np.bool_)
-    found = Elimination(order, unset(n), np.zeros(n, np.int32))
-    _find_fill(graph, block_start, *found, unset(n), fills)
-    return found, fills
-
-
-@kernel
-def _find_fill(
-    graph: Graph,
-    block_start: Indices,
-    order: Indices,
-    parent: Indices,
-    counts: Indices,
-    seen_by: Indices,
-    fills: NDArray[np.bool_],
-) -> None:
-    """A vertex has a count once it is eliminated."""
-    for block in range(len(fills)):
-        for k in range(block_start[block], block_start[block + 1]):
-            v = order[k]
-            seen_by[v], counts[v] = v, graph.weights[v]
-            for e in range(graph.start[v], graph.start[v + 1]):
-                u = graph.neighbours[e]
-                seen_by[u] = v
-                if not counts[u]:
-                    counts[v] += graph.weights[u]
-                elif parent[u] < 0:
-                    parent[u] = v
-            for e in range(graph.start[v], graph.start[v + 1]):
-                u = graph.neighbours[e]
-                if counts[u] and seen_by[parent[u]] != v:
-                    fills[block] = True
-            if fills[block]:
-                break
-
+from blocksolve.analysis.ordering.amd import find_hubs, find_supervariables, minimum_degree
 
 ORDERINGS = ("auto", "natural", "rcm", "amd", "metis")
 
@@ -95,6 +49,7 @@ def has_metis() -> bool:
 
 
 def by_block(order: Indices, block_start: Indices) -> Indices:
+    """`order`, sorted stably by block."""
     if len(block_start) <= 2:
         return order
     return order[group_by(owners(block_start)[order], len(block_start) - 1)[1]]
@@ -115,7 +70,7 @@ def _best_order(graph: Graph, block_start: Indices, dissect_from: int) -> Elimin
     """
     degree = row_lengths(graph)
     by_degree = by_block(group_by(degree, int(degree.max()) + 1)[1], block_start)
-    best, fills = eliminate_without_fill(graph, block_start, by_degree)
+    best, fills = _eliminate_without_fill(graph, block_start, by_degree)
     if not fills.any():
         return best
     best = _reorder(graph, block_start, best, fills, minimum_degree)
@@ -168,12 +123,57 @@ def _rcm(graph: Graph) -> Elimination:
 
 
 def _metis(graph: Graph) -> Elimination:
-    """Dissect the smaller graph in which twins are a single vertex."""
+    """Dissect the smaller graph in which each supervariable is a single vertex."""
     from blocksolve.analysis.ordering.metis import dissect
 
-    twin = find_twins(graph)
-    n = len(twin)
-    kept = arange(n)[twin == arange(n)]
-    weights = np.bincount(twin, graph.weights)[kept].astype(np.int32)
+    principal = find_supervariables(graph)
+    n = len(principal)
+    kept = arange(n)[principal == arange(n)]
+    weights = np.bincount(principal, graph.weights)[kept].astype(np.int32)
     order = kept[dissect(subgraph(graph, kept)._replace(weights=weights))]
-    return eliminate(graph, group_by(inverse(order, n)[twin], len(kept))[1])
+    return eliminate(graph, group_by(inverse(order, n)[principal], len(kept))[1])
+
+
+def _eliminate_without_fill(
+    graph: Graph, block_start: Indices, order: Indices
+) -> tuple[Elimination, NDArray[np.bool_]]:
+    """The elimination in `order`, and the blocks for which it is void, since they would fill."""
+    n, fills = len(order), np.zeros(len(block_start) - 1, np.bool_)
+    found = Elimination(order, unset(n), np.zeros(n, np.int32))
+    _find_fill(graph, block_start, *found, unset(n), fills)
+    return found, fills
+
+
+@kernel
+def _find_fill(
+    graph: Graph,
+    block_start: Indices,
+    order: Indices,
+    parent: Indices,
+    counts: Indices,
+    seen_by: Indices,
+    fills: NDArray[np.bool_],
+) -> None:
+    """Set `fills` for each block that would, and `parent` and `counts` for the others.
+
+    This is Tarjan and Yannakakis's test for a perfect elimination order: each vertex's later
+    neighbours are all adjacent to the first of them. That one is then its parent, and they are its
+    column. A vertex has a count once it is eliminated.
+    """
+    for block in range(len(fills)):
+        for k in range(block_start[block], block_start[block + 1]):
+            v = order[k]
+            seen_by[v], counts[v] = v, graph.weights[v]
+            for e in range(graph.start[v], graph.start[v + 1]):
+                u = graph.neighbours[e]
+                seen_by[u] = v
+                if not counts[u]:
+                    counts[v] += graph.weights[u]
+                elif parent[u] < 0:
+                    parent[u] = v
+            for e in range(graph.start[v], graph.start[v + 1]):
+                u = graph.neighbours[e]
+                if counts[u] and seen_by[parent[u]] != v:
+                    fills[block] = True
+            if fills[block]:
+                break

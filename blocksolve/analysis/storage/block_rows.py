@@ -107,7 +107,7 @@ def _in_block_rows(pattern: Pattern, size: int) -> BlockRows | None:
 
 @kernel
 def _match_mirrors(rows: BlockRows, cursor: Indices, mirror: Indices) -> None:
-    """Rising rows ask each earlier row for rising columns, so one cursor a row finds them all."""
+    """Fill `mirror`. Rising rows ask each earlier row for rising columns, so a cursor serves."""
     for i in range(len(cursor)):
         for e in range(rows.start[i], rows.diagonal[i] + 1):
             j = rows.columns[e]
@@ -119,6 +119,7 @@ def _match_mirrors(rows: BlockRows, cursor: Indices, mirror: Indices) -> None:
 
 @kernel
 def _set_levels(rows: BlockRows, forward: bool, level: Indices) -> None:
+    """Put each row's `level` one above the highest that it depends on. All begin as 0."""
     for turn in range(len(level)):
         i = turn if forward else len(level) - 1 - turn
         for e in range(rows.start[i], rows.start[i + 1]):

@@ -16,9 +16,7 @@ class Match(NamedTuple):
     known: Lower
     lower: Lower
     merge: Gather | None  # see `read_lower`
-    is_part: (
-        bool  # whether the known tables serve; they must check the mirrors, if those are stored
-    )
+    is_part: bool  # whether the known tables serve; they must check any stored mirrors
     place: Indices  # if so, for each entry of `lower`, the same one of `known`
 
 
@@ -77,6 +75,7 @@ def _map_entries(
 def _find_places(
     known: Lower, lower: Lower, most_new: int, entry_of: Indices, place: Indices
 ) -> int:
+    """Fill `place` as `_locate` says. `entry_of` is workspace: one known row, by column."""
     new = 0
     for row in range(len(lower.start) - 1):
         for e in range(known.start[row], known.start[row + 1]):
@@ -112,6 +111,7 @@ def _unite_rows(known: Lower, lower: Lower, place: Indices, union: Lower) -> Non
 
 @kernel
 def _find_sources(lower: Lower, target: Lower, place: Indices, source: Indices) -> None:
+    """For each of the target's slots that `lower` has an entry for, set `source` to its slot."""
     mirrors = lower.mirrors if len(lower.mirrors) else lower.slots
     for e in range(len(place) if len(target.mirrors) else 0):
         source[target.mirrors[place[e]]] = mirrors[e]
@@ -121,6 +121,7 @@ def _find_sources(lower: Lower, target: Lower, place: Indices, source: Indices) 
 
 @kernel
 def _compose(source: Indices, merge: Gather, gather: Gather) -> None:
+    """Fill `gather` with `merge` followed by `source`. An empty `merge` is the identity."""
     count = gather.start[0] = 0
     for cell in range(len(source)):
         if source[cell] >= 0 and not len(merge.start):

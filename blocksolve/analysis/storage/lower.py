@@ -1,4 +1,8 @@
-"""The lower triangle of a symmetric matrix, in the one form that the rest of the analysis reads."""
+"""The lower triangle of a symmetric matrix, in the one form that the rest of the analysis reads.
+
+Any storage can be sorted into it. Most is *canonical*, and takes a shorter way: compressed rows or
+columns which are sorted, have no duplicates and hold their diagonal.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,15 +24,34 @@ from blocksolve.analysis.indexing import (
 from blocksolve.analysis.jit import inline, kernel
 from blocksolve.analysis.pattern import Pattern
 
-# Short ways to the lower triangle, for the storage that most matrices come in.
-#
-# That is compressed rows or columns which are sorted, have no duplicates and hold their diagonal.
+
+class Lower(NamedTuple):
+    """Compressed rows with distinct columns. Every row ends with its diagonal."""
+
+    start: Indices
+    columns: Indices
+    slots: Indices  # where each entry's value is stored
+    mirrors: Indices  # where its mirror's is; empty if only one triangle is read
 
 
-Fields = tuple[Indices, Indices, Indices, Indices]  # of a `Lower`
+def read_lower(pattern: Pattern) -> tuple[Lower, Gather | None]:
+    """The lower triangle, and the map that its values must pass through first, if any.
+
+    Kernels expect each entry, each mirror and each diagonal in exactly one slot. A pattern with
+    duplicates or gaps is made so by the map, and the triangle's slots then refer to its output.
+    """
+    size = pattern.block[0]
+    if pattern.format in ("csr", "csc") and (triangle := read_canonical(pattern)) is not None:
+        return triangle, None
+    if pattern.format == "bsr" and size == pattern.block[1]:
+        shape = pattern.shape[0] // size, pattern.shape[1] // size
+        blocks, merge = read_lower(replace(pattern, format="csr", shape=shape, block=(1, 1)))
+        if merge is None:
+            return _expand_blocks(blocks, size, pattern.uplo == "U"), None
+    return read_any(pattern)
 
 
-def read_canonical(pattern: Pattern) -> Fields | None:
+def read_canonical(pattern: Pattern) -> Lower | None:
     """The triangle of a compressed scalar pattern, or None if it is not canonical or symmetric.
 
     A *line* is a stored row or column. Its *head*, up to the diagonal, is a row of the triangle,
@@ -50,7 +73,8 @@ def read_canonical(pattern: Pattern) -> Fields | None:
     if not _read_lines(line_start, indices, diagonal, start, start.copy(), columns, heads, tails):
         return None
     heads_first = reads_heads and (by_rows or not reads_tails)
-    return (start, columns, heads, tails) if heads_first else (start, columns, tails, heads)
+    slots, mirrors = (heads, tails) if heads_first else (tails, heads)
+    return Lower(start, columns, slots, mirrors)
 
 
 def find_diagonals(pattern: Pattern, crossings: Indices) -> Indices | None:
@@ -63,26 +87,9 @@ def find_diagonals(pattern: Pattern, crossings: Indices) -> Indices | None:
     return diagonal if _scan_lines(line_start, pattern.minor, diagonal, crossings) else None
 
 
-def expand_blocks(blocks: Fields, size: int, transposed: bool) -> Fields:
-    """The scalar triangle of one whose entries are square blocks, each stored by rows.
-
-    If `transposed`, the slots are those of the blocks above the diagonal.
-    """
-    block_start, block_columns, block_slots, block_mirrors = blocks
-    start = offsets(((lengths(block_start)[:, None] - 1) * size + arange(size) + 1).ravel())
-
-    def expand(corners: Indices, scale: int, down: int, along: int) -> Indices:
-        entries = np.empty(start[-1], np.int32)
-        _expand(block_start, corners, size, scale, down, along, entries)
-        return entries
-
-    strides = (1, size) if transposed else (size, 1)
-    mirrors = expand(block_mirrors, size**2, 1, size) if len(block_mirrors) else block_mirrors
-    return start, expand(block_columns, size, 0, 1), expand(block_slots, size**2, *strides), mirrors
-
-
 @kernel
 def _scan_lines(start: Indices, indices: Indices, diagonal: Indices, crossings: Indices) -> bool:
+    """Fill the tables of `find_diagonals`, and return whether the lines are canonical."""
     for i in range(len(diagonal)):
         at, previous, rises = start[i], -1, True
         for e in range(start[i], start[i + 1]):
@@ -122,11 +129,30 @@ def _read_lines(
     return True
 
 
+def _expand_blocks(blocks: Lower, size: int, transposed: bool) -> Lower:
+    """The scalar triangle of one whose entries are square blocks, each stored by rows.
+
+    If `transposed`, the slots are those of the blocks above the diagonal.
+    """
+    block_start, block_columns, block_slots, block_mirrors = blocks
+    start = offsets(((lengths(block_start)[:, None] - 1) * size + arange(size) + 1).ravel())
+
+    def expand(corners: Indices, scale: int, down: int, along: int) -> Indices:
+        entries = np.empty(start[-1], np.int32)
+        _expand(block_start, corners, size, scale, down, along, entries)
+        return entries
+
+    strides = (1, size) if transposed else (size, 1)
+    mirrors = expand(block_mirrors, size**2, 1, size) if len(block_mirrors) else block_mirrors
+    columns, slots = expand(block_columns, size, 0, 1), expand(block_slots, size**2, *strides)
+    return Lower(start, columns, slots, mirrors)
+
+
 @kernel
 def _expand(
     start: Indices, corners: Indices, size: int, scale: int, down: int, along: int, out: Indices
 ) -> None:
-    """Entry (r, c) of a block is `scale * corner + down * r + along * c`."""
+    """Fill `out` by rows: entry (r, c) of a block is `scale * corner + down * r + along * c`."""
     at = 0
     for i in range(len(start) - 1):
         first, width = at, (start[i + 1] - start[i] - 1) * size
@@ -143,34 +169,8 @@ def _expand(
                 at += 1
 
 
-class Lower(NamedTuple):
-    """Compressed rows with distinct columns. Every row ends with its diagonal."""
-
-    start: Indices
-    columns: Indices
-    slots: Indices  # where each entry's value is stored
-    mirrors: Indices  # where its mirror's is; empty if only one triangle is read
-
-
-def read_lower(pattern: Pattern) -> tuple[Lower, Gather | None]:
-    """The lower triangle, and the map that its values must pass through first, if any.
-
-    Kernels expect each entry, each mirror and each diagonal in exactly one slot. A pattern with
-    duplicates or gaps is made so by the map, and the triangle's slots then refer to its output.
-    """
-    size = pattern.block[0]
-    if pattern.format in ("csr", "csc") and (triangle := read_canonical(pattern)) is not None:
-        return Lower(*triangle), None
-    if pattern.format == "bsr" and size == pattern.block[1]:
-        shape = pattern.shape[0] // size, pattern.shape[1] // size
-        blocks, merge = read_lower(replace(pattern, format="csr", shape=shape, block=(1, 1)))
-        if merge is None:
-            return Lower(*expand_blocks(blocks, size, pattern.uplo == "U")), None
-    return read_any(pattern)
-
-
 def read_any(pattern: Pattern) -> tuple[Lower, Gather | None]:
-    """The same for every storage, by sorting its slots."""
+    """As `read_lower`, for every storage, by sorting its slots."""
     n, mirrored = pattern.shape[0], pattern.uplo is None
     rows, columns = pattern.coordinates()
     above = rows < columns
@@ -195,22 +195,6 @@ def read_any(pattern: Pattern) -> tuple[Lower, Gather | None]:
     if mirrored:
         slot_of_cell[count + diagonal] = slot_of_cell[diagonal]
     return Lower(start, entry_columns, slot_of_cell[:count], slot_of_cell[count:]), merge
-
-
-def renumber(lower: Lower, order: Indices) -> Lower:
-    """The triangle of `A[order][:, order]`. `order` may leave out whole blocks."""
-    count = int(lengths(lower.start)[order].sum())
-    sizes = count, count, count if len(lower.mirrors) else 0
-    result = Lower(np.zeros(len(order) + 1, np.int32), *(np.empty(n, np.int32) for n in sizes))
-    _move_entries(lower, order, inverse(order, len(lower.start) - 1), result)
-    return result
-
-
-def take_rows(lower: Lower, order: Indices) -> Lower:
-    """The same with no sort, for an `order` in which each block's rows rise."""
-    result = Lower(*map(np.empty_like, lower))
-    _copy_rows(lower, order, inverse(order), result)
-    return result
 
 
 @kernel
@@ -257,19 +241,25 @@ def _fill_cells(
     return filled
 
 
-@kernel
-def _copy_rows(lower: Lower, order: Indices, position: Indices, result: Lower) -> None:
-    at = result.start[0] = 0
-    for i in range(len(order)):
-        for e in range(lower.start[order[i]], lower.start[order[i] + 1]):
-            _put(lower, e, position[lower.columns[e]], result, at)
-            at += 1
-        result.start[i + 1] = at
+def renumber(lower: Lower, order: Indices) -> Lower:
+    """The triangle of `A[order][:, order]`. `order` may leave out whole blocks."""
+    count = int(lengths(lower.start)[order].sum())
+    sizes = count, count, count if len(lower.mirrors) else 0
+    result = Lower(np.zeros(len(order) + 1, np.int32), *(np.empty(n, np.int32) for n in sizes))
+    _move_entries(lower, order, inverse(order, len(lower.start) - 1), result)
+    return result
+
+
+def take_rows(lower: Lower, order: Indices) -> Lower:
+    """The same with no sort, for an `order` in which each block's rows rise."""
+    result = Lower(*map(np.empty_like, lower))
+    _copy_rows(lower, order, inverse(order), result)
+    return result
 
 
 @kernel
 def _move_entries(lower: Lower, order: Indices, position: Indices, result: Lower) -> None:
-    """A counting sort by new row. Rows fill from their ends, so the diagonals go in first."""
+    """Fill `result` by a counting sort. Rows fill from their ends, so diagonals go in first."""
     cursor = result.start
     for i in range(len(order)):
         for e in range(lower.start[order[i]], lower.start[order[i] + 1]):
@@ -284,6 +274,17 @@ def _move_entries(lower: Lower, order: Indices, position: Indices, result: Lower
             j = position[lower.columns[e]]
             cursor[max(i, j)] = at = cursor[max(i, j)] - 1
             _put(lower, e, min(i, j), result, at)
+
+
+@kernel
+def _copy_rows(lower: Lower, order: Indices, position: Indices, result: Lower) -> None:
+    """Fill `result` with the rows in `order`, whose columns become their `position`."""
+    at = result.start[0] = 0
+    for i in range(len(order)):
+        for e in range(lower.start[order[i]], lower.start[order[i] + 1]):
+            _put(lower, e, position[lower.columns[e]], result, at)
+            at += 1
+        result.start[i + 1] = at
 
 
 @inline

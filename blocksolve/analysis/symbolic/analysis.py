@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 
 from blocksolve._runtime.memory import require_tables
 from blocksolve.analysis.graph.adjacency import Graph, Nodes
-from blocksolve.analysis.graph.blocks import copy_elimination, find_leaders, group_blocks
+from blocksolve.analysis.graph.blocks import (
+    Representatives,
+    copy_elimination,
+    find_representatives,
+    group_blocks,
+)
 from blocksolve.analysis.graph.costs import Kernel, choose_kernels, factor_cost, is_dense
 from blocksolve.analysis.graph.etree import Elimination, blank_elimination, eliminate, postorder
 from blocksolve.analysis.indexing import (
@@ -32,54 +37,7 @@ from blocksolve.analysis.ordering.search import by_block, choose_by_block, find_
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.storage.lower import Lower, read_lower
 
-# The columns of the factor: the rows of the nodes, in a postorder of their tree.
-
-
-class Columns(NamedTuple):
-    perm: Indices  # the rows, as they were eliminated
-    node_order: Indices  # the nodes, as their columns follow each other
-    # By column.
-    order: Indices  # the row
-    parent_step: Indices  # the distance to the parent; 0 at a root
-    counts: Indices  # the entries, diagonal included
-
-
-def lay_out_columns(nodes: Nodes, found: Elimination) -> Columns:
-    """Within a node, the tree is a chain."""
-    node_order, column_of, _ = postorder(found, lengths(nodes.first))
-    perm, *by_column = (np.empty(nodes.first[-1], np.int32) for _ in range(4))
-    columns = Columns(perm, node_order, *by_column)
-    _spread(nodes.first, *found, column_of, columns)
-    return columns
-
-
-@kernel
-def _spread(
-    first: Indices,
-    eliminated: Indices,
-    parent: Indices,
-    counts: Indices,
-    column_of: Indices,
-    columns: Columns,
-) -> None:
-    """The columns go from the last node back, so that each parent has its own by then."""
-    stop = 0
-    for k in range(len(eliminated)):
-        for row in range(first[eliminated[k]], first[eliminated[k] + 1]):
-            columns.perm[stop] = row
-            stop += 1
-    for k in range(len(columns.node_order) - 1, -1, -1):
-        v = columns.node_order[k]
-        column_of[v] = at = stop - (first[v + 1] - first[v])
-        for r in range(stop - at):
-            columns.order[at + r], columns.counts[at + r] = first[v] + r, counts[v] - r
-            columns.parent_step[at + r] = 1
-        columns.parent_step[stop - 1] = column_of[parent[v]] + 1 - stop if parent[v] >= 0 else 0
-        stop = at
-
-
-# A plan's triangle, which it need not keep once its tables are built.
-
+BYTES_PER_ROW, BYTES_PER_SLOT = 24, 8  # the least that an analysis takes at its peak
 
 Reader = Callable[[], tuple[Lower, Nodes]]
 
@@ -111,7 +69,15 @@ class Triangle:
             self._held = None
 
 
-BYTES_PER_ROW, BYTES_PER_SLOT = 24, 8  # the least that an analysis takes at its peak
+class _Columns(NamedTuple):
+    """The columns of the factor: the rows of the nodes, in a postorder of their tree."""
+
+    perm: Indices  # the rows, as they were eliminated
+    node_order: Indices  # the nodes, as their columns follow each other
+    # By column.
+    order: Indices  # the row
+    parent_step: Indices  # the distance to the parent; 0 at a root
+    counts: Indices  # the entries, diagonal included
 
 
 class Symbolic(NamedTuple):
@@ -128,10 +94,10 @@ class Symbolic(NamedTuple):
     rows: Indices  # by grouped row: the caller's
     # By block.
     block_start: Indices
-    leader: Indices  # the first block with the same pattern, whose order this one shares
+    representative: Indices  # the first block with the same pattern, whose order this one shares
     dense: NDArray[np.bool_]
     kernel: NDArray[np.int8]
-    # See `Columns`.
+    # See `_Columns`.
     node_order: Indices
     order: Indices
     parent_step: Indices
@@ -179,72 +145,58 @@ def analyze_lower(
     given, name = (None, ordering) if isinstance(ordering, str) else (ordering, "natural")
     if len(lower.columns) == len(lower.start) - 1:
         return _uncoupled(lower, merge, given)
-    lower, nodes, block_of_row, rows, block_start = group_blocks(lower, given)
-    leader, graph, start, first_row, copies = find_leaders(lower, nodes, block_start)
-    if kept is None:
-        needs_no_order = name == "auto" and method == "dense"
-        found = find_order(graph, start, "natural" if needs_no_order else name, thorough)
-    else:
-        found = eliminate(graph, by_block(kept_order(graph, rows[first_row], kept), start))
 
-    is_constraint = None
-    if name == "auto" and merge is not None:
-        is_constraint = lacks_diagonal(lower, merge, first_row)
-    found, dense, kernel = _classify(graph, start, found, name == "auto", is_constraint, method)
-    if copies is not None:
+    lower, nodes, block_of_row, rows, block_start = group_blocks(lower, given)
+    distinct = find_representatives(lower, nodes, block_start)
+    found = _order(distinct, rows, name, method, kept, thorough)
+    found, dense, kernel = _classify(distinct, found, lower, merge, name == "auto", method)
+    if (copies := distinct.copies) is not None:
         found = copy_elimination(found, copies.nodes)
         dense, kernel = dense[copies.blocks], kernel[copies.blocks]
+    perm, *columns = _lay_out_columns(nodes, found)
 
-    perm, *columns = lay_out_columns(nodes, found)
     if given is not None:
         perm = given
     else:
         perm = arange(len(rows)) if name == "natural" else rows.take(perm)
-    blocks = block_of_row, rows, block_start, leader, dense, kernel
-    triangle = Triangle(lower, nodes, read_again)
-    return Symbolic(triangle, merge, perm, *blocks, *columns)
+    blocks = block_of_row, rows, block_start, distinct.of_block, dense, kernel
+    return Symbolic(Triangle(lower, nodes, read_again), merge, perm, *blocks, *columns)
 
 
-def _read_grouped(pattern: Pattern, given: Indices | None) -> tuple[Lower, Nodes]:
-    grouped = group_blocks(read_lower(pattern)[0], given)
-    return grouped.lower, grouped.nodes
-
-
-def _uncoupled(lower: Lower, merge: Gather | None, given: Indices | None) -> Symbolic:
-    """A diagonal matrix. Most of its tables count up, as its triangle's do, and so are shared."""
-    start, rows = lower.start, lower.columns
-    zeros = np.zeros_like(rows)
-    return Symbolic(
-        triangle=Triangle(lower, Nodes(start, Lower(start, rows, zeros, arange(0))), None),
-        merge=merge,
-        perm=rows if given is None else given,
-        block_of_row=rows,
-        rows=rows,
-        block_start=start,
-        leader=zeros,
-        dense=np.ones(len(rows), np.bool_),
-        kernel=np.full(len(rows), Kernel.DIAGONAL.value, np.int8),
-        node_order=rows,
-        order=rows,
-        parent_step=zeros,
-        counts=np.ones_like(rows),
-    )
+def _order(
+    distinct: Representatives,
+    caller_row: Indices,
+    name: str,
+    method: str,
+    kept: Kept | None,
+    thorough: bool,
+) -> Elimination:
+    """The order of the representatives, with its elimination tree and column counts."""
+    graph, start = distinct.graph, distinct.start
+    if kept is not None:
+        order = kept_order(graph, caller_row[distinct.first_row], kept)
+        return eliminate(graph, by_block(order, start))
+    needs_no_order = name == "auto" and method == "dense"
+    return find_order(graph, start, "natural" if needs_no_order else name, thorough)
 
 
 def _classify(
-    graph: Graph,
-    block_start: Indices,
+    distinct: Representatives,
     found: Elimination,
+    lower: Lower,
+    merge: Gather | None,
     automatic: bool,
-    is_constraint: NDArray[np.bool_] | None,
     method: str,
 ) -> tuple[Elimination, NDArray[np.bool_], NDArray[np.int8]]:
     """The final elimination, and for each block, whether it is dense and which kernel it takes."""
+    graph, block_start = distinct.graph, distinct.start
     # If the choice is ours, no order is better for a dense block than the caller's.
     dense_order = arange(len(found.order)) if automatic else found.order
-    if is_constraint is not None and is_constraint.any():
-        found = delay_constraints(graph, block_start, found, is_constraint)
-        dense_order = after_their_dofs(graph, dense_order, is_constraint)
+    if automatic and merge is not None:
+        is_constraint = lacks_diagonal(lower, merge, distinct.first_row)
+        if is_constraint.any():
+            found = delay_constraints(graph, block_start, found, is_constraint)
+            dense_order = after_their_dofs(graph, dense_order, is_constraint)
     cost = factor_cost(graph, block_start, found)
     dense = is_dense(cost, method)
     if (dense & (lengths(block_start) > 1)).any():  # a single node is full already
@@ -267,3 +219,63 @@ def _fill_in(
     first = offsets(graph.weights[dense_order])
     chain.counts[dense_order] = first[block_start[1:]][block] - first[:-1]
     return choose_by_block(block_start, dense, chain, found)
+
+
+def _lay_out_columns(nodes: Nodes, found: Elimination) -> _Columns:
+    """Within a node, the tree is a chain."""
+    node_order, column_of, _ = postorder(found, lengths(nodes.first))
+    perm, *by_column = (np.empty(nodes.first[-1], np.int32) for _ in range(4))
+    columns = _Columns(perm, node_order, *by_column)
+    _spread(nodes.first, *found, column_of, columns)
+    return columns
+
+
+@kernel
+def _spread(
+    first: Indices,
+    eliminated: Indices,
+    parent: Indices,
+    counts: Indices,
+    column_of: Indices,
+    columns: _Columns,
+) -> None:
+    """Fill `columns` from the last node back, so that each parent has its own by then."""
+    stop = 0
+    for k in range(len(eliminated)):
+        for row in range(first[eliminated[k]], first[eliminated[k] + 1]):
+            columns.perm[stop] = row
+            stop += 1
+    for k in range(len(columns.node_order) - 1, -1, -1):
+        v = columns.node_order[k]
+        column_of[v] = at = stop - (first[v + 1] - first[v])
+        for r in range(stop - at):
+            columns.order[at + r], columns.counts[at + r] = first[v] + r, counts[v] - r
+            columns.parent_step[at + r] = 1
+        columns.parent_step[stop - 1] = column_of[parent[v]] + 1 - stop if parent[v] >= 0 else 0
+        stop = at
+
+
+def _uncoupled(lower: Lower, merge: Gather | None, given: Indices | None) -> Symbolic:
+    """A diagonal matrix. Most of its tables count up, as its triangle's do, and so are shared."""
+    start, rows = lower.start, lower.columns
+    zeros = np.zeros_like(rows)
+    return Symbolic(
+        triangle=Triangle(lower, Nodes(start, Lower(start, rows, zeros, arange(0))), None),
+        merge=merge,
+        perm=rows if given is None else given,
+        block_of_row=rows,
+        rows=rows,
+        block_start=start,
+        representative=zeros,
+        dense=np.ones(len(rows), np.bool_),
+        kernel=np.full(len(rows), Kernel.DIAGONAL.value, np.int8),
+        node_order=rows,
+        order=rows,
+        parent_step=zeros,
+        counts=np.ones_like(rows),
+    )
+
+
+def _read_grouped(pattern: Pattern, given: Indices | None) -> tuple[Lower, Nodes]:
+    grouped = group_blocks(read_lower(pattern)[0], given)
+    return grouped.lower, grouped.nodes

@@ -110,23 +110,22 @@ def _place_columns(symbolic: Symbolic) -> tuple[Groups, Indices, Indices, Indice
 def _find_groups(symbolic: Symbolic, kernel: Kernel) -> tuple[Groups, Indices, Lower]:
     """The groups, with `place` still to fill, and what it is filled from.
 
-    That is the leaders' columns, and their triangle in that numbering, whose slots are positions in
-    `place`.
+    That is the representatives' columns, and their triangle in that numbering, whose slots are
+    positions in `place`.
     """
     block_start, blocks = symbolic.block_start, len(symbolic.kernel)
     members = arange(blocks)[symbolic.uses(kernel)]
-    leaders = members[symbolic.leader[members] == members]
-    member_start, grouped = group_by(
-        inverse(leaders, blocks)[symbolic.leader[members]], len(leaders)
-    )
+    representative = symbolic.representative[members]
+    chosen = members[representative == members]
+    member_start, grouped = group_by(inverse(chosen, blocks)[representative], len(chosen))
     members = members[grouped]
 
-    size, slot_start = lengths(block_start)[leaders], symbolic.lower.start[block_start]
-    columns, column_start = ranges(block_start[leaders], size), offsets(size)
+    size, slot_start = lengths(block_start)[chosen], symbolic.lower.start[block_start]
+    columns, column_start = ranges(block_start[chosen], size), offsets(size)
     numbered = symbolic.lower._replace(slots=arange(len(symbolic.lower.slots)), mirrors=arange(0))
     lower = renumber(numbered, symbolic.order[columns])
     entry_start, origin = lower.start[column_start], lower.slots
-    origin += np.repeat(entry_start[:-1] - slot_start[leaders], lengths(entry_start))
+    origin += np.repeat(entry_start[:-1] - slot_start[chosen], lengths(entry_start))
     groups = Groups(
         column_start=column_start,
         factor_start=offsets(symbolic.counts[columns])[column_start],

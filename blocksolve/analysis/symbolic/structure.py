@@ -66,7 +66,10 @@ def _walk_rows(
     cursor: Indices,
     structure: Structure,
 ) -> None:
-    """Row i of the factor lies on the tree's paths from row i's entries up to i."""
+    """Fill the structure's `rows` and `entry_position`, row after row, so that they are sorted.
+
+    Row i of the factor is its row subtree: the tree's paths from row i's entries up to i.
+    """
     for node in range(len(run_of)):
         top, height = node_first[node], node_first[node + 1] - node_first[node]
         for e in range(lower.start[node + 1] - 1, lower.start[node] - 1, -1):

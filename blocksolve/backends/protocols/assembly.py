@@ -1,7 +1,7 @@
 """The kernels that a back end provides for assembling matrices and for adding them.
 
-As in `protocol.py`, nothing is allocated and nothing is read back, and tables are uploaded. `out`
-is always `(worlds, slots)`, and shares no memory with an input. Each of its values has one owner.
+Arguments are as in `arrays.py`. `out` is always `(worlds, slots)`, and shares no memory with an
+input. Each of its values has one owner.
 """
 
 from typing import NamedTuple, Protocol

@@ -1,7 +1,7 @@
 """The kernels that a back end provides for Krylov solvers, preconditioners and quantized matrices.
 
-A *system* is one right-hand side of one world; system `world * columns + column`. As in
-`protocol.py`, arrays are flat, nothing is allocated and nothing is read back. Tables are uploaded.
+Arguments are as in `arrays.py`. A *system* is one right-hand side of one world, and has the number
+`world * columns + column`.
 """
 
 import enum
@@ -17,14 +17,14 @@ from blocksolve.backends.protocols.direct import Failures
 # The sum would be 1 with no cancellation, and no scaling of rows or columns changes it.
 SINGULAR_EPSILONS = 4
 
-# Quantizing finds each variable's unit from at most this many evenly spaced block rows, by this
+# Quantizing finds each variable's scaling from at most this many evenly spaced block rows, by this
 # many rounds of balancing, and keeps it within 2^±UNIT_RANGE of the first variable's.
 SAMPLED_ROWS, BALANCING_ROUNDS, UNIT_RANGE = 2048, 64, 40
-# A world's unit is its largest sampled entry. The diagonal blocks are not rounded, so a penalty in
-# one must not push the rest out of range. They count 2^-this, enough to keep their squares finite.
+# A world's scaling is its largest sampled entry. The diagonal blocks are not rounded, so a penalty
+# in one must not push the rest out of range. They count 2^-this, which keeps their squares finite.
 DIAGONAL_DISCOUNT = 480
 # A stored exponent e, from -126 to 127, is a scale of 2^e. A block's own part of it is limited so
-# that a unit's always fits beside it.
+# that a variable's always fits beside it.
 EXPONENT_RANGE = 126 - UNIT_RANGE
 # A block's column is one vector on a CPU, which may read this far past the last record.
 LARGEST_QUANTIZED_BLOCK = 16
@@ -121,12 +121,12 @@ class Packed(NamedTuple):
     entry (r, c) is `integer · 2^exponent[r] · scaling[c] · scaling[size]`.
     """
 
-    records: Array  # int8 or int16, flat, with LARGEST_QUANTIZED_BLOCK to spare at the very end
+    records: Array  # int8 or int16, flat, with LARGEST_QUANTIZED_BLOCK of padding at the very end
     diagonal: Array  # the diagonal blocks, each plus the errors of the blocks in its row
     scaling: Array  # float64 powers of two: one for each variable, and one for the world
 
 
-# The product with a quantized matrix. It owns any workspace, which only a larger flow replaces.
+# The product with a quantized matrix. It owns any workspace, which only more systems replace.
 Multiplier = Callable[[Packed, Matvec], None]
 
 
@@ -203,7 +203,7 @@ class Iterative(Protocol):
         """Fill `packed`, keeping each world's symmetry, and copy the diagonal blocks to `exact`.
 
         `squares`, float64 `(worlds, block rows, 2)`, gets the row's sums of (Q − A)² and of A², in
-        the world's unit. `sums` is float64 workspace, `(worlds, size + 2, size)`.
+        the world's scaling. `sums` is float64 workspace, `(worlds, size + 2, size)`.
         """
 
     def multiplier(self, rows: BlockRows, rough: bool) -> Multiplier:

@@ -142,15 +142,15 @@ def with_spokes(pattern, count, degree, rng):
     return patterns.pattern_of(pattern + patterns.from_edges(n, *ends))
 
 
-@pytest.mark.parametrize("asleep", [0, 0.1, 1])
-def test_amd_gives_the_counts_of_its_order_and_a_tree_above_its_own(asleep, rng):
+@pytest.mark.parametrize("deferred", [0, 0.1, 1])
+def test_amd_gives_the_counts_of_its_order_and_a_tree_above_its_own(deferred, rng):
     """Any vertex may be called a hub: that changes the order, but nothing may be lost."""
     for _ in range(100):
         n = rng.integers(5, 120)
         pattern = with_spokes(patterns.scattered(n, rng.choice([1, 3, 8]), rng), 3, n // 2, rng)
         graph = graph_of(pattern, rng.integers(1, 4, n))
         found = amd(
-            graph, (rng.random(n) < asleep) | (np.diff(graph.start) > n / 4) if asleep else None
+            graph, (rng.random(n) < deferred) | (np.diff(graph.start) > n / 4) if deferred else None
         )
         assert sorted(found.order) == list(range(n))
         exact = eliminate(graph, found.order)
@@ -177,14 +177,14 @@ def test_hubs_with_leaves_need_not_fill(leaves_touch, rng, monkeypatch):
 
 @pytest.mark.parametrize(("shape", "share"), [((2500,), 1.05), ((50, 50), 0.95)])
 def test_hubs_cost_no_more_fill_than_if_amd_read_them_always(shape, share, rng, monkeypatch):
-    """A chain needs them asleep, and a sheet does better with them set aside."""
+    """A chain needs them deferred, and a sheet does better with them set aside."""
     pattern = with_spokes(patterns.mesh(*shape), 20, 400, rng)
     monkeypatch.setattr(hubs, "HUB_WORK", 50)
     assert hubs.find_hubs(graph_of(pattern, np.ones(2500))).sum() == 20
-    spared = bs.analyze(pattern, ordering="amd").flops
+    flops = bs.analyze(pattern, ordering="amd").flops
     monkeypatch.setattr(hubs, "HUB_WORK", np.inf)
     bs.cache_clear()
-    assert spared < share * bs.analyze(pattern, ordering="amd").flops
+    assert flops < share * bs.analyze(pattern, ordering="amd").flops
     bs.cache_clear()
 
 
