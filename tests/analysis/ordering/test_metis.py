@@ -16,10 +16,10 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs
 SET_UP = textwrap.dedent("""
     import ctypes, os, resource, signal, threading
     import numpy as np, pymetis, scipy.sparse as sp
-    from blocksolve.analysis.graph import Graph
+    from blocksolve.analysis.graph.adjacency import Graph
 
     def dissect(graph):
-        from blocksolve.analysis import metis  # which relinks METIS
+        from blocksolve.analysis.ordering import metis  # which relinks METIS
 
         return metis.dissect(graph)
 
@@ -94,8 +94,8 @@ def test_handlers_random_numbers_and_orders_are_as_they_were():
 
 def test_running_out_of_memory_inside_metis_is_an_error():
     script = """
-        from blocksolve._cgroups import read_counters
-        from blocksolve._memory import STATUS
+        from blocksolve._runtime.cgroups import read_counters
+        from blocksolve._runtime.memory import STATUS
 
         graph = grid(700)
         dissect(grid(5))
