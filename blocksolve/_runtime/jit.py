@@ -29,7 +29,7 @@ if numba.config.DISABLE_JIT:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A cast to Numba's index type. Numba compiles a step once more for each constant and each other
+# A cast to Numba's index type. Numba compiles an inline once more for each constant and each other
 # integer type that it is called with.
 index = cast(Callable[[Any], int], np.intp)
 
@@ -75,7 +75,7 @@ def task(function: Function) -> Function:
 
 
 def inline(function: Function, compiler: type[Compiler] = Compiler) -> Function:
-    """Compile a named step, which is inlined into the kernels and routines that call it."""
+    """Compile a function that is inlined into the kernels and routines that call it."""
     dispatcher = numba.njit(function, pipeline_class=compiler, forceinline=True, **_NATIVE)
     return cast(Function, dispatcher)
 
@@ -97,7 +97,7 @@ def _cached(function: Function, dispatcher: Any) -> Function:
 
 
 def _sources(module: str) -> list[Path]:
-    """Every file whose steps a kernel of this module can inline, or whose constants it can freeze.
+    """Every file whose code a kernel of this module can inline, or whose constants it can freeze.
 
     They are all that the module imports, directly or not, and all in its layer that extends Numba:
     a kernel uses the types and overloads of those without naming them.
@@ -149,7 +149,7 @@ def _field_names(kind: Any) -> list[Any]:
 class _Cache(FunctionCache):
     """Numba's cache, on files of our own.
 
-    Numba watches only the file that defines a kernel, so an edit to an inlined step would leave
+    Numba watches only the file that defines a kernel, so an edit to an inline would leave
     stale code. Its index also numbers the data files, so two processes that compile different
     signatures at once can overwrite each other's. `_Files` has neither fault.
     """

@@ -10,7 +10,6 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
@@ -37,16 +36,13 @@ class _GuardedLock:
     __exit__ = property(operator.attrgetter("_exit"))
 
 
-# For what no forked child can reach.
-bare_lock: Callable[[], Any] = _GuardedLock if sys.version_info[:2] == (3, 14) else threading.Lock
-
 # Not a `WeakSet`: its callback is Python code, and a Ctrl-C that lands in one is lost.
 _LOCKS: "set[weakref.ref[threading.Lock]]" = set()
 
 
 def new_lock() -> "threading.Lock":
     """A lock that is released after a fork, where the thread that held it no longer exists."""
-    lock = bare_lock()
+    lock: Any = _GuardedLock() if sys.version_info[:2] == (3, 14) else threading.Lock()
     _LOCKS.add(weakref.ref(lock, _LOCKS.discard))
     return lock
 

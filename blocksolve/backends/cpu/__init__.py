@@ -10,15 +10,17 @@ from blocksolve._runtime.memory import allocate, free_bytes
 from blocksolve.analysis.symbolic.groups import Diagonals, Trees, Triangles
 from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.cpu import host
-from blocksolve.backends.cpu.assembly.sums import CpuAssembly
+from blocksolve.backends.cpu.assembly import CpuAssembly
 from blocksolve.backends.cpu.direct import checks, condition, schur
 from blocksolve.backends.cpu.direct.diagonal import DiagonalPart
 from blocksolve.backends.cpu.direct.packed.part import GroupsPart
 from blocksolve.backends.cpu.direct.refining import CpuRefining
+from blocksolve.backends.cpu.direct.sequence import Sequence
 from blocksolve.backends.cpu.direct.supernodal.part import SupernodalPart
 from blocksolve.backends.cpu.direct.work import NO_BLOCK_STATUS, as_work
 from blocksolve.backends.cpu.iterative import CpuIterative, products
-from blocksolve.backends.cpu.runtime.sequence import Sequence, bind
+from blocksolve.backends.cpu.runtime.frames import Frame
+from blocksolve.backends.cpu.runtime.scheduler import TaskList, new_board
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType, Tables
 from blocksolve.backends.protocols.backend import Backend
@@ -111,7 +113,8 @@ class CpuBackend:
         return Sequence(ordered, work)
 
     def profiler(self, parts: list[Any], out: Profile) -> Callable[[], object]:
-        return bind([task for part in parts for task in part.profile()], out)
+        tasks = [task for part in parts for task in part.profile()]
+        return TaskList(tasks, Frame(out), new_board()).run
 
     def summarize(self, profile: Profile, sizes: Sizes, summary: Summary) -> None:
         condition.summarize(profile.pivots, profile.weights, *summary)

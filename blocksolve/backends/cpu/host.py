@@ -9,7 +9,7 @@ import llvmlite.binding
 from blocksolve._runtime.cgroups import core_quotas
 
 # A thread's mode, which is its rounding and whether it flushes tiny numbers to zero, is part of
-# C's `fenv_t`. That fits in this many int64 on every system. The calls keep the GIL.
+# C's `fenv_t`. That fits in this many int64 on every system.
 MODE_CELLS = 8
 FloatMode = ctypes.c_int64 * MODE_CELLS
 _library = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)

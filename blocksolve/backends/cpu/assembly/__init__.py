@@ -1,1 +1,16 @@
-"""Sums of blocks, and JᵀDJ."""
+"""The CPU's `Assembly` kernels."""
+
+import numpy as np
+
+from blocksolve.backends.cpu.assembly import hessian, sums
+
+
+class CpuAssembly:
+    gather_blocks = staticmethod(sums.gather_blocks)
+    spread_blocks = staticmethod(sums.spread_blocks)
+    add_blocks = staticmethod(sums.add_blocks)
+    fill_slots = staticmethod(sums.fill_slots)
+    divide = staticmethod(sums.divide)
+    overwrite = staticmethod(np.copyto)
+    add_products = staticmethod(hessian.add_products)
+    dense_hessian = staticmethod(hessian.dense_hessian)

@@ -7,12 +7,13 @@ import numpy as np
 from blocksolve._runtime.jit import inline, kernel
 from blocksolve.analysis.assembly.union import Terms
 from blocksolve.analysis.indexing import Gather, Indices
-from blocksolve.backends.cpu.assembly.blocks import flat, prefetch_target
+from blocksolve.backends.cpu.assembly.sums import flat, prefetch_target
 from blocksolve.backends.cpu.llvm.floats import convert
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.llvm.vectors import Lanes, fma, lanes_of, splat
-from blocksolve.backends.cpu.runtime import threads
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Contacts, Source
 
@@ -22,7 +23,7 @@ NANOSECONDS_PER_PRODUCT, NANOSECONDS_PER_DENSE_PRODUCT = 0.7, 0.1
 WIDEST_VECTOR = 8
 
 
-class Rows(NamedTuple):
+class _Rows(NamedTuple):
     """One world's J and d."""
 
     J: Span
@@ -35,9 +36,9 @@ def add_products(
     terms: Terms, targets: Indices, size: int, J: Source, d: Source, out: Array
 ) -> None:
     if products := len(out) * len(terms.left) * size**2:
-        workers = threads.workers_for(NANOSECONDS_PER_PRODUCT * products, products)
+        workers = workers_for(NANOSECONDS_PER_PRODUCT * products, products)
         lanes = lanes_of(size if size <= WIDEST_VECTOR else 1)
-        threads.run(_add_products, workers, terms, targets, size, lanes, flat(J), flat(d), out)
+        _add_products(workers, terms, targets, size, lanes, flat(J), flat(d), out)
 
 
 def dense_hessian(cells: Gather | None, M: Source, contacts: Contacts, out: Array) -> None:
@@ -49,11 +50,9 @@ def dense_hessian(cells: Gather | None, M: Source, contacts: Contacts, out: Arra
     if not out.size:
         return
     each = NANOSECONDS_PER_DENSE_PRODUCT if columns is None else NANOSECONDS_PER_PRODUCT
-    workers = threads.workers_for(out.size + each * len(out) * rows * width**2, len(out))
+    workers = workers_for(out.size + each * len(out) * rows * width**2, len(out))
     lanes = lanes_of(WIDEST_VECTOR if n >= WIDEST_VECTOR else 1)
-    threads.run(
-        _dense_hessian, workers, cells, flat(M), contacts, count, columns, fixed, lanes, out
-    )
+    _dense_hessian(workers, cells, flat(M), contacts, count, columns, fixed, lanes, out)
 
 
 def _check_indices(count: Source, columns: Source | None, contacts: Contacts, worlds: int) -> None:
@@ -72,7 +71,7 @@ def _check_indices(count: Source, columns: Source | None, contacts: Contacts, wo
     )
 
 
-@kernel
+@parallel
 def _add_products(
     worker: int,
     workers: int,
@@ -84,7 +83,10 @@ def _add_products(
     d: Source,
     out: Array,
 ) -> None:
-    """A block of the product has one owner. A *piece* is a row of J within one block column."""
+    """A worker owns a range of the product's blocks, and their targets in each world of `out`.
+
+    See `Terms` for the pieces of J.
+    """
     start, row = numbers(terms.start, 0), numbers(terms.rows, 0)
     left, right, zero = numbers(terms.left, 0), numbers(terms.right, 0), out.dtype.type(0)
     if len(lanes) > 1:
@@ -126,7 +128,7 @@ def _find_bad_index(
     return -1, -1
 
 
-@kernel
+@parallel
 def _dense_hessian(
     worker: int,
     workers: int,
@@ -139,13 +141,16 @@ def _dense_hessian(
     lanes: Lanes,
     out: Array,
 ) -> None:
-    """A thread owns a world. It leaves Jᵀ D J in the lower triangle, and then adds M to both."""
+    """`out` is `(worlds, n, n)`, and a worker owns whole worlds.
+
+    It leaves Jᵀ D J in the lower triangle, and then adds M to both.
+    """
     J, d, n = contacts.J, contacts.d, contacts.n
     first, stop = share_of(len(out), worker, workers)
     for world in range(first, stop):
         H, live = numbers(out, world * n * n), numbers(count.values, 0)[world * count.stride]
         weights = numbers(d.values, world * d.stride)
-        rows = Rows(numbers(J.values, world * J.stride), weights, live, contacts.width)
+        rows = _Rows(numbers(J.values, world * J.stride), weights, live, contacts.width)
         if columns is None:
             _multiply_dense(rows, n, splat(out.dtype.type(0), lanes), lanes, H)
         else:
@@ -161,7 +166,7 @@ def _dense_hessian(
 
 
 @inline
-def _multiply_dense(rows: Rows, n: int, zero: Array, lanes: Lanes, H: Span) -> None:
+def _multiply_dense(rows: _Rows, n: int, zero: Array, lanes: Lanes, H: Span) -> None:
     """Tiles of 4 rows by a vector. One that would pass the edge steps back, and stores again."""
     for i0 in range(0, n, 4):
         i1, i2, i3 = min(i0 + 1, n - 1), min(i0 + 2, n - 1), min(i0 + 3, n - 1)
@@ -178,7 +183,7 @@ def _multiply_dense(rows: Rows, n: int, zero: Array, lanes: Lanes, H: Span) -> N
 
 
 @inline
-def _multiply_padded(rows: Rows, columns: Span, n: int, H: Span) -> None:
+def _multiply_padded(rows: _Rows, columns: Span, n: int, H: Span) -> None:
     for cell in range(n * n):
         H[cell] = 0
     for r in range(rows.live):

@@ -1,22 +1,23 @@
-"""The CPU's `Assembly` kernels: sums of blocks. Threads share out all worlds' blocks evenly."""
+"""Sums of blocks. Workers share out all worlds' blocks evenly, and each block has one owner."""
 
 import numpy as np
 
-from blocksolve._runtime.jit import inline, kernel
+from blocksolve._runtime.jit import inline
 from blocksolve.analysis.assembly.tiles import BlockGather
 from blocksolve.analysis.indexing import Indices, arange
-from blocksolve.backends.cpu.assembly.blocks import BLOCKS_AHEAD, flat, prefetch_target, read_block
-from blocksolve.backends.cpu.assembly.hessian import add_products, dense_hessian
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, vectors
+from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, read_block, vectors
 from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, lanes_of, splat
-from blocksolve.backends.cpu.runtime import threads
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.arrays import as_input
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Source
 
 NANOSECONDS_PER_VALUE = 0.5
 # Up to 6 × 6, a whole block is one vector. A larger one is summed a value at a time.
 LARGEST_VECTOR = 36
+BLOCKS_AHEAD = 24  # how far blocks are prefetched: about the latency of memory
 NO_TARGETS = arange(0)
 
 
@@ -28,44 +29,45 @@ def gather_blocks(
         values = len(out) * (len(table.corners) + blocks) * area
         targets = NO_TARGETS if targets is None else targets
         lanes = map(lanes_of, (table.width, area) if area <= LARGEST_VECTOR else (1, 1))
-        threads.run(_gather_blocks, _workers(values), table, *lanes, flat(source), out, targets)
+        _gather_blocks(_workers(values), table, *lanes, flat(source), out, targets)
 
 
 def spread_blocks(origins: Indices, area: int, source: Source, out: Array) -> None:
     if out.size:
-        threads.run(_spread_blocks, _workers(out.size), origins, area, flat(source), out)
+        _spread_blocks(_workers(out.size), origins, area, flat(source), out)
 
 
 def add_blocks(targets: Indices, area: int, source: Source, out: Array) -> None:
     if values := len(out) * len(targets) * area:
-        threads.run(_add_blocks, _workers(values), targets, area, flat(source), out)
+        _add_blocks(_workers(values), targets, area, flat(source), out)
 
 
 def fill_slots(slots: Indices, value: float, out: Array) -> None:
     if values := len(out) * len(slots):
-        threads.run(_fill_slots, _workers(values), slots, value, out)
+        _fill_slots(_workers(values), slots, value, out)
 
 
 def divide(divisor: float, values: Array, out: Array) -> None:
     np.divide(values, divisor, out=out)
 
 
-class CpuAssembly:
-    gather_blocks = staticmethod(gather_blocks)
-    spread_blocks = staticmethod(spread_blocks)
-    add_blocks = staticmethod(add_blocks)
-    fill_slots = staticmethod(fill_slots)
-    divide = staticmethod(divide)
-    overwrite = staticmethod(np.copyto)
-    add_products = staticmethod(add_products)
-    dense_hessian = staticmethod(dense_hessian)
+def flat(source: Source) -> Source:
+    return Source(as_input(source.values), source.stride)
+
+
+@inline
+def prefetch_target(targets: Indices, k: int, area: int, values: Span) -> None:
+    """Both ends of the block that is due some time after `targets[k]`."""
+    first = numbers(targets, 0)[min(k + BLOCKS_AHEAD, len(targets) - 1)] * area
+    prefetch(values, first)
+    prefetch(values, first + area - 1)
 
 
 def _workers(values: int) -> int:
-    return threads.workers_for(NANOSECONDS_PER_VALUE * values, values)
+    return workers_for(NANOSECONDS_PER_VALUE * values, values)
 
 
-@kernel
+@parallel
 def _gather_blocks(
     worker: int,
     workers: int,
@@ -76,7 +78,10 @@ def _gather_blocks(
     out: Array,
     targets: Indices,
 ) -> None:
-    """A vector of `cells` is made of rows of the length of `row`. A block has `parts` of them."""
+    """`out` is `(worlds, blocks · area)`. The owner of a sum stores it, or adds it to its target.
+
+    A vector of `cells` is made of rows of the length of `row`. A block has `parts` of them.
+    """
     blocks, adds = len(table.start) - 1, len(targets) > 0
     parts, zero = table.height * table.width // len(cells), splat(out.dtype.type(0), cells)
     position, end = share_of(len(out) * blocks, worker, workers)
@@ -113,11 +118,11 @@ def _sum_blocks(
     return total
 
 
-@kernel
+@parallel
 def _spread_blocks(
     worker: int, workers: int, origins: Indices, area: int, source: Source, out: Array
 ) -> None:
-    """Few blocks are new, so the rest are copied in long runs."""
+    """A worker owns a range of the blocks of `out`. Few are new, so it copies long runs."""
     origin = numbers(origins, 0)
     position, end = share_of(len(out) * len(origins), worker, workers)
     while position < end:
@@ -137,10 +142,11 @@ def _spread_blocks(
             k += run
 
 
-@kernel
+@parallel
 def _add_blocks(
     worker: int, workers: int, targets: Indices, area: int, source: Source, out: Array
 ) -> None:
+    """A worker owns a range of the source's blocks, and their distinct targets in `out`."""
     position, end = share_of(len(out) * len(targets), worker, workers)
     while position < end:
         world, first, stop = rows_from(position, end, len(targets))
@@ -154,8 +160,9 @@ def _add_blocks(
         position += stop - first
 
 
-@kernel
+@parallel
 def _fill_slots(worker: int, workers: int, slots: Indices, value: float, out: Array) -> None:
+    """`out` is `(worlds, values)`. A worker owns a range of all worlds' `slots`."""
     position, end = share_of(len(out) * len(slots), worker, workers)
     while position < end:
         world, first, stop = rows_from(position, end, len(slots))

@@ -1,4 +1,4 @@
-"""The check of symmetry, and the end of a step: each world's codes, and NaN where it failed."""
+"""The check of symmetry, and the end of a call: each world's codes, and NaN where it failed."""
 
 import math
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ from typing import NamedTuple
 from blocksolve._runtime.jit import inline, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.symbolic.schedule import Mirrors
-from blocksolve.backends.cpu.direct.work import SOUND, Work, is_chosen, report_failure, skips_world
+from blocksolve.backends.cpu.direct.sequence import Demand
+from blocksolve.backends.cpu.direct.work import Work, is_chosen, report_failure, skips_world
 from blocksolve.backends.cpu.llvm.spans import Span, numbers
-from blocksolve.backends.cpu.runtime.sequence import Demand, Task, task_workers
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.scheduler import RESULT, Task, task_workers
+from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
 from blocksolve.backends.protocols.direct import (
     ASYMMETRY,
     BAD_ENTRY,
@@ -41,6 +42,8 @@ class MirrorCheck(NamedTuple):
 
 
 class Settlement(NamedTuple):
+    """The last stage of a call. Its result is whether no world has a code above `HARMLESS`."""
+
     perm: Indices
     status: Indices
     records: Indices
@@ -53,6 +56,7 @@ class Settlement(NamedTuple):
 
 @task
 def _check_mirrors(worker: int, workers: int, mirrors: Mirrors, work: Work) -> None:
+    """Workers share out all worlds' rows, or with suspects whole worlds. They only report."""
     lower, start = mirrors.lower, mirrors.lower.start
     slot, mirror = lower.slots, lower.mirrors
     position, end = share_of(work.worlds * work.n, worker, workers)
@@ -96,8 +100,9 @@ def _check_rows(
 
 @task
 def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
+    """One worker turns the reports into `status` and the `BlockStatus`, and spoils failed x."""
     status, floored, failure = job.status, job.floored, job.failure
-    work.board[SOUND] = 1
+    work.board[RESULT] = 1
     for world in range(work.worlds):
         if (work.factors or work.rcond) and not skips_world(work, world):
             lowest, work.lowest[world] = work.lowest[world], NO_FAILURE
@@ -105,7 +110,7 @@ def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
                 lowest = _tally(job, work, world)
             status[world] = 0 if lowest == NO_FAILURE else job.perm[lowest] + 1
         if status[world] or (len(failure) and failure[world] > HARMLESS):
-            work.board[SOUND] = 0
+            work.board[RESULT] = 0
         for row in range(work.n if status[world] else 0):
             x = numbers(work.x, (world * work.n + row) * work.columns)
             for k in range(work.columns if is_chosen(work, world, row) else 0):

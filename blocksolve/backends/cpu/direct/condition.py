@@ -1,4 +1,7 @@
-"""The vector steps of the condition estimate. Sums run over a world's rows in order, in float64."""
+"""The vector kernels of the condition estimate. See `Backend` for what each computes.
+
+They run on the calling thread. Sums run over a world's rows in order, in float64.
+"""
 
 import math
 
@@ -8,6 +11,7 @@ from blocksolve.backends.protocols.arrays import Array
 
 @kernel
 def summarize(pivots: Array, weights: Array, logdet: Array, norm: Array, negatives: Array) -> None:
+    """From the `(worlds, n)` arrays of a `Profile` to a `Summary`."""
     worlds, n = pivots.shape
     for world in range(worlds):
         total, largest, count = 0.0, 1.0, 0
@@ -20,6 +24,7 @@ def summarize(pivots: Array, weights: Array, logdet: Array, norm: Array, negativ
 
 @kernel
 def start_probe(diagonal: Array, x: Array) -> None:
+    """Both are `(worlds, n)`."""
     worlds, n = diagonal.shape
     for world in range(worlds):
         for i in range(n):
@@ -28,6 +33,7 @@ def start_probe(diagonal: Array, x: Array) -> None:
 
 @kernel
 def advance_probe(diagonal: Array, x: Array, growth: Array) -> None:
+    """`growth` is by world."""
     worlds, n = diagonal.shape
     for world in range(worlds):
         total = 0.0

@@ -10,6 +10,7 @@ from blocksolve._runtime.jit import inline, task
 from blocksolve._runtime.memory import allocate
 from blocksolve.analysis.indexing import Indices, arange, lengths
 from blocksolve.analysis.symbolic.groups import Diagonals
+from blocksolve.backends.cpu.direct.sequence import Demand
 from blocksolve.backends.cpu.direct.work import (
     Work,
     block_of,
@@ -22,8 +23,8 @@ from blocksolve.backends.cpu.direct.work import (
 )
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, vectors
 from blocksolve.backends.cpu.llvm.vectors import Lanes, lanes_of, not_zero
-from blocksolve.backends.cpu.runtime.sequence import Demand, Task, task_workers
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.scheduler import Task, task_workers
+from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import (
@@ -60,8 +61,8 @@ class DiagonalPart:
         return True  # it has none
 
     def tasks(self, demand: Demand) -> Iterator[Task]:
-        count, sweeps = self.storage.size, demand.factors + demand.columns
-        workers = task_workers(NANOSECONDS_PER_ROW * count * sweeps, count)
+        count, visits = self.storage.size, demand.factors + demand.columns
+        workers = task_workers(NANOSECONDS_PER_ROW * count * visits, count)
         yield Task(_run, _Job(self._tables, self._adjacent, self._lanes, self.storage), workers)
 
     def profile(self) -> Iterator[Task]:
@@ -78,6 +79,7 @@ def _count_adjacent(tables: Diagonals) -> Indices:
 
 @task
 def _run(worker: int, workers: int, job: _Job, work: Work) -> None:
+    """Factor and solve. A worker owns a range of all worlds' rows, in `storage` and in x."""
     tables, adjacent, lanes, storage = job.tables, job.adjacent, job.lanes, job.storage
     rows, slots = tables.rows, tables.slots
     in_vectors = work.columns <= 1 and work.operation == FULL and len(work.where) <= work.worlds
@@ -139,6 +141,7 @@ def _run_row(inverse: Span, world: int, row: int, slot: int, work: Work) -> None
 
 @task
 def _profile(worker: int, workers: int, job: _Job, out: Profile) -> None:
+    """One worker fills this part's rows of the `Profile`."""
     rows, (worlds, n) = job.tables.rows, out.pivots.shape
     for world in range(worlds):
         inverse = numbers(job.storage, world * len(rows))

@@ -1,6 +1,7 @@
 """Equilibration and iterative refinement. See `Refining` for what each kernel computes.
 
-A row of one world has one owner. The norms are maxima, which no order can change.
+A row of one world has one owner. The norms are maxima, which no order can change. The kernels that
+do not read the matrix run on the calling thread.
 """
 
 import math
@@ -20,8 +21,9 @@ from blocksolve.backends.cpu.direct.work import (
 )
 from blocksolve.backends.cpu.llvm.atomics import atomic_max
 from blocksolve.backends.cpu.llvm.spans import Span, numbers
-from blocksolve.backends.cpu.runtime import threads
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import (
     BAD_ENTRY,
@@ -50,16 +52,16 @@ class CpuRefining:
         limits = np.finfo(sizes.dtype)
         scales = new if old is None else old, new, old is None
         bounds = float(limits.tiny), float(limits.max)
-        threads.run(_rescale, _workers(rows, sizes), rows, *scales, *bounds, as_work(call, sizes))
+        _rescale(_workers(rows, sizes), rows, *scales, *bounds, as_work(call, sizes))
 
     def balance(self, matrix: Balanced, sizes: Sizes, call: Call) -> None:
-        threads.run(_balance, _workers(matrix.rows, sizes), matrix, as_work(call, sizes))
+        _balance(_workers(matrix.rows, sizes), matrix, as_work(call, sizes))
 
     def residual(
         self, matrix: Balanced, systems: Systems, first: bool, sizes: Sizes, call: Call
     ) -> None:
         workers, bits = _workers(matrix.rows, sizes, call.columns), systems.norms.view(np.int64)
-        threads.run(_residual, workers, matrix, systems, bits, first, as_work(call, sizes))
+        _residual(workers, matrix, systems, bits, first, as_work(call, sizes))
 
     def judge(
         self, systems: Systems, status: Array, first: bool, final: bool, sizes: Sizes, call: Call
@@ -76,12 +78,12 @@ class CpuRefining:
         _deliver(systems, as_work(call, sizes))
 
 
-def _workers(rows: Rows, sizes: Sizes, passes: int = 1) -> int:
-    entries = passes * sizes.worlds * len(rows.slots)
-    return threads.workers_for(NANOSECONDS_PER_ENTRY * entries, sizes.worlds * sizes.n)
+def _workers(rows: Rows, sizes: Sizes, columns: int = 1) -> int:
+    entries = columns * sizes.worlds * len(rows.slots)
+    return workers_for(NANOSECONDS_PER_ENTRY * entries, sizes.worlds * sizes.n)
 
 
-@kernel
+@parallel
 def _rescale(
     worker: int,
     workers: int,
@@ -93,6 +95,7 @@ def _rescale(
     most: float,
     work: Work,
 ) -> None:
+    """`old` and `new` are `(worlds, n)`. Workers share out all worlds' rows of `new`."""
     start, slot = numbers(rows.start, 0), numbers(rows.slots, 0)
     position, end = share_of(work.worlds * work.n, worker, workers)
     while position < end:
@@ -122,8 +125,9 @@ def _next_scale(rows: Rows, i: int, values: Span, old: Span) -> float:
     return math.sqrt(1.0 * old[i]) / math.sqrt(weighed) if old[i] > 0 else 1 / weighed
 
 
-@kernel
+@parallel
 def _balance(worker: int, workers: int, matrix: Balanced, work: Work) -> None:
+    """The owner of row i writes its slots with j ≤ i, in `kept` and in `scaled`."""
     start, column = numbers(matrix.rows.start, 0), numbers(matrix.rows.columns, 0)
     slot = numbers(matrix.rows.slots, 0)
     position, end = share_of(work.worlds * work.n, worker, workers)
@@ -150,11 +154,11 @@ def _balance(worker: int, workers: int, matrix: Balanced, work: Work) -> None:
         position += stop - first
 
 
-@kernel
+@parallel
 def _residual(
     worker: int, workers: int, A: Balanced, systems: Systems, bits: Array, first: bool, work: Work
 ) -> None:
-    """`bits` is the norms as integers, which rise as they do."""
+    """Workers share out the rows of r. All raise `bits`: the norms as integers, in one order."""
     start, column = numbers(A.rows.start, 0), numbers(A.rows.columns, 0)
     slot, stride = numbers(A.rows.slots, 0), work.columns
     least = work.rule.tiny / work.rule.epsilon
@@ -214,6 +218,7 @@ def _raised(
 def _judge(
     systems: Systems, status: Array, first: bool, final: bool, epsilon: float, rcond: float
 ) -> None:
+    """From each running system's norms to its `verdict`, and its world's `running`."""
     worlds, blocks, columns = systems.verdict.shape
     verdict = numbers(systems.verdict, 0)
     given, last = numbers(systems.given, 0), numbers(systems.last, 0)
@@ -248,6 +253,7 @@ def _within(norms: Span, error: float) -> bool:
 
 @kernel
 def _correct(scales: Array, systems: Systems, work: Work) -> None:
+    """Add to `systems.x`, row by row."""
     for world in range(work.worlds):
         for i in range(work.n if systems.running[world] else 0):
             for k in range(work.columns):
@@ -257,6 +263,7 @@ def _correct(scales: Array, systems: Systems, work: Work) -> None:
 
 @kernel
 def _report(systems: Systems, status: Array, work: Work) -> None:
+    """From the verdicts to the block status, and to `spoiled`."""
     for world in range(work.worlds):
         for k in range(work.columns):
             systems.spoiled[world, k] = status[world] != 0
@@ -269,6 +276,7 @@ def _report(systems: Systems, status: Array, work: Work) -> None:
 
 @kernel
 def _deliver(systems: Systems, work: Work) -> None:
+    """From `systems.x` to the chosen rows of `work.x`."""
     for world in range(work.worlds):
         x = numbers(work.x, world * work.n * work.columns)
         for i in range(work.n):

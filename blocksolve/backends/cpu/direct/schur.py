@@ -1,6 +1,6 @@
 """The two ends of a Schur complement: Jᵀ as right-hand sides, and the product of the solutions."""
 
-from blocksolve._runtime.jit import inline, kernel
+from blocksolve._runtime.jit import inline
 from blocksolve.analysis.storage.rows import Rows
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.llvm.vectors import (
@@ -12,9 +12,10 @@ from blocksolve.backends.cpu.llvm.vectors import (
     not_zero,
     zero_like,
 )
-from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.arrays import as_input
-from blocksolve.backends.cpu.runtime.threads import share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import share_of
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import GRAM_COLUMNS, MIXING, Sizes
 
@@ -25,18 +26,18 @@ CHUNK_ROWS = 63  # of the operands: a bit of one integer each, and few enough to
 
 def spread(rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mixed: Array) -> None:
     slots = 0 if shared else values.size // sizes.worlds
-    workers = threads.workers_for(NANOSECONDS_TO_CLEAR * out.size, sizes.worlds)
-    threads.run(_spread, workers, rows, as_input(values), slots, out, mixed)
+    workers = workers_for(NANOSECONDS_TO_CLEAR * out.size, sizes.worlds)
+    _spread(workers, rows, as_input(values), slots, out, mixed)
 
 
 def gram(left: Array, right: Array, sizes: Sizes, out: Array) -> None:
     width = left.shape[2]
     nanoseconds = NANOSECONDS_TO_MULTIPLY * left.size * width / 2
-    workers = threads.workers_for(nanoseconds, sizes.worlds * width // GRAM_COLUMNS)
-    threads.run(_gram, workers, left, right, left is right, lanes_of(GRAM_COLUMNS), out)
+    workers = workers_for(nanoseconds, sizes.worlds * width // GRAM_COLUMNS)
+    _gram(workers, left, right, left is right, lanes_of(GRAM_COLUMNS), out)
 
 
-@kernel
+@parallel
 def _spread(
     worker: int, workers: int, rows: Rows, values: Array, slots: int, out: Array, mixed: Array
 ) -> None:
@@ -57,7 +58,7 @@ def _spread(
                 mixed[world, column[e]] += weight * J[slot[e]]
 
 
-@kernel
+@parallel
 def _gram(
     worker: int, workers: int, left: Array, right: Array, sparse: bool, lanes: Lanes, out: Array
 ) -> None:

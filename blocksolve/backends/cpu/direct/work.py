@@ -9,11 +9,9 @@ import numpy as np
 from blocksolve._runtime.jit import inline
 from blocksolve.backends.cpu.llvm.atomics import (
     atomic_add,
-    atomic_load,
     atomic_max,
     atomic_min,
     atomic_or,
-    pause,
 )
 from blocksolve.backends.cpu.llvm.spans import numbers
 from blocksolve.backends.cpu.llvm.vectors import Vector, absolute, fma, not_positive
@@ -39,9 +37,6 @@ from blocksolve.backends.protocols.direct import (
 
 NO_BLOCK_STATUS = BlockStatus(*[np.empty(0, np.int32)] * len(BlockStatus._fields))
 _UNSHARED = np.empty(0, np.int64), np.empty(0, np.uint8)
-# The tasks' cells of the board: the next number for a worker to take, which each task starts at 0,
-# whether the step ended with no code above FLOORED, and whether a worker has failed a bounds check.
-TICKET, SOUND, FAULT = range(3)
 TINY = float(np.finfo(np.float64).tiny)  # of the sums of `Evidence`
 
 
@@ -73,7 +68,7 @@ class Work(NamedTuple):
     block_of_row: Array
     news: Array
     findings: Array
-    board: Array  # see `Sequence`
+    board: Array  # see scheduler.py
     # If packs are to compare each value with its mirror, they set a world's byte on any doubt.
     suspects: Array
     worlds: int
@@ -110,17 +105,14 @@ def as_work(call: Call, sizes: Sizes) -> Work:
     )
 
 
-@inline
-def take_ticket(work: Work) -> int:
-    return atomic_add(work.board, TICKET, 1)
-
-
-@inline
-def wait_for(work: Work, progress: Array, cell: int, target: int) -> None:
-    """Wait for another worker's counter to reach `target`, unless a worker has failed."""
-    spins = 0
-    while atomic_load(progress, cell) < target and not atomic_load(work.board, FAULT):
-        spins = pause(spins)
+@functools.lru_cache(maxsize=64)
+def _constants(dtype: DType, pivoting: Pivoting) -> tuple[Array, Array, Rule]:
+    limits, empty = np.finfo(dtype), np.empty(0, dtype)
+    relative, asymmetry = float(dtype.type(pivoting.relative)), MIRROR_EPSILONS * float(limits.eps)
+    rule = Rule(
+        relative, pivoting.absolute, float(limits.tiny), float(limits.eps), *pivoting[2:], asymmetry
+    )
+    return as_input(empty), empty, rule
 
 
 @inline
@@ -154,6 +146,13 @@ def report_failure(work: Work, world: int, row: int, findings: int) -> None:
 def passes(pivot: float, diagonal: float, work: Work) -> bool:
     size = abs(pivot) if work.rule.has_signs else pivot
     return work.rule.relative * abs(diagonal) + work.rule.absolute < size < math.inf
+
+
+@inline
+def doubtful_lanes(pivot: Vector, diagonal: Vector, work: Work) -> int:
+    """A bit for each lane whose pivot does not pass as it is."""
+    size = absolute(pivot) + (pivot - pivot) if work.rule.has_signs else pivot
+    return not_positive(size - fma(work.rule.absolute, absolute(diagonal), work.rule.relative))
 
 
 @inline
@@ -215,20 +214,3 @@ def block_of(work: Work, row: int) -> int:
 @inline
 def _block(work: Work, world: int, row: int) -> int:
     return world * work.blocks + block_of(work, row)
-
-
-@functools.lru_cache(maxsize=64)
-def _constants(dtype: DType, pivoting: Pivoting) -> tuple[Array, Array, Rule]:
-    limits, empty = np.finfo(dtype), np.empty(0, dtype)
-    relative, asymmetry = float(dtype.type(pivoting.relative)), MIRROR_EPSILONS * float(limits.eps)
-    rule = Rule(
-        relative, pivoting.absolute, float(limits.tiny), float(limits.eps), *pivoting[2:], asymmetry
-    )
-    return as_input(empty), empty, rule
-
-
-@inline
-def doubtful_lanes(pivot: Vector, diagonal: Vector, work: Work) -> int:
-    """A bit for each lane whose pivot does not pass as it is."""
-    size = absolute(pivot) + (pivot - pivot) if work.rule.has_signs else pivot
-    return not_positive(size - fma(work.rule.absolute, absolute(diagonal), work.rule.relative))

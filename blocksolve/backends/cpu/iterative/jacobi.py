@@ -4,17 +4,18 @@ import math
 
 import numpy as np
 
-from blocksolve._runtime.jit import inline, kernel
+from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.block_rows import BlockDiagonal
 from blocksolve.backends.cpu.llvm.atomics import atomic_min
 from blocksolve.backends.cpu.llvm.floats import exponent_of, multiply_add, power_of_two
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch
 from blocksolve.backends.cpu.llvm.vectors import Lanes
-from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.arrays import as_input
 from blocksolve.backends.cpu.runtime.matvec import Vectors, as_vectors, open_system, unrolled
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.direct import Failures
 from blocksolve.backends.protocols.iterative import SINGULAR_EPSILONS, Matvec
@@ -31,18 +32,16 @@ def singular_limit(dtype: DType) -> float:
 def invert_blocks(
     tables: BlockDiagonal, blocks: Array, inverse: Array, pivots: Array, failures: Failures
 ) -> None:
-    workers = threads.workers_for(NANOSECONDS_TO_INVERT * inverse.size, pivots.size)
+    workers = workers_for(NANOSECONDS_TO_INVERT * inverse.size, pivots.size)
     arrays = as_input(blocks), inverse.ravel(), pivots, failures.lowest
     lanes = unrolled(_common_size(tables))
-    threads.run(_invert_blocks, workers, tables, *arrays, singular_limit(blocks.dtype), lanes)
+    _invert_blocks(workers, tables, *arrays, singular_limit(blocks.dtype), lanes)
 
 
 def multiply_blocks(tables: BlockDiagonal, blocks: Array, matvec: Matvec) -> None:
-    workers = threads.workers_for(
-        NANOSECONDS_TO_MULTIPLY * blocks.size * matvec.columns, matvec.y.size
-    )
+    workers = workers_for(NANOSECONDS_TO_MULTIPLY * blocks.size * matvec.columns, matvec.y.size)
     arrays = as_input(blocks), as_vectors(matvec)
-    threads.run(_multiply_blocks, workers, tables, *arrays, unrolled(_common_size(tables)))
+    _multiply_blocks(workers, tables, *arrays, unrolled(_common_size(tables)))
 
 
 def _common_size(tables: BlockDiagonal) -> int:
@@ -51,7 +50,7 @@ def _common_size(tables: BlockDiagonal) -> int:
     return n // count if n * n == count * entries else 0
 
 
-@kernel
+@parallel
 def _invert_blocks(
     worker: int,
     workers: int,
@@ -63,7 +62,10 @@ def _invert_blocks(
     limit: float,
     lanes: Lanes,
 ) -> None:
-    """Block `k` goes from `tables.source[k]` to `tables.start[k]`, both row after row."""
+    """A worker owns a range of all worlds' blocks, and their rows of `pivots`.
+
+    Block `k` goes from `tables.source[k]` to `tables.start[k]`, both row after row.
+    """
     first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
     source, (begin, end) = numbers(tables.source, 0), share_of(len(lowest) * count, worker, workers)
     for job in range(begin, end):
@@ -87,7 +89,7 @@ def invert(block: Span, inverse: Span, size: int, swaps: Span, limit: float) -> 
         for i in range(size):
             inverse[i * size + j] = block[i * size + j]
             largest = max(largest, abs(block[i * size + j]))
-        # Until its turn, a column's swap holds the exponent that takes its unit out.
+        # Until its turn, a column's swap holds the exponent that scales it to about 1.
         swaps[j] = max(-exponent_of(largest), -1022)
     for k in range(size):
         swaps[k] = _choose_pivot(inverse, size, k, swaps)
@@ -133,11 +135,14 @@ def _choose_pivot(matrix: Span, size: int, k: int, shifts: Span) -> int:
     return chosen
 
 
-@kernel
+@parallel
 def _multiply_blocks(
     worker: int, workers: int, tables: BlockDiagonal, blocks: Array, v: Vectors, lanes: Lanes
 ) -> None:
-    """With `lanes`, all blocks have that size, and their places follow without the tables."""
+    """A worker owns a range of all worlds' blocks, and their rows of y.
+
+    With `lanes`, all blocks have that size, and their places follow without the tables.
+    """
     first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
     position, end = share_of(v.worlds * count, worker, workers)
     while position < end:

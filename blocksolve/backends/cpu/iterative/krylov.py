@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._runtime.jit import inline, kernel
+from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu.llvm.floats import convert
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
@@ -22,8 +22,9 @@ from blocksolve.backends.cpu.llvm.vectors import (
     lanes_of,
     splat,
 )
-from blocksolve.backends.cpu.runtime import threads
-from blocksolve.backends.cpu.runtime.threads import share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import share_of
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import (
     LARGEST_NORMALIZER,
@@ -34,7 +35,7 @@ from blocksolve.backends.protocols.iterative import (
 )
 
 CHUNK_ROWS = 1024  # so many that adding the chunks' sums costs nothing
-# A sweep does all its work on this many rows before it goes on. Its vectors thus stream from memory
+# A pass does all its work on this many rows before it goes on. Its vectors thus stream from memory
 # side by side, which is much faster than one after another.
 LANES = lanes_of(32)
 NANOSECONDS_PER_NUMBER, NANOSECONDS_PER_INSTRUCTION = 0.4, 1.5
@@ -54,22 +55,18 @@ class _Chunk(NamedTuple):
 
 def run_pass(vector_pass: VectorPass, space: Space) -> None:
     touched = (len(vector_pass.terms) + len(vector_pass.dots) + 1) * space.vectors[0].size
-    workers = threads.workers_for(NANOSECONDS_PER_NUMBER * touched, space.partials[0].size)
+    workers = workers_for(NANOSECONDS_PER_NUMBER * touched, space.partials[0].size)
     vectors, registers, partials, (weights, _) = space
-    threads.run(_run_pass, workers, *vector_pass, vectors, registers, partials, weights)
+    _run_pass(workers, *vector_pass, vectors, registers, partials, weights)
 
 
 def compute(program: Program, space: Space) -> None:
     systems = space.registers.shape[1]
-    workers = threads.workers_for(
-        NANOSECONDS_PER_INSTRUCTION * len(program.code) * systems, systems
-    )
-    threads.run(
-        _compute, workers, *program, space.registers, space.partials, space.scaling.extremes
-    )
+    workers = workers_for(NANOSECONDS_PER_INSTRUCTION * len(program.code) * systems, systems)
+    _compute(workers, *program, space.registers, space.partials, space.scaling.extremes)
 
 
-@kernel
+@parallel
 def _run_pass(
     worker: int,
     workers: int,
@@ -82,7 +79,10 @@ def _run_pass(
     partials: Array,
     weights: Array,
 ) -> None:
-    """A worker owns whole chunks, in all columns. One column goes in lanes, and several by rows."""
+    """See `VectorPass`, and `Space` for the layout. A worker owns whole chunks, and their partials.
+
+    One column goes in lanes, and several by rows.
+    """
     (_, worlds, n, columns), chunks = space.shape, partials.shape[2]
     length, systems = worlds * n * columns, worlds * columns
     begin, end = share_of(worlds * chunks, worker, workers)
@@ -178,7 +178,7 @@ def _dot_rest(chunk: _Chunk, dots: Indices, first: int, stop: int, stride: int) 
         chunk.sums[d * chunk.apart] += total
 
 
-@kernel
+@parallel
 def _compute(
     worker: int,
     workers: int,
@@ -188,7 +188,10 @@ def _compute(
     partials: Array,
     extremes: Array,
 ) -> None:
-    """A worker owns a range of systems, and takes them all through one instruction at a time."""
+    """See `Op`. A worker owns the registers of a range of systems.
+
+    It takes them all through one instruction at a time.
+    """
     first, stop = share_of(registers.shape[1], worker, workers)
     for line in range(len(code)):
         op, target = code[line, 0], code[line, 1]

@@ -5,14 +5,13 @@ Each row of a result has one owner, which sums it in the order of the tables.
 
 from typing import NamedTuple
 
-from blocksolve._runtime.jit import inline, kernel
+from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.analysis.storage.conversion import Product
 from blocksolve.backends.cpu.llvm.blocks import padded, trimmed
 from blocksolve.backends.cpu.llvm.floats import convert
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, vectors
 from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fma, lane, lanes_of, repeat, splat
-from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.arrays import as_input, as_mask
 from blocksolve.backends.cpu.runtime.matvec import (
     System,
@@ -22,8 +21,16 @@ from blocksolve.backends.cpu.runtime.matvec import (
     store,
     zero_for,
 )
-from blocksolve.backends.cpu.runtime.pieces import Pieces, cut, first_piece, rest_or_next
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import (
+    Pieces,
+    cut,
+    first_piece,
+    rest_or_next,
+    rows_from,
+    share_of,
+)
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import Matvec
 
@@ -49,29 +56,29 @@ def gather(
     table: Gather, values: Array, out: Array, worlds: int, where: Array | None = None
 ) -> None:
     if out.size:
-        workers = threads.workers_for(2 * NANOSECONDS_PER_ENTRY * out.size, out.size)
+        workers = workers_for(2 * NANOSECONDS_PER_ENTRY * out.size, out.size)
         source = as_input(values), values.size // worlds, as_mask(where)
-        threads.run(_gather, workers, table, *source, out.ravel())
+        _gather(workers, table, *source, out.ravel())
 
 
 def product(rows: Product, values: Array, matvec: Matvec) -> None:
     if not matvec.y.size:
         return
     entries = matvec.worlds * len(rows.columns) * rows.blocksize**2 * matvec.columns
-    workers = threads.workers_for(NANOSECONDS_PER_ENTRY * (entries + matvec.y.size), matvec.y.size)
+    workers = workers_for(NANOSECONDS_PER_ENTRY * (entries + matvec.y.size), matvec.y.size)
     matrix = as_input(rows.start), as_input(rows.columns), as_input(values)
     shared = *matrix, as_vectors(matvec), zero_for(matvec)
     if rows.blocksize == 1:
-        threads.run(_csr_product, workers, *shared, rows.slots)
+        _csr_product(workers, *shared, rows.slots)
     elif matvec.columns == 1 and rows.blocksize <= WIDEST_VECTOR_BLOCK:
         lanes = lanes_of(rows.blocksize), lanes_of(rows.blocksize**2)
         pieces = cut(matvec.y.size // rows.blocksize, workers)
-        threads.run(_bsr_product, workers, *shared, pieces, *lanes)
+        _bsr_product(workers, *shared, pieces, *lanes)
     else:
-        threads.run(_bsr_columns_product, workers, *shared, rows.blocksize)
+        _bsr_columns_product(workers, *shared, rows.blocksize)
 
 
-@kernel
+@parallel
 def _gather(
     worker: int, workers: int, table: Gather, values: Array, slots: int, where: Array, out: Array
 ) -> None:
@@ -90,7 +97,7 @@ def _gather(
         position += stop - first
 
 
-@kernel
+@parallel
 def _csr_product(
     worker: int,
     workers: int,
@@ -101,7 +108,10 @@ def _csr_product(
     zero: float,
     slots: Indices | None,
 ) -> None:
-    """Entry `e` is a world's `values[e]`, or with `slots` its `values[slots[e]]`."""
+    """Workers share out all worlds' rows of y.
+
+    Entry `e` is a world's `values[e]`, or with `slots` its `values[slots[e]]`.
+    """
     rows, pointer, index = len(start) - 1, numbers(start, 0), numbers(indices, 0)
     position, end = share_of(v.worlds * rows, worker, workers)
     while position < end:
@@ -118,7 +128,7 @@ def _csr_product(
         position += stop - first
 
 
-@kernel
+@parallel
 def _bsr_product(
     worker: int,
     workers: int,
@@ -131,10 +141,11 @@ def _bsr_product(
     lanes: Lanes,
     entries: Lanes,
 ) -> None:
-    """A row from each half of a piece is summed at a time, block by block.
+    """One column. A worker owns the block rows of y in its pieces, and a block is one vector.
 
-    A core reads memory faster from two places than from one. More gain nothing here, and
-    prefetching the blocks only gets in the way of the hardware.
+    It sums a row from each half of a piece at a time, since a core reads memory faster from two
+    places than from one. More gain nothing here, and prefetching the blocks only gets in the way of
+    the hardware.
     """
     rows, pointer = len(start) - 1, numbers(start, 0)
     position, end = first_piece(pieces, worker)
@@ -182,7 +193,7 @@ def _store_rows(system: System, i: int, total: Vector, lanes: Lanes) -> None:
         store(system, i * size + r, row)
 
 
-@kernel
+@parallel
 def _bsr_columns_product(
     worker: int,
     workers: int,

@@ -4,16 +4,17 @@ import sys
 
 import numpy as np
 
-from blocksolve._runtime.jit import inline, kernel
+from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.conversion import Product
 from blocksolve.backends.cpu.iterative.products import NANOSECONDS_PER_ENTRY
 from blocksolve.backends.cpu.llvm.spans import Span, numbers
 from blocksolve.backends.cpu.llvm.vectors import Lanes
-from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.arrays import as_input
 from blocksolve.backends.cpu.runtime.matvec import unrolled
-from blocksolve.backends.cpu.runtime.threads import share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import share_of
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import PENALTY_RATIO, RowScaling
 
@@ -23,13 +24,13 @@ TINY = sys.float_info.min
 def scale_rows(rows: Product, values: Array, scaling: RowScaling) -> None:
     if scaling.weights.size:
         entries = len(scaling.weights) * len(rows.columns) * rows.blocksize**2
-        workers = threads.workers_for(NANOSECONDS_PER_ENTRY * entries, scaling.extremes.size // 2)
+        workers = workers_for(NANOSECONDS_PER_ENTRY * entries, scaling.extremes.size // 2)
         matrix = as_input(rows.start), as_input(rows.columns), rows.slots, as_input(values)
         size = rows.blocksize, unrolled(rows.blocksize)
-        threads.run(_scale_rows, workers, *matrix, *size, *scaling)
+        _scale_rows(workers, *matrix, *size, *scaling)
 
 
-@kernel
+@parallel
 def _scale_rows(
     worker: int,
     workers: int,
@@ -42,7 +43,7 @@ def _scale_rows(
     weights: Array,
     extremes: Array,
 ) -> None:
-    """A worker owns whole parts, each an even share of a world's block rows."""
+    """See `RowScaling`. A worker owns whole parts, each an even share of a world's block rows."""
     size, (worlds, _, parts) = len(lanes) or blocksize, extremes.shape
     pointer, index = numbers(start, 0), numbers(indices, 0)
     begin, end = share_of(worlds * parts, worker, workers)

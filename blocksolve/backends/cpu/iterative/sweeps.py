@@ -15,20 +15,20 @@ from blocksolve._runtime.jit import inline, kernel
 from blocksolve.analysis.indexing import Indices, arange, group_by, offsets, ranges
 from blocksolve.analysis.storage.block_rows import BlockRows
 from blocksolve.backends.cpu.iterative.jacobi import invert, singular_limit
-from blocksolve.backends.cpu.llvm.atomics import atomic_add, atomic_min, wait_until
+from blocksolve.backends.cpu.llvm.atomics import atomic_add, atomic_min
 from blocksolve.backends.cpu.llvm.spans import Span, numbers
 from blocksolve.backends.cpu.llvm.vectors import Lanes, lane, lanes_of
 from blocksolve.backends.cpu.quantized.product import Reach, Records, as_records, sum_records
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.arrays import Scratch, as_input
 from blocksolve.backends.cpu.runtime.matvec import Vectors, as_vectors, open_system
+from blocksolve.backends.cpu.runtime.scheduler import new_board, parallel, wait_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import Failures
 from blocksolve.backends.protocols.iterative import Matvec, Packed
 
-# The order in which threads take the rows of a triangular sweep.
-
-
+NANOSECONDS_TO_SWEEP, NANOSECONDS_TO_FACTOR = 1, 4  # for each value
+LONG_ROW, SHORTEST_LEAP = 128, 32  # in blocks. A mesh's rows are shorter, and quicker to walk
 # Adjacent rows that each need the one before form a *run*, such as a line of a grid. Levels of
 # runs read memory in long stretches, where levels of rows would jump at every row. Runs are cut
 # at this length, so that the next line can start before this one ends.
@@ -37,7 +37,7 @@ LONGEST_RUN = 64
 PIECE_VALUES = 8192
 
 
-class Order(NamedTuple):
+class _Order(NamedTuple):
     """The rows of a sweep, in pieces."""
 
     rows: Indices
@@ -45,15 +45,61 @@ class Order(NamedTuple):
     needs: Indices  # by piece: how many rows must be finished first
 
 
-def natural_order(count: int, forward: bool) -> Order:
+class CpuSweeper:
+    """See `Sweeper`."""
+
+    def __init__(self, rows: BlockRows, worlds: int) -> None:
+        self._rows, self._worlds = rows, worlds
+        count, size = len(rows.diagonal), rows.size
+        self._values = len(rows.columns) * size**2
+        self._natural = _natural_order(count, True), _natural_order(count, False)
+        self._shared, self._width = self._natural, worlds
+        if self._values * NANOSECONDS_TO_SWEEP > threads.NANOSECONDS_PER_WORKER:
+            self._shared = _shared_order(rows, True), _shared_order(rows, False)
+            # No more threads can work on a world than its levels have pieces.
+            self._width *= min(
+                len(order.needs) // len(np.unique(order.needs)) for order in self._shared
+            )
+        self._counters = np.zeros(worlds + 1, np.int64)  # finished rows by world, then the ticket
+        self._board = new_board()
+        self._swaps = Scratch(size, np.int32)
+        self._scratch = Scratch(size**2, np.float64)
+
+    def factor(self, values: Array, inverse: Array, failures: Failures, eliminate: bool) -> None:
+        workers, (order, _) = self._share(NANOSECONDS_TO_FACTOR)
+        scratch = self._scratch.rows(workers), self._swaps.rows(workers)
+        arrays = values.ravel(), inverse.ravel(), *scratch
+        checks = failures.lowest, singular_limit(values.dtype)
+        self._run(_factor, workers, order, *arrays, *checks, eliminate)
+
+    def apply(self, blocks: Array | Packed, inverse: Array, matvec: Matvec) -> None:
+        workers, orders = self._share(NANOSECONDS_TO_SWEEP * matvec.columns)
+        size = self._rows.size
+        quantized = isinstance(blocks, Packed)
+        source = (None, as_records(blocks, matvec, size)) if quantized else (as_input(blocks), None)
+        arrays = *source, as_input(inverse), as_vectors(matvec), self._scratch.rows(workers)
+        for order, forward in zip(orders, (True, False), strict=True):
+            self._run(_sweep, workers, order, *arrays, lanes_of(size), forward)
+
+    def _share(self, nanoseconds: float) -> tuple[int, tuple[_Order, _Order]]:
+        workers = threads.workers_for(nanoseconds * self._values * self._worlds, self._width)
+        return workers, self._natural if self._worlds >= workers else self._shared
+
+    def _run(self, kernel: Any, workers: int, order: _Order, *arguments: Any) -> None:
+        self._counters.fill(0)
+        board = self._board
+        kernel(workers, self._rows, order, board, self._counters, *arguments, board=board)
+
+
+def _natural_order(count: int, forward: bool) -> _Order:
     rows = arange(count) if forward else arange(count)[::-1].copy()
-    return Order(rows, np.array([0, count], np.int32), np.zeros(1, np.int32))
+    return _Order(rows, np.array([0, count], np.int32), np.zeros(1, np.int32))
 
 
-def shared_order(rows: BlockRows, forward: bool) -> Order:
+def _shared_order(rows: BlockRows, forward: bool) -> _Order:
     """Pieces that are made of whole runs of one level. There is at least one row."""
     count = len(rows.diagonal)
-    turns = natural_order(count, forward).rows
+    turns = _natural_order(count, forward).rows
     run_start, level = np.empty(count + 1, np.int32), np.zeros(count, np.int32)
     run_start = run_start[: _find_runs(rows, turns, run_start, level) + 1]
     run_level = level[turns[run_start[:-1]]]
@@ -66,7 +112,7 @@ def shared_order(rows: BlockRows, forward: bool) -> Order:
     piece = (position[:-1] - needs) // piece_rows
     opens = np.append(True, (np.diff(piece) != 0) | (np.diff(needs) != 0))
     start = np.append(position[:-1][opens], position[-1])
-    return Order(turns[ranges(run_start[runs], lengths)], start, needs[opens])
+    return _Order(turns[ranges(run_start[runs], lengths)], start, needs[opens])
 
 
 @kernel
@@ -92,76 +138,24 @@ def _find_runs(rows: BlockRows, turns: Indices, run_start: Indices, level: Indic
     return runs
 
 
-NANOSECONDS_TO_SWEEP, NANOSECONDS_TO_FACTOR = 1, 4  # for each value
-LONG_ROW, SHORTEST_LEAP = 128, 32  # in blocks. A mesh's rows are shorter, and quicker to walk
-
-
-class CpuSweeper:
-    def __init__(self, rows: BlockRows, worlds: int) -> None:
-        self._rows, self._worlds = rows, worlds
-        count, size = len(rows.diagonal), rows.size
-        self._values = len(rows.columns) * size**2
-        self._natural = natural_order(count, True), natural_order(count, False)
-        self._shared, self._width = self._natural, worlds
-        if self._values * NANOSECONDS_TO_SWEEP > threads.NANOSECONDS_PER_WORKER:
-            self._shared = shared_order(rows, True), shared_order(rows, False)
-            # No more threads can work on a world than its levels have pieces.
-            self._width *= min(
-                len(order.needs) // len(np.unique(order.needs)) for order in self._shared
-            )
-        self._counters = np.zeros(worlds + 1, np.int64)  # finished rows by world, then the ticket
-        self._swaps = Scratch(size, np.int32)
-        self._scratch = Scratch(size**2, np.float64)
-
-    def factor(self, values: Array, inverse: Array, failures: Failures, eliminate: bool) -> None:
-        workers, (order, _) = self._share(NANOSECONDS_TO_FACTOR)
-        scratch = self._scratch.rows(workers), self._swaps.rows(workers)
-        arrays = values.ravel(), inverse.ravel(), *scratch
-        checks = failures.lowest, singular_limit(values.dtype)
-        self._run(_factor, workers, order, *arrays, *checks, eliminate)
-
-    def apply(self, blocks: Array | Packed, inverse: Array, matvec: Matvec) -> None:
-        workers, orders = self._share(NANOSECONDS_TO_SWEEP * matvec.columns)
-        size = self._rows.size
-        quantized = isinstance(blocks, Packed)
-        source = (None, as_records(blocks, matvec, size)) if quantized else (as_input(blocks), None)
-        arrays = *source, as_input(inverse), as_vectors(matvec), self._scratch.rows(workers)
-        for order, forward in zip(orders, (True, False), strict=True):
-            self._run(_sweep, workers, order, *arrays, lanes_of(size), forward)
-
-    def _share(self, nanoseconds: float) -> tuple[int, tuple[Order, Order]]:
-        workers = threads.workers_for(nanoseconds * self._values * self._worlds, self._width)
-        return workers, self._natural if self._worlds >= workers else self._shared
-
-    def _run(self, kernel: Any, workers: int, order: Order, *arguments: Any) -> None:
-        self._counters.fill(0)
-        threads.run(self._work, workers, kernel, self._rows, order, self._counters, *arguments)
-
-    def _work(self, worker: int, workers: int, kernel: Any, *arguments: Any) -> None:
-        try:
-            kernel(worker, workers, *arguments)
-        except BaseException:
-            self._counters.fill(2**62)  # or the others would wait for this worker's rows
-            raise
-
-
 @inline
-def _take_piece(order: Order, counters: Indices) -> tuple[int, int, int]:
+def _take_piece(order: _Order, board: Indices, counters: Indices) -> tuple[int, int, int]:
     """The next piece's world, or -1, and its range of `order.rows`, once it can start."""
     worlds = len(counters) - 1
     world, piece = divmod(atomic_add(counters, worlds, 1), len(order.needs))
     if world >= worlds:
         return -1, 0, 0
-    wait_until(counters, world, order.needs[piece])
+    wait_for(board, counters, world, order.needs[piece])
     return world, numbers(order.start, piece)[0], numbers(order.start, piece)[1]
 
 
-@kernel
+@parallel
 def _factor(
     worker: int,
     workers: int,
     rows: BlockRows,
-    order: Order,
+    order: _Order,
+    board: Indices,
     counters: Indices,
     values: Array,
     inverses: Array,
@@ -171,11 +165,14 @@ def _factor(
     limit: float,
     eliminate: bool,
 ) -> None:
-    """`values` is by world and block, and `inverses` by world and block row. See `Sweeper`."""
+    """`values` is by world and block, and `inverses` by world and block row.
+
+    A worker owns the rows of both in its pieces, and a row of `scratch` and of `swaps`.
+    """
     area, start, diagonal = rows.size**2, numbers(rows.start, 0), numbers(rows.diagonal, 0)
     multiple = numbers(scratch, worker * scratch.shape[1])
     while True:
-        world, first, stop = _take_piece(order, counters)
+        world, first, stop = _take_piece(order, board, counters)
         if world < 0:
             return
         A = numbers(values, world * len(rows.columns) * area)
@@ -225,19 +222,20 @@ def _eliminate(rows: BlockRows, i: int, e: int, A: Span, inverse: Span, multiple
 
 @inline
 def _leap(column: Span, at: int, stop: int, wanted: int) -> int:
-    """Pass over most of a long row's columns before `wanted`, or a hub would take n² steps."""
+    """Pass over most of a long row's columns before `wanted`, or a hub would take time n²."""
     stride = SHORTEST_LEAP
     while at + stride < stop and column[at + stride] < wanted:
         at, stride = at + stride, 2 * stride
     return at
 
 
-@kernel
+@parallel
 def _sweep(
     worker: int,
     workers: int,
     rows: BlockRows,
-    order: Order,
+    order: _Order,
+    board: Indices,
     counters: Indices,
     values: Array | None,
     records: Records | None,
@@ -247,11 +245,14 @@ def _sweep(
     lanes: Lanes,
     forward: bool,
 ) -> None:
-    """Forward, yᵢ = D⁻¹ (xᵢ − Σ L y); backward, yᵢ −= D⁻¹ Σ U y."""
+    """Forward, yᵢ = D⁻¹ (xᵢ − Σ L y); backward, yᵢ −= D⁻¹ Σ U y.
+
+    L and U are in `values` or in `records`. A worker owns the rows of y in its pieces.
+    """
     size, start, diagonal = len(lanes), numbers(rows.start, 0), numbers(rows.diagonal, 0)
     sums = numbers(scratch, worker * scratch.shape[1])
     while True:
-        world, first, stop = _take_piece(order, counters)
+        world, first, stop = _take_piece(order, board, counters)
         if world < 0:
             return
         for column in range(v.columns):

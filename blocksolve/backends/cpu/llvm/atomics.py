@@ -1,4 +1,4 @@
-"""How the threads of one kernel share work and a floating-point mode, and wait for each other."""
+"""How threads share counters and a floating-point mode, and make way for each other."""
 
 import ctypes
 import sys
@@ -10,13 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from blocksolve._runtime.jit import inline
-from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu.host import get_float_mode, set_float_mode
 from blocksolve.backends.cpu.llvm.spans import number_address
-
-# Some microseconds of spinning: most waits end sooner than a call to the scheduler would.
-SPINS_BEFORE_YIELD = 4000
 
 if sys.platform == "win32":
     _system_yield = ctypes.windll.kernel32.SwitchToThread
@@ -106,19 +101,3 @@ def store_float_mode(typing: Any, cells: Any, index: Any) -> Any:
 @intrinsic
 def adopt_float_mode(typing: Any, cells: Any, index: Any) -> Any:
     return _on_mode("set_mode", cells)
-
-
-@inline
-def wait_until(cells: Indices, index: int, target: int) -> None:
-    """Wait for a counter to reach `target`."""
-    spins = 0
-    while atomic_load(cells, index) < target:
-        spins = pause(spins)
-
-
-@inline
-def pause(spins: int) -> int:
-    """Count a turn of a wait. In a long one, the thread that is waited for may need this core."""
-    if spins >= SPINS_BEFORE_YIELD:
-        yield_core()
-    return spins + 1

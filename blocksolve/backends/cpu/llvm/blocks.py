@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from blocksolve.backends.cpu.llvm.vectors import Lanes, VectorType, lanes_of
+from blocksolve.backends.cpu.llvm.vectors import Lanes, VectorType, lanes_of, shuffle
 
 
 def padded_lanes(count: int) -> Lanes:
@@ -24,8 +24,7 @@ def _power_above(count: int) -> int:
 def _pick(builder: Any, vector: Any, picks: Iterable[int], width: int) -> Any:
     """These lanes of the vector, and then zeros up to `width`."""
     lanes = [*picks, *[vector.type.count] * width][:width]
-    mask = ir.VectorType(ir.IntType(32), width)(lanes)
-    return builder.shuffle_vector(vector, ir.Constant(vector.type, None), mask)
+    return shuffle(builder, vector, ir.Constant(vector.type, None), lanes)
 
 
 def _rearrangement(a: Any, picks: Iterable[int], width: int, *others: Any) -> Any:

@@ -48,6 +48,11 @@ def open_window(context: Any, builder: Any, kind: Any, value: Any) -> Window:
     return Window(array.data, _INT64(0), array.nitems)
 
 
+def span_at(builder: Any, data: Any, length: Any) -> Any:
+    """For intrinsics: the span of so many numbers at an address."""
+    return cgutils.pack_struct(builder, [data, _INT64(0), length])
+
+
 def checked_address(context: Any, builder: Any, window: Window, offset: Any, item: Any) -> Any:
     if context.enable_boundscheck:
         stop = builder.add(offset, _INT64(getattr(item, "width", 1)))
@@ -93,10 +98,8 @@ def read_at(typing: Any, source: Any, indices: Any, count: Any, lanes: Any) -> A
     """The vector whose lane k is `source[indices[k]]`. Lanes from `count` on repeat the last."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        window, last = (
-            open_window(context, builder, source, values[0]),
-            builder.sub(values[2], _INT64(1)),
-        )
+        window = open_window(context, builder, source, values[0])
+        last = builder.sub(values[2], _INT64(1))
         load = context.get_function(operator.getitem, types.intp(indices, types.intp))
         vector = ir.Constant(context.get_value_type(signature.return_type), None)
         for k in map(_INT64, range(len(lanes))):
@@ -115,11 +118,11 @@ def read_strided(typing: Any, source: Any, offset: Any, stride: Any, lanes: Any)
     """The vector whose lane k is `source[offset + k * stride]`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        window, (_, at, step, _) = open_window(context, builder, source, values[0]), values
+        window, (_, at, apart, _) = open_window(context, builder, source, values[0]), values
         vector = ir.Constant(context.get_value_type(signature.return_type), None)
         for k in range(len(lanes)):
             number = builder.load(checked_address(context, builder, window, at, source.dtype))
-            vector, at = builder.insert_element(vector, number, _INT32(k)), builder.add(at, step)
+            vector, at = builder.insert_element(vector, number, _INT32(k)), builder.add(at, apart)
         return vector
 
     return VectorType(source.dtype, len(lanes))(source, types.intp, types.intp, lanes), lower
@@ -131,15 +134,34 @@ def read_stacked(typing: Any, source: Any, item: Any, stride: Any, count: Any, s
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         load = context.get_function(operator.getitem, source.item(source, types.intp))
-        span, at, step, live, _ = values
+        span, at, apart, live, _ = values
         pieces, offset = [load(builder, (span, at))], _INT64(0)
         for m in map(_INT64, range(1, len(stack))):
-            offset = builder.select(builder.icmp_signed("<", m, live), builder.mul(m, step), offset)
+            offset = builder.select(
+                builder.icmp_signed("<", m, live), builder.mul(m, apart), offset
+            )
             pieces.append(load(builder, (span, builder.add(at, offset))))
         return join(builder, pieces)
 
     result = VectorType(source.dtype, source.width * len(stack))
     return result(source, types.intp, types.intp, types.intp, stack), lower
+
+
+@intrinsic
+def read_block(typing: Any, rows: Any, down: Any, lanes: Any) -> Any:
+    """The vectors `rows[0]`, `rows[down]` and so on, joined until there are `len(lanes)` lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        load = context.get_function(operator.getitem, rows.item(rows, types.intp))
+        block = ir.Constant(context.get_value_type(signature.return_type), None)
+        for r in range(len(lanes) // rows.width):
+            row = load(builder, (values[0], builder.mul(values[1], _INT64(r))))
+            for c in range(rows.width):
+                number = builder.extract_element(row, _INT32(c))
+                block = builder.insert_element(block, number, _INT32(r * rows.width + c))
+        return block
+
+    return VectorType(rows.dtype, len(lanes))(rows, types.intp, lanes), lower
 
 
 @intrinsic

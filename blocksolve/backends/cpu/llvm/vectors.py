@@ -219,8 +219,7 @@ def fold(typing: Any, a: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector, half = values[0], a.width // 2
         while half:
-            low, high = (ir.VectorType(_INT32, half)(list(range(k, k + half))) for k in (0, half))
-            parts = (builder.shuffle_vector(vector, vector, picks) for picks in (low, high))
+            parts = (shuffle(builder, vector, vector, list(range(k, k + half))) for k in (0, half))
             vector, half = builder.fadd(*parts), half // 2
         return builder.extract_element(vector, _INT32(0))
 
@@ -242,8 +241,7 @@ def repeat(typing: Any, a: Any, lanes: Any) -> Any:
     """The lanes of `a` over and over, until there are `len(lanes)`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        picks = ir.VectorType(_INT32, len(lanes))([k % a.width for k in range(len(lanes))])
-        return builder.shuffle_vector(values[0], values[0], picks)
+        return shuffle(builder, values[0], values[0], [k % a.width for k in range(len(lanes))])
 
     return VectorType(a.dtype, len(lanes))(a, lanes), lower
 

@@ -3,9 +3,9 @@
 A vector is the next power of two above the block size, so it reads on into the next column. Those
 lanes are never used.
 
-The product is bound by its conversions, so x is first *staged*: put in its variables' units and in
-the type of the sums, once and not for each block. Where the product may be rough, that type is
-float32, and a row is summed again in float64 only if its sum has left float32's range.
+The product is bound by its conversions, so x is first *staged*: scaled, and converted to the type
+of the sums, once and not for each block. Where the product may be rough, that type is float32, and
+a row is summed again in float64 only if its sum has left float32's range.
 """
 
 from typing import NamedTuple
@@ -30,7 +30,6 @@ from blocksolve.backends.cpu.llvm.vectors import (
     not_zero,
     splat,
 )
-from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.matvec import (
     System,
     Vectors,
@@ -39,8 +38,16 @@ from blocksolve.backends.cpu.runtime.matvec import (
     store,
     zero_for,
 )
-from blocksolve.backends.cpu.runtime.pieces import Pieces, cut, first_piece, rest_or_next
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import (
+    Pieces,
+    cut,
+    first_piece,
+    rest_or_next,
+    rows_from,
+    share_of,
+)
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import Matvec, Packed
 
@@ -73,6 +80,8 @@ def as_records(packed: Packed, matvec: Matvec, size: int) -> Records:
 
 
 class CpuMultiplier:
+    """See `Multiplier`."""
+
     def __init__(self, rows: BlockRows, rough: bool) -> None:
         self._rows, self._rough, self._room = rows, rough, np.empty(0, np.uint8)
         self._nodes = np.empty(len(rows.columns) - len(rows.diagonal), np.int32)
@@ -83,13 +92,13 @@ class CpuMultiplier:
             return
         Q, v = as_records(packed, matvec, self._rows.size), as_vectors(matvec)
         staged = self._workspace(matvec)
-        workers = threads.workers_for(NANOSECONDS_TO_STAGE * staged.size, staged.size)
-        threads.run(_stage, workers, Q, v, staged)
+        workers = workers_for(NANOSECONDS_TO_STAGE * staged.size, staged.size)
+        _stage(workers, Q, v, staged)
         numbers_read = (packed.records.size + 4 * packed.diagonal.size) * matvec.columns
-        workers = threads.workers_for(NANOSECONDS_PER_INTEGER * numbers_read, matvec.y.size)
+        workers = workers_for(NANOSECONDS_PER_INTEGER * numbers_read, matvec.y.size)
         second_try = Q.zero if staged.itemsize < matvec.y.itemsize else None
         pieces = cut(matvec.worlds * len(self._rows.diagonal), workers)
-        threads.run(_product, workers, pieces, self._rows, self._nodes, Q, v, staged, second_try)
+        _product(workers, pieces, self._rows, self._nodes, Q, v, staged, second_try)
 
     def _workspace(self, matvec: Matvec) -> Array:
         """A row for each system. There is room for float64, which a residual needs."""
@@ -109,9 +118,9 @@ def _find_nodes(rows: BlockRows, nodes: Indices) -> None:
             node[e - i] = column[e + (e >= diagonal)] * rows.size
 
 
-@kernel
+@parallel
 def _stage(worker: int, workers: int, Q: Records, v: Vectors, staged: Array) -> None:
-    """`staged` is `(systems, n)`, so a system's x is contiguous whatever the columns."""
+    """`staged` is `(systems, n)`, whatever the columns. Workers share out all worlds' nodes."""
     size = len(Q.size)
     count = staged.shape[1] // size
     position, end = share_of(v.worlds * count, worker, workers)
@@ -127,7 +136,7 @@ def _stage(worker: int, workers: int, Q: Records, v: Vectors, staged: Array) -> 
         position += stop - first
 
 
-@kernel
+@parallel
 def _product(
     worker: int,
     workers: int,
@@ -139,7 +148,10 @@ def _product(
     staged: Array,
     second_try: float | None,
 ) -> None:
-    """`second_try` is a float64 zero, if sums in the type of `staged` may leave their range."""
+    """A worker owns the block rows of y in its pieces. See `Packed` for the records.
+
+    `second_try` is a float64 zero, if sums in the type of `staged` may leave their range.
+    """
     count, start, zero = len(rows.diagonal), numbers(rows.start, 0), staged.dtype.type(0)
     position, end = first_piece(pieces, worker)
     while position < end:
@@ -168,7 +180,7 @@ def _node(Q: Records, x: Span, stride: int, i: int) -> Vector:
 
 @inline
 def _add_block(Q: Records, total: Vector, place: int, node: Vector) -> Vector:
-    """Add the record at `place` times a node's variables, which are in their units."""
+    """Add the record at `place` times a node's variables, which are already scaled."""
     size, lanes, like = len(Q.size), Q.lanes, lane(total, 0)
     record = numbers(Q.integers, place * size * (size + 1))
     part = convert(vectors(record, size, lanes)[0], like) * lane(node, 0)
@@ -181,7 +193,7 @@ def _add_block(Q: Records, total: Vector, place: int, node: Vector) -> Vector:
 def _sum_staged(
     Q: Records, nodes: Indices, world: int, first: int, stop: int, x: Span, zero: float
 ) -> Vector:
-    """A range of the world's records times x, short of the world's unit."""
+    """A range of the world's records times x, short of the world's scale."""
     node, total = numbers(nodes, 0), splat(zero, Q.lanes)
     for k in range(first, stop):
         total = _add_block(Q, total, world * len(nodes) + k, read_strided(x, node[k], 1, Q.size))
@@ -192,7 +204,7 @@ def _sum_staged(
 def sum_records(
     Q: Records, rows: BlockRows, world: int, reach: Reach, x: Span, stride: int
 ) -> Vector:
-    """Some blocks times an x that is not staged, short of the world's unit."""
+    """Some blocks times an x that is not staged, short of the world's scale."""
     first = world * (len(rows.columns) - len(rows.diagonal)) - reach.skipped
     column, scaling, total = numbers(rows.columns, 0), _scaling(Q, world), splat(Q.zero, Q.lanes)
     for e in range(reach.begin, reach.end):

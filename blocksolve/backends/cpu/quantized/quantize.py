@@ -1,8 +1,9 @@
-"""Quantizing: find the variables' units, and then round each block row, which has one owner.
+"""Quantizing: find the scaling, and then round each block row, which has one owner.
 
-Each row of a block gets the power of two at which its largest entry just fits. In a symmetric
-world a block and its mirror are both made from the lower one, on one scale, so that they round
-alike. What rounding takes from a row's blocks is added to its diagonal block.
+The scaling is a power of two for each variable, and one for each world. Each row of a block gets
+the power of two at which its largest entry just fits. In a symmetric world a block and its mirror
+are both made from the lower one, on one scale, so that they round alike. What rounding takes from a
+row's blocks is added to its diagonal block.
 
 A whole block is one float64 vector.
 """
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve._runtime.jit import inline, kernel
+from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.block_rows import BlockRows
 from blocksolve.backends.cpu.llvm.blocks import (
@@ -45,10 +46,17 @@ from blocksolve.backends.cpu.llvm.vectors import (
     rint,
     splat,
 )
-from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.arrays import as_input
-from blocksolve.backends.cpu.runtime.pieces import Pieces, cut, first_piece, rest_or_next
-from blocksolve.backends.cpu.runtime.threads import rows_from, share_of
+from blocksolve.backends.cpu.runtime.scheduler import parallel
+from blocksolve.backends.cpu.runtime.shares import (
+    Pieces,
+    cut,
+    first_piece,
+    rest_or_next,
+    rows_from,
+    share_of,
+)
+from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import (
     BALANCING_ROUNDS,
@@ -59,14 +67,46 @@ from blocksolve.backends.protocols.iterative import (
     Packed,
 )
 
-# The units of a quantized matrix: a power of two for each variable, and one for each world.
+WORLD_RANGE = {4: 120, 8: 1000}  # the largest exponent of a world's scale, by its item size
+NANOSECONDS_PER_VALUE = 1.5
+# What a stored exponent can say, and the part of that which is a symmetric block's own.
+LEAST_SCALE, GREATEST_SCALE, SHARED_RANGE = 2.0**-126, 2.0**127, 2.0**EXPONENT_RANGE
 
 
-WORLD_RANGE = {4: 120, 8: 1000}  # the largest exponent of a world's unit, by the size of its type
+class _Rule(NamedTuple):
+    """How one world is rounded."""
+
+    scaling: Vector  # by variable
+    world_scale: float
+    inverse_scale: float  # its inverse
+    symmetric: bool
+    largest: float  # of the integers
+    size: Lanes
+    entries: Lanes
+    zero: float  # of the matrix's type
 
 
-@kernel
-def find_scaling(
+def quantize(
+    rows: BlockRows,
+    mirror: Indices,
+    values: Array,
+    asymmetric: Array,
+    packed: Packed,
+    exact: Array,
+    squares: Array,
+    sums: Array,
+) -> None:
+    values, worlds, limit = as_input(values), len(asymmetric), WORLD_RANGE[values.itemsize]
+    workers = workers_for(NANOSECONDS_PER_VALUE * values.size, worlds * len(rows.diagonal))
+    _find_scaling(min(workers, worlds), rows, values, asymmetric, packed.scaling, sums, limit)
+    largest = float(np.iinfo(packed.records.dtype).max)
+    results, lanes = (packed, exact.ravel(), squares), (lanes_of(rows.size), lanes_of(rows.size**2))
+    matrix, pieces = (rows, mirror, values, asymmetric), cut(worlds * len(rows.diagonal), workers)
+    _round(workers, pieces, *matrix, *results, largest, *lanes)
+
+
+@parallel
+def _find_scaling(
     worker: int,
     workers: int,
     rows: BlockRows,
@@ -76,7 +116,7 @@ def find_scaling(
     sums: Array,
     limit: int,
 ) -> None:
-    """A worker owns whole worlds. In `sums`, a world has its coupling and then two vectors."""
+    """A worker owns whole worlds of `scaling`. In `sums`, each has its coupling and two vectors."""
     size, (begin, end) = rows.size, share_of(len(scaling), worker, workers)
     for world in range(begin, end):
         coupling = numbers(sums, world * (size + 2) * size)
@@ -115,7 +155,7 @@ def _sample(rows: BlockRows, A: Span, coupling: Span) -> float:
 
 @inline
 def _balance(coupling: Span, size: int, left: Span, right: Span) -> None:
-    """Scale rows and columns to sums of 1 (Sinkhorn), which undoes any change of units."""
+    """Scale rows and columns to sums of 1 (Sinkhorn), which undoes any earlier scaling."""
     for k in range(size):
         left[k] = right[k] = 1
     for _ in range(BALANCING_ROUNDS):
@@ -131,46 +171,7 @@ def _balance(coupling: Span, size: int, left: Span, right: Span) -> None:
             right[c] = 1 / total if total > 0 else 1.0
 
 
-NANOSECONDS_PER_VALUE = 1.5
-# What a stored exponent can say, and the part of that which is a symmetric block's own.
-LEAST_SCALE, GREATEST_SCALE, SHARED_RANGE = 2.0**-126, 2.0**127, 2.0**EXPONENT_RANGE
-
-
-class _Rule(NamedTuple):
-    """How one world is rounded."""
-
-    scaling: Vector  # by variable
-    world_unit: float
-    per_unit: float  # its inverse
-    symmetric: bool
-    largest: float  # of the integers
-    size: Lanes
-    entries: Lanes
-    zero: float  # of the matrix's type
-
-
-def quantize(
-    rows: BlockRows,
-    mirror: Indices,
-    values: Array,
-    asymmetric: Array,
-    packed: Packed,
-    exact: Array,
-    squares: Array,
-    sums: Array,
-) -> None:
-    values, worlds, limit = as_input(values), len(asymmetric), WORLD_RANGE[values.itemsize]
-    workers = threads.workers_for(NANOSECONDS_PER_VALUE * values.size, worlds * len(rows.diagonal))
-    threads.run(
-        find_scaling, min(workers, worlds), rows, values, asymmetric, packed.scaling, sums, limit
-    )
-    largest = float(np.iinfo(packed.records.dtype).max)
-    results, lanes = (packed, exact.ravel(), squares), (lanes_of(rows.size), lanes_of(rows.size**2))
-    matrix, pieces = (rows, mirror, values, asymmetric), cut(worlds * len(rows.diagonal), workers)
-    threads.run(_round, workers, pieces, *matrix, *results, largest, *lanes)
-
-
-@kernel
+@parallel
 def _round(
     worker: int,
     workers: int,
@@ -186,16 +187,16 @@ def _round(
     size: Lanes,
     entries: Lanes,
 ) -> None:
-    """The owner of a block row writes its records, its diagonal blocks and its squares."""
+    """See `Packed`. The owner of a block row writes its records, diagonal blocks and squares."""
     count, length = len(rows.diagonal), len(entries) + len(size)
     position, end = first_piece(pieces, worker)
     while position < end:
         world, first, stop = rows_from(position, end, count)
         A = vectors(values, world * len(mirror) * len(entries), entries)
         scaling = vectors(packed.scaling, world * (len(size) + 1), size)[0]
-        unit = packed.scaling[world, -1]
+        scale = packed.scaling[world, -1]
         symmetric, zero = asymmetric[world] == 0, values.dtype.type(0)
-        rule = _Rule(padded(scaling), unit, 1 / unit, symmetric, largest, size, entries, zero)
+        rule = _Rule(padded(scaling), scale, 1 / scale, symmetric, largest, size, entries, zero)
         for i in range(first, stop):
             start, diagonal = numbers(rows.start, i), numbers(rows.diagonal, i)[0]
             place = world * (len(mirror) - count) + start[0] - i
@@ -229,8 +230,8 @@ def _narrow(block: Vector, rule: _Rule) -> Vector:
 
 @inline
 def _add_squares(totals: Vector, block: Vector, rule: _Rule) -> Vector:
-    """Add the square of each entry, in the world's unit."""
-    relative = block * rule.per_unit
+    """Add the square of each entry, relative to the world's scale."""
+    relative = block * rule.inverse_scale
     return padded(trimmed(fma(totals, relative, relative), rule.entries))
 
 
@@ -243,7 +244,7 @@ def _round_block(A: Span, e: int, mirror: int, rule: _Rule, record: Span) -> Vec
     # With no mirror, a symmetric world's block is rounding noise, and becomes zero.
     bound = 0.0 if rule.symmetric and mirror < 0 else rule.largest
     scaling = by_column(rule.scaling, rule.size)
-    relative = block * rule.per_unit * inverse_powers(scaling)
+    relative = block * rule.inverse_scale * inverse_powers(scaling)
     scales = _choose_scales(row_peaks(absolute(relative), rule.size), rule)
     for r in range(len(rule.size)):
         record[r] = exponent_of(lane(scales, r))
@@ -252,7 +253,7 @@ def _round_block(A: Span, e: int, mirror: int, rule: _Rule, record: Span) -> Vec
     integers = at_most(at_least(nearest, -bound), bound)  # NaN too gets a number
     columns = transposed(to_integers(integers, record), rule.size)
     vectors(record, len(rule.size), rule.entries)[0] = trimmed(columns, rule.entries)
-    return own - integers * (scales * scaling * rule.world_unit)
+    return own - integers * (scales * scaling * rule.world_scale)
 
 
 @inline

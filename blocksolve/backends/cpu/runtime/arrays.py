@@ -8,6 +8,7 @@ from blocksolve.backends.cpu.llvm.spans import Span, numbers
 from blocksolve.backends.protocols.arrays import Array, DType
 
 CACHE_LINE = 64
+_NO_MASK = np.frombuffer(b"", np.uint8)  # read-only, as every input is
 
 
 def as_input(array: Array) -> Array:
@@ -51,6 +52,3 @@ class Scratch:
 @inline
 def own_row(table: Array, row: int) -> Span:
     return numbers(table, row * table.shape[1])
-
-
-_NO_MASK = as_input(np.empty(0, np.uint8))

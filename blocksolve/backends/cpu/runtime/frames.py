@@ -1,8 +1,9 @@
 """Frames: a kernel's arguments, laid out once so that any thread can call it without Python.
 
 Numba takes microseconds to convert a tuple of tables at each call, and needs the GIL for it. So a
-*task* is given the addresses of two frames. It reads a frame as it would the named tuple, except
-that a flat array is a span. All tasks have one native signature, and one loop can run any of them.
+*task* `(worker, workers, job, work)` is given the addresses of two frames: its own tables, and what
+all tasks of a list share. It reads a frame as it would the named tuple, except that a flat array is
+a span. All tasks have one native signature, so one loop can run any of them.
 """
 
 import ctypes
@@ -21,7 +22,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_getattr_generic, models, register_model
 
-from blocksolve.backends.cpu.llvm.spans import SpanType
+from blocksolve.backends.cpu.llvm.spans import SpanType, span_at
 
 _CELL = ir.IntType(64)
 # A frame holds an array's `id`. In NumPy's ABI, the address of its data follows the object's head.
@@ -48,14 +49,19 @@ _require_known_layout()
 class Frame:
     """Nested named tuples of contiguous arrays, numbers and lanes. It keeps them alive."""
 
-    __slots__ = ("bytes", "cells", "content", "key")
+    __slots__ = ("address", "bytes", "content", "key")
 
     def __init__(self, content: tuple[Any, ...]) -> None:
         codes: list[str] = []
         items: list[Any] = []
         self.content, self.key = content, _flatten(content, codes, items)
         self.bytes = bytearray(struct.pack("".join(codes), *items))
-        self.cells = np.frombuffer(self.bytes, np.int64)
+        self.address = address_of(self.bytes)
+
+
+def address_of(buffer: Any) -> int:
+    """Of writable memory. NumPy's own `ctypes.data` takes several times as long."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def writer(fields: tuple[Any, ...]) -> Callable[..., None]:
@@ -84,6 +90,27 @@ def task_address(task: Callable[..., None], job: Frame, work: Frame) -> int:
             )
         _addresses[key] = address
     return _addresses[key]
+
+
+def task_type(context: Any) -> Any:
+    """The LLVM type of every task."""
+    frame = types.CPointer(types.int64)
+    return context.call_conv.get_function_type(types.void, [types.intp, types.intp, frame, frame])
+
+
+@intrinsic
+def call_task(typing: Any, address: Any, worker: Any, workers: Any, job: Any, work: Any) -> Any:
+    """Call a task with the addresses of its frames. Return whether a bounds check failed."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = task_type(context)
+        result, error = (cgutils.alloca_once(builder, part.pointee) for part in kind.args[:2])
+        frames = [builder.inttoptr(frame, _CELL.as_pointer()) for frame in values[3:]]
+        task = builder.inttoptr(values[0], kind.as_pointer())
+        code = builder.call(task, [result, error, *values[1:3], *frames])
+        return context.call_conv._get_return_status(builder, code, builder.load(error)).is_error
+
+    return types.boolean(*[types.intp] * 5), lower
 
 
 def _flatten(item: Any, codes: list[str], items: list[Any]) -> Any:
@@ -165,7 +192,7 @@ def _read_field(context: Any, builder: Any, frame: _FrameType, cells: Any, name:
     if isinstance(kind, SpanType | types.Array):
         data = _data(builder, cell(0), context.get_data_type(kind.dtype))
         if isinstance(kind, SpanType):
-            return cgutils.pack_struct(builder, [data, _CELL(0), cell(1)])
+            return span_at(builder, data, cell(1))
         return _array(context, builder, kind, data, [cell(1 + k) for k in range(kind.ndim)])
     if kind == types.boolean:
         return builder.trunc(cell(0), ir.IntType(1))
@@ -193,19 +220,3 @@ def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -
         array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
     )
     return array._getvalue()
-
-
-@intrinsic
-def call_task(typing: Any, address: Any, worker: Any, workers: Any, job: Any, work: Any) -> Any:
-    """Call a task with the `id` of each frame's cells. Return whether a bounds check failed."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention, frame = context.call_conv, types.CPointer(types.int64)
-        kind = convention.get_function_type(types.void, [types.intp, types.intp, frame, frame])
-        result, error = (cgutils.alloca_once(builder, part.pointee) for part in kind.args[:2])
-        frames = [_data(builder, cells, _CELL) for cells in values[3:]]
-        task = builder.inttoptr(values[0], kind.as_pointer())
-        code = builder.call(task, [result, error, *values[1:3], *frames])
-        return convention._get_return_status(builder, code, builder.load(error)).is_error
-
-    return types.boolean(*[types.intp] * 5), lower

@@ -1,4 +1,4 @@
-"""The thread pool that runs kernels.
+"""How many threads a call may use, and the pool that lends them to the scheduler.
 
 Numba's own layers are not used: with OpenMP a forked child is killed, and its work queue aborts
 when two Python threads enter it. Our kernels release the GIL instead, and run on ordinary threads.
@@ -12,9 +12,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from blocksolve._runtime.jit import inline
-from blocksolve._runtime.locks import bare_lock
-from blocksolve.backends.cpu.host import FloatMode, get_float_mode, set_float_mode, usable_cores
+from blocksolve.backends.cpu.host import usable_cores
 
 # Waking a thread and waiting for it takes some 50 µs, so each must have several times that to do.
 NANOSECONDS_PER_WORKER = 150_000
@@ -57,119 +55,8 @@ def set_num_threads(n: int) -> None:
     _count = operator.index(n)
 
 
-def workers_for(nanoseconds: float, tasks: int) -> int:
-    """How many threads are worth using on work of about this length, in this many pieces."""
-    return max(1, min(get_num_threads(), tasks, int(nanoseconds // NANOSECONDS_PER_WORKER)))
-
-
-def run(kernel: Callable[..., None], workers: int, *arguments: Any) -> None:
-    """Call `kernel(worker, workers, *arguments)` for each worker, in parallel if threads are free.
-
-    The calling thread runs every share that the pool has not started, so a busy pool delays nobody.
-    All shares are computed in its floating-point mode.
-    """
-    if workers == 1:
-        return kernel(0, 1, *arguments)
-    shares = [_Share(kernel, (worker, workers, *arguments)) for worker in range(1, workers)]
-    try:
-        if _has_servers(workers - 1):
-            get_float_mode(mode := FloatMode())
-            for share in shares:
-                _offer(share.take_in_mode, (mode,))
-        kernel(0, workers, *arguments)
-        for share in shares:
-            share.take()
-            if share.error is not None:
-                raise share.error
-    except BaseException:
-        _abandon(shares)
-        raise
-
-
-def lend(kernel: Callable[..., object], helpers: int, *arguments: Any) -> None:
-    """Have some threads call a kernel, if and when they are free. Nobody waits for them."""
-    if _has_servers(helpers):
-        for _ in range(helpers):
-            _offer(kernel, arguments)
-
-
-@inline
-def share_of(count: int, worker: int, workers: int) -> tuple[int, int]:
-    """One worker's even share of `range(count)`."""
-    return count * worker // workers, count * (worker + 1) // workers
-
-
-class _Share:
-    """One worker's call, made by the first thread to take it. Any other waits until it is over.
-
-    Its lock is a bare one: Ctrl-C can leave those that Python code wraps, as in a `Future`, held.
-    """
-
-    def __init__(self, kernel: Callable[..., None], arguments: tuple[Any, ...]) -> None:
-        self._lock = bare_lock()
-        self._calls = [(kernel, arguments)]
-        self.error: BaseException | None = None
-
-    def take(self) -> None:
-        with self._lock:
-            try:
-                if self._calls:
-                    kernel, arguments = self._calls.pop()
-                    kernel(*arguments)
-            except BaseException as error:
-                self.error = error
-
-    def take_in_mode(self, mode: Any) -> None:
-        set_float_mode(mode)
-        self.take()
-
-    def cancel(self) -> None:
-        with self._lock:
-            self._calls.clear()
-
-
-def _abandon(shares: list[_Share]) -> None:
-    """Wait for the shares that have started, even through Ctrl-C: they write to shared arrays."""
-    while shares:
-        with contextlib.suppress(KeyboardInterrupt):
-            shares[-1].cancel()
-            shares.pop()
-
-
-def _has_servers(wanted: int) -> bool:
-    """Start threads as they are needed. At exit, or at the system's limit, there may be none."""
-    try:
-        while len(_servers) < min(wanted, get_num_threads() - 1):
-            server = threading.Thread(target=_serve, name="blocksolve", daemon=True)
-            server.start()
-            _servers.append(server)
-    except RuntimeError:
-        pass
-    return bool(_servers)
-
-
-def _offer(function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
-    """Queue a job. No caller depends on one, so in a full queue it displaces the oldest."""
-    _jobs.put((function, arguments))
-    if _jobs.qsize() > JOBS_PER_SERVER * len(_servers):
-        with contextlib.suppress(Empty):
-            _jobs.get_nowait()
-
-
-def _serve() -> None:
-    while True:
-        function, arguments = _jobs.get()
-        function(*arguments)
-        del function, arguments  # or an idle thread would keep a caller's arrays alive
-
-
-def _forget_pool() -> None:
-    global _jobs
-    _jobs = SimpleQueue()
-    _servers.clear()
-
-
 def default_count() -> int:
+    """The number of threads that the environment asks for."""
     setting = os.environ.get("BLOCKSOLVE_NUM_THREADS", "").strip()
     if not setting:
         # OpenMP takes a list, for nested regions. A bad value is for its own library to report.
@@ -181,12 +68,43 @@ def default_count() -> int:
     return int(setting)
 
 
+def workers_for(nanoseconds: float, pieces: int) -> int:
+    """How many threads are worth using on work of about this length, in this many pieces."""
+    if nanoseconds < 2 * NANOSECONDS_PER_WORKER:
+        return 1
+    return max(1, min(get_num_threads(), pieces, int(nanoseconds // NANOSECONDS_PER_WORKER)))
+
+
+def lend(kernel: Callable[..., object], helpers: int, *arguments: Any) -> None:
+    """Have some threads call a kernel, if and when they are free.
+
+    No caller depends on such a job, so in a full queue it displaces the oldest.
+    """
+    while len(_servers) < min(helpers, get_num_threads() - 1):
+        server = threading.Thread(target=_serve, name="blocksolve", daemon=True)
+        try:
+            server.start()
+        except RuntimeError:  # at exit, or at the system's limit
+            break
+        _servers.append(server)
+    for _ in range(helpers if _servers else 0):
+        _jobs.put((kernel, arguments))
+        if _jobs.qsize() > JOBS_PER_SERVER * len(_servers):
+            with contextlib.suppress(Empty):
+                _jobs.get_nowait()
+
+
+def _serve() -> None:
+    while True:
+        kernel, arguments = _jobs.get()
+        kernel(*arguments)
+
+
+def _forget_pool() -> None:
+    global _jobs
+    _jobs = SimpleQueue()
+    _servers.clear()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_pool)
-
-
-@inline
-def rows_from(position: int, end: int, rows: int) -> tuple[int, int, int]:
-    """The world at `position` in all worlds' rows, and its range of rows before `end`."""
-    world, first = divmod(position, rows)
-    return world, first, min(rows, first + end - position)

@@ -1,7 +1,7 @@
 """Sparse LDLᵀ for trees and thin factors, one in each vector lane.
 
 A column holds the reciprocal of its pivot, and then its entries of L D: nothing is ever scaled.
-Columns are finished in order, and pass on their updates as tree_roles.py describes.
+Columns are finished in order, and pass on their updates as columns.py describes.
 """
 
 from blocksolve._runtime.jit import inline
@@ -16,34 +16,7 @@ from blocksolve.backends.cpu.llvm.spans import (
     vectors,
     write_around,
 )
-from blocksolve.backends.cpu.llvm.vectors import (
-    Lanes,
-    at_least,
-    fma,
-    fms,
-    zero_like,
-)
-
-# The pivots of a pack: a test of all lanes at once, and a slow way for those that need it.
-
-
-@inline
-def perturb_pivots(
-    pack: Pack, j: int, doubtful: int, pivot: Span, diagonal: Span, work: Work, lanes: Lanes
-) -> None:
-    """Replace the doubtful lanes of column j's `pivot`, and `diagonal` by the column's multiplier.
-
-    That is 0 where a floor zeroes the rest of the column, and otherwise 1.
-    """
-    for k in range(len(lanes)):
-        old = pivot[k]
-        if is_padding(pack, k):
-            pivot[k], diagonal[k] = pivot[k - 1], diagonal[k - 1]
-            continue
-        if doubtful >> k & 1:
-            row = pack.rows[pack.row_start[k] + j]
-            pivot[k] = perturb_pivot(work, pack.world[k], row, old, diagonal[k])
-        diagonal[k] = work.rule.has_signs or old > 0
+from blocksolve.backends.cpu.llvm.vectors import Lanes, at_least, fma, fms, zero_like
 
 
 @inline
@@ -98,14 +71,14 @@ def _pull(tables: Columns, pack: Pack, L: Span, j: int, first: int, stop: int) -
     diagonal, count, row = columns_of(tables, pack)
     for e in range(diagonal[j], diagonal[j] + count[j]):
         short_loop()
-        pack.spare[row[e]] = e
+        pack.entry_of[row[e]] = e
     for u in range(first, stop):
         source, entry = tables.update_column[u], tables.update_entry[u]
         if not tables.roles[pack.column_start + source] & PUSHES:
             multiple = L[entry] * L[diagonal[source]]
             for e in range(entry, diagonal[source] + count[source]):
                 short_loop()
-                target = pack.spare[row[e]]
+                target = pack.entry_of[row[e]]
                 L[target] = fms(L[target], multiple, L[e])
 
 
@@ -116,12 +89,31 @@ def _invert(
     doubtful = doubtful_lanes(L[top], room[j], work)
     if doubtful:
         pivot, kept = numbers(L, top * len(lanes)), numbers(room, j * len(lanes))
-        perturb_pivots(pack, j, doubtful, pivot, kept, work, lanes)
+        _perturb_pivots(pack, j, doubtful, pivot, kept, work, lanes)
         for e in range(top + 1, stop):
             short_loop()
             L[e] = L[e] * room[j]
     room[j] = negated = -1 / L[top]
     L[top] = 0 - negated
+
+
+@inline
+def _perturb_pivots(
+    pack: Pack, j: int, doubtful: int, pivot: Span, diagonal: Span, work: Work, lanes: Lanes
+) -> None:
+    """Replace the doubtful lanes of column j's `pivot`, and `diagonal` by the column's multiplier.
+
+    That is 0 where a floor zeroes the rest of the column, and otherwise 1.
+    """
+    for k in range(len(lanes)):
+        old = pivot[k]
+        if is_padding(pack, k):
+            pivot[k], diagonal[k] = pivot[k - 1], diagonal[k - 1]
+            continue
+        if doubtful >> k & 1:
+            row = pack.rows[pack.row_start[k] + j]
+            pivot[k] = perturb_pivot(work, pack.world[k], row, old, diagonal[k])
+        diagonal[k] = work.rule.has_signs or old > 0
 
 
 @inline

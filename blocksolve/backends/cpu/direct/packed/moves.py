@@ -30,25 +30,29 @@ NO_MOVES = Moves(*[arange(0)] * 3)
 
 
 def value_moves(groups: Groups) -> Moves:
-    group, slots, first = _leaders(groups, groups.entry_start, groups.slots, groups.member_slot)
+    group, slots, first = _representatives(
+        groups, groups.entry_start, groups.slots, groups.member_slot
+    )
     return _plan(group, slots - first, groups.place, len(groups.entry_start) - 1)
 
 
 def mirror_moves(groups: Groups, mirrors: Indices) -> Moves:
     """Those of the values' mirrors, for groups of one member."""
-    group, slots, first = _leaders(groups, groups.entry_start, groups.slots, groups.member_slot)
-    mirror = _leaders(groups, groups.entry_start, mirrors, groups.member_slot)[1]
+    group, slots, first = _representatives(
+        groups, groups.entry_start, groups.slots, groups.member_slot
+    )
+    mirror = _representatives(groups, groups.entry_start, mirrors, groups.member_slot)[1]
     off = mirror != slots
     return _plan(group[off], (mirror - first)[off], groups.place[off], len(groups.entry_start) - 1)
 
 
 def row_moves(groups: Groups) -> Moves:
     start = groups.column_start
-    group, rows, first = _leaders(groups, start, groups.rows, groups.member_row)
+    group, rows, first = _representatives(groups, start, groups.rows, groups.member_row)
     return _plan(group, rows - first, arange(len(rows)) - start[group], len(start) - 1)
 
 
-def _leaders(
+def _representatives(
     groups: Groups, start: Indices, table: Indices, member_start: Indices
 ) -> tuple[Indices, Indices, Indices]:
     """For each item of each group's first member: its group, its index, and the first item's."""
@@ -75,7 +79,7 @@ def _plan(group: Indices, offset: Indices, place: Indices, count: int) -> Moves:
 
 @routine
 def find_regular(groups: Groups) -> Indices:
-    """1 for each group whose members' slots and rows differ by constants."""
+    """By group: 1 if its members' slots and rows differ by constants."""
     regular = np.empty(len(groups.member_start) - 1, np.int32)
     for g in range(len(regular)):
         first, stop = groups.member_start[g], groups.member_start[g + 1]

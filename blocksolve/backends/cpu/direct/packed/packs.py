@@ -1,4 +1,8 @@
-"""How a pack's values and rows get into its lanes, and out of them."""
+"""Packs: blocks of one pattern, one in each vector lane, and how numbers get in and out of them.
+
+The members of a group, in every world, are dealt into packs. The padding lanes of the last pack
+repeat its last block. Lanes never mix, so a block's bits do not depend on its neighbours.
+"""
 
 from typing import NamedTuple
 
@@ -24,13 +28,9 @@ from blocksolve.backends.cpu.llvm.transposes import (
 )
 from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, absolute, exceeds, zero_like
 
-# Packs: same-pattern blocks, one in each vector lane.
-#
-# The members of a group, in every world, are dealt into packs. Spare lanes of the last pack repeat
-# its last block. Lanes never mix, so a block's bits do not depend on its neighbours.
-
-
 LANE_CELLS = 6  # the integers that a `Pack` needs for each lane
+NUMBERS_PER_LINE = 8  # of the cache, at the least
+NEARLY_ALL = 0.9  # a group with this share of a world's values is read as one stream
 
 
 class Traffic(NamedTuple):
@@ -58,7 +58,7 @@ class Pack(NamedTuple):
     first_row: Span  # among those of all worlds
     first_slot: Span  # likewise
     home: Span  # where a lane's block is stored, if it was chosen by a mask
-    spare: Span  # an integer for each row, for the factorization to use
+    entry_of: Span  # by row: its entry in the column that is pulling its updates
 
 
 @inline
@@ -107,7 +107,7 @@ def assign_lane(groups: Groups, member: int, world: int, pack: Pack, k: int) -> 
 
 @inline
 def locate(groups: Groups, pack: Pack, n: int, slots: int, lanes: Lanes) -> None:
-    """Find where the seated blocks begin, in worlds of `n` rows and so many `slots`."""
+    """Find where the dealt blocks begin, in worlds of `n` rows and so many `slots`."""
     for k in range(len(lanes)):
         world = pack.world[k]
         pack.first_row[k] = world * n + groups.rows[pack.row_start[k]]
@@ -120,10 +120,6 @@ def is_padding(pack: Pack, k: int) -> bool:
     return (
         k > 0 and pack.world[k] == pack.world[k - 1] and pack.row_start[k] == pack.row_start[k - 1]
     )
-
-
-NUMBERS_PER_LINE = 8  # of the cache, at the least
-NEARLY_ALL = 0.9  # a group with this share of a world's values is read as one stream
 
 
 @inline
@@ -202,7 +198,7 @@ def gather_rows(
 def scatter_rows(
     moves: Moves, pack: Pack, x: Span, out: Span, n: int, stride: int, lanes: Lanes
 ) -> None:
-    """Write them. A spare lane, which a mask may have left stale, yields to the one it repeats."""
+    """Write them. A padding lane, which a mask may leave stale, yields to the one it repeats."""
     if pack.regular:
         _write(moves, pack.group, x, out, pack.first_row, stride, lanes)
     else:

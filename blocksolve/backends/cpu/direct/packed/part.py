@@ -7,7 +7,7 @@ import numpy as np
 
 from blocksolve.analysis.indexing import Indices, lengths, offsets
 from blocksolve.analysis.symbolic.groups import Groups, Trees, Triangles
-from blocksolve.backends.cpu.direct.packed.columns import Columns, as_trees, assign_roles
+from blocksolve.backends.cpu.direct.packed.columns import Columns, as_columns
 from blocksolve.backends.cpu.direct.packed.moves import (
     NO_MOVES,
     Moves,
@@ -18,9 +18,10 @@ from blocksolve.backends.cpu.direct.packed.moves import (
 )
 from blocksolve.backends.cpu.direct.packed.packs import LANE_CELLS
 from blocksolve.backends.cpu.direct.packed.tasks import Packs, profile_packs, run_chosen, run_packs
+from blocksolve.backends.cpu.direct.sequence import Demand
 from blocksolve.backends.cpu.llvm.vectors import Lanes, lanes_of
 from blocksolve.backends.cpu.runtime.arrays import CACHE_LINE, Scratch, aligned_zeros
-from blocksolve.backends.cpu.runtime.sequence import Demand, Task, task_workers
+from blocksolve.backends.cpu.runtime.scheduler import Task, task_workers
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, Tables
 from blocksolve.backends.protocols.direct import Profile, Sizes
@@ -55,7 +56,7 @@ class _Launch(NamedTuple):
 class GroupsPart:
     def __init__(self, tables: Triangles | Trees, sizes: Sizes, memo: Memo, width: int) -> None:
         self._kind, self._sizes, self._memo = type(tables), sizes, memo
-        self._tables = self._derive(Columns, lambda: _as_columns(tables))
+        self._tables = self._derive(Columns, lambda: as_columns(tables))
         groups = self._tables.groups
         shape = sizes.worlds, min(REGISTERS * width, CACHE_LINE // sizes.dtype.itemsize)
         self._launches = self._derive(shape, lambda: _plan_launches(groups, *shape))
@@ -118,14 +119,10 @@ class GroupsPart:
         return self._memo.get((self._kind, name), build)
 
 
-def _as_columns(tables: Triangles | Trees) -> Columns:
-    return assign_roles(as_trees(tables) if isinstance(tables, Triangles) else tables)
-
-
 def _plan_launches(groups: Groups, worlds: int, width: int) -> list[_Launch]:
     """The wide groups and then the narrow ones, stored in that order."""
     blocks = lengths(groups.member_start).astype(np.int64) * worlds
-    wide = blocks >= max(FEWEST_IN_LANES, width // 2)  # so spare lanes at most double the memory
+    wide = blocks >= max(FEWEST_IN_LANES, width // 2)  # so padding lanes at most double the memory
     wide &= worlds > 1 or (blocks * lengths(groups.factor_start))[wide].sum() >= FEWEST_NUMBERS
     launches: list[_Launch] = []
     for chosen, count in (np.flatnonzero(wide), width), (np.flatnonzero(~wide), 1):
@@ -146,10 +143,8 @@ def _plan_launch(
     chunk_start = offsets(-(-packs // stride), np.int64)
     g = np.repeat(np.arange(len(chosen)), lengths(chunk_start))
     begin = (np.arange(len(g)) - chunk_start[g]) * stride[g]
-    stop, offset = (
-        np.minimum(begin + stride[g], packs[g]),
-        storage_start[g] + begin * pack_numbers[g],
-    )
+    stop = np.minimum(begin + stride[g], packs[g])
+    offset = storage_start[g] + begin * pack_numbers[g]
     regular = find_regular(groups)[chosen[g]] if width > 1 else np.zeros_like(g)
     chunks = np.column_stack([chosen[g], regular, begin, stop, first + offset])
     chunks = chunks[np.argsort(begin / packs[g], kind="stable")]

@@ -1,4 +1,4 @@
-"""The kernels that take groups of small blocks through a step, pack by pack.
+"""The kernels that take groups of small blocks through a call, pack by pack.
 
 A pack's factor is an array of vectors. One thread gathers, factors, solves and scatters it while it
 is in cache.
@@ -27,11 +27,12 @@ from blocksolve.backends.cpu.direct.packed.packs import (
     scatter_rows,
 )
 from blocksolve.backends.cpu.direct.packed.solve import judge_lanes, profile, solve
-from blocksolve.backends.cpu.direct.work import Work, is_chosen, skips_world, take_ticket
+from blocksolve.backends.cpu.direct.work import Work, is_chosen, skips_world
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.llvm.transposes import lane_starts, read_lanes, write_lanes
 from blocksolve.backends.cpu.llvm.vectors import Lanes
 from blocksolve.backends.cpu.runtime.arrays import own_row
+from blocksolve.backends.cpu.runtime.scheduler import take_ticket
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import Profile
 
@@ -54,33 +55,16 @@ class Packs(NamedTuple):
     cells: Indices  # likewise
 
 
-@inline
-def _process(
-    job: Packs, pack: Pack, L: Span, x: Span, home: Span, streams: bool, work: Work
-) -> None:
-    """Take a seated pack through the step. See `Traffic` for `home` and `streams`."""
-    groups, lanes, n, columns = job.tables.groups, job.lanes, work.n, work.columns
-    locate(groups, pack, n, work.slots, lanes)
-    if work.factors:
-        ahead = gather_values(groups, job.values, pack, L, work, lanes)
-        if len(lanes) > 1 and len(work.suspects):
-            compare_mirrors(job.mirrors, pack, L, ahead, work, lanes)
-        factor(job.tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
-    for column in range(columns):
-        gather_rows(job.rows, pack, numbers(work.b, column), n, columns, x, lanes)
-        prefetch_rows(pack, work, lanes)
-        doubtful = solve(job.tables, pack, L, x, work)
-        if doubtful and work.rcond:
-            judge_lanes(job.tables, pack, L, x, doubtful, column, work, lanes)
-        scatter_rows(job.rows, pack, x, numbers(work.x, column), n, columns, lanes)
-
-
 @task
 def run_packs(worker: int, workers: int, job: Packs, work: Work) -> None:
+    """Workers take chunks by ticket. The owner of a pack writes its factor, and its rows of x.
+
+    A chunk's packs follow one another in `storage`, each `Pack.length` vectors long.
+    """
     groups, lanes = job.tables.groups, job.lanes
     own, cells = vectors(own_row(job.scratch, worker), 0, lanes), own_row(job.cells, worker)
     while True:
-        taken = take_ticket(work)
+        taken = take_ticket(work.board)
         if taken >= len(job.chunks):
             return
         chunk = own_row(job.chunks, taken)
@@ -95,11 +79,14 @@ def run_packs(worker: int, workers: int, job: Packs, work: Work) -> None:
 
 @task
 def run_chosen(worker: int, workers: int, job: Packs, work: Work) -> None:
-    """The chosen blocks are dealt anew, into a pack at the start of the workspace."""
+    """The same under a mask. A chunk's chosen blocks are dealt anew, into a pack in `scratch`.
+
+    Each lane's factor is read from its own place in `storage`, or written there.
+    """
     groups, lanes = job.tables.groups, job.lanes
     L, cells = vectors(own_row(job.scratch, worker), 0, lanes), own_row(job.cells, worker)
     while True:
-        taken = take_ticket(work)
+        taken = take_ticket(work.board)
         if taken >= len(job.chunks):
             return
         chunk = own_row(job.chunks, taken)
@@ -116,6 +103,27 @@ def run_chosen(worker: int, workers: int, job: Packs, work: Work) -> None:
             _process(job, pack, L, x, vectors(job.storage, homes[0], lanes), streams, work)
             for e in range(pack.length if work.factors and not streams else 0):
                 write_lanes(job.storage, homes, e * len(lanes), L[e])
+
+
+@inline
+def _process(
+    job: Packs, pack: Pack, L: Span, x: Span, home: Span, streams: bool, work: Work
+) -> None:
+    """Take a dealt pack through the call. See `Traffic` for `home` and `streams`."""
+    groups, lanes, n, columns = job.tables.groups, job.lanes, work.n, work.columns
+    locate(groups, pack, n, work.slots, lanes)
+    if work.factors:
+        ahead = gather_values(groups, job.values, pack, L, work, lanes)
+        if len(lanes) > 1 and len(work.suspects):
+            compare_mirrors(job.mirrors, pack, L, ahead, work, lanes)
+        factor(job.tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
+    for column in range(columns):
+        gather_rows(job.rows, pack, numbers(work.b, column), n, columns, x, lanes)
+        prefetch_rows(pack, work, lanes)
+        doubtful = solve(job.tables, pack, L, x, work)
+        if doubtful and work.rcond:
+            judge_lanes(job.tables, pack, L, x, doubtful, column, work, lanes)
+        scatter_rows(job.rows, pack, x, numbers(work.x, column), n, columns, lanes)
 
 
 @inline
@@ -148,6 +156,7 @@ def _deal_chosen(
 
 @task
 def profile_packs(worker: int, workers: int, job: Packs, out: Profile) -> None:
+    """One worker fills these groups' rows of the `Profile`, through a row of `scratch` each."""
     groups, lanes, (worlds, n) = job.tables.groups, job.lanes, out.diagonal.shape
     diagonal = vectors(own_row(job.scratch, index(0)), 0, lanes)
     pivots = vectors(own_row(job.scratch, index(1)), 0, lanes)

@@ -33,25 +33,48 @@ from blocksolve.backends.cpu.direct.work import (
     passes,
     perturb_pivot,
     skips_world,
-    take_ticket,
-    wait_for,
 )
 from blocksolve.backends.cpu.llvm.atomics import atomic_add
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, short_loop, vectors
 from blocksolve.backends.cpu.llvm.vectors import Lanes, fms, keep, zero_like
 from blocksolve.backends.cpu.runtime.arrays import own_row
+from blocksolve.backends.cpu.runtime.scheduler import take_ticket, wait_for
 from blocksolve.backends.protocols.arrays import Array
-
-# A tile's sums: the matrix's entries in some rows of a panel, less the updates of earlier panels.
-#
-# They are kept by columns, in a worker's own memory. An update's rows are a subset of the tile's,
-# so each strip of it is subtracted in *runs* of lanes that are adjacent in both.
-
 
 ENTRIES_AHEAD = 64  # how far the matrix's values are prefetched
 
 
-class Sums(NamedTuple):
+class Tiles(NamedTuple):
+    """A world's storage is the reciprocals of L's diagonal, the `diagonal_of` A, and its panels.
+
+    A reciprocal is negative if its pivot is, or in a definite factor, if a floor zeroed its column.
+    """
+
+    panel_start: Indices  # int64: where each panel is stored; the last entry is a world's length
+    start: Indices  # panel p has the tiles start[p] : start[p + 1]
+    panel: Indices  # by tile
+    rows: int  # in a full tile: whole strips, and no fewer than a panel has columns
+    room: int  # the numbers of the largest `_Sums`
+
+
+class Factoring(NamedTuple):
+    panels: Panels
+    tiles: Tiles
+    ranges: Indices  # of tiles, a row each
+    progress: Indices  # how many of each panel's tiles are finished, in each world
+    blocking: Blocking
+    storage: Array
+    scratch: Array
+    cells: Indices
+
+
+class _Sums(NamedTuple):
+    """A tile's entries of the matrix, less the updates so far, by columns in a worker's memory.
+
+    An update's rows are a subset of the tile's, so each strip of it is subtracted in *runs* of
+    lanes that are adjacent in both.
+    """
+
     values: Span  # with a vector's margin at each end
     stride: int
     top: int  # its rows are the panel's top : bottom
@@ -62,15 +85,60 @@ class Sums(NamedTuple):
 
 
 def room_for_sums(values: int, columns: int, blocking: Blocking) -> tuple[int, int]:
-    """The numbers and the integers that `open_sums` lays out."""
+    """The numbers and the integers that `_open_sums` lays out."""
     lanes, stack = len(blocking.lanes), len(blocking.stack)
     return values + (TILE_COLUMNS * stack + 2) * lanes, columns + 2 * (lanes + 1) * stack
 
 
+@task
+def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
+    """The owner of a tile writes its rows of `storage`, which `Tiles` lays out, world by world.
+
+    A worker has a row of `scratch` and of `cells` for its `_Sums`.
+    """
+    panels, tiles, ranges, progress = job.panels, job.tiles, job.ranges, job.progress
+    blocking, storage, count = job.blocking, job.storage, len(panels.height)
+    scratch, cells = own_row(job.scratch, worker), own_row(job.cells, worker)
+    while True:
+        world, taken = divmod(take_ticket(work.board), len(ranges))
+        if world >= work.worlds:
+            return
+        factor, done = numbers(storage, world * tiles.panel_start[count]), world * count
+        diagonal = diagonal_of(factor, tiles.panel_start)
+        for tile in range(ranges[taken, 0], 0 if skips_world(work, world) else ranges[taken, 1]):
+            p = tiles.panel[tile]
+            panel = open_panel(panels, tiles.panel_start, factor, p)
+            caller_row = numbers(panels.caller_row, panel.first)
+            if not is_chosen(work, world, caller_row[0]):
+                continue
+            top = (tile - tiles.start[p]) * tiles.rows
+            bottom = min(top + tiles.rows, panel.height)
+            sums = _open_sums(panel, top, bottom, scratch, cells, blocking)
+            _gather_entries(panels, p, sums, numbers(work.values, world * work.slots))
+            if top == 0:  # each diagonal entry waits where its reciprocal will go
+                for j in range(panel.width):
+                    entry = sums.values[j * sums.stride + j]
+                    panel.inverse[j] = diagonal[panel.first + j] = entry
+
+            for u in range(panels.updates.start[p], panels.updates.start[p + 1]):
+                s = panels.updates.source[u]
+                if len(ranges) > 1:
+                    wait_for(work.board, progress, done + s, tiles.start[s + 1] - tiles.start[s])
+                source = open_panel(panels, tiles.panel_start, factor, s)
+                first, stop = panels.updates.first[u], panels.updates.stop[u]
+                _subtract_update(panel, sums, source, first, stop, blocking)
+
+            if top > 0 and len(ranges) > 1:
+                wait_for(work.board, progress, done + p, 1)  # the diagonal's tile finishes first
+            _finish(panel, sums, caller_row, work, world, blocking)
+            if len(ranges) > 1:
+                atomic_add(progress, done + p, 1)
+
+
 @inline
-def open_sums(
+def _open_sums(
     panel: Panel, top: int, bottom: int, scratch: Span, cells: Span, blocking: Blocking
-) -> Sums:
+) -> _Sums:
     lanes = blocking.lanes
     values = numbers(scratch, TILE_COLUMNS * len(blocking.stacked) + len(lanes))
     place = numbers(cells, 2 * (len(lanes) + 1) * len(blocking.stack))
@@ -81,11 +149,11 @@ def open_sums(
         cleared[i] = zero_like(cleared[0])
     for i in range(top, bottom):
         place[panel.rows[i]] = i - top
-    return Sums(values, strips * len(lanes), top, bottom, place, vectors(scratch, 0, lanes), cells)
+    return _Sums(values, strips * len(lanes), top, bottom, place, vectors(scratch, 0, lanes), cells)
 
 
 @inline
-def gather_entries(panels: Panels, p: int, sums: Sums, values: Span) -> None:
+def _gather_entries(panels: Panels, p: int, sums: _Sums, values: Span) -> None:
     row, column = panels.entry_row, panels.entry_column
     slot, start = panels.entry_slot, numbers(panels.entry_start, p)
     e = _first_at_least(row, start[0], start[1], sums.top)
@@ -106,8 +174,8 @@ def _first_at_least(rising: Span, low: int, high: int, value: int) -> int:
 
 
 @inline
-def subtract_update(
-    panel: Panel, sums: Sums, source: Panel, first: int, stop: int, blocking: Blocking
+def _subtract_update(
+    panel: Panel, sums: _Sums, source: Panel, first: int, stop: int, blocking: Blocking
 ) -> None:
     """Subtract the source's rows that lie in the tile, times its rows `first : stop`."""
     begin, end, lanes = first, source.height, blocking.lanes
@@ -136,7 +204,7 @@ def subtract_update(
 
 
 @inline
-def _runs_of(sums: Sums, m: int, blocking: Blocking) -> Span:
+def _runs_of(sums: _Sums, m: int, blocking: Blocking) -> Span:
     return numbers(sums.runs, 2 * m * (len(blocking.lanes) + 1) + 1)
 
 
@@ -157,7 +225,7 @@ def _find_runs(rows: Span, live: tuple[int, int], place: Span, runs: Span) -> No
 
 @inline
 def _subtract_strip(
-    panel: Panel, sums: Sums, source: Panel, product: Product, m: int, blocking: Blocking
+    panel: Panel, sums: _Sums, source: Panel, product: Product, m: int, blocking: Blocking
 ) -> None:
     runs, lanes = _runs_of(sums, m, blocking), blocking.lanes
     columns, whole = numbers(source.rows, product.first), runs[2] - runs[0] == len(lanes)
@@ -170,74 +238,9 @@ def _subtract_strip(
                 at[0] = at[0] - (part if whole else keep(part, runs[2 * run], runs[2 * run + 2]))
 
 
-class Tiles(NamedTuple):
-    """A world's storage is the reciprocals of L's diagonal, the `diagonal_of` A, and its panels.
-
-    A reciprocal is negative if its pivot is, or in a definite factor, if a floor zeroed its column.
-    """
-
-    panel_start: Indices  # int64: where each panel is stored; the last entry is a world's length
-    start: Indices  # panel p has the tiles start[p] : start[p + 1]
-    panel: Indices  # by tile
-    rows: int  # in a full tile: whole strips, and no fewer than a panel has columns
-    room: int  # the numbers of the largest `Sums`
-
-
-class Factoring(NamedTuple):
-    panels: Panels
-    tiles: Tiles
-    ranges: Indices  # of tiles, a row each
-    progress: Indices  # how many of each panel's tiles are finished, in each world
-    blocking: Blocking
-    storage: Array
-    scratch: Array
-    cells: Indices
-
-
-@task
-def factor_tiles(worker: int, workers: int, job: Factoring, work: Work) -> None:
-    panels, tiles, ranges, progress = job.panels, job.tiles, job.ranges, job.progress
-    blocking, storage, count = job.blocking, job.storage, len(panels.height)
-    scratch, cells = own_row(job.scratch, worker), own_row(job.cells, worker)
-    while True:
-        world, taken = divmod(take_ticket(work), len(ranges))
-        if world >= work.worlds:
-            return
-        factor, done = numbers(storage, world * tiles.panel_start[count]), world * count
-        diagonal = diagonal_of(factor, tiles.panel_start)
-        for tile in range(ranges[taken, 0], 0 if skips_world(work, world) else ranges[taken, 1]):
-            p = tiles.panel[tile]
-            panel = open_panel(panels, tiles.panel_start, factor, p)
-            caller_row = numbers(panels.caller_row, panel.first)
-            if not is_chosen(work, world, caller_row[0]):
-                continue
-            top = (tile - tiles.start[p]) * tiles.rows
-            bottom = min(top + tiles.rows, panel.height)
-            sums = open_sums(panel, top, bottom, scratch, cells, blocking)
-            gather_entries(panels, p, sums, numbers(work.values, world * work.slots))
-            if top == 0:  # each diagonal entry waits where its reciprocal will go
-                for j in range(panel.width):
-                    entry = sums.values[j * sums.stride + j]
-                    panel.inverse[j] = diagonal[panel.first + j] = entry
-
-            for u in range(panels.updates.start[p], panels.updates.start[p + 1]):
-                s = panels.updates.source[u]
-                if len(ranges) > 1:
-                    wait_for(work, progress, done + s, tiles.start[s + 1] - tiles.start[s])
-                source = open_panel(panels, tiles.panel_start, factor, s)
-                first, stop = panels.updates.first[u], panels.updates.stop[u]
-                subtract_update(panel, sums, source, first, stop, blocking)
-
-            if top > 0 and len(ranges) > 1:
-                wait_for(work, progress, done + p, 1)  # only the diagonal's tile can finish first
-            _finish(panel, sums, caller_row, work, world, blocking)
-            if len(ranges) > 1:
-                atomic_add(progress, done + p, 1)
-
-
 @inline
 def _finish(
-    panel: Panel, sums: Sums, caller_row: Span, work: Work, world: int, blocking: Blocking
+    panel: Panel, sums: _Sums, caller_row: Span, work: Work, world: int, blocking: Blocking
 ) -> None:
     """Factor the diagonal block if this tile holds it, and divide the tile's rows by it."""
     lanes, signed = blocking.lanes, blocking.signed

@@ -1,4 +1,4 @@
-"""The `Profile` of a supernodal factor, in two passes over the squares of its entries."""
+"""The `Profile` of a supernodal factor, in two loops over the squares of its entries."""
 
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class Profiling(NamedTuple):
 
 @task
 def profile_panels(worker: int, workers: int, job: Profiling, out: Profile) -> None:
+    """One worker fills these rows of `out`. `room` holds a diagonal, and then a panel's sums."""
     panels, panel_start, lanes, signed = job.panels, job.panel_start, job.lanes, job.signed
     count, n, row = len(panels.height), len(panels.caller_row), panels.caller_row
     diagonal, sums = job.room, vectors(job.room, n, lanes)

@@ -24,7 +24,7 @@ from blocksolve.backends.cpu.llvm.vectors import (
     zero_like,
 )
 from blocksolve.backends.cpu.runtime.arrays import own_row
-from blocksolve.backends.cpu.runtime.threads import share_of
+from blocksolve.backends.cpu.runtime.shares import share_of
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import LOWER_HALF, Evidence
 
@@ -36,13 +36,13 @@ class SolvingInLanes(NamedTuple):
     panels: Panels
     panel_start: Indices
     strip: Lanes
-    lanes: Lanes  # the right-hand sides of a pass
+    lanes: Lanes  # the right-hand sides of a round
     storage: Array
     scratch: Array
 
 
 class _Rows(NamedTuple):
-    """A block's share of the right-hand sides of one pass."""
+    """A block's share of the right-hand sides of one round."""
 
     caller: Span  # by column, as is the matrix's diagonal
     diagonal: Span
@@ -53,12 +53,16 @@ class _Rows(NamedTuple):
 
 @task
 def solve_panels(worker: int, workers: int, job: SolvingInLanes, work: Work) -> None:
+    """Workers share out all worlds' rounds, and own those columns of `work.x`.
+
+    A worker's row of `scratch` is x in the factor's order, a vector for each row.
+    """
     panels, lanes = job.panels, job.lanes
     x = vectors(own_row(job.scratch, worker), 0, lanes)
-    passes = (work.columns + len(lanes) - 1) // len(lanes)
-    begin, end = share_of(work.worlds * passes, worker, workers)
+    rounds = (work.columns + len(lanes) - 1) // len(lanes)
+    begin, end = share_of(work.worlds * rounds, worker, workers)
     for share in range(begin, end):
-        world, column, first = share // passes, share % passes * len(lanes), 0
+        world, column, first = share // rounds, share % rounds * len(lanes), 0
         for root in range(0 if skips_world(work, world) else len(panels.height)):
             if panels.parent[root] < 0:
                 if is_chosen(work, world, panels.caller_row[panels.first[root]]):
@@ -145,27 +149,27 @@ def _is_reached(panel: Panel, x: Span) -> bool:
 
 @inline
 def _forward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -> None:
-    own, step = vectors(x, panel.first * len(lanes), lanes), len(strip)
+    own, stride = vectors(x, panel.first * len(lanes), lanes), len(strip)
     for top in range(0, panel.height, ROWS):
         L, known = row_of(panel, top, strip), min(top, panel.width)
         s0 = s1 = s2 = s3 = zero_like(x[0])
         for k in range(known):
-            prefetch(L, (k + COLUMNS_AHEAD) * step)
-            s0, s1 = fms(s0, own[k], L[k * step]), fms(s1, own[k], L[k * step + 1])
-            s2, s3 = fms(s2, own[k], L[k * step + 2]), fms(s3, own[k], L[k * step + 3])
+            prefetch(L, (k + COLUMNS_AHEAD) * stride)
+            s0, s1 = fms(s0, own[k], L[k * stride]), fms(s1, own[k], L[k * stride + 1])
+            s2, s3 = fms(s2, own[k], L[k * stride + 2]), fms(s3, own[k], L[k * stride + 3])
         sums = s0, s1, s2, s3
         for i in range(ROWS):
             if top + i < panel.height:
                 row = panel.rows[top + i]
                 total = x[row] + sums[i]
                 for k in range(known, min(top + i, panel.width)):
-                    total = fms(total, own[k], L[k * step + i])
+                    total = fms(total, own[k], L[k * stride + i])
                 x[row] = total * abs(inverse[row]) if top + i < panel.width else total
 
 
 @inline
 def _backward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) -> None:
-    own, step, zero = vectors(x, panel.first * len(lanes), lanes), len(strip), zero_like(x[0])
+    own, stride, zero = vectors(x, panel.first * len(lanes), lanes), len(strip), zero_like(x[0])
     for top in range((panel.height - 1) & -ROWS, -1, -ROWS):
         L, earlier = row_of(panel, top, strip), min(top, panel.width)
         if top < panel.width:
@@ -174,12 +178,12 @@ def _backward(panel: Panel, inverse: Span, x: Span, strip: Lanes, lanes: Lanes) 
                 if top + i < panel.width:
                     x[row] = x[row] * abs(inverse[row])
                 for k in range(top, min(top + i, panel.width)):
-                    own[k] = fms(own[k], x[row], L[k * step + i])
+                    own[k] = fms(own[k], x[row], L[k * stride + i])
         x0 = x[panel.rows[top]]
         x1 = x[panel.rows[top + 1]] if top + 1 < panel.height else zero
         x2 = x[panel.rows[top + 2]] if top + 2 < panel.height else zero
         x3 = x[panel.rows[top + 3]] if top + 3 < panel.height else zero
         for k in range(earlier):
-            prefetch(L, (k - panel.width - COLUMNS_AHEAD) * step)  # against the hardware's guess
-            total = fms(fms(own[k], x0, L[k * step]), x1, L[k * step + 1])
-            own[k] = fms(fms(total, x2, L[k * step + 2]), x3, L[k * step + 3])
+            prefetch(L, (k - panel.width - COLUMNS_AHEAD) * stride)  # against the hardware's guess
+            total = fms(fms(own[k], x0, L[k * stride]), x1, L[k * stride + 1])
+            own[k] = fms(fms(total, x2, L[k * stride + 2]), x3, L[k * stride + 3])

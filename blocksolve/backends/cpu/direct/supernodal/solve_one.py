@@ -1,17 +1,13 @@
 """Substitutions with a supernodal factor for one right-hand side, a strip of rows to a vector.
 
 The tree is cut into *pieces*, which threads take by ticket: whole subtrees, and the single panels
-above them. Going forward, a piece sums what it owes to later rows in its worker's own `debts`, and
+above them. Going forward, a piece sums its updates of later rows in its worker's `pending`, and
 then exports them. A panel above collects exports in the order of its updates, so the bits depend on
-the pieces alone. Going backward, a piece only reads the rows above it. It leaves its
-`Evidence`, and one last turn adds that up and judges each block.
+the pieces alone. Going backward, a piece only reads the rows above it. It leaves its `Evidence`,
+and one last turn adds that up and judges each block.
 """
 
-from typing import Any, NamedTuple
-
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from typing import NamedTuple
 
 from blocksolve._runtime.jit import inline, task
 from blocksolve.analysis.indexing import Indices
@@ -29,78 +25,22 @@ from blocksolve.backends.cpu.direct.work import (
     is_chosen,
     judge,
     no_evidence,
-    take_ticket,
-    wait_for,
 )
 from blocksolve.backends.cpu.llvm.atomics import atomic_add
 from blocksolve.backends.cpu.llvm.spans import (
     Span,
-    number_address,
     numbers,
     prefetch,
     read_at,
     short_loop,
     vectors,
 )
+from blocksolve.backends.cpu.llvm.triangles import TRIANGLE_ROWS, substitute
 from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fma, fold, keep, lane, zero_like
 from blocksolve.backends.cpu.runtime.arrays import own_row
+from blocksolve.backends.cpu.runtime.scheduler import take_ticket, wait_for
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import LOWER_HALF, Evidence
-
-# Substitution with a small triangle, unrolled so that the unknowns stay in registers.
-#
-# Each unknown waits for the one before it. Here that takes a multiply-add and a product; by way of
-# a vector's lanes it takes four times as long.
-
-
-TRIANGLE_ROWS = 8  # a divisor of every strip's height
-_INT64 = ir.IntType(64)
-
-
-@intrinsic
-def substitute(
-    typing: Any, b: Any, x: Any, L: Any, inverse: Any, count: Any, way: Any, down: Any, across: Any
-) -> Any:
-    """x[r] = (b[r] − Σ L[r · down + s · across] x[s]) · |inverse[r]|, over s < r < `count`.
-
-    `count` is from 1 to `TRIANGLE_ROWS`. If `way` is −1, the three vectors are read backwards.
-    """
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        number, (rows, step, row_step, column_step) = context.get_value_type(x.dtype), values[4:]
-        fuse = builder.module.declare_intrinsic(
-            "llvm.fmuladd", [number], ir.FunctionType(number, [number] * 3)
-        )
-        magnitude = builder.module.declare_intrinsic("llvm.fabs", [number])
-
-        def address(argument: int, offset: Any) -> Any:
-            return number_address(
-                context, builder, signature.args[argument], values[argument], offset
-            )
-
-        end = builder.append_basic_block()
-        solved: list[Any] = []
-        for r in map(_INT64, range(TRIANGLE_ROWS)):
-            at, row = builder.mul(r, step), builder.mul(r, row_step)
-            total = builder.load(address(0, at))
-            for s, known in enumerate(solved):
-                entry = builder.load(
-                    address(2, builder.add(row, builder.mul(_INT64(s), column_step)))
-                )
-                total = builder.call(fuse, [builder.fneg(entry), known, total])
-            solved.append(
-                builder.fmul(total, builder.call(magnitude, [builder.load(address(3, at))]))
-            )
-            builder.store(solved[-1], address(1, at))
-            following = builder.append_basic_block()
-            builder.cbranch(builder.icmp_signed(">", rows, _INT64(len(solved))), following, end)
-            builder.position_at_end(following)
-        builder.branch(end)
-        builder.position_at_end(end)
-        return context.get_dummy_value()
-
-    return types.void(b, x, L, inverse, *[types.intp] * 4), lower
-
 
 FORWARD, BACKWARD = 1, 2  # a piece's progress, once it has gone that way
 STRIPS_AHEAD = 24  # how far the factor is prefetched, in columns of strips
@@ -126,20 +66,24 @@ class Solving(NamedTuple):
     lanes: Lanes
     storage: Array
     solutions: Array  # a row for each system, or else for each worker: x, and then the exports
-    scratch: Array  # a row for each worker: debts, which are zero between pieces, and then sums
+    scratch: Array  # a row for each worker: `pending`, which is zero between pieces, and sums
     evidence: Array  # float64, in as many rows as `solutions`: each piece's
 
 
 @task
 def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
+    """The owner of a piece writes its rows of x and of `work.x`, its exports and its evidence.
+
+    A system's turns are its pieces forward, the same backward, and the judgement.
+    """
     panels, pieces, shares = job.panels, job.pieces, len(job.progress) > 0
     count, n, lanes = len(pieces.root), len(panels.caller_row), job.lanes
-    debts = own_row(job.scratch, worker)
-    sums = vectors(debts, (n + len(lanes)) & -len(lanes), lanes)
+    pending = own_row(job.scratch, worker)
+    sums = vectors(pending, (n + len(lanes)) & -len(lanes), lanes)
     for j in range(n):  # a fork may have copied them in the middle of another thread's solve
-        debts[j] = 0
+        pending[j] = 0
     while True:
-        system, turn = divmod(take_ticket(work), 2 * count + 1 if shares else 1)
+        system, turn = divmod(take_ticket(work.board), 2 * count + 1 if shares else 1)
         world, column = divmod(system, work.columns)
         if world >= work.worlds:
             return
@@ -156,17 +100,16 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
                 _read(panels, first, root, numbers(work.b, at), work.columns, x)
                 if piece >= pieces.whole:
                     _collect(job, root, done, x, work)
-                _go_forward(job, first, root, factor, x, debts, sums)
+                _go_forward(job, first, root, factor, x, pending, sums)
             else:
                 above = panels.parent[root]
                 if shares:
-                    wait_for(work, job.progress, done + root, FORWARD)
+                    wait_for(work.board, job.progress, done + root, FORWARD)
                 if shares and above >= 0:
-                    wait_for(work, job.progress, done + above, BACKWARD)
+                    wait_for(work.board, job.progress, done + above, BACKWARD)
                 _go_backward(job, first, root, factor, x, sums, work)
-                found = _write(
-                    panels, first, root, x, diagonal_of(factor, job.panel_start), at, work
-                )
+                diagonal = diagonal_of(factor, job.panel_start)
+                found = _write(panels, first, root, x, diagonal, at, work)
                 for k in range(len(found)):
                     evidence[piece * len(found) + k] = found[k]
             if shares:
@@ -206,7 +149,7 @@ def _judge_blocks(job: Solving, evidence: Span, done: int, world: int, work: Wor
         if not is_chosen(work, world, row):
             continue
         if len(job.progress):
-            wait_for(work, job.progress, done + root, BACKWARD)
+            wait_for(work.board, job.progress, done + root, BACKWARD)
         sums = add_evidence(sums, Evidence(own[0], own[1], own[2], own[3]))
         if panels.parent[root] < 0:
             judge(work, world, row, sums)
@@ -221,7 +164,7 @@ def _collect(job: Solving, p: int, done: int, x: Span, work: Work) -> None:
         start = job.pieces.export[source]
         if start >= 0:
             if len(job.progress):
-                wait_for(work, job.progress, done + source, FORWARD)
+                wait_for(work.board, job.progress, done + source, FORWARD)
             rows = numbers(job.panels.rows, job.panels.row_start[source])
             for i in range(updates.first[u], updates.stop[u]):
                 x[rows[i]] -= exports[start + i]
@@ -235,44 +178,44 @@ def _reach(job: Solving, panel: Panel) -> int:
 
 @inline
 def _go_forward(
-    job: Solving, first: int, root: int, factor: Span, x: Span, debts: Span, sums: Span
+    job: Solving, first: int, root: int, factor: Span, x: Span, pending: Span, sums: Span
 ) -> None:
     for p in range(first, root + 1):
         panel = open_panel(job.panels, job.panel_start, factor, p)
-        _forward(panel, x, debts, sums, _reach(job, panel), job.lanes)
+        _forward(panel, x, pending, sums, _reach(job, panel), job.lanes)
     panel = open_panel(job.panels, job.panel_start, factor, root)
     start = len(job.panels.caller_row) + len(job.lanes) + job.pieces.export[root]
     for i in range(panel.width, panel.height):
-        x[start + i], debts[panel.rows[i]] = debts[panel.rows[i]], 0
+        x[start + i], pending[panel.rows[i]] = pending[panel.rows[i]], 0
 
 
 @inline
-def _forward(panel: Panel, x: Span, debts: Span, sums: Span, ahead: int, lanes: Lanes) -> None:
+def _forward(panel: Panel, x: Span, pending: Span, sums: Span, ahead: int, lanes: Lanes) -> None:
     own = numbers(x, panel.first)
     for top in range(0, panel.height, len(lanes)):
         strip, stop = strip_of(panel, top, lanes), min(top + len(lanes), panel.width)
-        owed = _times(strip, own, min(top, panel.width), ahead)
+        update = _times(strip, own, min(top, panel.width), ahead)
         for first in range(top, stop, TRIANGLE_ROWS):
             short_loop()
             count, k = min(stop - first, TRIANGLE_ROWS), first - top
             sums[0] = (
-                vectors(own, top, lanes)[0] - vectors(debts, panel.first + top, lanes)[0] - owed
+                vectors(own, top, lanes)[0] - vectors(pending, panel.first + top, lanes)[0] - update
             )
             L, inverse = numbers(strip, first * len(lanes) + k), numbers(panel.inverse, first)
             substitute(numbers(sums, k), numbers(own, first), L, inverse, count, 1, 1, len(lanes))
             for j in range(first, first + count):
                 short_loop()
                 prefetch(strip, j + STRIPS_AHEAD)
-                debts[panel.first + j] = 0
-                owed = fma(owed, strip[j], own[j])  # spoils only the lanes that are done with
+                pending[panel.first + j] = 0
+                update = fma(update, strip[j], own[j])  # spoils only the lanes that are done with
         if panel.width <= top and top + len(lanes) <= panel.height:
             for k in range(len(lanes)):
-                debts[panel.rows[top + k]] += lane(owed, k)
+                pending[panel.rows[top + k]] += lane(update, k)
         else:
-            sums[0] = owed
+            sums[0] = update
             for i in range(max(top, panel.width), min(top + len(lanes), panel.height)):
                 short_loop()
-                debts[panel.rows[i]] += numbers(sums, 0)[i - top]
+                pending[panel.rows[i]] += numbers(sums, 0)[i - top]
 
 
 @inline

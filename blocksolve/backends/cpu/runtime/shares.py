@@ -1,6 +1,7 @@
-"""Long runs of rows, handed out in pieces, so that a core that is late or slow takes fewer.
+"""How workers divide the rows of all worlds: in even shares, or in pieces.
 
-Which worker takes a row changes none of its bits.
+Pieces are handed out on demand, so that a core that is late or slow takes fewer. Which worker takes
+a row changes none of its bits.
 """
 
 from typing import NamedTuple
@@ -13,6 +14,20 @@ from blocksolve.backends.cpu.llvm.atomics import atomic_add
 
 # Enough to even out the workers to a few percent, and so few that each is a long stream of memory.
 PIECES_PER_WORKER = 16
+_UNUSED = np.zeros(1, np.int64)
+
+
+@inline
+def share_of(count: int, worker: int, workers: int) -> tuple[int, int]:
+    """One worker's even share of `range(count)`."""
+    return count * worker // workers, count * (worker + 1) // workers
+
+
+@inline
+def rows_from(position: int, end: int, rows: int) -> tuple[int, int, int]:
+    """The world at `position` in all worlds' rows, and its range of rows before `end`."""
+    world, first = divmod(position, rows)
+    return world, first, min(rows, first + end - position)
 
 
 class Pieces(NamedTuple):
@@ -40,6 +55,3 @@ def rest_or_next(pieces: Pieces, position: int, end: int) -> tuple[int, int]:
         return position, end
     position = atomic_add(pieces.taken, 0, pieces.length)
     return position, min(position + pieces.length, pieces.rows)
-
-
-_UNUSED = np.zeros(1, np.int64)
