@@ -18,7 +18,14 @@ _WRAPPING = str.maketrans("\"'[]", "    ")
 _TRAILING_SEPARATORS = re.compile(r"[,;][,; \t]*$", re.M)
 _EMPTY_CELL = re.compile(r"(^|[,;])[ \t]*[,;]", re.M)
 _SPLIT_CELL = re.compile(r"[\d.][^\S\t\n]+[\d+-]")
-_MISSING = re.compile(rf"n/?a|n\.a\.?|<na>|null|none|missing|[-–—?.*]|#{SPREADSHEET_ERROR}", re.I)
+# What stands for a missing value: a word, or marks with no letter, as Fortran's ***** are.
+_MISSING = re.compile(
+    rf"n/?a|n\.a\.?|<na>|nil|null|none|missing|undefined|#{SPREADSHEET_ERROR}|[\W\d_]+", re.I
+)
+_QUOTED_NOTHING = re.compile(r"""^[ \t]*(""|'')[ \t]*$""", re.M)  # pandas' missing value
+_RULE = re.compile(r"[-=_~+|:\s]*[-=_~]{3}[-=_~+|:\s]*")  # under a header, or around it
+# After a comma, these make the header of one column, such as `load,kN`.
+_UNIT = re.compile(r"[mkMG]?(N|Nm|Pa|J|W)|[cm]?m|kg")
 # A name between blanks, with its quotes or its unit.
 _NAME = re.compile(r'"[^"]*"|\S+(?: +(?:\(.*?\)|(?<!\] )\[.*?\]))?')
 
@@ -44,6 +51,7 @@ def read_table(text: str) -> Table:
     """The numbers under any header lines, of which the last may name the columns."""
     above, body = split_header(text)
     first_line = len(above) + 1
+    _refuse_missing_values(above, body)
     _refuse_grouped_thousands(body, first_line)
     plain, labels = _without_labels(body)
     plain = _TRAILING_SEPARATORS.sub("", plain.translate(_WRAPPING))
@@ -60,6 +68,8 @@ def read_table(text: str) -> Table:
             raise ValueError(doubt) from error
         raise
     names = _read_names(above, body, values.shape[1])
+    if "," in plain and _names_between_commas(above, names):
+        doubt = ""
     return Table(values, names, labels, doubt or _doubt_header(above, plain, names))
 
 
@@ -108,13 +118,26 @@ def _without_labels(body: str) -> tuple[str, list[int]]:
     return "\n".join(map(_separator(first).join, rows)), labels
 
 
+def _refuse_missing_values(above: list[str], body: str) -> None:
+    """Refuse a row that has only missing values, and so looks like a header or a blank line."""
+    lines = [without_comments(line) for line in above]
+    has_title = any(map(str.isalpha, "".join(lines)))
+    for number, line in enumerate(lines, 1):
+        words = [cell for cell in cells(line) if cell.strip("[]") and not is_number(cell)]
+        is_missing = words and all(map(_MISSING.fullmatch, words))
+        if _QUOTED_NOTHING.match(line) or (
+            is_missing and not (has_title and _RULE.fullmatch(line))
+        ):
+            raise _neither_header_nor_row(number, line)
+    if empty := _QUOTED_NOTHING.search(body):
+        raise ValueError(
+            f"line {_line_at(body, empty.start(), len(above) + 1)}: a value is missing"
+        )
+
+
 def _read_names(above: list[str], body: str, width: int) -> list[str]:
     """From the last line above the numbers that is as wide as they are, or as a comment."""
     filled = [(number, line) for number, line in enumerate(above, 1) if cells(line)]
-    for number, line in filled:
-        words = [cell for cell in cells(without_comments(line)) if cell and not is_number(cell)]
-        if words and all(map(_MISSING.fullmatch, words)):
-            raise _neither_header_nor_row(number, line)
     for number, line in reversed(filled):
         names = cells(without_comments(line))
         is_from_pandas = names == ["", *map(str, range(width - 1))]
@@ -177,6 +200,13 @@ def _doubt_separators(body: str, first_line: int) -> str:
             "or separate numbers; write thousands without grouping them"
         )
     return ""
+
+
+def _names_between_commas(above: list[str], names: list[str]) -> bool:
+    """Whether the header shows that commas separate: `fx,fy` does, and `Load, kN` does not."""
+    header = ",".join(names)
+    is_written = any(header in re.sub("[\"']", "", line) for line in above)
+    return len(names) > 1 and is_written and not _UNIT.fullmatch(names[-1])
 
 
 def _doubt_header(above: list[str], body: str, names: list[str]) -> str:

@@ -91,23 +91,32 @@ def _check_indices(indices: np.ndarray, text: str) -> None:
 
 
 def _starts_with_sizes(table: np.ndarray) -> bool:
-    """Whether the first line is `rows columns entries`, which looks like an entry in the corner."""
+    """Whether the first line is `rows columns entries`, which looks like an entry in the corner.
+
+    It is, if its count is right and it cannot well be an entry: another line has its place, or
+    the matrix would have an empty row or column.
+    """
     (*corner, count), places = table[0].tolist(), table[1:, :2]
     if not len(places) or not (count > 0 and count.is_integer()):
         return False
     is_corner, is_count = (places <= corner).all(), count == len(places)
-    is_repeated = (places == corner).all(axis=1).any()
+    if is_corner and is_count:
+        base = int(table[:, :2].min() > 0)
+        spans = zip(table.T, corner, strict=False)
+        has_gap = any(len(np.unique(indices)) < last + 1 - base for indices, last in spans)
+        if has_gap or (places == corner).all(axis=1).any():
+            return True
+    # Sizes that are too small leave a sign: the lines after them are sorted, and they are not.
     is_out_of_order = len(places) > 1 and any(
         (np.diff(indices) >= 0).all() and first > indices[0]
         for first, indices in zip(corner, places.T, strict=True)
     )
-    if is_corner and is_count and (is_repeated or is_out_of_order):
-        return True
     if not (is_corner or (is_count and is_out_of_order)):
         return False
+    others = "" if is_count else f" where {len(places):,} follow"
     raise ValueError(
-        f"its first line may be an entry, or declare {count:,.0f} entries where {len(places):,} "
-        "follow; move an entry to the end, or if the file is whole, keep only the first two sizes"
+        f"its first line may be an entry, or declare {count:,.0f} entries{others}; "
+        "move an entry to the end, or if the file is whole, keep only the first two sizes"
     )
 
 

@@ -10,6 +10,7 @@ from blocksolve.io.tables import Table
 
 # What a column of row numbers is called. pandas and R give it no name.
 _INDEX_NAME = re.compile(r"|(id|idx|index|row|dof|node)([ _]?(id|index|no\.?|number))?", re.I)
+_COUNTER_NAME = re.compile(r"[ijkn#]|n[or]\.?|num(ber)?", re.I)  # which it may be called
 _UNIT = re.compile(r" *(\(.*\)|\[.*\])$")
 
 
@@ -30,9 +31,10 @@ def right_hand_sides(table: Table, columns: Sequence[str] | None) -> np.ndarray:
 
     numeric = [i for i in range(width) if i not in labels]
     counting = [i for i in numeric if _counts_rows(values[:, i])]
-    shuffled = [i for i in numeric if len(values) > 2 and _counts_rows(np.sort(values[:, i]))]
     named = [i for i in numeric if names and _INDEX_NAME.fullmatch(names[i])]
-    suspects = (named or counting or shuffled)[:1] if len(numeric) > 1 else []
+    suspects = (
+        (named or counting or _may_number_nodes(table, numeric))[:1] if len(numeric) > 1 else []
+    )
     others = [i for i in numeric if i not in suspects]
     if named and named[0] in counting and not (doubt or labels):
         return values[:, others]
@@ -70,6 +72,27 @@ def _find_column(column: str, names: list[str], width: int) -> int:
             f"give --columns a number from 1 to {width}"
         )
     return places[0]
+
+
+def _may_number_nodes(table: Table, numeric: list[int]) -> list[int]:
+    """The columns of whole numbers that follow one another from any start, in any order.
+
+    A first column may also rise with gaps, if the rest is not whole or it starts far from 0.
+    """
+    values, found = table.values, []
+    for i in numeric:
+        column, is_first = values[:, i], i == numeric[0]
+        if not ((column >= 0) & (column == np.floor(column)) & np.isfinite(column)).all():
+            continue
+        is_run = (np.diff(np.sort(column)) == 1).all() and (is_first or column.min() <= 1)
+        rises = (np.diff(column) > 0).all()
+        stands_out = 2 * column[0] > column[-1] or (np.floor(values) < values).any()
+        is_unnamed = not table.names or _COUNTER_NAME.fullmatch(table.names[i])
+        if (is_run and (rises or len(column) > 2)) or (
+            is_first and rises and stands_out and is_unnamed
+        ):
+            found.append(i)
+    return found
 
 
 def _counts_rows(column: np.ndarray) -> bool:

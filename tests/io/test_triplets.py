@@ -17,6 +17,8 @@ def read(load_dense):
 def test_either_base_under_any_line_of_sizes_and_any_separator(read):
     tops = "", "2 2 4|", "2 2|", "2 4|", "2|", "4|", "i j value|", "% a comment|A title|2 2 4||"
     for top, entries, separator in itertools.product(tops, (FROM_1, FROM_0), " \t,;"):
+        if entries == FROM_0 and "2 2 4" in top:
+            continue  # which may be an entry of a 3 × 3 matrix
         assert read((top + entries).replace(" ", separator)) == A, (top, entries, separator)
 
 
@@ -29,7 +31,6 @@ def test_either_base_under_any_line_of_sizes_and_any_separator(read):
         ("1 1 1|2 2 4|3 3 8|1 1 1", DIAGONAL),
         ("col row value|" + FROM_1, [[4, 2.5], [1, 3]]),
         ("1 1 4|1 2 1|2 1 1|3 3 0", [[4, 1, 0], [1, 0, 0], [0, 0, 0]]),  # for spconvert
-        ("2 2 3|1 1 4|1 2 1|2 1 1", [[4, 1], [1, 0]]),
         ("2 3 3|0 0 4|0 1 1|0 2 7", [[4, 1, 7], [0, 0, 0]]),
         ("row col value|1 1 4|2 1 1|2 2 3", [[4, 0], [1, 3]]),
         (",value,j,i,note|0,4,1,1,ok|1,3,2,1,ok|2,5,2,2,new", [[4, 3], [0, 5]]),
@@ -81,14 +82,22 @@ def test_a_base_that_the_entries_do_not_show_is_asked_for(read):
     assert read("2 2|1 1 5|0 0 0") == [[0, 0], [0, 5]]
     assert read("2 2|1 1 5|2 2 0") == [[5, 0], [0, 0]]
     with pytest.raises(ValueError, match=r"from 0 or from 1.*first two sizes"):
-        read("3 3 2|1 1 5|2 2 5")
+        read("4 4 2|1 1 5|2 2 5")
 
 
-def test_a_first_line_that_may_be_an_entry_or_the_sizes(read):
+@pytest.mark.parametrize(
+    ("first", "rest", "with_entry", "with_sizes"),
+    [
+        ("2 2 3", "2 1 2.5|1 2 1|1 1 4", A, [[4, 1], [2.5, 0]]),
+        ("2 2 3", "1 1 2|1 2 4|2 1 8", [[2, 4], [8, 3]], [[2, 4], [8, 0]]),
+        ("2 2 4", FROM_0, [[4, 1, 0], [2.5, 3, 0], [0, 0, 4]], A),
+    ],
+)
+def test_a_first_line_that_may_be_an_entry_or_the_sizes(first, rest, with_entry, with_sizes, read):
     with pytest.raises(ValueError, match="move an entry to the end, or"):
-        read("2 2 3|2 1 2.5|1 2 1|1 1 4")
-    assert read("2 1 2.5|1 2 1|1 1 4|2 2 3") == A
-    assert read("2 2|2 1 2.5|1 2 1|1 1 4") == [[4, 1], [2.5, 0]]
+        read(f"{first}|{rest}")
+    assert read(f"{rest}|{first}") == with_entry
+    assert read(f"2 2|{rest}") == with_sizes
 
 
 @pytest.mark.parametrize(

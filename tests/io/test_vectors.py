@@ -21,6 +21,8 @@ pytestmark = pytest.mark.filterwarnings("error")
         "1.5,\n-2,\n300,\n",
         "[1.5, −2, 300]",
         "1,5;-2;300",
+        "[\n  1.5,\n  -2,\n  300\n]\n",
+        "=====\nforce\n-----\n1.5\n-2\n300\n",
         "Load case 7\n\nforce (N)\n1.5\n-2\n300\n",
         '"b"\n"1.5"\n"-2"\n"300"\n',
         "# b\n1.5 # first\n% more\n-2\n300\n",
@@ -84,6 +86,23 @@ def test_columns_that_may_be_parts_of_numbers_must_be_asked_for(text, table, rea
     assert advised(read_b, text) == [table]
 
 
+@pytest.mark.parametrize("header", ["", "n u\n", "node u\n"])
+@pytest.mark.parametrize(
+    ("nodes", "last"),
+    [([101, 102, 103], 30), ([7, 5, 6], 30), ([101, 105, 110], 30), ([10, 20, 30], 0.5)],
+)
+def test_node_numbers_from_any_start_are_refused_with_both_cures(header, nodes, last, read_b):
+    table = [list(row) for row in zip(nodes, [10, 20, last], strict=True)]
+    text = header + "".join(f"{node} {value}\n" for node, value in table)
+    assert advised(read_b, text) == [[10, 20, last], table]
+
+
+@pytest.mark.parametrize("header", ["fx,fy", '"fx","fy"', "# fx,fy", "Loads\nf x,f y"])
+def test_a_header_shows_that_commas_separate_whole_numbers(header, read_b):
+    assert read_b(header + "\n5,10\n8,20\n9,30\n") == [[5, 10], [8, 20], [9, 30]]
+    assert read_b(",f\n0,10\n1,20\n2,30\n") == [10, 20, 30]
+
+
 def test_row_numbers_are_seen_in_any_column(read_b):
     assert advised(read_b, "10 1\n20 2\n30 3") == [[10, 20, 30], [[10, 1], [20, 2], [30, 3]]]
 
@@ -132,13 +151,17 @@ def test_a_number_that_is_also_a_name_does_not_pick_the_row_numbers(read_b):
     assert read_b(text, 3, "3") == [7, 8, 9]
 
 
-@pytest.mark.parametrize("word", ["n/a", "NA", "-", "#N/A", "#DIV/0!", '"null"'])
+@pytest.mark.parametrize(
+    "word", ["n/a", "NA", "-", "#N/A", "#DIV/0!", '"null"', "*****", "--", '""']
+)
 def test_a_missing_value_is_never_a_header_or_a_comment(word, read_b):
     with pytest.raises(ValueError, match=r"line 1: .* a value missing.* put a #"):
         read_b(f"{word}\n10\n20\n30\n")
     assert read_b(f"# {word}\n10\n20\n30\n") == [10, 20, 30]
-    with pytest.raises(ValueError, match=r"line 2: .* is not a number"):
+    with pytest.raises(ValueError, match=r"line 2: (.* is not a number|a value is missing)"):
         read_b(f"10\n{word}\n20\n30\n")
+    with pytest.raises(ValueError, match=r"line 2: .* a value missing"):
+        read_b(f"force\n{word}\n10\n20\n30\n")
 
 
 @pytest.mark.parametrize(
