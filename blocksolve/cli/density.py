@@ -79,6 +79,7 @@ def _count_rows(
     """Row i of the factor lies on the tree's paths from row i's entries up to i.
 
     In a dense block it is full, from the block's `first` row. Each row counts for `stride` rows.
+    One thread adds to all of `counts`, which is by class, row of pixels and column of pixels.
     """
     reached_by = np.full(len(parent), -1, np.int32)
     for row in range(0, len(parent), stride):

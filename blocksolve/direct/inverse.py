@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -92,10 +93,8 @@ class Inverse(LinearOperator):
 
     def __repr__(self) -> str:
         backend, dtype, batch = self._options[:3]
-        size, worlds = (
-            f"{self.shape[0]}×{self.shape[1]}",
-            "" if batch is None else f", {batch} worlds",
-        )
+        size = f"{self.shape[0]}×{self.shape[1]}"
+        worlds = "" if batch is None else f", {batch} worlds"
         return f"<{type(self).__name__} {size}, {dtype}{worlds}, on {backend.name}>"
 
     def _status(self) -> Array:
@@ -112,7 +111,6 @@ class Inverse(LinearOperator):
         raise NotImplementedError
 
     def _apply(self, matvec: Matvec) -> None:
-        """The way in for Krylov solvers."""
         with self._lock:
             self._require_factor()
             self._run(matvec)
@@ -127,6 +125,11 @@ class Inverse(LinearOperator):
     def _require_factor(self) -> None:
         if self._error is not None:
             raise copy.copy(self._error)  # the kept one must not gather tracebacks
+
+
+def as_operator(inverse: Inverse) -> tuple[Callable[[Matvec], None], Options]:
+    """The way in for Krylov solvers: a solve with no checks, and the arrays that it takes."""
+    return inverse._apply, inverse._options
 
 
 @functools.lru_cache(maxsize=16)

@@ -10,71 +10,29 @@ is judged is what is returned.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
-
-from blocksolve.iterative.trace.recorder import Scalar, Script, Vector, maximum, sqrt, where
-
-if TYPE_CHECKING:
-    pass
 import sys
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from blocksolve.iterative.convergence import Lengths, Tests
 from blocksolve.iterative.result import Reason
-from blocksolve.iterative.trace.recorder import ZERO, is_finite, minimum
+from blocksolve.iterative.trace.recorder import (
+    ZERO,
+    Recorder,
+    Scalar,
+    Vector,
+    is_finite,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 
-# A good iterate to go back to, if the residual runs away.
-#
-# No definite matrix that is regular to working precision lets a residual grow by 1/√ε. A singular
-# one does, once the part of `b` that it cannot reach is all that is left.
-
-
-class Fallback:
-    """Keeps `x` each time the estimate has halved."""
-
-    def __init__(self, script: Script, x: Vector, epsilon: float) -> None:
-        self._script, self._x, self._kept, self._epsilon = script, x, script.vector(), epsilon
-        self.estimate, self._initial = script.scalars(2)  # the residual to halve, and the first
-        self._diverged = script.scalar()
-
-    def start(self, true: Scalar, gate: Scalar) -> None:
-        self._script.assign(self._kept, self._x, gate)
-        self.estimate.set(true)
-        self._initial.set(true)
-        self._diverged.set(0)
-
-    def would_keep(self, residual: Scalar) -> Scalar:
-        return residual < 0.5 * self.estimate
-
-    def watch(self, estimate: Scalar, stepped: Scalar, true: Scalar | None) -> Scalar:
-        """Whether the residual has run away since `x` was kept. `true` is 0 where it is unknown.
-
-        Before it has first halved, going back would end the solve. So then it may grow by 1/ε²,
-        past the early peaks that bad scaling brings, unless the estimate has lost touch with it.
-        """
-        residual = estimate if true is None else maximum(estimate, true)
-        halved = stepped & self.would_keep(residual)
-        with self._script.when(halved):
-            self._script.assign(self._kept, self._x, halved)
-        self.estimate.set(residual, only=halved)
-        root, strict = math.sqrt(self._epsilon), self.estimate < self._initial
-        if true is not None:
-            strict = strict | (true * root > estimate)
-        share = where(strict, root, self._epsilon**2)
-        self._diverged.set(stepped & (residual * share > self.estimate))
-        return self._diverged
-
-    def restore(self) -> Scalar:
-        """Go back in the systems that have diverged, and say which they are."""
-        diverged = self._diverged + 0
-        self._diverged.set(0)
-        with self._script.when(diverged):
-            self._script.assign(self._x, self._kept, diverged)
-        return diverged
-
-
-# When a system gives up on a quantized matrix, and goes on with the exact one.
-
+# If the estimate met the target and the truth did not, the next goal is under the target by this
+# factor, so that the same small drift does not fail it again.
+MARGIN = 0.5
+# Near the limit of the precision, the true residual is checked at each drop by this factor. The
+# system has stagnated when STALLS checks in a row have not halved its best residual.
+DROP_NEAR_LIMIT, STALLS = 0.03, 3
 
 # A quantized matrix is abandoned when the estimate has drifted from the truth by too much: at a
 # goal, by this share of the residual at the last checkpoint.
@@ -85,11 +43,14 @@ CYCLE_DRIFT = 0.02
 # A quantized system whose estimate grows by this factor is checked at once.
 GROWTH = 100
 # Exact methods end in about n iterations, and corrected ones do not: they get this many more.
-SPARE_ITERATIONS = 30
+EXTRA_ITERATIONS = 30
 # A residual that falls quickly by DEEP_FALL shows a b with little in the slowest modes, which the
 # quantization's error then fills. So if the switch comes within FEW_ITERATIONS, and a quarter of
 # those allowed, it is quicker to start over. So it is if the residual has grown by 1/√ε.
 DEEP_FALL, FEW_ITERATIONS = 0.2, 50
+
+Products = Literal["exact", "quantized", "both"]
+Guess = Literal["zero", "given", "Mb"]
 
 
 class Pace(NamedTuple):
@@ -98,62 +59,6 @@ class Pace(NamedTuple):
     drop: float  # the fall of the residual that it aims for
     patience: float  # the iterations after which it is checked all the same
     drift_when_slow: float  # see DRIFT_AT_GOAL; 0 if a slow system must switch
-
-
-class Switch:
-    """Watches the systems of a `Control` that still iterate on the quantized matrix."""
-
-    def __init__(self, control: "Control", pace: Pace) -> None:
-        self._control, self._pace, script = control, pace, control.script
-        self._origin = script.vector()
-        self._initial, self._since = script.scalars(2)  # since: iterations from the last checkpoint
-        self._fell = script.scalar()  # whether the estimate has been under DEEP_FALL
-
-    def start(self, true: Scalar, gate: Scalar) -> None:
-        c = self._control
-        c.script.assign(self._origin, c.x, gate)
-        self._initial.set(true)
-        self._since.set(0)
-        self._fell.set(0)
-
-    def watch(self, stepped: Scalar) -> Scalar:
-        """Whether a system is so slow that it is due for a checkpoint short of its goal."""
-        c = self._control
-        self._since.set(self._since + stepped)
-        self._fell.set(1, only=c.estimate < DEEP_FALL * self._initial)
-        slow = ~(self._since < self._pace.patience) | (c.estimate > GROWTH * c.true)
-        return slow & ~c.exact
-
-    def consider(self, before: Scalar, reached: Scalar, cycled: bool) -> None:
-        """At a checkpoint, switch the systems whose estimate has not been faithful."""
-        c, true = self._control, self._control.true
-        drift = sqrt(abs(true * true - c.estimate * c.estimate))
-        slow = maximum(self._pace.drift_when_slow * true, CYCLE_DRIFT * cycled * before)
-        faithful = drift < where(reached, DRIFT_AT_GOAL * before, slow)
-        spent = c.iterations > c.n + SPARE_ITERATIONS
-        switches = c.due & ~c.exact & (c.broke | ~faithful | spent)
-        c.exact.set(1, only=switches)
-        self._since.set(0, only=c.due)
-
-        early = (c.iterations <= FEW_ITERATIONS) & (4 * c.iterations <= c.allowed)
-        ruined = ~(true * math.sqrt(c.setting.epsilon) < self._initial)
-        misled = switches & ((early & self._fell) | ruined) & ~c.tests.passed()
-        with c.script.when(misled):
-            c.script.assign(c.x, self._origin, misled)
-            c.measure(misled)
-        if c.fallback is not None:
-            c.fallback.estimate.set(self._initial, only=switches)
-
-
-# If the estimate met the target and the truth did not, the next goal is under the target by this
-# factor, so that the same small drift does not fail it again.
-MARGIN = 0.5
-# Near the limit of the precision, the true residual is checked at each drop by this factor. The
-# system has stagnated when STALLS checks in a row have not halved its best residual.
-DROP_NEAR_LIMIT, STALLS = 0.03, 3
-
-Products = Literal["exact", "quantized", "both"]
-Guess = Literal["zero", "given", "Mb"]
 
 
 class Setting(NamedTuple):
@@ -171,70 +76,70 @@ class Setting(NamedTuple):
 
 
 class Control:
-    """Records the shared steps, and names the state that they keep for each system."""
+    """Records what all methods do, and names the state that they keep for each system."""
 
-    def __init__(self, script: Script, setting: Setting, pace: Pace) -> None:
-        self.script, self.setting, self._pace = script, setting, pace
-        self.b, self.x, self.r = (script.vector() for _ in range(3))
-        self._product = script.vector() if setting.foreign else None
+    def __init__(self, recorder: Recorder, setting: Setting, pace: Pace) -> None:
+        self.recorder, self.setting, self._pace = recorder, setting, pace
+        self.b, self.x, self.r = (recorder.vector() for _ in range(3))
+        self._product = recorder.vector() if setting.foreign else None
         # `gmres` needs no good iterate to fall back on: its residual cannot grow.
-        self.fallback = None if setting.restart else Fallback(script, self.x, setting.epsilon)
-        self._switch = Switch(self, pace) if setting.switches else None
+        self.fallback = None if setting.restart else _Fallback(recorder, self.x, setting.epsilon)
+        self._switch = _Switch(self, pace) if setting.switches else None
         # An operator rounds its product to float32 itself, which hides a residual of this size.
         rounds = setting.foreign and setting.epsilon > sys.float_info.epsilon
         hidden = setting.epsilon if rounds else 0
-        self.tests = Tests(script, setting.epsilon, hidden, evens=setting.restart > 0)
+        self.tests = Tests(recorder, setting.epsilon, hidden, evens=setting.restart > 0)
         self.scale, self.target = self.tests.scale, self.tests.target
-        self.n, self.allowed, self.goal = script.scalars(3)  # allowed: iterations
+        self.n, self.allowed, self.goal = recorder.scalars(3)  # allowed: iterations
         # Flags: unfinished; just past a checkpoint; on the exact matrix; in need of a checkpoint.
-        self.active, self.fresh, self.exact, self.due = script.scalars(4)
-        self.broke, self.fatal = script.scalars(2)  # the recurrence failed; and at its first step
-        self.true, (self.estimate, self.best) = self.tests.weighted, script.scalars(2)
-        self.stalls = script.scalar()
-        self.iterations, self.exact_iterations, self.reason = script.scalars(3)
-        self.info, self.converged, self.residual = script.scalars(3)
+        self.active, self.fresh, self.exact, self.due = recorder.scalars(4)
+        self.broke, self.fatal = recorder.scalars(2)  # the recurrence failed; and at its first step
+        self.true, (self.estimate, self.best) = self.tests.weighted, recorder.scalars(2)
+        self.stalls = recorder.scalar()
+        self.iterations, self.exact_iterations, self.reason = recorder.scalars(3)
+        self.info, self.converged, self.residual = recorder.scalars(3)
 
     def multiply(self, source: Vector, target: Vector, gate: Scalar) -> None:
         """The product with the matrix that each system is iterating on."""
         if self.setting.switches:
             self._apply_either("quantized", "exact", source, target, gate)
         else:
-            self.script.apply("exact", source, target, gate)
+            self.recorder.apply("exact", source, target, gate)
 
     def precondition(self, source: Vector, gate: Scalar, target: Vector | None = None) -> Vector:
         if not self.setting.preconditioners:
             return source
-        target = self.script.vector() if target is None else target
+        target = self.recorder.vector() if target is None else target
         if self.setting.preconditioners == 2:
             self._apply_either("preconditioner", "exact preconditioner", source, target, gate)
         else:
-            self.script.apply("preconditioner", source, target, gate)
+            self.recorder.apply("preconditioner", source, target, gate)
         return target
 
     def dot(self, gate: Scalar, *pairs: tuple[Vector, Vector]) -> list[Scalar]:
         """Inner products of vectors like the residual, with their rows weighted."""
-        return self.script.dot(gate, *((u, v, self.tests.weighting) for u, v in pairs))
+        return self.recorder.dot(gate, *((u, v, self.tests.weighting) for u, v in pairs))
 
     def length(self, r: Vector, gate: Scalar) -> Scalar:
         return sqrt(self.dot(gate, (r, r))[0])
 
     def move(self, direction: Vector, gate: Scalar) -> None:
         """Add a combination of vectors, which are in the residual's scale, to `x`."""
-        self.script.assign(self.x, self.x + (1 / self.scale) * direction, gate)
+        self.recorder.assign(self.x, self.x + (1 / self.scale) * direction, gate)
 
     def start(self, guess: Guess) -> None:
-        script, everyone = self.script, self.active
+        recorder, everyone = self.recorder, self.active
         everyone.set(1)
         self.exact.set(not self.setting.switches)
         size = self.tests.start(self.b, self.r, everyone)
         if guess == "Mb":
-            script.assign(self.x, self.precondition(self.b, everyone, self.x), everyone)
-        script.assign(self.x, ZERO, everyone if guess == "zero" else size <= 0)
+            recorder.assign(self.x, self.precondition(self.b, everyone, self.x), everyone)
+        recorder.assign(self.x, ZERO, everyone if guess == "zero" else size <= 0)
         if guess != "zero":
             self.measure(size > 0)
         lost = ~is_finite(size)
-        with script.when(lost):
-            script.assign(self.x, (size - size) * self.b, lost)  # all NaN
+        with recorder.when(lost):
+            recorder.assign(self.x, (size - size) * self.b, lost)  # all NaN
         for state in self.broke, self.fatal, self.stalls, self.iterations, self.exact_iterations:
             state.set(0)
         self.best.set(self.true)
@@ -269,7 +174,7 @@ class Control:
 
     def checkpoint(self, cycled: bool = False) -> None:
         """Judge the systems that are due. If they have `cycled`, each must have improved."""
-        with self.script.when(self.due):
+        with self.recorder.when(self.due):
             before, reached = self.true + 0, self.estimate <= self.goal
             diverged = self.due * 0 if self.fallback is None else self.fallback.restore()
             self.measure(self.due)
@@ -301,10 +206,10 @@ class Control:
         """Put it in `r`."""
         scaled = where(gate, self.scale, 0)
         if self._product is None:
-            self.script.apply("exact", self.x, r, scaled, rhs=self.b)
+            self.recorder.apply("exact", self.x, r, scaled, rhs=self.b)
         else:
-            self.script.apply("exact", self.x, self._product, scaled)
-            self.script.assign(r, scaled * (self.b - self._product), scaled)
+            self.recorder.apply("exact", self.x, self._product, scaled)
+            self.recorder.assign(r, scaled * (self.b - self._product), scaled)
         return self.tests.lengths(r, scaled)
 
     def _count_stalls(
@@ -323,8 +228,8 @@ class Control:
     ) -> None:
         """One operator for systems that have switched to the exact matrix, and one for the rest."""
         for operator, chosen in (before, gate & ~self.exact), (after, gate & self.exact):
-            with self.script.when(chosen):
-                self.script.apply(operator, source, target, chosen)
+            with self.recorder.when(chosen):
+                self.recorder.apply(operator, source, target, chosen)
 
     def _conclude(self, stagnated: Scalar, target: Scalar, drop: Scalar | float) -> None:
         """Give each due system its reason, and its next goal."""
@@ -339,3 +244,96 @@ class Control:
         self.estimate.set(true, only=due)
         self.fresh.set(1, only=due)
         due.set(0)
+
+
+class _Fallback:
+    """Keeps `x` each time the estimate has halved, to go back to if the residual runs away.
+
+    No definite matrix that is regular to working precision lets a residual grow by 1/√ε. A singular
+    one does, once the part of `b` that it cannot reach is all that is left.
+    """
+
+    def __init__(self, recorder: Recorder, x: Vector, epsilon: float) -> None:
+        self._recorder, self._x, self._kept, self._epsilon = recorder, x, recorder.vector(), epsilon
+        self.estimate, self._initial = recorder.scalars(2)  # the residual to halve, and the first
+        self._diverged = recorder.scalar()
+
+    def start(self, true: Scalar, gate: Scalar) -> None:
+        self._recorder.assign(self._kept, self._x, gate)
+        self.estimate.set(true)
+        self._initial.set(true)
+        self._diverged.set(0)
+
+    def would_keep(self, residual: Scalar) -> Scalar:
+        return residual < 0.5 * self.estimate
+
+    def watch(self, estimate: Scalar, stepped: Scalar, true: Scalar | None) -> Scalar:
+        """Whether the residual has run away since `x` was kept. `true` is 0 where it is unknown.
+
+        Before it has first halved, going back would end the solve. So then it may grow by 1/ε²,
+        past the early peaks that bad scaling brings, unless the estimate has lost touch with it.
+        """
+        residual = estimate if true is None else maximum(estimate, true)
+        halved = stepped & self.would_keep(residual)
+        with self._recorder.when(halved):
+            self._recorder.assign(self._kept, self._x, halved)
+        self.estimate.set(residual, only=halved)
+        root, strict = math.sqrt(self._epsilon), self.estimate < self._initial
+        if true is not None:
+            strict = strict | (true * root > estimate)
+        share = where(strict, root, self._epsilon**2)
+        self._diverged.set(stepped & (residual * share > self.estimate))
+        return self._diverged
+
+    def restore(self) -> Scalar:
+        """Go back in the systems that have diverged, and say which they are."""
+        diverged = self._diverged + 0
+        self._diverged.set(0)
+        with self._recorder.when(diverged):
+            self._recorder.assign(self._x, self._kept, diverged)
+        return diverged
+
+
+class _Switch:
+    """Decides when a system gives up on the quantized matrix, and goes on with the exact one."""
+
+    def __init__(self, control: Control, pace: Pace) -> None:
+        self._control, self._pace, recorder = control, pace, control.recorder
+        self._origin = recorder.vector()
+        self._initial, self._since = recorder.scalars(2)  # since: iterations since a checkpoint
+        self._fell = recorder.scalar()  # whether the estimate has been under DEEP_FALL
+
+    def start(self, true: Scalar, gate: Scalar) -> None:
+        c = self._control
+        c.recorder.assign(self._origin, c.x, gate)
+        self._initial.set(true)
+        self._since.set(0)
+        self._fell.set(0)
+
+    def watch(self, stepped: Scalar) -> Scalar:
+        """Whether a system is so slow that it is due for a checkpoint short of its goal."""
+        c = self._control
+        self._since.set(self._since + stepped)
+        self._fell.set(1, only=c.estimate < DEEP_FALL * self._initial)
+        slow = ~(self._since < self._pace.patience) | (c.estimate > GROWTH * c.true)
+        return slow & ~c.exact
+
+    def consider(self, before: Scalar, reached: Scalar, cycled: bool) -> None:
+        """At a checkpoint, switch the systems whose estimate has not been faithful."""
+        c, true = self._control, self._control.true
+        drift = sqrt(abs(true * true - c.estimate * c.estimate))
+        slow = maximum(self._pace.drift_when_slow * true, CYCLE_DRIFT * cycled * before)
+        faithful = drift < where(reached, DRIFT_AT_GOAL * before, slow)
+        spent = c.iterations > c.n + EXTRA_ITERATIONS
+        switches = c.due & ~c.exact & (c.broke | ~faithful | spent)
+        c.exact.set(1, only=switches)
+        self._since.set(0, only=c.due)
+
+        early = (c.iterations <= FEW_ITERATIONS) & (4 * c.iterations <= c.allowed)
+        ruined = ~(true * math.sqrt(c.setting.epsilon) < self._initial)
+        misled = switches & ((early & self._fell) | ruined) & ~c.tests.passed()
+        with c.recorder.when(misled):
+            c.recorder.assign(c.x, self._origin, misled)
+            c.measure(misled)
+        if c.fallback is not None:
+            c.fallback.estimate.set(self._initial, only=switches)

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from blocksolve.backends.protocols.iterative import LARGEST_NORMALIZER, PENALTY_RATIO, Op
 from blocksolve.iterative.trace.recorder import (
+    Recorder,
     Scalar,
-    Script,
     Vector,
     is_finite,
     maximum,
@@ -34,7 +34,7 @@ PENALTY_AIM = 4
 
 
 class Lengths(NamedTuple):
-    """Of a residual r, in one unit."""
+    """Of a residual r, at one scale."""
 
     weighted: Scalar  # ‖W r‖
     plain: Scalar  # ‖r‖
@@ -44,50 +44,50 @@ class Lengths(NamedTuple):
 class Tests:
     """Records the verdict on each system's last true residual."""
 
-    def __init__(self, script: Script, epsilon: float, hidden: float, evens: bool) -> None:
+    def __init__(self, recorder: Recorder, epsilon: float, hidden: float, evens: bool) -> None:
         """A residual of `hidden` times ‖b‖ may have been lost in the product.
 
         If it `evens` the rows, W is taken up to c times closer to a multiple of D. Restarted GMRES
         stalls on rows that stay c times too heavy, and each cycle's verdict stops it in time.
         """
-        self._script, self._epsilon, self._hidden, self._evens = script, epsilon, hidden, evens
-        self.rtol, self.atol, self.scale, self.norm, self.target = script.scalars(5)  # norm: ‖b‖
-        self.weighted, self.plain, self._scaled = self._last = Lengths(*script.scalars(3))
-        self.weighting, self._plainly, self._by_rows = (script.scalar(2) for _ in range(3))
+        self._recorder, self._epsilon, self._hidden, self._evens = recorder, epsilon, hidden, evens
+        self.rtol, self.atol, self.scale, self.norm, self.target = recorder.scalars(5)  # norm: ‖b‖
+        self.weighted, self.plain, self._scaled = self._last = Lengths(*recorder.scalars(3))
+        self.weighting, self._plainly, self._by_rows = (recorder.scalar(2) for _ in range(3))
 
     def start(self, b: Vector, r: Vector, everyone: Scalar) -> Scalar:
         """Choose the scale and the weights, and make `r` the residual of x = 0. Return Σ|b|."""
-        script = self._script
+        recorder = self._recorder
         self._weigh(1, 1)
-        size, scaled_size = script.dot(everyone, (b, None), (b, None, self._by_rows))
-        heaviest, peak = script.extreme(0), script.extreme(1)
+        size, scaled_size = recorder.dot(everyone, (b, None), (b, None, self._by_rows))
+        heaviest, peak = recorder.extreme(0), recorder.extreme(1)
         penalty = peak * heaviest > PENALTY_RATIO
         slack = where(penalty, 1, SLACK)
 
-        # Sums of magnitudes, which cannot overflow as squares do, give ρ well enough for the units.
+        # Sums of magnitudes, which cannot overflow as squares do, give ρ well enough for scaling.
         rough = _finite_or_zero(size / scaled_size / slack)
-        unit = minimum(2 * script.emit(Op.NORMALIZER, sqrt(rough) * sqrt(heaviest)), 1)
-        self.scale.set(minimum(script.emit(Op.NORMALIZER, size) / unit, 2.0**LARGEST_NORMALIZER))
-        self._weigh(unit, unit * rough)
-        script.assign(r, self.scale * b, everyone)
-        squares = script.dot(everyone, (r, r, self._plainly), (r, r, self._by_rows))
+        floor = minimum(2 * recorder.emit(Op.NORMALIZER, sqrt(rough) * sqrt(heaviest)), 1)
+        self.scale.set(minimum(recorder.emit(Op.NORMALIZER, size) / floor, 2.0**LARGEST_NORMALIZER))
+        self._weigh(floor, floor * rough)
+        recorder.assign(r, self.scale * b, everyone)
+        squares = recorder.dot(everyone, (r, r, self._plainly), (r, r, self._by_rows))
         self.norm.set(sqrt(squares[0]))
-        factor = _finite_or_zero(unit * rough * (self.norm / (slack * sqrt(squares[1]))))
+        factor = _finite_or_zero(floor * rough * (self.norm / (slack * sqrt(squares[1]))))
 
         self.target.set(maximum(self.rtol * self.norm, self._absolute()))
-        binds = (factor * heaviest > unit) & ~(self._absolute() > self.rtol * self.norm)
-        self._weigh(unit, where(binds, factor, 0))
-        held = penalty & (factor < 2 * peak * unit)  # a larger ρ comes from rows that are larger
+        binds = (factor * heaviest > floor) & ~(self._absolute() > self.rtol * self.norm)
+        self._weigh(floor, where(binds, factor, 0))
+        held = penalty & (factor < 2 * peak * floor)  # a larger ρ comes from rows that are larger
         aim = where(held, PENALTY_AIM, slack if self._evens else 1)
-        self.weighting.at(1).set(factor * minimum(factor * heaviest / unit, aim), only=binds)
+        self.weighting.at(1).set(factor * minimum(factor * heaviest / floor, aim), only=binds)
         self.note(Lengths(self.norm, self.norm, where(binds, self.norm / slack, 0)), everyone)
-        with script.when(binds):
-            self.weighted.set(sqrt(script.dot(binds, (r, r, self.weighting))[0]), only=binds)
+        with recorder.when(binds):
+            self.weighted.set(sqrt(recorder.dot(binds, (r, r, self.weighting))[0]), only=binds)
         return size
 
     def lengths(self, r: Vector, gate: Scalar) -> Lengths:
         ways = self.weighting, self._plainly, self._by_rows
-        lengths = [sqrt(square) for square in self._script.dot(gate, *((r, r, w) for w in ways))]
+        lengths = [sqrt(square) for square in self._recorder.dot(gate, *((r, r, w) for w in ways))]
         if self._hidden:
             lengths = [length + self._hidden * self.norm for length in lengths]
         return Lengths(*lengths)
@@ -103,12 +103,12 @@ class Tests:
         return relative | (self.plain * margin <= self._absolute())
 
     def _absolute(self) -> Scalar:
-        """`atol`, in the unit of the lengths."""
+        """`atol`, at the scale of the lengths."""
         return self.atol * (self.scale * self._plainly)
 
-    def _weigh(self, unit: Scalar | float, factor: Scalar | float) -> None:
-        """Have the three weightings be max(unit, factor D), unit, and factor D."""
-        pairs = (unit, factor), (unit, 0), (0, factor)
+    def _weigh(self, floor: Scalar | float, factor: Scalar | float) -> None:
+        """Have the three weightings be max(floor, factor D), floor, and factor D."""
+        pairs = (floor, factor), (floor, 0), (0, factor)
         for first, pair in zip((self.weighting, self._plainly, self._by_rows), pairs, strict=True):
             first.set(pair[0])
             first.at(1).set(pair[1])

@@ -14,57 +14,17 @@ from blocksolve.backends.cpu import CPU
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.backend import Backend
-from blocksolve.backends.protocols.iterative import Matvec, Packed, RowScaling
-from blocksolve.direct.inverse import Inverse
+from blocksolve.backends.protocols.iterative import Matvec, RowScaling
+from blocksolve.direct.inverse import Inverse, as_operator
 from blocksolve.errors import NotSymmetricError
 from blocksolve.iterative.control import Products
 from blocksolve.matrix.input.arrays import INT32, as_array, copy_to, float_type
 from blocksolve.matrix.input.faults import find_not_symmetric
 from blocksolve.matrix.input.staging import Buffers, check_apart
-from blocksolve.matrix.live import Live
 from blocksolve.matrix.operators import Blocked, Exact, check_square, own_blocksize
-from blocksolve.matrix.quantized import Quantized
-from blocksolve.matrix.reading import Stored, is_matrix, memo_of, read_matrix, read_update
-from blocksolve.preconditioners.sweeps import ExactSweeps, Sgs
-
-# Calls the caller's own operators and functions, on arrays that live where they expect them.
-
-
-def is_cupy_operator(operator: Any) -> bool:
-    return any(kind.__module__.startswith("cupyx.") for kind in type(operator).__mro__)
-
-
-def through_matvec(operator: Any, backend: Backend) -> Callable[[Matvec], None]:
-    """SciPy's operators get host arrays, and CuPy's device arrays, wherever the solver runs."""
-    on_host = isinstance(operator, LinearOperator) and not isinstance(operator, Inverse)
-    place = (
-        CPU
-        if on_host
-        else choose_backend("cuda", backend)
-        if is_cupy_operator(operator)
-        else backend
-    )
-
-    def apply(matvec: Matvec) -> None:
-        if matvec.columns == 1:
-            return call(operator.matvec, matvec.x.reshape(-1), matvec.y, place)
-        # A column at a time, since a matvec that is written for vectors may misread a matrix.
-        x, y = matvec.x[0].T, place.empty(matvec.x[0].T.shape, matvec.y.dtype)
-        for column in range(matvec.columns):
-            call(operator.matvec, x[column], y[column], place)
-        transfer(matvec.y[0], y.T)
-
-    return apply
-
-
-def call(function: Callable[[Array], Any], x: Array, y: Array, place: Backend) -> None:
-    """y ← function(x). The function gets a copy, which it may keep or change."""
-    result = as_array(function(copy_to(place, x, x.dtype)), "an operator's result")
-    if result.shape != x.shape:
-        raise ValueError(
-            f"an operator returned shape {result.shape} for an array of shape {x.shape}"
-        )
-    transfer(y.reshape(x.shape), result)
+from blocksolve.matrix.quantized import Quantized, quantizer_of
+from blocksolve.matrix.reading import Live, Stored, is_matrix, memo_of, read_matrix, read_update
+from blocksolve.preconditioners.sweeps import ExactSweeps, exact_sweeps
 
 
 class Operator:
@@ -78,7 +38,7 @@ class Operator:
     ours = True  # whether it runs as kernels, which heed gates and can be captured
 
     def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
-        """The products on the present values, by their names in scripts. `target` is for `x`."""
+        """The products on the present values, by their names in traces. `target` is for `x`."""
         raise NotImplementedError
 
     def scale_rows(self, scaling: RowScaling) -> None:
@@ -184,42 +144,37 @@ class _Stored(Operator):
 
 class _Quantized(Operator):
     def __init__(self, Q: Quantized, device: str | None) -> None:
-        form = Q._packing.form
+        self.quantizer = quantizer_of(Q)
+        form = self.quantizer.form
         if choose_backend(device, form.backend).name != Q.device and device != "auto":
             raise ValueError(f"the quantized matrix is on {Q.device}; pass device= to quantize")
         self.n, self.batch, self.dtype, self.backend = Q.shape[0], Q.batch, Q.dtype, form.backend
-        self.matrix, self.products_held = Q, "both" if form.keeps_exact else "quantized"
+        self.products_held = "both" if form.keeps_exact else "quantized"
 
     def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
-        Q = self.matrix
-        with Q._lock:
-            stored = Q._follow().stored
+        with self.quantizer.lock:
+            stored = self.quantizer.follow().stored
         if stored is not None and target is not None:
             check_apart(stored.values, target)
         return {
-            name: functools.partial(Q._apply_in_turn, exactly=name == "exact")
+            name: functools.partial(self.quantizer.apply, exactly=name == "exact")
             for name in ("quantized", "exact")
         }
 
     def check_symmetry(self) -> None:
         if self.n:
-            packing = self.matrix._packing
+            packing = self.quantizer.packing
             _raise_for_asymmetry(packing.stored, self.dtype, packing.asymmetric)
 
     def scale_rows(self, scaling: RowScaling) -> None:
-        with self.matrix._lock:
-            packing = self.matrix._packing.whole()
-            if packing.exact is not None:
-                return packing.exact.scale_rows(scaling)
-            for own, theirs in zip(scaling, packing.scaling or (), strict=True):
-                transfer(own, theirs)
+        self.quantizer.scale_rows(scaling)
 
     def updated(self, A: Any) -> Operator:
-        return super().updated(self.matrix._like(A) if _is_stored(A) else A)
+        return super().updated(self.quantizer.like(A) if _is_stored(A) else A)
 
 
 def _raise_for_asymmetry(stored: Stored | None, dtype: DType, found: Array) -> None:
-    for world in np.flatnonzero(to_host(found)):
+    for world in to_host(found).nonzero()[0]:
         if stored is None:
             raise NotSymmetricError("the quantized matrix is not symmetric; use gmres or bicgstab")
         if error := find_not_symmetric(stored, dtype, int(world)):
@@ -235,9 +190,9 @@ class _Foreign(Operator):
         given = np.dtype(getattr(A, "dtype", None))
         self.n, self.batch, self.dtype = A.shape[0], None, float_type(given, "the operator")
         self.backend = choose_backend(
-            device, choose_backend("cuda", home) if is_cupy_operator(A) else home
+            device, choose_backend("cuda", home) if _is_cupy_operator(A) else home
         )
-        self._product = through_matvec(A, self.backend)
+        self._product = _through_matvec(A, self.backend)
 
     def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
         return {"exact": self._product}
@@ -259,7 +214,8 @@ class Preconditioning:
         if M is None or self._is_function:
             return
         if isinstance(M, Inverse):
-            (backend, dtype, batch), n = M._options[:3], M.shape[0]
+            self._apply, options = as_operator(M)
+            (backend, dtype, batch), n = options[:3], M.shape[0]
         else:
             self._inner = inner = _read_matrix_as_inverse(M, A.backend, borrowed)
             backend, dtype, batch, n = inner.backend, inner.dtype, inner.batch, inner.n
@@ -271,26 +227,27 @@ class Preconditioning:
         if backend.name != A.backend.name or dtype != A.dtype:
             self._copies = functools.partial(_through_copies, Buffers(backend), dtype)
             self.ours = self.ours and backend.name == A.backend.name
-        elif isinstance(M, Sgs) and isinstance(M._blocks, Packed):
-            self._sweeps = ExactSweeps(M)
+        else:
+            self._sweeps = exact_sweeps(M)
 
     def operators(
         self, A: Operator, b: Array, target: Array
     ) -> dict[str, Callable[[Matvec], None]]:
-        """Those of one solve, by their names in scripts."""
+        """Those of one solve, by their names in traces."""
         M = self._M
         if M is None:
             return {}
         if self._is_function:
             home = backend_of(b)
             return {
-                "preconditioner": lambda matvec: call(M, matvec.x.reshape(b.shape), matvec.y, home)
+                "preconditioner": lambda matvec: _call(M, matvec.x.reshape(b.shape), matvec.y, home)
             }
-        apply = M._apply if self._inner is None else self._inner.products(target)["exact"]
+        apply = self._apply if self._inner is None else self._inner.products(target)["exact"]
         if self._copies is not None:
             apply = functools.partial(self._copies, apply)
         if self._sweeps is not None and isinstance(A, _Quantized) and A.products_held == "both":
-            return {"preconditioner": apply, "exact preconditioner": self._sweeps.renewed(A.matrix)}
+            exact = self._sweeps.renewed(A.quantizer)
+            return {"preconditioner": apply, "exact preconditioner": exact}
         return {"preconditioner": apply}
 
 
@@ -310,3 +267,36 @@ def _through_copies(
     transfer(x, matvec.x)
     apply(Matvec(x, y, matvec.worlds, matvec.columns))
     transfer(matvec.y, y)
+
+
+def _is_cupy_operator(operator: Any) -> bool:
+    return any(kind.__module__.startswith("cupyx.") for kind in type(operator).__mro__)
+
+
+def _through_matvec(operator: Any, backend: Backend) -> Callable[[Matvec], None]:
+    """SciPy's operators get host arrays, and CuPy's device arrays, wherever the solver runs."""
+    if isinstance(operator, LinearOperator) and not isinstance(operator, Inverse):
+        place: Backend = CPU
+    else:
+        place = choose_backend("cuda", backend) if _is_cupy_operator(operator) else backend
+
+    def apply(matvec: Matvec) -> None:
+        if matvec.columns == 1:
+            return _call(operator.matvec, matvec.x.reshape(-1), matvec.y, place)
+        # A column at a time, since a matvec that is written for vectors may misread a matrix.
+        x, y = matvec.x[0].T, place.empty(matvec.x[0].T.shape, matvec.y.dtype)
+        for column in range(matvec.columns):
+            _call(operator.matvec, x[column], y[column], place)
+        transfer(matvec.y[0], y.T)
+
+    return apply
+
+
+def _call(function: Callable[[Array], Any], x: Array, y: Array, place: Backend) -> None:
+    """y ← function(x). The function gets a copy, which it may keep or change."""
+    result = as_array(function(copy_to(place, x, x.dtype)), "an operator's result")
+    if result.shape != x.shape:
+        raise ValueError(
+            f"an operator returned shape {result.shape} for an array of shape {x.shape}"
+        )
+    transfer(y.reshape(x.shape), result)

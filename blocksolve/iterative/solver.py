@@ -1,4 +1,4 @@
-"""The Krylov solver: checks its input, runs a recorded method, and reports."""
+"""The Krylov solver: checks its input, follows `A` and `M`, and keeps a driver for each shape."""
 
 import math
 import numbers
@@ -9,40 +9,19 @@ from typing import Any, Self
 import numpy as np
 
 from blocksolve._runtime.locks import new_lock
-from blocksolve._runtime.memory import require_memory
 from blocksolve.analysis.pattern import Uplo
-from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.workspaces import Workspaces
-from blocksolve.iterative.control import Guess, Setting
-from blocksolve.iterative.machine import METHODS, History, Machine, Operators, Report, record
-from blocksolve.iterative.methods.gmres import SHORT_CYCLES
+from blocksolve.iterative.control import Setting
+from blocksolve.iterative.driver import METHODS, Driver, Parameters
 from blocksolve.iterative.operators import Borrowed, Operator, Preconditioning, read_operator
 from blocksolve.iterative.result import Result
-from blocksolve.matrix.input.arrays import as_array, copy_to, count_worlds
+from blocksolve.matrix.input.arrays import as_array, count_worlds
 from blocksolve.matrix.input.indices import check_choice, check_count
 from blocksolve.matrix.input.staging import Vectors, check_vectors
 from blocksolve.matrix.operators import empty_scaling
 
-# The refusal of a restart that is too long, before the time that recording it would take.
-
-
-# Each system keeps a triangle of this order in registers, which have 32-bit numbers.
-LONGEST_RESTART = 60_000
-TRIANGLE_BYTES = 4  # times the square of the restart: half a square of float64
-
-
-def check_restart(length: int, A: Operator, systems: int) -> None:
-    what, remedy = f"gmres with a restart of {length:,}", "a smaller restart"
-    needed = systems * length * (A.n * A.dtype.itemsize + TRIANGLE_BYTES * length)
-    require_memory(A.backend.free_bytes, needed, what, remedy)
-    if length > LONGEST_RESTART:
-        raise ValueError(f"restart must be at most {LONGEST_RESTART:,}, not {length:,}")
-
-
 DEFAULT_RESTART = 20
-# Waiting for a GPU empties its queue, so it is asked only this often whether all systems are done.
-ITERATIONS_PER_WAIT = 8
 
 
 class KrylovSolver:
@@ -78,23 +57,24 @@ class KrylovSolver:
         restart: int | None = None,
     ) -> None:
         self._method = check_choice("method", method, tuple(METHODS))
-        self._tolerances = _check_tolerance("rtol", rtol), _check_tolerance("atol", atol)
-        self._maxiter = None if maxiter is None else check_count("maxiter", maxiter, 0)
+        tolerances = _check_tolerance("rtol", rtol), _check_tolerance("atol", atol)
+        maxiter = None if maxiter is None else check_count("maxiter", maxiter, 0)
         if restart is not None and method != "gmres":
             raise ValueError(f"only gmres takes restart, not {method}")
         self._restart = DEFAULT_RESTART if restart is None else check_count("restart", restart, 1)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function, not {type(callback).__name__}")
-        self._callback, self._history = callback, bool(history)
+        self._needs_host = maxiter is None or callback is not None or bool(history)
 
         borrowed = isinstance(A, Borrowed)
         self._A = A = read_operator(A, uplo, device)
         self._check_symmetry(A)
         self._M = Preconditioning(M, A, borrowed)
-        default = (5 if method == "minres" else 10) * A.n  # as in SciPy
-        self._turns = default if self._maxiter is None else self._maxiter
+        if maxiter is None:
+            maxiter = (5 if method == "minres" else 10) * A.n  # as in SciPy
+        self._parameters = Parameters(method, *tolerances, maxiter, callback, bool(history))
         self._scaling = empty_scaling(A.backend, count_worlds(A.batch), A.n)
-        self._workspaces: Workspaces[tuple[Machine, Report]] = Workspaces()
+        self._drivers: Workspaces[Driver] = Workspaces()
         self._lock, self._user = new_lock(), 0  # the thread that holds the lock
 
     def solve(self, b: Any, x0: Any = None, *, out: Any = None) -> Result:
@@ -172,88 +152,32 @@ class KrylovSolver:
         if self._method in ("cg", "minres") and not A.backend.is_recording():
             A.check_symmetry()
 
-    @property
-    def _ours(self) -> bool:
-        return self._A.ours and self._M.ours
-
     def _solve(self, vectors: Vectors, x0: Any, reused: bool) -> Result:
-        A, (b, x, result, columns) = self._A, vectors
-        steered = not self._ours or self._maxiter is None or self._callback or self._history
+        A, (b, x, _, columns) = self._A, vectors
+        backend, ours = A.backend, A.ours and self._M.ours
+        steered = self._needs_host or not ours
         if steered:
             remedy = "give it a maxiter, our own A and M, and no callback or history"
-            A.backend.require_host_access("steer this solver", remedy)
+            backend.require_host_access("steer this solver", remedy)
         preconditioners = self._M.operators(A, b, x)
         operators = A.products(x) | preconditioners
-        setting = self._setting(len(preconditioners))
-        machine, report = self._workspaces.use(
-            (columns, setting),
-            A.backend.is_recording(),
-            lambda: self._workspace(setting, columns, {} if steered else operators),
-        )
-        A.scale_rows(self._scaling)
-        transfer(machine.vector(machine.control.b).reshape(b.shape), b)
-        iterate = machine.vector(machine.control.x).reshape(b.shape)
-        guess: Guess = "zero" if x0 is None else "Mb" if isinstance(x0, str) else "given"
-        if guess == "given":
-            transfer(iterate, x0)
-        history = History(machine) if self._history else None
-        self._iterate(machine, operators, guess, history, b)
-        transfer(x, iterate)
-        systems = b.shape[1:] if A.batch is None else b.shape[:1] + b.shape[2:]
-        return report.result(result, systems, history, reused)
-
-    def _setting(self, preconditioners: int) -> Setting:
-        A = self._A
         length = max(1, min(self._restart, A.n)) if self._method == "gmres" else 0
         epsilon = float(np.finfo(A.dtype).eps)
-        return Setting(epsilon, A.products_held, preconditioners, not A.ours, length)
+        setting = Setting(epsilon, A.products_held, len(preconditioners), not A.ours, length)
 
-    def _workspace(
-        self, setting: Setting, columns: int, capturable: Operators
-    ) -> tuple[Machine, Report]:
-        A, worlds = self._A, count_worlds(self._A.batch)
-        A.backend.require_host_access("make a workspace", "solve once before the capture")
-        check_restart(setting.restart, A, worlds * columns)
-        recording, shape = record(self._method, setting), (worlds, A.n, columns)
-        machine = Machine(recording, A.backend, A.dtype, shape, self._scaling, not self._ours)
-        control = machine.control
-        machine.fill(control.tests.rtol, self._tolerances[0])
-        machine.fill(control.tests.atol, self._tolerances[1])
-        machine.fill(control.n, A.n)
-        machine.fill(control.allowed, self._turns * max(setting.restart, 1))
-        if not A.backend.iterative.reads_freely:
-            machine.rehearse(capturable)
-        return machine, Report(machine, A.backend, worlds * columns)
+        def new_driver() -> Driver:
+            backend.require_host_access("make a workspace", "solve once before the capture")
+            driver = Driver(self._parameters, setting, A, columns, self._scaling)
+            if not ours:
+                driver.clear_vectors()
+            if not steered and not backend.iterative.reads_freely:
+                driver.rehearse(operators)
+            return driver
 
-    def _iterate(
-        self,
-        machine: Machine,
-        operators: Operators,
-        guess: Guess,
-        history: History | None,
-        b: Array,
-    ) -> None:
-        backend, control = self._A.backend, machine.control
-        steered = not self._ours or self._callback is not None or history is not None
-        waits = "always" if steered or backend.iterative.reads_freely else "seldom"
-        if backend.is_recording():
-            waits = "never"
-        period = ITERATIONS_PER_WAIT if waits == "seldom" and self._method != "gmres" else 1
-
-        machine.run(machine.starts[guess], operators, waits)
-        if history is not None:
-            history()
-        short_cycles = self._method == "gmres" and control.setting.switches and self._turns > 0
-        for turn in range(self._turns + SHORT_CYCLES * short_cycles):
-            if waits != "never" and turn % period == 0 and not machine.any(control.active.register):
-                break
-            machine.run(
-                machine.iterations[turn % len(machine.iterations)], operators, waits, history
-            )
-            if self._callback is not None:
-                x = machine.vector(control.x).reshape(b.shape)
-                self._callback(copy_to(backend_of(b), x, x.dtype))
-        machine.run(machine.finish, operators, waits, history)
+        driver = self._drivers.use((columns, setting), backend.is_recording(), new_driver)
+        A.scale_rows(self._scaling)
+        systems = b.shape[1:] if A.batch is None else b.shape[:1] + b.shape[2:]
+        return driver.solve(operators, vectors, x0, systems, ours=ours, reused=reused)
 
 
 def _check_tolerance(name: str, value: Any) -> float:

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
-from blocksolve._runtime.locks import new_lock
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.analysis.pattern import Pattern, Uplo
 from blocksolve.analysis.storage.conversion import (
@@ -38,50 +37,11 @@ from blocksolve.matrix.reading import (
     with_uplo,
 )
 
-# What CSR and BSR matrices hold, and the ways to move it.
 
+class Compressed(Checked):
+    """A CSR or a BSR matrix: a fixed pattern, and values that the caller may change in place."""
 
-def gathered(stored: Stored, gather: Gather, shape: tuple[int, ...], dtype: DType) -> Array:
-    """New values of `shape` for each world, through a map that is on the values' device."""
-    backend = backend_of(stored.values)
-    out = backend.empty(shape if stored.batch is None else (stored.batch, *shape), dtype)
-    backend.gather(gather, made_ready(backend, stored.values, dtype), out, stored.worlds)
-    return out
-
-
-def converted(stored: Stored, pattern: Pattern, gather: Gather, dtype: DType) -> Stored:
-    check_size(max(pattern.shape), pattern.nnz)
-    gather = backend_of(stored.values).upload(gather)
-    values = gathered(stored, gather, pattern.values_shape, dtype)
-    return Stored(pattern, values, stored.batch, fixed=stored.fixed)
-
-
-class Storage(Checked):
-    """A fixed pattern, and values that the caller may change in place."""
-
-    def _adopt(self, stored: Stored, dtype: DType, memo: Memo | None = None) -> Self:
-        pattern, values, batch = stored.pattern, stored.values, stored.batch
-        backend = backend_of(values)
-        if values.dtype != dtype:
-            values, stored = copy_to(backend, values, dtype), stored._replace(source=None)
-        shape = pattern.values_shape if batch is None else (batch, *pattern.values_shape)
-        self._stored = stored._replace(
-            values=values if values.shape == shape else values.reshape(shape)
-        )
-        self._backend: Backend = backend
-        self._memo = memo or Memo()
-        self._staging = Staging(backend, dtype)
-        self._workspace = Workspace()  # for `hessian`
-        self._lock = new_lock()
-        return self
-
-    def _like(self, stored: Stored) -> Self:
-        memo = self._memo if stored.pattern is self._stored.pattern else None
-        return object.__new__(type(self))._adopt(stored, self.dtype, memo)
-
-    def _set_fixed(self, fixed: bytes | None) -> None:
-        if fixed is not self._stored.fixed:
-            self._stored = self._stored._replace(fixed=fixed)
+    __array_ufunc__ = None  # so that a NumPy scalar times a matrix reaches `__rmul__`
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -146,6 +106,17 @@ class Storage(Checked):
         fixed = self._stored.fixed
         return None if fixed is None else np.frombuffer(fixed, np.bool_)
 
+    @property
+    def T(self) -> Self:
+        """The transpose. Its values are a copy."""
+        pattern = self._stored.pattern
+        if pattern.uplo is not None:
+            return self.with_values(copy_to(self._backend, self.data, self.dtype))
+        entries = transposed(pattern.read_entries())
+        shape = (self.shape[1], self.shape[0])
+        target = compress(entries, shape, pattern.format, pattern.block[0])
+        return self._like(_converted(read_matrix(self), *target, self.dtype))
+
     def with_values(self, data: Any) -> Self:
         """A matrix of this pattern and type that shares `data`.
 
@@ -194,56 +165,9 @@ class Storage(Checked):
         pattern, values = self._stored.pattern, to_host(self._values_of(world))
         if pattern.uplo is not None:
             pattern, gather = compress(pattern.whole_entries(), self.shape, "csr")
-            values = converted(Stored(pattern, values, None), pattern, gather, self.dtype).values
+            values = _converted(Stored(pattern, values, None), pattern, gather, self.dtype).values
         kind = scipy.sparse.bsr_array if pattern.format == "bsr" else scipy.sparse.csr_array
         return kind((values, pattern.minor, pattern.major), shape=self.shape, copy=True)
-
-    def __repr__(self) -> str:
-        pattern = self._stored.pattern
-        facts = [f"{self.shape[0]}×{self.shape[1]}", f"{self.nnz} values", str(self.dtype)]
-        facts += [f"blocks of {pattern.block[0]}"] * (pattern.format == "bsr")
-        facts += [f"uplo={pattern.uplo!r}"] * (pattern.uplo is not None)
-        facts += [f"{self.batch} worlds"] * (self.batch is not None)
-        return f"<{type(self).__name__} {', '.join(facts)}, on {self.device}>"
-
-    def __getstate__(self) -> tuple[Stored, str]:
-        return self._stored._replace(values=to_host(self.data)), self.device
-
-    def __setstate__(self, state: tuple[Stored, str]) -> None:
-        stored, device = state
-        backend = choose_backend(device, backend_of(stored.values))
-        values = made_ready(backend, stored.values, stored.dtype)
-        source = stored.source if values is stored.values else None
-        self._adopt(stored._replace(values=values, source=source), stored.dtype)
-
-    def _values_of(self, world: int | None) -> Array:
-        if self.batch is None and world is None:
-            return self.data
-        if self.batch is None:
-            raise ValueError("this matrix is not batched, so it takes no world")
-        if world is None or not -self.batch <= operator.index(world) < self.batch:
-            raise ValueError(f"pass world= to choose one of the {self.batch} worlds, not {world}")
-        return self.data[operator.index(world)]
-
-
-# The arithmetic of CSR and BSR matrices.
-
-
-class Compressed(Storage):
-    """A CSR or a BSR matrix."""
-
-    __array_ufunc__ = None  # so that a NumPy scalar times a matrix reaches `__rmul__`
-
-    @property
-    def T(self) -> Self:
-        """The transpose. Its values are a copy."""
-        pattern = self._stored.pattern
-        if pattern.uplo is not None:
-            return self.with_values(copy_to(self._backend, self.data, self.dtype))
-        entries = transposed(pattern.read_entries())
-        shape = (self.shape[1], self.shape[0])
-        target = compress(entries, shape, pattern.format, pattern.block[0])
-        return self._like(converted(read_matrix(self), *target, self.dtype))
 
     def matvec(self, x: Any, out: Any = None) -> Array:
         """Multiply by one or several vectors. `A @ x` is the same.
@@ -281,7 +205,7 @@ class Compressed(Storage):
         pattern, backend = self._stored.pattern, self._backend
         key = "diagonal", pattern.uplo, backend
         gather = self._memo.get(key, lambda: backend.upload(diagonal_map(pattern)))
-        return gathered(read_matrix(self), gather, (min(self.shape),), self.dtype)
+        return _gathered(read_matrix(self), gather, (min(self.shape),), self.dtype)
 
     def __matmul__(self, x: Any) -> Array:
         return self.matvec(x)
@@ -319,6 +243,50 @@ class Compressed(Storage):
         alpha = _read_scalar(alpha, "/")
         return self._edit(lambda values: self._backend.assembly.divide(alpha, values, values))
 
+    def __repr__(self) -> str:
+        pattern = self._stored.pattern
+        facts = [f"{self.shape[0]}×{self.shape[1]}", f"{self.nnz} values", str(self.dtype)]
+        facts += [f"blocks of {pattern.block[0]}"] * (pattern.format == "bsr")
+        facts += [f"uplo={pattern.uplo!r}"] * (pattern.uplo is not None)
+        facts += [f"{self.batch} worlds"] * (self.batch is not None)
+        return f"<{type(self).__name__} {', '.join(facts)}, on {self.device}>"
+
+    def __getstate__(self) -> tuple[Stored, str]:
+        return self._stored._replace(values=to_host(self.data)), self.device
+
+    def __setstate__(self, state: tuple[Stored, str]) -> None:
+        stored, device = state
+        backend = choose_backend(device, backend_of(stored.values))
+        values = made_ready(backend, stored.values, stored.dtype)
+        source = stored.source if values is stored.values else None
+        self._adopt(stored._replace(values=values, source=source), stored.dtype)
+
+    def _adopt(self, stored: Stored, dtype: DType, memo: Memo | None = None) -> Self:
+        pattern, values, batch = stored.pattern, stored.values, stored.batch
+        backend = backend_of(values)
+        if values.dtype != dtype:
+            values, stored = copy_to(backend, values, dtype), stored._replace(source=None)
+        shape = pattern.values_shape if batch is None else (batch, *pattern.values_shape)
+        values = values if values.shape == shape else values.reshape(shape)
+        self._hold(stored._replace(values=values), memo or Memo())
+        self._backend: Backend = backend
+        self._staging = Staging(backend, dtype)
+        self._workspace = Workspace()  # for `hessian`; its lock guards the staging too
+        return self
+
+    def _like(self, stored: Stored) -> Self:
+        memo = self._memo if stored.pattern is self._stored.pattern else None
+        return object.__new__(type(self))._adopt(stored, self.dtype, memo)
+
+    def _values_of(self, world: int | None) -> Array:
+        if self.batch is None and world is None:
+            return self.data
+        if self.batch is None:
+            raise ValueError("this matrix is not batched, so it takes no world")
+        if world is None or not -self.batch <= operator.index(world) < self.batch:
+            raise ValueError(f"pass world= to choose one of the {self.batch} worlds, not {world}")
+        return self.data[operator.index(world)]
+
     def _plus(self, other: Stored, memo: Memo) -> Self:
         stored = add(read_matrix(self), self._memo, other, memo)
         return object.__new__(type(self))._adopt(stored, stored.dtype)
@@ -336,7 +304,7 @@ class Compressed(Storage):
             raise ValueError(
                 "this matrix's data is read-only; make a new matrix, as A = 2 * A does"
             )
-        with self._lock:
+        with self._workspace.lock:
             ready = self._staging.values(values)
             change(ready)
             if ready is not values:
@@ -348,42 +316,12 @@ class Compressed(Storage):
         shape = (self.shape[1], self.shape[0]) if transpose else self.shape
         vectors = check_vectors(x, out, "x", shape, self.batch, self.dtype)
         rows = product_rows(stored.pattern, transpose, self._backend, self._memo)
-        with self._lock:
+        with self._workspace.lock:
             values = self._staging.values(stored.values, vectors)
             source, target = self._staging.vectors(vectors, in_place=False)
             matvec = Matvec(source, target, stored.worlds, vectors.columns)
             self._backend.iterative.product(rows, values, matvec)
             return self._staging.deliver(vectors, target)
-
-
-def _read_scalar(alpha: Any, operator: str) -> float:
-    if isinstance(alpha, np.ndarray) and alpha.ndim == 0:
-        alpha = alpha.item()
-    if not isinstance(alpha, numbers.Real):
-        hint = "; @ is the product" if operator == "*" else ""
-        raise TypeError(f"{operator} takes a real number, not {type(alpha).__name__}{hint}")
-    if operator == "/" and alpha == 0:
-        raise ZeroDivisionError("a matrix cannot be divided by zero")
-    return float(alpha)
-
-
-def _is_zero(term: Any) -> bool:
-    """`sum` starts from 0. No other number can be added."""
-    if isinstance(term, numbers.Number) and term != 0:
-        raise TypeError("+ takes a matrix, not a number; add a diagonal matrix to shift one")
-    return isinstance(term, numbers.Number)
-
-
-def _times(sign: float, matrix: Any) -> Stored:
-    """Any matrix, with a copy of its values that has this sign."""
-    stored = read_matrix(matrix)
-    backend = backend_of(stored.values)
-    values = copy_to(backend, stored.values, stored.dtype)
-    backend.scale(sign, values, values)
-    return stored._replace(values=values)
-
-
-# The public matrix classes: how each is made from every form of input.
 
 
 class CSR(Compressed):
@@ -421,7 +359,7 @@ class CSR(Compressed):
         pattern, dtype = stored.pattern, stored.dtype if dtype is None else check_dtype(dtype)
         if pattern.format != "csr" or not pattern.takes_values:
             target = compress(pattern.read_entries(), pattern.shape, "csr", uplo=pattern.uplo)
-            stored = converted(stored, *target, dtype)
+            stored = _converted(stored, *target, dtype)
         self._adopt(stored, dtype)
 
 
@@ -457,7 +395,7 @@ class BSR(Compressed):
             blocksize = blocksize or detect_blocksize(entries, shape)
             if shape[0] % blocksize or shape[1] % blocksize:
                 raise ValueError(f"blocksize {blocksize} does not divide the shape {shape}")
-            stored = converted(stored, *compress(entries, shape, "bsr", blocksize), dtype)
+            stored = _converted(stored, *compress(entries, shape, "bsr", blocksize), dtype)
         self._adopt(stored, dtype)
 
     @property
@@ -470,6 +408,58 @@ def adopt(stored: Stored, memo: Memo | None = None) -> Compressed:
     """A matrix of a pattern that we built, which needs no checking."""
     kind = BSR if stored.pattern.format == "bsr" else CSR
     return object.__new__(kind)._adopt(stored, stored.dtype, memo)
+
+
+def workspace_of(matrix: Any) -> Workspace:
+    """Where a call keeps its buffers for this matrix. Only our own matrices can keep them."""
+    return matrix._workspace if isinstance(matrix, Compressed) else Workspace()
+
+
+def set_fixed(matrix: Compressed, fixed: bytes | None) -> None:
+    if fixed is not matrix._stored.fixed:
+        matrix._stored = matrix._stored._replace(fixed=fixed)
+
+
+def _gathered(stored: Stored, gather: Gather, shape: tuple[int, ...], dtype: DType) -> Array:
+    """New values of `shape` for each world, through a map that is on the values' device."""
+    backend = backend_of(stored.values)
+    out = backend.empty(shape if stored.batch is None else (stored.batch, *shape), dtype)
+    backend.gather(gather, made_ready(backend, stored.values, dtype), out, stored.worlds)
+    return out
+
+
+def _converted(stored: Stored, pattern: Pattern, gather: Gather, dtype: DType) -> Stored:
+    check_size(max(pattern.shape), pattern.nnz)
+    gather = backend_of(stored.values).upload(gather)
+    values = _gathered(stored, gather, pattern.values_shape, dtype)
+    return Stored(pattern, values, stored.batch, fixed=stored.fixed)
+
+
+def _read_scalar(alpha: Any, operator: str) -> float:
+    if isinstance(alpha, np.ndarray) and alpha.ndim == 0:
+        alpha = alpha.item()
+    if not isinstance(alpha, numbers.Real):
+        hint = "; @ is the product" if operator == "*" else ""
+        raise TypeError(f"{operator} takes a real number, not {type(alpha).__name__}{hint}")
+    if operator == "/" and alpha == 0:
+        raise ZeroDivisionError("a matrix cannot be divided by zero")
+    return float(alpha)
+
+
+def _is_zero(term: Any) -> bool:
+    """`sum` starts from 0. No other number can be added."""
+    if isinstance(term, numbers.Number) and term != 0:
+        raise TypeError("+ takes a matrix, not a number; add a diagonal matrix to shift one")
+    return isinstance(term, numbers.Number)
+
+
+def _times(sign: float, matrix: Any) -> Stored:
+    """Any matrix, with a copy of its values that has this sign."""
+    stored = read_matrix(matrix)
+    backend = backend_of(stored.values)
+    values = copy_to(backend, stored.values, stored.dtype)
+    backend.scale(sign, values, values)
+    return stored._replace(values=values)
 
 
 def _of_shape(stored: Stored, shape: Any) -> Stored:

@@ -1,4 +1,8 @@
-"""Matrices whose off-diagonal blocks are small integers on power-of-two scales."""
+"""Matrices whose off-diagonal blocks are small integers on power-of-two scales.
+
+`Quantized` is the public object. Solvers and preconditioners use its `Quantizer`, which follows the
+exact matrix, and holds the arrays of the present pattern in a `Packing`.
+"""
 
 import secrets
 from typing import Any, NamedTuple, Self
@@ -14,17 +18,188 @@ from blocksolve.backends import backend_of, choose_backend, to_host, transfer
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.backend import Backend
-from blocksolve.backends.protocols.iterative import LARGEST_QUANTIZED_BLOCK, Matvec, Packed
+from blocksolve.backends.protocols.iterative import (
+    LARGEST_QUANTIZED_BLOCK,
+    Matvec,
+    Packed,
+    RowScaling,
+)
 from blocksolve.matrix.input.arrays import FLOAT64, INT32, count_worlds
 from blocksolve.matrix.input.faults import find_non_finite
 from blocksolve.matrix.input.indices import check_blocksize, check_choice
 from blocksolve.matrix.input.sources import Source, if_unsorted
 from blocksolve.matrix.input.staging import Staging, check_vectors
-from blocksolve.matrix.live import Live
 from blocksolve.matrix.operators import Blocked, Exact, check_square, empty_scaling, found_blocksize
-from blocksolve.matrix.reading import Stored, memo_of, read_matrix, read_update
+from blocksolve.matrix.reading import Live, Stored, memo_of, read_matrix, read_update
 
-# The arrays of a quantized matrix, which last as long as its pattern does.
+
+def quantize(
+    A: Any,
+    storage: str = "int8",
+    *,
+    blocksize: int | None = None,
+    keep_exact: bool = True,
+    uplo: Uplo = None,
+    device: str | None = None,
+) -> "Quantized":
+    """Make a small copy of a matrix, on which Krylov solvers iterate and still answer exactly.
+
+    Parameters
+    ----------
+    A : matrix
+        Square, single or batched. It gains most when it is made of blocks of 3 rows or more.
+    storage : {"int8", "int16"}
+        The type of the off-diagonal blocks. The diagonal ones keep their full precision.
+    blocksize : int, optional
+        At most 16. By default the matrix's own, or else the one that its pattern shows.
+    keep_exact : bool
+        Follow `A`'s values, for solvers to correct and judge with. If false they are let go, and
+        solvers solve the quantized system itself.
+    uplo : {"L", "U"}, optional
+        The matrix is symmetric, and only this triangle is read.
+    device : str, optional
+        Where to compute. By default, where the values live.
+
+    Returns
+    -------
+    Quantized
+
+    Raises
+    ------
+    NonFiniteError
+        If `A` holds a NaN or an infinity.
+    """
+    integer = np.dtype(check_choice("storage", storage, ("int8", "int16")))
+    stored = read_matrix(A, uplo)
+    check_square(stored.pattern)
+    size = _choose_blocksize(stored.pattern, blocksize)
+    backend = choose_backend(device, backend_of(stored.values))
+    form = Form(stored.batch, stored.dtype, backend, integer, size, bool(keep_exact))
+    quantizer = Quantizer(Packing(form, stored.pattern, memo_of(A)), stored.pattern.uplo)
+    quantizer.take(A, stored)
+    suspects = np.flatnonzero(~np.isfinite(quantizer.packing.sums_of_squares()).all(axis=1))
+    if len(suspects) and (error := find_non_finite(stored, form.dtype, int(suspects[0]))):
+        raise error
+    return Quantized(quantizer)
+
+
+def _choose_blocksize(pattern: Pattern, blocksize: Any) -> int:
+    if blocksize is None:
+        found = found_blocksize(pattern)
+        return max(size for size in range(1, LARGEST_QUANTIZED_BLOCK + 1) if found % size == 0)
+    size = check_blocksize(blocksize)
+    if size > LARGEST_QUANTIZED_BLOCK or pattern.shape[0] % size:
+        raise ValueError(
+            f"blocksize must be at most {LARGEST_QUANTIZED_BLOCK} and divide the matrix's "
+            f"{pattern.shape[0]} rows, but is {size}"
+        )
+    return size
+
+
+class Quantized:
+    """A quantized matrix, or a batch of them. Made by `quantize`.
+
+    Attributes
+    ----------
+    shape, batch, dtype, device
+        As for `CSR`.
+    blocksize : int
+        The rows of a block.
+    """
+
+    shape: tuple[int, int]
+    batch: int | None
+    dtype: DType
+    device: str
+    blocksize: int
+
+    def __init__(self, quantizer: "Quantizer") -> None:
+        self.batch, self.dtype, backend, _, self.blocksize, _ = quantizer.form
+        self.shape, self.device, self._quantizer = quantizer.shape, backend.name, quantizer
+
+    @property
+    def nbytes(self) -> int:
+        """What a product reads of the matrix."""
+        packed, rows = self._packing.packed, self._packing.blocked.host_rows
+        return sum(array.nbytes for array in (*packed, rows.start, rows.columns, rows.diagonal))
+
+    @property
+    def error(self) -> Any:
+        """`‖Q − A‖_F / ‖A‖_F`: a float, or an array on the host with one for each world."""
+        with self._quantizer.lock, np.errstate(all="ignore"):
+            errors, entries = self._packing.whole().sums_of_squares().T
+            ratio = np.sqrt(errors / np.where(entries == 0, 1, entries))
+            ratio[~np.isfinite(entries)] = np.nan
+        return float(ratio[0]) if self.batch is None else ratio
+
+    def matvec(self, x: Any, out: Any = None) -> Array:
+        """The quantized product. `Q @ x` is the same.
+
+        With int8 and `keep_exact`, the off-diagonal blocks may be summed in float32.
+
+        Parameters
+        ----------
+        x, out
+            As for `CSR.matvec`.
+
+        Returns
+        -------
+        array
+        """
+        vectors = check_vectors(x, out, "x", self.shape, self.batch, self.dtype)
+        with self._quantizer.lock:
+            source, target = self._quantizer.staging.vectors(vectors, in_place=False)
+            packing = self._packing.whole()
+            packing.multiply(
+                packing.packed, Matvec(source, target, packing.form.worlds, vectors.columns)
+            )
+            return self._quantizer.staging.deliver(vectors, target)
+
+    def update(self, A: Any) -> Self:
+        """Quantize new values in place. Call it after editing the matrix.
+
+        Until then, a solve with `keep_exact` still answers for the edited matrix, but more slowly.
+
+        Nothing is read back, so a NaN raises no error here: it shows in `error` and in products.
+
+        Parameters
+        ----------
+        A : matrix or array
+            A bare array is values, in the stored order of the matrix that was last passed. The
+            pattern may change; the batch, the size and the type may not.
+
+        Returns
+        -------
+        Quantized
+            This matrix.
+        """
+        with self._quantizer.lock:
+            self._quantizer.take(A, self._quantizer.read(A))
+        return self
+
+    def __matmul__(self, x: Any) -> Array:
+        return self.matvec(x)
+
+    def __repr__(self) -> str:
+        worlds = "" if self.batch is None else f", {self.batch} worlds"
+        blocks = f"{self._packing.form.integer} blocks of {self.blocksize}, {self.dtype}{worlds}"
+        return f"<Quantized {self.shape[0]}×{self.shape[1]}, {blocks}, on {self.device}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._quantizer.lock:
+            return _restore, (Stamp(), self._quantizer.follow().save(), self._quantizer.uplo)
+
+    @property
+    def _packing(self) -> "Packing":
+        return self._quantizer.packing
+
+
+def quantizer_of(Q: Quantized) -> "Quantizer":
+    return Q._quantizer
+
+
+def _restore(stamp: object, saved: tuple[Any, ...], uplo: Uplo) -> Quantized:
+    return Quantized(Quantizer(Packing.restore(*saved), uplo))
 
 
 class Form(NamedTuple):
@@ -54,7 +229,7 @@ def empty_packed(
 
 
 class Packing:
-    """The integers, and what quantizing finds on the way."""
+    """The integers of one pattern, and what quantizing finds on the way."""
 
     def __init__(self, form: Form, pattern: Pattern, memo: Memo) -> None:
         batch, dtype, backend, integer, size, keeps_exact = self.form = form
@@ -143,212 +318,68 @@ class Packing:
         self.exact.load(stored)
 
 
-def quantize(
-    A: Any,
-    storage: str = "int8",
-    *,
-    blocksize: int | None = None,
-    keep_exact: bool = True,
-    uplo: Uplo = None,
-    device: str | None = None,
-) -> "Quantized":
-    """Make a small copy of a matrix, on which Krylov solvers iterate and still answer exactly.
+class Quantizer:
+    """Quantizes a matrix anew when it is told to, or when the pattern changes.
 
-    Parameters
-    ----------
-    A : matrix
-        Square, single or batched. It gains most when it is made of blocks of 3 rows or more.
-    storage : {"int8", "int16"}
-        The type of the off-diagonal blocks. The diagonal ones keep their full precision.
-    blocksize : int, optional
-        At most 16. By default the matrix's own, or else the one that its pattern shows.
-    keep_exact : bool
-        Follow `A`'s values, for solvers to correct and judge with. If false they are let go, and
-        solvers solve the quantized system itself.
-    uplo : {"L", "U"}, optional
-        The matrix is symmetric, and only this triangle is read.
-    device : str, optional
-        Where to compute. By default, where the values live.
-
-    Returns
-    -------
-    Quantized
-
-    Raises
-    ------
-    NonFiniteError
-        If `A` holds a NaN or an infinity.
+    The caller holds `lock`, except for `apply`, `scale_rows` and `like`.
     """
-    integer = np.dtype(check_choice("storage", storage, ("int8", "int16")))
-    stored = read_matrix(A, uplo)
-    check_square(stored.pattern)
-    size = _choose_blocksize(stored.pattern, blocksize)
-    backend = choose_backend(device, backend_of(stored.values))
-    form = Form(stored.batch, stored.dtype, backend, integer, size, bool(keep_exact))
-    Q = Quantized(Packing(form, stored.pattern, memo_of(A)), stored.pattern.uplo)
-    Q._packing.fill(A, stored, Q._staging)
-    suspects = np.flatnonzero(~np.isfinite(Q._packing.sums_of_squares()).all(axis=1))
-    if len(suspects) and (error := find_non_finite(stored, Q.dtype, int(suspects[0]))):
-        raise error
-    return Q
-
-
-def _choose_blocksize(pattern: Pattern, blocksize: Any) -> int:
-    if blocksize is None:
-        found = found_blocksize(pattern)
-        return max(size for size in range(1, LARGEST_QUANTIZED_BLOCK + 1) if found % size == 0)
-    size = check_blocksize(blocksize)
-    if size > LARGEST_QUANTIZED_BLOCK or pattern.shape[0] % size:
-        raise ValueError(
-            f"blocksize must be at most {LARGEST_QUANTIZED_BLOCK} and divide the matrix's "
-            f"{pattern.shape[0]} rows, but is {size}"
-        )
-    return size
-
-
-class Quantized:
-    """A quantized matrix, or a batch of them. Made by `quantize`.
-
-    Attributes
-    ----------
-    shape, batch, dtype, device
-        As for `CSR`.
-    blocksize : int
-        The rows of a block.
-    """
-
-    shape: tuple[int, int]
-    batch: int | None
-    dtype: DType
-    device: str
-    blocksize: int
 
     def __init__(self, packing: Packing, uplo: Uplo) -> None:
-        self.batch, self.dtype, backend, _, self.blocksize, _ = packing.form
-        self.shape, self.device = packing.pattern.shape, backend.name
-        self._packing = packing
-        self._uplo = uplo  # for later matrices that have none of their own
-        self._staging, self._lock = Staging(backend, self.dtype), new_lock()
+        self.packing, self.form, self.shape = packing, packing.form, packing.pattern.shape
+        self.uplo = uplo  # for later matrices that have none of their own
+        self.staging, self.lock = Staging(self.form.backend, self.form.dtype), new_lock()
 
-    @property
-    def nbytes(self) -> int:
-        """What a product reads of the matrix."""
-        packed, rows = self._packing.packed, self._packing.blocked.host_rows
-        return sum(array.nbytes for array in (*packed, rows.start, rows.columns, rows.diagonal))
+    def read(self, A: Any) -> Stored:
+        packing, form = self.packing, self.form
+        return read_update(A, packing.pattern, self.uplo, form.batch, form.dtype, packing.source)
 
-    @property
-    def error(self) -> Any:
-        """`‖Q − A‖_F / ‖A‖_F`: a float, or an array on the host with one for each world."""
-        with self._lock, np.errstate(all="ignore"):
-            errors, entries = self._packing.whole().sums_of_squares().T
-            ratio = np.sqrt(errors / np.where(entries == 0, 1, entries))
-            ratio[~np.isfinite(entries)] = np.nan
-        return float(ratio[0]) if self.batch is None else ratio
-
-    def matvec(self, x: Any, out: Any = None) -> Array:
-        """The quantized product. `Q @ x` is the same.
-
-        With int8 and `keep_exact`, the off-diagonal blocks may be summed in float32.
-
-        Parameters
-        ----------
-        x, out
-            As for `CSR.matvec`.
-
-        Returns
-        -------
-        array
-        """
-        vectors = check_vectors(x, out, "x", self.shape, self.batch, self.dtype)
-        with self._lock:
-            source, target = self._staging.vectors(vectors, in_place=False)
-            packing = self._packing.whole()
-            packing.multiply(
-                packing.packed, Matvec(source, target, packing.form.worlds, vectors.columns)
-            )
-            return self._staging.deliver(vectors, target)
-
-    def update(self, A: Any) -> Self:
-        """Quantize new values in place. Call it after editing the matrix.
-
-        Until then, a solve with `keep_exact` still answers for the edited matrix, but more slowly.
-
-        Nothing is read back, so a NaN raises no error here: it shows in `error` and in products.
-
-        Parameters
-        ----------
-        A : matrix or array
-            A bare array is values, in the stored order of the matrix that was last passed. The
-            pattern may change; the batch, the size and the type may not.
-
-        Returns
-        -------
-        Quantized
-            This matrix.
-        """
-        with self._lock:
-            self._take(A, self._read(A))
-        return self
-
-    def __matmul__(self, x: Any) -> Array:
-        return self.matvec(x)
-
-    def __repr__(self) -> str:
-        worlds = "" if self.batch is None else f", {self.batch} worlds"
-        blocks = f"{self._packing.form.integer} blocks of {self.blocksize}, {self.dtype}{worlds}"
-        return f"<Quantized {self.shape[0]}×{self.shape[1]}, {blocks}, on {self.device}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        with self._lock:
-            return _restore, (Stamp(), self._follow().save(), self._uplo)
-
-    def _read(self, A: Any) -> Stored:
-        packing = self._packing
-        return read_update(A, packing.pattern, self._uplo, self.batch, self.dtype, packing.source)
-
-    def _take(self, A: Any, stored: Stored) -> None:
-        packing = self._packing
+    def take(self, A: Any, stored: Stored) -> None:
+        """Quantize `stored`, which was just read from `A`."""
+        packing = self.packing
         if stored.pattern != packing.pattern:
-            remedy = "update before the capture"
-            packing.form.backend.require_host_access("change the pattern", remedy)
-            packing = Packing(packing.form, stored.pattern, memo_of(A))
-        packing.fill(A, stored, self._staging)
-        self._packing = packing  # last, so that a failure leaves the old pattern whole
+            self.form.backend.require_host_access("change the pattern", "update before the capture")
+            packing = Packing(self.form, stored.pattern, memo_of(A))
+        packing.fill(A, stored, self.staging)
+        self.packing = packing  # last, so that a failure leaves the old pattern whole
 
-    def _like(self, A: Any) -> "Quantized":
-        """Another matrix, which is what `update` would make of this one."""
-        with self._lock:
-            stored, packing = self._read(A), self._packing
-        memo = packing.memo if stored.pattern == packing.pattern else memo_of(A)
-        other = Quantized(Packing(packing.form, stored.pattern, memo), self._uplo)
-        other._take(A, stored)
-        return other
-
-    def _follow(self) -> Packing:
-        """Load the exact values as they now are, under the caller's lock.
+    def follow(self) -> Packing:
+        """Load the exact values as they now are.
 
         A new pattern is quantized anew. A graph keeps the last copy of values that it cannot see.
         """
-        packing = self._packing.whole()
-        backend, live = packing.form.backend, packing.live
+        packing = self.packing.whole()
+        backend, live = self.form.backend, packing.live
         if live is None or (backend.is_recording() and not live.is_on(backend)):
             return packing
         stored = live.read()
         if stored.pattern != packing.pattern:
-            self._take(live.given, stored)
+            self.take(live.given, stored)
         elif packing.exact is not None:
             packing.exact.load(stored)
-        return self._packing
+        return self.packing
 
-    def _apply_in_turn(self, matvec: Matvec, exactly: bool) -> None:
-        """The way in for Krylov solvers."""
-        with self._lock:
-            packing = self._packing.whole()
+    def like(self, A: Any) -> Quantized:
+        """Another matrix, which is what `update` would make of this one."""
+        with self.lock:
+            stored, packing = self.read(A), self.packing
+        memo = packing.memo if stored.pattern == packing.pattern else memo_of(A)
+        other = Quantizer(Packing(self.form, stored.pattern, memo), self.uplo)
+        other.take(A, stored)
+        return Quantized(other)
+
+    def apply(self, matvec: Matvec, exactly: bool) -> None:
+        """The product with the integers, or `exactly` with the exact values if they are kept."""
+        with self.lock:
+            packing = self.packing.whole()
             if exactly and packing.exact is not None:
                 packing.exact.apply(matvec)
             else:
                 packing.multiply(packing.packed, matvec)
 
-
-def _restore(stamp: object, saved: tuple[Any, ...], uplo: Uplo) -> Quantized:
-    return Quantized(Packing.restore(*saved), uplo)
+    def scale_rows(self, scaling: RowScaling) -> None:
+        with self.lock:
+            packing = self.packing.whole()
+            if packing.exact is not None:
+                return packing.exact.scale_rows(scaling)
+            for own, theirs in zip(scaling, packing.scaling or (), strict=True):
+                transfer(own, theirs)

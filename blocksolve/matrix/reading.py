@@ -1,4 +1,8 @@
-"""Reads every form of matrix into a checked pattern and its values, which stay where they are."""
+"""Reads every form of matrix into a checked pattern and its values, which stay where they are.
+
+`read_matrix` is the first reading. `read_update` takes the next values of an object that exists,
+and `Live` reads one matrix again at each call.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -6,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blocksolve.analysis.pattern import Format, Pattern, Uplo
-from blocksolve.backends import check_capture
+from blocksolve.backends import backend_of, check_capture
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.backends.protocols.backend import Backend
 from blocksolve.matrix.input.arrays import (
     as_array,
     check_same_type,
@@ -25,7 +30,7 @@ from blocksolve.matrix.input.indices import (
     convert_to_csr,
     coo_pattern,
 )
-from blocksolve.matrix.input.sources import Source
+from blocksolve.matrix.input.sources import CompressedSource, CoordinateSource, Fingerprint, Source
 from blocksolve.matrix.input.triangles import check_entries, check_values
 
 
@@ -51,8 +56,8 @@ class Stored(NamedTuple):
 class Checked:
     """The base of our own matrices, which need no checking again."""
 
-    _stored: Stored
-    _memo: Memo  # shared by the matrices that come from one pattern
+    def _hold(self, stored: Stored, memo: Memo) -> None:
+        self._stored, self._memo = stored, memo  # the matrices of one pattern share a memo
 
     def _check_source(self) -> None:
         """Raise if the matrix whose `data` this one shares has been reordered or compacted."""
@@ -213,7 +218,8 @@ def _read_sparse(matrix: Any) -> Stored:
         raise ValueError(
             f"the matrix's data has shape {data.shape}, but its indices need {pattern.values_shape}"
         )
-    return Stored(pattern, data, None, None if format == "coo" else Source(matrix, pattern))
+    source = CoordinateSource if format == "coo" else CompressedSource
+    return Stored(pattern, data, None, source(matrix, pattern))
 
 
 def _read_dense(matrix: Any) -> Stored:
@@ -235,3 +241,56 @@ def _read_dense(matrix: Any) -> Stored:
     pattern = Pattern("dense", check_shape(values.shape[-2:]))
     check_size(max(pattern.shape), pattern.nnz)
     return Stored(pattern, values, values.shape[0] if values.ndim == 3 else None)
+
+
+class Live:
+    """A matrix of any class, or a bare array of values, and its last reading.
+
+    Its values may be edited or replaced, and the pattern of a SciPy or CuPy matrix may change. Its
+    size, batch and type may not.
+    """
+
+    def __init__(self, given: Any, stored: Stored) -> None:
+        """`stored` was just read from `given`."""
+        self.given = given
+        self._reading = stored, _fingerprint(given, stored) if is_sparse(given) else None
+        source = stored.source
+        shared = source is not None and source.owns(stored.values)
+        self._lender = source if shared else None  # which could move bare values under us
+
+    @property
+    def stored(self) -> Stored:
+        return self._reading[0]
+
+    def is_on(self, backend: Backend) -> bool:
+        """Whether a graph on this back end can see the edits."""
+        stored = self.stored
+        return stored.pattern.takes_values and backend_of(stored.values).name == backend.name
+
+    def read(self) -> Stored:
+        given, (last, fingerprint) = self.given, self._reading
+        if isinstance(given, Checked):
+            given._check_source()
+            stored = given._stored._replace(pattern=last.pattern)
+        elif fingerprint is None:
+            if self._lender is not None:
+                self._lender.check_values()
+            stored = last if given is last.values else self._read_anew(given)
+        elif not fingerprint.matches(given):
+            stored = self._read_anew(given)
+            fingerprint = _fingerprint(given, stored)
+        elif last.pattern.takes_values and given.data is not last.values:
+            stored = self._read_anew(given.data)
+        else:
+            stored = last
+        self._reading = stored, fingerprint
+        return stored
+
+    def _read_anew(self, given: Any) -> Stored:
+        last = self.stored
+        stored = read_update(given, last.pattern, last.pattern.uplo, last.batch, last.dtype)
+        return stored if is_matrix(given) else stored._replace(source=last.source)
+
+
+def _fingerprint(matrix: Any, stored: Stored) -> Fingerprint:
+    return Fingerprint(matrix, stored.pattern, backend_of(stored.values))

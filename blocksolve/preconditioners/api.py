@@ -1,21 +1,18 @@
 """The functions that make preconditioners."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.pattern import Uplo
-from blocksolve.direct.options import check_options
 from blocksolve.matrix.input.indices import as_indices, check_blocksize
 from blocksolve.matrix.operators import check_square, own_blocksize
-from blocksolve.matrix.quantized import Quantized
-from blocksolve.matrix.reading import Stored, memo_of, read_matrix
-from blocksolve.preconditioners.base import Preconditioner
+from blocksolve.matrix.quantized import Quantized, quantizer_of
+from blocksolve.matrix.reading import Stored, read_matrix
+from blocksolve.preconditioners.base import set_up
 from blocksolve.preconditioners.jacobi import Identity, Jacobi
 from blocksolve.preconditioners.sweeps import Ilu0, Sgs
-
-Kind = TypeVar("Kind", bound=Preconditioner)
 
 
 def identity(
@@ -32,7 +29,7 @@ def identity(
     -------
     Preconditioner
     """
-    return _make(Identity, A, _read(A, uplo), device, errors)
+    return set_up(Identity, A, _read(A, uplo), device, errors)
 
 
 def jacobi(
@@ -76,7 +73,7 @@ def jacobi(
     stored = _read(A, uplo)
     n, own = stored.pattern.shape[0], own_blocksize(stored.pattern)
     first = _block_offsets(own if blocksize is None else blocksize, n)
-    return _make(Jacobi, A, stored, device, errors, first)
+    return set_up(Jacobi, A, stored, device, errors, first)
 
 
 def sgs(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = "raise") -> Sgs:
@@ -93,7 +90,7 @@ def sgs(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = "
     -------
     Preconditioner
     """
-    return _make(Sgs, A, _read(A, uplo), device, errors)
+    return set_up(Sgs, A, _read(A, uplo), device, errors)
 
 
 def ilu0(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = "raise") -> Ilu0:
@@ -108,30 +105,17 @@ def ilu0(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = 
     -------
     Preconditioner
     """
-    return _make(Ilu0, A, _read(A, uplo), device, errors)
+    return set_up(Ilu0, A, _read(A, uplo), device, errors)
 
 
 def _read(A: Any, uplo: Uplo) -> Stored:
     if isinstance(A, Quantized):
         if uplo is not None:
             raise ValueError("uplo is for a stored matrix; pass it to quantize")
-        return A._packing.diagonal
+        return quantizer_of(A).packing.diagonal
     stored = read_matrix(A, uplo)
     check_square(stored.pattern)
     return stored
-
-
-def _make(
-    kind: type[Kind], A: Any, stored: Stored, device: Any, errors: Any, *settings: Any
-) -> Kind:
-    options = check_options(stored, device, errors)
-    if isinstance(A, Quantized):
-        made = kind(A.shape, options._replace(uplo=A._uplo), *settings)
-        made.refactor(A)
-    else:
-        made = kind(stored.pattern.shape, options, *settings)
-        made._take(stored, memo_of(A))
-    return made
 
 
 def _block_offsets(blocksize: Any, n: int) -> Indices:

@@ -1,6 +1,6 @@
 """What all preconditioners share: their values, their status and their errors."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,15 @@ from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import NO_FAILURE, Failures, Sizes, Stages
 from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct.inverse import INTERRUPTED, Inverse
-from blocksolve.direct.options import Options
+from blocksolve.direct.options import Options, check_options
 from blocksolve.errors import SingularMatrixError
 from blocksolve.matrix.input.arrays import INT32
 from blocksolve.matrix.input.faults import find_non_finite, name_world
 from blocksolve.matrix.input.sources import Source, if_unsorted
-from blocksolve.matrix.quantized import Quantized
+from blocksolve.matrix.quantized import Quantized, Quantizer, quantizer_of
 from blocksolve.matrix.reading import Stored, check_update, is_matrix, memo_of, read_update
+
+Kind = TypeVar("Kind", bound="Preconditioner")
 
 
 class Preconditioner(Inverse):
@@ -76,9 +78,10 @@ class Preconditioner(Inverse):
         dtype, batch, uplo = self._options.dtype, self._options.batch, self._options.uplo
         with self._lock:
             if isinstance(A, Quantized):
-                with A._lock:
-                    check_update(A._packing.whole().diagonal, self.shape, batch, dtype)
-                    self._take_quantized(A)
+                quantizer = quantizer_of(A)
+                with quantizer.lock:
+                    check_update(quantizer.packing.whole().diagonal, self.shape, batch, dtype)
+                    self._take_quantized(quantizer)
             elif self._pattern is not None or is_matrix(A):
                 pattern = self._pattern or Pattern("dense", self.shape)
                 self._take(read_update(A, pattern, uplo, batch, dtype, self._source), memo_of(A))
@@ -119,17 +122,16 @@ class Preconditioner(Inverse):
     def _multiply(self, matvec: Matvec) -> None:
         raise NotImplementedError
 
-    def _take_quantized(self, Q: Quantized) -> None:
+    def _take_quantized(self, quantizer: Quantizer) -> None:
         """By default, take the exact matrix if it was kept, and otherwise its diagonal blocks."""
-        packing = Q._follow()
+        packing = quantizer.follow()
         self._take(packing.stored or packing.diagonal, Memo())
         if packing.stored is None:
             self._pattern = None
 
     def _take(self, stored: Stored, memo: Memo, layout: Any = None, fill: Any = None) -> None:
         backend, dtype, batch, raises = self._options[:4]
-        if raises:
-            backend.require_host_access("raise errors", "make it with errors='status'")
+        self._options.require_host_to_raise()
         layout = layout or stored.pattern
         if layout != self._layout:
             backend.require_host_access("change the pattern", "refactor before the capture")
@@ -170,3 +172,15 @@ class Preconditioner(Inverse):
     def _spoil_failed_worlds(self, matvec: Matvec) -> None:
         if not self._options.raises:
             self._settle(None, matvec.x, matvec.y, matvec.columns)
+
+
+def set_up(
+    kind: type[Kind], A: Any, stored: Stored, device: Any, errors: Any, *settings: Any
+) -> Kind:
+    """A new preconditioner. `stored` is `A`, read; or the diagonal blocks of a quantized `A`."""
+    options = check_options(stored, device, errors)
+    if isinstance(A, Quantized):
+        return kind(A.shape, options._replace(uplo=quantizer_of(A).uplo), *settings).refactor(A)
+    made = kind(stored.pattern.shape, options, *settings)
+    made._take(stored, memo_of(A))
+    return made

@@ -10,7 +10,7 @@ from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct.options import Options
 from blocksolve.matrix.input.arrays import INT32
-from blocksolve.matrix.quantized import Quantized
+from blocksolve.matrix.quantized import Quantizer
 from blocksolve.preconditioners.base import Preconditioner
 
 
@@ -41,11 +41,11 @@ class Jacobi(Preconditioner):
     def _settings(self) -> tuple[Indices]:
         return (self._first,)
 
-    def _take_quantized(self, Q: Quantized) -> None:
-        first, size = self._first, Q.blocksize
-        if Q._packing.stored is None and (first[:-1] // size != (first[1:] - 1) // size).any():
+    def _take_quantized(self, quantizer: Quantizer) -> None:
+        first, size = self._first, quantizer.form.size
+        if not quantizer.form.keeps_exact and (first[:-1] // size != (first[1:] - 1) // size).any():
             raise ValueError(f"with keep_exact=False, blocks must lie within those of {size} rows")
-        super()._take_quantized(Q)
+        super()._take_quantized(quantizer)
 
     def _lay_out(self, layout: Pattern, memo: Memo) -> None:
         backend, (worlds, n, _, dtype) = self._options.backend, self._sizes[:4]

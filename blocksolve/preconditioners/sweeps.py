@@ -17,7 +17,7 @@ from blocksolve.direct.options import Options
 from blocksolve.matrix.input.arrays import INT32
 from blocksolve.matrix.input.staging import Buffers
 from blocksolve.matrix.operators import Blocked, own_blocksize
-from blocksolve.matrix.quantized import Quantized, empty_packed
+from blocksolve.matrix.quantized import Quantizer, empty_packed
 from blocksolve.preconditioners.base import Preconditioner
 
 
@@ -58,10 +58,10 @@ class Ilu0(_Sweeping):
     _eliminates = True
     _remedy = "it became so in the elimination, unless it was so in A. Try larger blocks"
 
-    def _take_quantized(self, Q: Quantized) -> None:
-        if Q._packing.stored is None:
+    def _take_quantized(self, quantizer: Quantizer) -> None:
+        if not quantizer.form.keeps_exact:
             raise ValueError("ilu0 needs the exact values; pass the matrix that was quantized")
-        super()._take_quantized(Q)
+        super()._take_quantized(quantizer)
 
 
 class Sgs(_Sweeping):
@@ -98,16 +98,16 @@ class Sgs(_Sweeping):
         quantized = isinstance(self._blocks, Packed)
         return [self._inverse, *self._blocks] if quantized else super()._contents()
 
-    def _take_quantized(self, Q: Quantized) -> None:
+    def _take_quantized(self, quantizer: Quantizer) -> None:
         def fill(diagonal: Array) -> None:
             self._fill(diagonal)
             for own, theirs in zip(self._blocks, packing.packed, strict=True):
                 transfer(own, theirs)
             self._version = packing.version
 
-        packing = Q._packing
+        packing = quantizer.packing
         try:
-            layout = _QuantizedLayout(packing.pattern, Q.blocksize, packing.form.integer)
+            layout = _QuantizedLayout(packing.pattern, packing.form.size, packing.form.integer)
             self._take(packing.diagonal, packing.memo, layout, fill)
         finally:
             self._pattern = None
@@ -119,6 +119,23 @@ class Sgs(_Sweeping):
         arrays = values, self._inverse, self._pivots
         self._options.backend.iterative.invert_blocks(self._diagonal, *arrays, self._failures)
 
+    def _exact_sweeps(self) -> "ExactSweeps | None":
+        return ExactSweeps(self, self._options) if isinstance(self._blocks, Packed) else None
+
+    def _apply_exactly(self, exact: "ExactSweeps", quantizer: Quantizer, matvec: Matvec) -> None:
+        """Sweep over the exact blocks, if they are of the matrix that this was made from."""
+        with self._lock, quantizer.lock:
+            self._require_factor()
+            packing, inverse = quantizer.packing, exact.inverse
+            alike = packing.version == self._version and inverse.shape == self._inverse.shape
+            if not alike or not matvec.y.size:
+                return self._run(matvec)
+            if exact.blocks is None:
+                exact.blocks = packing.exact_blocks()
+                self._sweeper.factor(exact.blocks, inverse, exact.failures, eliminate=False)
+            self._sweeper.apply(exact.blocks, inverse, matvec)
+            self._spoil_failed_worlds(matvec)
+
 
 class ExactSweeps:
     """What replaces a quantized `Sgs` in a system that has left the quantized matrix.
@@ -127,27 +144,20 @@ class ExactSweeps:
     values may have been edited since, so each solve that needs them inverts their diagonal anew.
     """
 
-    def __init__(self, M: Sgs) -> None:
-        self._M, backend = M, M._options.backend
-        self._buffers, self._blocks = Buffers(backend), None
-        unread = backend.upload(np.full(M._sizes.worlds, NO_FAILURE, INT32))
-        self._failures = M._failures._replace(lowest=unread)  # they show in the residual
+    def __init__(self, M: Sgs, options: Options) -> None:
+        self._M, self._buffers = M, Buffers(options.backend)
+        unread = options.backend.upload(np.full(options.worlds, NO_FAILURE, INT32))
+        self.failures = M._failures._replace(lowest=unread)  # they show in the residual
+        self.blocks: Array = None  # the exact ones, once this solve has inverted their diagonal
+        self.inverse: Array = None
 
-    def renewed(self, Q: Quantized) -> Callable[[Matvec], None]:
+    def renewed(self, quantizer: Quantizer) -> Callable[[Matvec], None]:
         """The operator for one solve."""
-        self._blocks, M = None, self._M
-        inverse = self._buffers.get("inverse", M._inverse.shape, M.dtype)
-        return functools.partial(self._apply, Q, inverse)
-
-    def _apply(self, Q: Quantized, inverse: Array, matvec: Matvec) -> None:
         M = self._M
-        with M._lock, Q._lock:
-            M._require_factor()
-            alike = Q._packing.version == M._version and inverse.shape == M._inverse.shape
-            if not alike or not matvec.y.size:
-                return M._run(matvec)
-            if self._blocks is None:
-                self._blocks = Q._packing.exact_blocks()
-                M._sweeper.factor(self._blocks, inverse, self._failures, eliminate=False)
-            M._sweeper.apply(self._blocks, inverse, matvec)
-            M._spoil_failed_worlds(matvec)
+        self.blocks, self.inverse = None, self._buffers.get("inverse", M._inverse.shape, M.dtype)
+        return functools.partial(M._apply_exactly, self, quantizer)
+
+
+def exact_sweeps(M: Any) -> ExactSweeps | None:
+    """None, unless `M` sweeps over quantized blocks."""
+    return M._exact_sweeps() if isinstance(M, Sgs) else None

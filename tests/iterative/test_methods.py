@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.iterative.trace.recorder import Script
+from blocksolve.iterative.trace.recorder import Recorder
 from tests import patterns
 from tests.iterative.systems import (
     FIELDS,
@@ -168,4 +168,4 @@ def test_the_smallest_sizes_are_solved(target, method, form, A, shape, systems):
 
 def test_a_method_cannot_branch_on_a_scalar_while_it_is_recorded():
     with pytest.raises(TypeError, match="no value yet; branch with where"):
-        bool(Script().scalar())
+        bool(Recorder().scalar())

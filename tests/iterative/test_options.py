@@ -188,11 +188,11 @@ def test_a_long_cycle_of_gmres_takes_tables_in_proportion_to_its_length(target):
     def table_bytes(restart):
         solver = bs.KrylovSolver(np.eye(60), "gmres", restart=restart, device=target.device)
         assert solver.solve(np.ones(60)).converged
-        ((machine, _),) = solver._workspaces.values()
-        longest, steps = {}, list(machine.iterations[0])
-        for step in steps:
-            steps += getattr(step, "steps", ())
-            for table in getattr(step, "terms", None), getattr(step, "dots", None):
+        (driver,) = solver._drivers.values()
+        longest, trace = {}, list(driver.iterations[0])
+        for operation in trace:
+            trace += getattr(operation, "body", ())
+            for table in getattr(operation, "terms", None), getattr(operation, "dots", None):
                 if table is not None and table.size:
                     address = solver._A.backend.address(table)
                     longest[address] = max(longest.get(address, 0), table.nbytes)

@@ -1,5 +1,6 @@
 """What a CSR or BSR matrix tells, and the matrices that are made from it."""
 
+import base64
 import pickle
 
 import numpy as np
@@ -138,3 +139,21 @@ def test_it_pickles_to_a_fresh_process_with_its_uplo():
     message = pickle.dumps(bs.CSR(sp.triu(S), uplo="U")).hex()
     script = "import pickle, sys; print(pickle.loads(bytes.fromhex(sys.argv[1])) @ [1, 2])"
     assert run_python(script, message) == "[6. 7.]"
+
+
+def test_matrices_that_0_2_0_pickled_still_load():
+    """They are `[[4, 1], [1, 3]]`, as a CSR with uplo="L" and as a BSR."""
+    saved = """
+        gASVSgIAAAAAAACMGWJsb2Nrc29sdmUubWF0cml4LmZvcm1hdHOUjANDU1KUk5QpgZSMGWJsb2Nrc29sdmUubWF0cml4
+        LnJlYWRpbmeUjAZTdG9yZWSUk5SMG2Jsb2Nrc29sdmUuYW5hbHlzaXMucGF0dGVybpSMB1BhdHRlcm6Uk5QpgZR9lCiM
+        BmZvcm1hdJSMA2NzcpSMBXNoYXBllEsCSwKGlIwLbWFqb3JfYnl0ZXOUQwwAAAAAAQAAAAMAAACUjAttaW5vcl9ieXRl
+        c5RDDAAAAAAAAAAAAQAAAJSMBWJsb2NrlEsBSwGGlIwEdXBsb5SMAUyUjAx0YWtlc192YWx1ZXOUiHVijBZudW1weS5f
+        Y29yZS5tdWx0aWFycmF5lIwMX3JlY29uc3RydWN0lJOUjAVudW1weZSMB25kYXJyYXmUk5RLAIWUQwFilIeUUpQoSwFL
+        A4WUaByMBWR0eXBllJOUjAJmOJSJiIeUUpQoSwOMATyUTk5OSv////9K/////0sAdJRiiUMYAAAAAAAAEEAAAAAAAADw
+        PwAAAAAAAAhAlHSUYk6HlIGUjANjcHWUhpRiaACMA0JTUpSTlCmBlGgGaAkpgZR9lChoDIwDYnNylGgOSwJLAoaUaBBD
+        CAAAAAABAAAAlGgSQwQAAAAAlGgUSwJLAoaUaBZOaBiIdWJoG2geSwCFlGggh5RSlChLAUsBSwJLAoeUaCiJQyAAAAAA
+        AAAQQAAAAAAAAPA/AAAAAAAA8D8AAAAAAAAIQJR0lGJOh5SBlGgvhpRihpQu
+    """
+    A, blocks = pickle.loads(base64.b64decode(saved))
+    assert (type(A), type(blocks), blocks.blocksize, A.fixed) == (bs.CSR, bs.BSR, 2, None)
+    assert (A @ [1, 2]).tolist() == (blocks @ [1, 2]).tolist() == [6, 7]

@@ -6,30 +6,30 @@ A checkpoint restarts it on the exact matrix. On a quantized one it only replace
 import math
 
 from blocksolve.iterative.control import MARGIN, Control, Pace
-from blocksolve.iterative.trace.recorder import Steps, is_finite, sqrt, where
+from blocksolve.iterative.trace.recorder import Trace, is_finite, sqrt, where
 
 PACE = Pace(drop=0.2, patience=12, drift_when_slow=0)
 
 
-def record(c: Control) -> list[Steps]:
-    script, r, active = c.script, c.r, c.active
-    shadow, p, v, t = (script.vector() for _ in range(4))
-    rho, last_rho, alpha, omega, blind = script.scalars(5)
+def record(c: Control) -> list[Trace]:
+    recorder, r, active = c.recorder, c.r, c.active
+    shadow, p, v, t = (recorder.vector() for _ in range(4))
+    rho, last_rho, alpha, omega, blind = recorder.scalars(5)
 
     replaced = active & (c.fresh | blind)
     restarts = replaced & (c.exact | (c.iterations <= 0) | ~(abs(omega) > 0) | blind)
-    with script.when(replaced):
-        script.assign(shadow, r, restarts)
+    with recorder.when(replaced):
+        recorder.assign(shadow, r, restarts)
         rho.set(c.dot(replaced, (shadow, r))[0], only=replaced)
     beta = where(restarts, 0, rho / last_rho * alpha)
-    script.assign(p, r + where(restarts, 0, beta / omega) * p - beta * v, active)
+    recorder.assign(p, r + where(restarts, 0, beta / omega) * p - beta * v, active)
 
     # The step of biconjugate gradients.
     y = c.precondition(p, active)
     c.multiply(y, v, active)
     alpha.set(rho / c.dot(active, (shadow, v))[0])
     steps = active & is_finite(alpha) & (abs(alpha) > 0)
-    script.assign(r, r - alpha * v, steps)
+    recorder.assign(r, r - alpha * v, steps)
     halfway = c.length(r, steps)
 
     # The step that minimises the residual, unless the first was enough.
@@ -40,7 +40,7 @@ def record(c: Control) -> list[Steps]:
     omega.set(where(goes_on & is_finite(tr / tt), tr / tt, 0))
     c.move(alpha * y + omega * z, steps)
     last_rho.set(rho)
-    script.assign(r, r - omega * t, steps)
+    recorder.assign(r, r - omega * t, steps)
     rr, next_rho = c.dot(steps, (r, r), (shadow, r))
     # A first step may clear the few rows that held all of the residual, as those of a boundary do.
     # The shadow then sees nothing but their rounding errors, and the method starts again.
@@ -48,4 +48,4 @@ def record(c: Control) -> list[Steps]:
     rho.set(next_rho)
     c.count(active, steps, sqrt(rr))
     c.checkpoint()
-    return [script.finish()]
+    return [recorder.finish()]

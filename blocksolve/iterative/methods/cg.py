@@ -5,7 +5,7 @@ direction. So the direction can be kept when a checkpoint replaces the residual.
 """
 
 from blocksolve.iterative.control import Control, Pace
-from blocksolve.iterative.trace.recorder import Steps, is_finite, where
+from blocksolve.iterative.trace.recorder import Trace, is_finite, where
 
 PACE = Pace(drop=0.1, patience=40, drift_when_slow=0.05)
 # A step that leaves under this many ε of the error's energy, as one that sets penalty rows does,
@@ -13,25 +13,25 @@ PACE = Pace(drop=0.1, patience=40, drift_when_slow=0.05)
 SPENT_EPSILONS = 16
 
 
-def record(c: Control) -> list[Steps]:
-    script, r, active = c.script, c.r, c.active
-    p, q, curvature = script.vector(), script.vector(), script.scalar()
+def record(c: Control) -> list[Trace]:
+    recorder, r, active = c.recorder, c.r, c.active
+    p, q, curvature = recorder.vector(), recorder.vector(), recorder.scalar()
 
     z = c.precondition(r, active)
-    (coupling,) = script.dot(active, (z, q))
+    (coupling,) = recorder.dot(active, (z, q))
     # Start again on the exact matrix, where a replaced residual is mostly rounding error.
     restarts = c.fresh & (c.exact | (c.iterations <= 0))
     beta = -coupling / curvature
     spent = abs(beta) < SPENT_EPSILONS * c.setting.epsilon
-    script.assign(p, z + where(restarts | spent, 0, beta) * p, active)
+    recorder.assign(p, z + where(restarts | spent, 0, beta) * p, active)
     c.multiply(p, q, active)
-    pq, pr = script.dot(active, (p, q), (p, r))
+    pq, pr = recorder.dot(active, (p, q), (p, r))
     curvature.set(pq)
     alpha = pr / pq
     # Quantizing can make a definite matrix indefinite.
     steps = active & is_finite(alpha) & (where(c.exact, abs(alpha), alpha) > 0)
     c.move(alpha * p, steps)
-    script.assign(r, r - alpha * q, steps)
+    recorder.assign(r, r - alpha * q, steps)
     c.count(active, steps, c.length(r, steps))
     c.checkpoint()
-    return [script.finish()]
+    return [recorder.finish()]

@@ -10,7 +10,7 @@ one.
 from blocksolve.iterative.control import Control, Pace
 from blocksolve.iterative.trace.recorder import (
     Scalar,
-    Steps,
+    Trace,
     Vector,
     is_finite,
     maximum,
@@ -21,11 +21,14 @@ from blocksolve.iterative.trace.recorder import (
 PACE = Pace(drop=0.02, patience=36, drift_when_slow=0)
 
 
-def record(c: Control) -> list[Steps]:
+def record(c: Control) -> list[Trace]:
     """Two iterations, in which the older and the newer of each pair of vectors change places."""
-    script = c.script
-    lanczos, directions = [script.vector(), script.vector()], [script.vector(), script.vector()]
-    work, state = [script.vector() for _ in range(3)], script.scalars(12)
+    recorder = c.recorder
+    lanczos, directions = (
+        [recorder.vector(), recorder.vector()],
+        [recorder.vector(), recorder.vector()],
+    )
+    work, state = [recorder.vector() for _ in range(3)], recorder.scalars(12)
     return [_iterate(c, lanczos[::turn], directions[::turn], work, state) for turn in (1, -1)]
 
 
@@ -35,28 +38,28 @@ def _iterate(
     directions: list[Vector],
     work: list[Vector],
     state: list[Scalar],
-) -> Steps:
-    script, active, (older, newer), (v, product, spare) = c.script, c.active, lanczos, work
+) -> Trace:
+    recorder, active, (older, newer), (v, product, scratch) = c.recorder, c.active, lanczos, work
     beta, last_beta, cosine, sine, delta_bar, epsilon, phi_bar, suspect, *sizes = state
 
     restarts = active & c.fresh
-    with script.when(restarts):
-        script.assign(newer, c.r, restarts)
-        z = c.precondition(newer, restarts, spare)
-        beta.set(sqrt(script.dot(restarts, (newer, z))[0]), only=restarts)
+    with recorder.when(restarts):
+        recorder.assign(newer, c.r, restarts)
+        z = c.precondition(newer, restarts, scratch)
+        beta.set(sqrt(recorder.dot(restarts, (newer, z))[0]), only=restarts)
         for scalar, value in (cosine, -1), (sine, 0), (delta_bar, 0), (epsilon, 0), (phi_bar, beta):
             scalar.set(value, only=restarts)
         for scalar in suspect, *sizes:
             scalar.set(0, only=restarts)
 
     # The Lanczos step. Its vectors are kept unpreconditioned, with norms of beta.
-    script.assign(v, (1 / beta) * z, active)
+    recorder.assign(v, (1 / beta) * z, active)
     c.multiply(v, product, active)
-    script.assign(older, product - where(restarts, 0, beta / last_beta) * older, active)
-    (alpha,) = script.dot(active, (v, older))
+    recorder.assign(older, product - where(restarts, 0, beta / last_beta) * older, active)
+    (alpha,) = recorder.dot(active, (v, older))
     last_beta.set(beta)
-    script.assign(older, older - (alpha / beta) * newer, active)
-    beta.set(sqrt(script.dot(active, (older, c.precondition(older, active, spare)))[0]))
+    recorder.assign(older, older - (alpha / beta) * newer, active)
+    beta.set(sqrt(recorder.dot(active, (older, c.precondition(older, active, scratch)))[0]))
 
     # The last rotation, and then the new one.
     delta, gamma_bar = cosine * delta_bar + sine * alpha, sine * delta_bar - cosine * alpha
@@ -66,7 +69,7 @@ def _iterate(
     delta = where(restarts, 0, delta)
     condition = _squared_condition(sizes, epsilon, delta, gamma)
     earlier = epsilon * directions[0] + delta * directions[1]
-    script.assign(directions[0], (1 / gamma) * (v - earlier), steps)
+    recorder.assign(directions[0], (1 / gamma) * (v - earlier), steps)
     epsilon.set(sine * beta)
     delta_bar.set(-cosine * beta)
     cosine.set(gamma_bar / gamma)
@@ -75,22 +78,24 @@ def _iterate(
     phi_bar.set(sine * phi_bar)
 
     c.move(phi * directions[0], steps)
-    script.assign(c.r, (sine * sine) * c.r - (phi / gamma) * older, steps)
+    recorder.assign(c.r, (sine * sine) * c.r - (phi / gamma) * older, steps)
     estimate = c.length(c.r, steps)
     risky = steps & (c.setting.epsilon * condition * abs(cosine) > 1)
     suspect.set(1, only=risky)
     c.count(active, steps, estimate, _verify(c, estimate, risky, steps & suspect, product))
     c.checkpoint()
-    return script.finish()
+    return recorder.finish()
 
 
-def _verify(c: Control, estimate: Scalar, risky: Scalar, suspect: Scalar, spare: Vector) -> Scalar:
+def _verify(
+    c: Control, estimate: Scalar, risky: Scalar, suspect: Scalar, scratch: Vector
+) -> Scalar:
     """The true residual after a risky step, and from then on before `x` is kept. Otherwise 0."""
     assert c.fallback is not None
-    doubted, true = risky | (suspect & c.fallback.would_keep(estimate)), c.script.scalar()
+    doubted, true = risky | (suspect & c.fallback.would_keep(estimate)), c.recorder.scalar()
     true.set(0)
-    with c.script.when(doubted):
-        true.set(c.true_residual(doubted, spare).weighted, only=doubted)
+    with c.recorder.when(doubted):
+        true.set(c.true_residual(doubted, scratch).weighted, only=doubted)
     return true
 
 
@@ -100,7 +105,7 @@ def _squared_condition(
     """A lower bound on κ², as the squared norms of the matrix and of the new direction.
 
     The Lanczos vectors are orthonormal, so the directions' inner products follow from their
-    recurrence. They are kept times the matrix's squared norm, which takes the units out.
+    recurrence. They are kept times the matrix's squared norm, which makes them free of scale.
     """
     norm, older, newer, between = sizes
     largest = maximum(norm, gamma)

@@ -1,1 +1,1 @@
-"""How a method that is written in Python becomes passes for a back end."""
+"""Records a method that is written in Python as a trace, and runs traces on a back end."""

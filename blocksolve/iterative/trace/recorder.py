@@ -1,75 +1,70 @@
-"""Scripts: a Krylov method, written once in Python and recorded as steps for any back end.
+"""Records a Krylov method, written once in Python, as *traces* that any back end can run.
 
 A method's scalars must stay on the device, and each system must take its own branches. So a method
 is not run but recorded. Arithmetic on a `Scalar` becomes an instruction of a `Program`, and a sum
-of `Vector`s with the dots that follow it becomes one `VectorPass`. A branch is `where`, or a gate.
+of `Vector`s with the dots that follow it becomes one `VectorPass`. A branch is `where`, or a
+*gate*: a scalar that is 0 in the systems which an operation must leave alone.
 """
 
-from typing import TYPE_CHECKING, Any
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from blocksolve.backends.protocols.iterative import Op
+from blocksolve.backends.protocols.iterative import Op, Program, VectorPass
 
-if TYPE_CHECKING:
-    pass
-import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
-
-from blocksolve.backends.protocols.iterative import Program, VectorPass
-
-# The scalars and vectors that a Krylov method is written in. They record what is done to them.
+Trace = tuple[Any, ...]  # of operations: VectorPass, Program, Apply and When
 
 
 class Scalar:
     """A float64 register that each system has for itself. Truth is 1 or 0."""
 
-    def __init__(self, script: "Script", register: int) -> None:
-        self.script, self.register = script, register
+    def __init__(self, recorder: "Recorder", register: int) -> None:
+        self.recorder, self.register = recorder, register
 
     def at(self, offset: int) -> "Scalar":
         """A later register of the same array."""
-        return Scalar(self.script, self.register + offset)
+        return Scalar(self.recorder, self.register + offset)
 
     def set(self, value: Any, only: "Scalar | None" = None) -> None:
         """Assign, in the systems where `only` holds."""
-        self.script.emit(Op.SELECT, 1 if only is None else only, value, self, target=self)
+        self.recorder.emit(Op.SELECT, 1 if only is None else only, value, self, target=self)
 
     def equals(self, other: Any) -> "Scalar":
         return abs(self - other) <= 0
 
     def __add__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.ADD, self, other)
+        return self.recorder.emit(Op.ADD, self, other)
 
     def __sub__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.SUBTRACT, self, other)
+        return self.recorder.emit(Op.SUBTRACT, self, other)
 
     def __mul__(self, other: Any) -> Any:
         if isinstance(other, Vector):
             return Vector([(self if w == 1 else self * w, v) for w, v in other.terms])
-        return self.script.emit(Op.MULTIPLY, self, other)
+        return self.recorder.emit(Op.MULTIPLY, self, other)
 
     def __truediv__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.DIVIDE, self, other)
+        return self.recorder.emit(Op.DIVIDE, self, other)
 
     def __rtruediv__(self, other: float) -> "Scalar":
-        return self.script.emit(Op.DIVIDE, other, self)
+        return self.recorder.emit(Op.DIVIDE, other, self)
 
     def __neg__(self) -> "Scalar":
         return self * -1
 
     def __abs__(self) -> "Scalar":
-        return self.script.emit(Op.ABS, self)
+        return self.recorder.emit(Op.ABS, self)
 
     def __lt__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.LESS, self, other)
+        return self.recorder.emit(Op.LESS, self, other)
 
     def __le__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.AT_MOST, self, other)
+        return self.recorder.emit(Op.AT_MOST, self, other)
 
     def __gt__(self, other: Any) -> "Scalar":
-        return self.script.emit(Op.LESS, other, self)
+        return self.recorder.emit(Op.LESS, other, self)
 
     def __and__(self, other: "Scalar") -> "Scalar":
         return self * other
@@ -87,7 +82,7 @@ class Scalar:
 
 
 def where(condition: Scalar, then: Any, otherwise: Any) -> Scalar:
-    return condition.script.emit(Op.SELECT, condition, then, otherwise)
+    return condition.recorder.emit(Op.SELECT, condition, then, otherwise)
 
 
 def maximum(a: Scalar, b: Any) -> Scalar:
@@ -99,7 +94,7 @@ def minimum(a: Scalar, b: Any) -> Scalar:
 
 
 def sqrt(a: Scalar) -> Scalar:
-    return a.script.emit(Op.SQRT, a)
+    return a.recorder.emit(Op.SQRT, a)
 
 
 def is_finite(a: Scalar) -> Scalar:
@@ -140,14 +135,14 @@ class Apply(NamedTuple):
 
 
 class When(NamedTuple):
-    """Steps that change nothing in a system whose register `flag` is 0, and so may be skipped."""
+    """Operations that change nothing in a system whose register `flag` is 0, so may be skipped."""
 
     flag: int
-    steps: tuple[Any, ...]
+    body: Trace
     worth_a_wait: bool  # whether to wait for the device, to learn if any system needs them
 
 
-class Dot(NamedTuple):
+class _Dot(NamedTuple):
     """An inner product."""
 
     u: Vector
@@ -164,7 +159,7 @@ class Dot(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """Vectors to take out of `w`. There may be thousands, so all its sweeps share two tables."""
+    """Vectors to take out of `w`. There may be thousands, so all its passes share two tables."""
 
     vectors: list[Vector]
     w: Vector
@@ -173,18 +168,15 @@ class Basis(NamedTuple):
     terms: np.ndarray
 
 
-Steps = tuple[Any, ...]  # of Sweep, Program, Apply and When
-
-
-class Script:
-    """Records steps, and counts the workspace that they need."""
+class Recorder:
+    """Records operations, and counts the workspace that they need."""
 
     def __init__(self) -> None:
         self.vectors = self.registers = self.dots = 0
         self._constants: dict[float, Scalar] = {}
-        self._steps: list[Any] = []
+        self._trace: list[Any] = []
         self._code: list[tuple[int, ...]] = []
-        self._pass: VectorPass | None = None  # still open to more dots, if no step has followed it
+        self._pass: VectorPass | None = None  # still open to more dots, if nothing has followed it
 
     def vector(self) -> Vector:
         self.vectors += 1
@@ -199,11 +191,8 @@ class Script:
         return [self.scalar() for _ in range(count)]
 
     def basis(self, count: int, weighting: Scalar) -> Basis:
-        vectors, w, weights = (
-            [self.vector() for _ in range(count)],
-            self.vector(),
-            self.scalar(count),
-        )
+        vectors = [self.vector() for _ in range(count)]
+        w, weights = self.vector(), self.scalar(count)
         dots = [(v.index, w.index, weighting.register) for v in vectors]
         terms = [(weights.register + k, v.index) for k, v in enumerate(vectors)]
         terms.insert(0, (self._register(-1), w.index))
@@ -225,9 +214,9 @@ class Script:
         self._pass = VectorPass(target.index, gate.register, terms, [])
 
     def dot(self, gate: Scalar, *dots: tuple[Any, ...]) -> list[Scalar]:
-        """Inner products, in adjacent registers. Each is the arguments of a `Dot`."""
+        """Inner products, in adjacent registers. Each is the arguments of a `_Dot`."""
         first = self.scalar(len(dots))
-        self._add_dots(gate, [Dot(*dot).as_row() for dot in dots], first)
+        self._add_dots(gate, [_Dot(*dot).as_row() for dot in dots], first)
         return [first.at(k) for k in range(len(dots))]
 
     def extreme(self, kind: int) -> Scalar:
@@ -237,7 +226,7 @@ class Script:
         return target
 
     def total(self, first: Scalar, count: int) -> None:
-        """Put the last sweep's inner products in the registers from `first` on."""
+        """Put the last pass's inner products in the registers from `first` on."""
         self._code.append((Op.TOTAL, first.register, 0, 0, count))
 
     def project(self, gate: Scalar, basis: Basis, count: int) -> None:
@@ -254,23 +243,23 @@ class Script:
     ) -> None:
         self._flush()
         subtracted_from = None if rhs is None else rhs.index
-        self._steps.append(
+        self._trace.append(
             Apply(operator, source.index, target.index, gate.register, subtracted_from)
         )
 
     @contextlib.contextmanager
     def when(self, flag: Scalar, worth_a_wait: bool = False) -> Iterator[None]:
         self._flush()
-        before, self._steps = self._steps, []
+        before, self._trace = self._trace, []
         yield
         before.append(When(flag.register, self.finish(), worth_a_wait))
-        self._steps = before
+        self._trace = before
 
-    def finish(self) -> Steps:
-        """The steps recorded since the last call."""
+    def finish(self) -> Trace:
+        """The operations recorded since the last call."""
         self._flush()
-        steps, self._steps = tuple(self._steps), []
-        return steps
+        trace, self._trace = tuple(self._trace), []
+        return trace
 
     def prologue(self) -> Program:
         """What sets the constants, once for a workspace. Call it last."""
@@ -294,9 +283,9 @@ class Script:
     def _flush(self) -> None:
         if self._pass is not None:
             out, gate, terms, dots = self._pass
-            self._steps.append(VectorPass(out, gate, _table(terms, 2), _table(dots, 3)))
+            self._trace.append(VectorPass(out, gate, _table(terms, 2), _table(dots, 3)))
         if self._code:
-            self._steps.append(Program(_table(self._code, 5), np.empty(0)))
+            self._trace.append(Program(_table(self._code, 5), np.empty(0)))
         self._pass, self._code = None, []
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blocksolve._runtime.locks import new_lock
 from blocksolve._runtime.memory import require_tables
 from blocksolve._version import Stamp
 from blocksolve.analysis.assembly.elements import Sums, matrix_sums, vector_sums
@@ -23,87 +22,12 @@ from blocksolve.matrix.assembly.operands import (
     read_out_matrix,
 )
 from blocksolve.matrix.assembly.sums import as_pattern
-from blocksolve.matrix.formats import adopt
+from blocksolve.matrix.formats import adopt, set_fixed
 from blocksolve.matrix.input.arrays import as_array, float_type
 from blocksolve.matrix.input.indices import MAX_ENTRIES, check_blocksize, check_count
 from blocksolve.matrix.reading import Stored
 
-# Checks on an assembler's elements and fixed nodes.
-
-
 BYTES_PER_BLOCK = 36  # of an element matrix: the least that an assembler takes while it is made
-
-
-def is_list_of_arrays(elements: Any) -> bool:
-    """Whether these are several arrays of elements, rather than the rows of one."""
-    if not isinstance(elements, list | tuple) or not elements:
-        return False
-    first = as_array(elements[0], "elements[0]")
-    return first.ndim >= 2 or (first.ndim == 1 and not first.size)
-
-
-def read_elements(named: dict[str, Any], nodes: int, size: int) -> list[Indices]:
-    """A private int32 copy of each array, of shape `(n_elements, nodes_each)`."""
-    groups, values = [], nodes * size**2
-    for name, elements in named.items():
-        array = to_host(as_array(elements, name))
-        if array.shape == (0,):
-            array = array.reshape(0, 1)
-        if array.ndim != 2 or not array.shape[1]:
-            raise ValueError(f"{name} must have shape (n_elements, nodes_each), not {array.shape}")
-        values += max(len(array), 1) * (array.shape[1] * size) ** 2
-        if values > MAX_ENTRIES:
-            raise ValueError(
-                f"the element matrices and the diagonal blocks have at least {values:,} values "
-                f"a world; the limit is {MAX_ENTRIES:,}"
-            )
-        groups.append(_node_numbers(array, nodes, name))
-    blocks = nodes + sum(group.size * group.shape[1] for group in groups)
-    require_tables(BYTES_PER_BLOCK * blocks, "the assembler", "a smaller mesh")
-    return groups
-
-
-def read_fixed(fixed: Any, nodes: int, size: int) -> NDArray[np.bool_]:
-    """Which rows are fixed, as `(nodes, size)`."""
-    mask = np.zeros((nodes, size), np.bool_)
-    if fixed is None:
-        return mask
-    array = to_host(as_array(fixed, "fixed"))
-    if array.dtype.kind == "b" and array.shape in [(nodes, size), (nodes,)]:
-        mask[array] = True
-    elif array.dtype.kind == "b" and array.shape == (mask.size,):
-        mask[:] = array.reshape(mask.shape)
-    elif array.shape in [(nodes,), (mask.size,)] and _may_be_mask(array):
-        raise ValueError(
-            f"fixed has {array.size} zeros and ones of type {array.dtype}, which may be a mask or "
-            "the nodes 0 and 1. For a mask, pass np.asarray(fixed, bool); for nodes, list each once"
-        )
-    elif array.dtype.kind != "b" and array.ndim <= 1:
-        mask[_node_numbers(array.reshape(-1), nodes, "fixed")] = True
-    else:
-        raise ValueError(
-            f"fixed must be a list of nodes or a bool array of shape {(nodes, size)}, "
-            f"not {array.dtype} of shape {array.shape}"
-        )
-    return mask
-
-
-def _may_be_mask(array: NDArray[Any]) -> bool:
-    """Nothing but zeros and ones, with the repeats that a list of nodes would not have."""
-    return bool(((array == 0) | (array == 1)).all()) and len(np.unique(array)) < array.size
-
-
-def _node_numbers(array: NDArray[Any], nodes: int, name: str) -> Indices:
-    if array.size and array.dtype.kind not in "iu":
-        raise TypeError(f"{name} must hold integers, not {array.dtype}")
-    if array.size and (array.min() < 0 or int(array.max()) >= nodes):
-        worst = array.argmin() if array.min() < 0 else array.argmax()
-        at = np.unravel_index(worst, array.shape)
-        raise ValueError(
-            f"{name}[{', '.join(map(str, at))}] is {array[at]}, "
-            f"but a node must be at least 0 and below n_nodes, {nodes}"
-        )
-    return array.astype(np.int32, order="C")
 
 
 class Assembler:
@@ -137,9 +61,9 @@ class Assembler:
         self, n_nodes: int, elements: Any, *, blocksize: int = 1, fixed: Any = None
     ) -> None:
         nodes, size = check_count("n_nodes", n_nodes, 0), check_blocksize(blocksize)
-        self._listed = is_list_of_arrays(elements)
-        groups = read_elements(self._named(elements, "elements"), nodes, size)
-        mask = read_fixed(fixed, nodes, size)
+        self._listed = _is_list_of_arrays(elements)
+        groups = _read_elements(self._named(elements, "elements"), nodes, size)
+        mask = _read_fixed(fixed, nodes, size)
         self._fixed = mask.tobytes()
         blocks, self._matrix_sums = matrix_sums(groups, mask)
         self._vector_sums = vector_sums(groups, mask)
@@ -181,7 +105,7 @@ class Assembler:
             if stored.pattern != pattern:
                 raise ValueError("out has another pattern; pass a matrix that assemble returned")
             check_out_array(stored.values, pattern.values_shape, setting, operands)
-        out._set_fixed(self._fixed)
+        set_fixed(out, self._fixed)
         self._sum("matrix", self._matrix_sums, operands, setting, stored.values)
         return out
 
@@ -215,7 +139,7 @@ class Assembler:
         return f"<Assembler {nodes} nodes, {elements} elements, blocks of {size}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        local = "_pattern_memo", "_workspace", "_lock"
+        local = "_pattern_memo", "_workspace"
         kept = {name: value for name, value in vars(self).items() if name not in local}
         return {"stamp": Stamp(), **kept}
 
@@ -224,7 +148,7 @@ class Assembler:
         self._start()
 
     def _start(self) -> None:
-        self._pattern_memo, self._workspace, self._lock = Memo(), Workspace(), new_lock()
+        self._pattern_memo, self._workspace = Memo(), Workspace()
 
     def _named(self, given: Any, name: str) -> dict[str, Any]:
         if not self._listed:
@@ -251,15 +175,87 @@ class Assembler:
         """`operands` has an array for each gather, and then the diagonal if there is one."""
         backend, out = setting.backend, setting.by_world(values)
         kernels, workspace = backend.assembly, self._workspace
-        with self._lock:
+        with workspace.lock:
             sums = workspace.keep((kind, backend), lambda: backend.upload(sums))
-            sources = [workspace.source(operand, backend, setting.dtype) for operand in operands]
+            sources = [workspace.stage(operand, backend, setting.dtype) for operand in operands]
             for gather, source, targets in zip(sums.gathers, sources, sums.targets, strict=False):
                 kernels.gather_blocks(gather, source, out, targets)
             if len(sources) > len(sums.gathers):
                 kernels.add_blocks(sums.diagonal, 1, sources[-1], out)
             kernels.fill_slots(sums.zeros, 0.0, out)
             kernels.fill_slots(sums.ones, 1.0, out)
+
+
+def _is_list_of_arrays(elements: Any) -> bool:
+    """Whether these are several arrays of elements, rather than the rows of one."""
+    if not isinstance(elements, list | tuple) or not elements:
+        return False
+    first = as_array(elements[0], "elements[0]")
+    return first.ndim >= 2 or (first.ndim == 1 and not first.size)
+
+
+def _read_elements(named: dict[str, Any], nodes: int, size: int) -> list[Indices]:
+    """A private int32 copy of each array, of shape `(n_elements, nodes_each)`."""
+    groups, values = [], nodes * size**2
+    for name, elements in named.items():
+        array = to_host(as_array(elements, name))
+        if array.shape == (0,):
+            array = array.reshape(0, 1)
+        if array.ndim != 2 or not array.shape[1]:
+            raise ValueError(f"{name} must have shape (n_elements, nodes_each), not {array.shape}")
+        values += max(len(array), 1) * (array.shape[1] * size) ** 2
+        if values > MAX_ENTRIES:
+            raise ValueError(
+                f"the element matrices and the diagonal blocks have at least {values:,} values "
+                f"a world; the limit is {MAX_ENTRIES:,}"
+            )
+        groups.append(_node_numbers(array, nodes, name))
+    blocks = nodes + sum(group.size * group.shape[1] for group in groups)
+    require_tables(BYTES_PER_BLOCK * blocks, "the assembler", "a smaller mesh")
+    return groups
+
+
+def _read_fixed(fixed: Any, nodes: int, size: int) -> NDArray[np.bool_]:
+    """Which rows are fixed, as `(nodes, size)`."""
+    mask = np.zeros((nodes, size), np.bool_)
+    if fixed is None:
+        return mask
+    array = to_host(as_array(fixed, "fixed"))
+    if array.dtype.kind == "b" and array.shape in [(nodes, size), (nodes,)]:
+        mask[array] = True
+    elif array.dtype.kind == "b" and array.shape == (mask.size,):
+        mask[:] = array.reshape(mask.shape)
+    elif array.shape in [(nodes,), (mask.size,)] and _may_be_mask(array):
+        raise ValueError(
+            f"fixed has {array.size} zeros and ones of type {array.dtype}, which may be a mask or "
+            "the nodes 0 and 1. For a mask, pass np.asarray(fixed, bool); for nodes, list each once"
+        )
+    elif array.dtype.kind != "b" and array.ndim <= 1:
+        mask[_node_numbers(array.reshape(-1), nodes, "fixed")] = True
+    else:
+        raise ValueError(
+            f"fixed must be a list of nodes or a bool array of shape {(nodes, size)}, "
+            f"not {array.dtype} of shape {array.shape}"
+        )
+    return mask
+
+
+def _may_be_mask(array: NDArray[Any]) -> bool:
+    """Nothing but zeros and ones, with the repeats that a list of nodes would not have."""
+    return bool(((array == 0) | (array == 1)).all()) and len(np.unique(array)) < array.size
+
+
+def _node_numbers(array: NDArray[Any], nodes: int, name: str) -> Indices:
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    if array.size and (array.min() < 0 or int(array.max()) >= nodes):
+        worst = array.argmin() if array.min() < 0 else array.argmax()
+        at = np.unravel_index(worst, array.shape)
+        raise ValueError(
+            f"{name}[{', '.join(map(str, at))}] is {array[at]}, "
+            f"but a node must be at least 0 and below n_nodes, {nodes}"
+        )
+    return array.astype(np.int32, order="C")
 
 
 def _common_type(operands: list[Operand]) -> np.dtype[Any]:

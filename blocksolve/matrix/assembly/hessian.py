@@ -1,6 +1,5 @@
-"""M + Jᵀ diag(d) J, with one sparse J for all worlds."""
+"""M + Jᵀ diag(d) J: sparse if all worlds share one sparse J, and dense if each has its own."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -25,19 +24,163 @@ from blocksolve.matrix.assembly.operands import (
     values_of,
 )
 from blocksolve.matrix.assembly.sums import Tiled, as_pattern
-from blocksolve.matrix.formats import Compressed, adopt
+from blocksolve.matrix.formats import adopt, set_fixed, workspace_of
 from blocksolve.matrix.input.arrays import INT32, as_array
 from blocksolve.matrix.input.indices import check_size
 from blocksolve.matrix.operators import check_square, own_blocksize
 from blocksolve.matrix.reading import Stored, is_matrix, memo_of, read_matrix
 
-# M + Jᵀ diag(d) J as a dense stack, where each world has its own J.
-
-
 INT64 = np.dtype(np.int64)
+BYTES_PER_TERM = 28  # of index tables, if no two terms share a block
 
 
-def dense_hessian(M: Any, mass: Stored, J: Any, d: Any, count: Any, out: Any) -> Array:
+def hessian(M: Any, J: Any, d: Any, *, count: Any = None, out: Any = None) -> Any:
+    """M + Jᵀ diag(d) J, which is exactly symmetric if M is.
+
+    The result has M's type. It is batched if any input is, and on a GPU if any input is.
+
+    Parameters
+    ----------
+    M : matrix
+        `(n, n)`. Its `uplo` is honoured. Its `fixed` columns are left out of `J`, so that a contact
+        cannot move what an `Assembler` fixed.
+    J : sparse matrix, array or tuple
+        One sparse pattern `(rows, n)` for all worlds. Or each world's own rows: a dense stack
+        `(batch, rows, n)`, or `(values, columns)`, each `(batch, rows, width)`, with a column of -1
+        as padding.
+    d : array
+        `(rows,)` or `(batch, rows)`.
+    count : array of int, optional
+        `(batch,)`: the live rows of each world's own J. The rest of `J` and `d` may be anything.
+    out : matrix or array, optional
+        An earlier result, whose values are replaced. With a sparse `J`, the patterns of `M` and `J`
+        must be the same as they were then.
+
+    Returns
+    -------
+    CSR, BSR or array
+        With a sparse `J`, a `BSR` if `M` is one and otherwise a `CSR`, sorted and with M's `uplo`.
+        With each world's own, a dense stack `(batch, n, n)` with both triangles.
+
+    Raises
+    ------
+    ValueError
+        If a count or a live column is out of range. A GPU cannot tell the host, and fills that
+        world with NaN instead.
+
+    Examples
+    --------
+    >>> from scipy.sparse import csr_array, eye_array
+    >>> hessian(eye_array(2), csr_array([[1.0, -1.0]]), [10.0]).to_scipy().toarray()
+    array([[ 11., -10.],
+           [-10.,  11.]])
+    """
+    mass = read_matrix(M)
+    check_square(mass.pattern)
+    if not is_matrix(J):
+        return _dense_hessian(M, mass, J, d, count, out)
+    if count is not None:
+        raise ValueError(
+            "count goes with a dense J or (values, columns); switch a sparse J's row off with d = 0"
+        )
+    return _sparse_hessian(M, mass, J, d, out)
+
+
+def _sparse_hessian(M: Any, mass: Stored, J: Any, d: Any, out: Any) -> Any:
+    """`mass` is `M`, read. The result owns the tables, so they last as long as its values."""
+    jacobian = read_matrix(J)
+    rows, n = jacobian.pattern.shape
+    if n != mass.pattern.shape[0]:
+        raise ValueError(f"J must have M's {mass.pattern.shape[0]} columns, not {n}")
+    operands = [values_of(mass, "M"), values_of(jacobian, "J"), read_operand(d, (rows,), "d")]
+    setting, patterns = find_setting(operands, mass.dtype), (mass.pattern, jacobian.pattern)
+
+    def analyze() -> _Tables:
+        return _Tables(patterns, (memo_of(M), memo_of(J)), setting.backend)
+
+    if out is None:
+        tables = analyze()
+        stored = Stored(tables.pattern, setting.empty(tables.pattern.values_shape), setting.batch)
+        out = adopt(stored)
+        workspace_of(out).keep(_Tables, lambda: tables)
+    else:
+        stored = read_out_matrix(out, "hessian")
+        check_out_array(stored.values, stored.pattern.values_shape, setting, operands)
+    workspace = workspace_of(out)
+    with workspace.lock:
+        tables = workspace.keep(_Tables, lambda: analyze().check(patterns, stored.pattern))
+        tables.check(patterns, stored.pattern)
+        tables.run(operands, setting, workspace, stored.values, mass.fixed)
+        set_fixed(out, mass.fixed)
+    return out
+
+
+class _Tables:
+    """The pattern of M + Jᵀ D J, and the tables that fill it on one back end."""
+
+    def __init__(
+        self, patterns: tuple[Pattern, Pattern], memos: tuple[Memo, Memo], backend: Backend
+    ) -> None:
+        backend.require_host_access("analyze the patterns", "pass an earlier result as out=")
+        self._patterns = M, J = patterns
+        size = self._size = own_blocksize(M)
+        self._M = Tiled(M, (size, size), M.uplo, backend, memos[0])
+        self._J = Tiled(J, (1, size), None, backend, memos[1])
+        _check_terms(self._J.blocks)
+        product, terms = product_terms(self._J.blocks, M.shape[0] // size, M.uplo)
+        blocks, union = merge(self._M.blocks, product)
+        in_blocks = M.format == "bsr" and M.block == (size, size)
+        self.pattern = as_pattern(blocks, "bsr" if in_blocks else "csr", M.shape, size, M.uplo)
+        self._union, self._terms = backend.upload((union, terms))
+
+    def check(self, patterns: tuple[Pattern, Pattern], result: Pattern) -> "_Tables":
+        if patterns != self._patterns or result != self.pattern:
+            raise ValueError(
+                "out was made for other patterns of M and J; when they change, call hessian "
+                "without out="
+            )
+        return self
+
+    def run(
+        self,
+        operands: list[Operand],
+        setting: Setting,
+        workspace: Workspace,
+        values: Array,
+        fixed: bytes | None,
+    ) -> None:
+        M = self._M.stage(operands[0], setting, workspace)
+        J = self._J.stage(operands[1], setting, workspace)
+        if fixed is not None:
+            J = self._leave_out(fixed, J, setting._replace(batch=operands[1].batch), workspace)
+        d = workspace.stage(operands[2], setting.backend, setting.dtype)
+        kernels, out = setting.backend.assembly, setting.by_world(values)
+        kernels.spread_blocks(self._union.origins, self._size**2, M, out)
+        kernels.add_products(self._terms, self._union.targets, self._size, J, d, out)
+
+    def _leave_out(self, fixed: bytes, J: Source, own: Setting, workspace: Workspace) -> Source:
+        """J's pieces with zeros in the fixed columns: a copy, unless it touches none of them."""
+        backend = own.backend
+        origins = workspace.keep(("free", fixed), lambda: backend.upload(self._free_slots(fixed)))
+        if origins is None:
+            return J
+        pieces = workspace.keep(("free J", own), lambda: own.empty(origins.shape))
+        backend.assembly.spread_blocks(origins, 1, J, own.by_world(pieces))
+        return Source(pieces, origins.size if own.batch else 0)
+
+    def _free_slots(self, fixed: bytes) -> Indices | None:
+        left_out = np.frombuffer(fixed, np.bool_).reshape(-1, self._size)[self._J.blocks.columns]
+        return np.where(left_out.ravel(), -1, arange(left_out.size)) if left_out.any() else None
+
+
+def _check_terms(pieces: BlockPattern) -> None:
+    terms, remedy = count_terms(pieces), "a dense J, or one with shorter rows"
+    require_tables(BYTES_PER_TERM * terms, "the pattern of Jᵀ D J", remedy)
+    if terms > MAX_INDEX:
+        raise ValueError(f"Jᵀ D J has {terms:,} terms; the limit is {MAX_INDEX:,}. Try {remedy}")
+
+
+def _dense_hessian(M: Any, mass: Stored, J: Any, d: Any, count: Any, out: Any) -> Array:
     """`mass` is `M`, read. Our own matrices keep the tables and the buffers of this call."""
     n = mass.pattern.shape[0]
     check_size(n, n * n)
@@ -53,18 +196,17 @@ def dense_hessian(M: Any, mass: Stored, J: Any, d: Any, count: Any, out: Any) ->
     else:
         result = check_out_array(out, (n, n), setting, operands)
     cells, fixed = _cells(mass.pattern, setting, memo_of(M)), _fixed(mass, setting, memo_of(M))
-    ours = isinstance(M, Compressed)
-    workspace = M._workspace if ours else Workspace()
+    workspace = workspace_of(M)
 
     def floats(operand: Operand) -> Source:
-        return workspace.source(operand, backend, setting.dtype)
+        return workspace.stage(operand, backend, setting.dtype)
 
     def integers(operand: Operand | None) -> Source | None:
         # Narrowing could wrap an index that is out of range into it.
         dtype = INT32 if operand and operand.array.dtype == INT32 else INT64
-        return None if operand is None else workspace.source(operand, backend, dtype)
+        return None if operand is None else workspace.stage(operand, backend, dtype)
 
-    with M._lock if ours else contextlib.nullcontext():
+    with workspace.lock:
         sources = floats(values), integers(columns), floats(weights), integers(live)
         contacts = Contacts(*sources, fixed, rows, width, n)
         backend.assembly.dense_hessian(cells, floats(matrix), contacts, setting.by_world(result))
@@ -123,149 +265,3 @@ def _cells(pattern: Pattern, setting: Setting, memo: Memo) -> Gather | None:
         return setting.backend.upload(Gather(start, slots[order]))
 
     return memo.get(("cells", pattern.uplo, setting.backend), build)
-
-
-BYTES_PER_TERM = 28  # of index tables, if no two terms share a block
-
-
-def hessian(M: Any, J: Any, d: Any, *, count: Any = None, out: Any = None) -> Any:
-    """M + Jᵀ diag(d) J, which is exactly symmetric if M is.
-
-    The result has M's type. It is batched if any input is, and on a GPU if any input is.
-
-    Parameters
-    ----------
-    M : matrix
-        `(n, n)`. Its `uplo` is honoured. Its `fixed` columns are left out of `J`, so that a contact
-        cannot move what an `Assembler` fixed.
-    J : sparse matrix, array or tuple
-        One sparse pattern `(rows, n)` for all worlds. Or each world's own rows: a dense stack
-        `(batch, rows, n)`, or `(values, columns)`, each `(batch, rows, width)`, with a column of -1
-        as padding.
-    d : array
-        `(rows,)` or `(batch, rows)`.
-    count : array of int, optional
-        `(batch,)`: the live rows of each world's own J. The rest of `J` and `d` may be anything.
-    out : matrix or array, optional
-        An earlier result, whose values are replaced. With a sparse `J`, the patterns of `M` and `J`
-        must be the same as they were then.
-
-    Returns
-    -------
-    CSR, BSR or array
-        With a sparse `J`, a `BSR` if `M` is one and otherwise a `CSR`, sorted and with M's `uplo`.
-        With each world's own, a dense stack `(batch, n, n)` with both triangles.
-
-    Raises
-    ------
-    ValueError
-        If a count or a live column is out of range. A GPU cannot tell the host, and fills that
-        world with NaN instead.
-
-    Examples
-    --------
-    >>> from scipy.sparse import csr_array, eye_array
-    >>> hessian(eye_array(2), csr_array([[1.0, -1.0]]), [10.0]).to_scipy().toarray()
-    array([[ 11., -10.],
-           [-10.,  11.]])
-    """
-    mass = read_matrix(M)
-    check_square(mass.pattern)
-    if not is_matrix(J):
-        return dense_hessian(M, mass, J, d, count, out)
-    if count is not None:
-        raise ValueError(
-            "count goes with a dense J or (values, columns); switch a sparse J's row off with d = 0"
-        )
-    jacobian = read_matrix(J)
-    rows, n = jacobian.pattern.shape
-    if n != mass.pattern.shape[0]:
-        raise ValueError(f"J must have M's {mass.pattern.shape[0]} columns, not {n}")
-    operands = [values_of(mass, "M"), values_of(jacobian, "J"), read_operand(d, (rows,), "d")]
-    setting, patterns = find_setting(operands, mass.dtype), (mass.pattern, jacobian.pattern)
-
-    def analyze() -> Recipe:
-        return Recipe(patterns, (memo_of(M), memo_of(J)), setting.backend)
-
-    if out is None:
-        recipe = analyze()
-        out = adopt(
-            Stored(recipe.pattern, setting.empty(recipe.pattern.values_shape), setting.batch)
-        )
-        out._workspace.keep(Recipe, lambda: recipe)
-    else:
-        stored = read_out_matrix(out, "hessian")
-        check_out_array(stored.values, stored.pattern.values_shape, setting, operands)
-    with out._lock:
-        # The result owns its tables, so they live as long as the values that a graph writes.
-        recipe = out._workspace.keep(Recipe, lambda: analyze().check(patterns, out._stored.pattern))
-        recipe.check(patterns, out._stored.pattern).run(
-            operands, setting, out._workspace, out.data, mass.fixed
-        )
-        out._set_fixed(mass.fixed)
-    return out
-
-
-class Recipe:
-    """The pattern of M + Jᵀ D J, and the tables that fill it on one back end."""
-
-    def __init__(
-        self, patterns: tuple[Pattern, Pattern], memos: tuple[Memo, Memo], backend: Backend
-    ) -> None:
-        backend.require_host_access("analyze the patterns", "pass an earlier result as out=")
-        self._patterns = M, J = patterns
-        size = self._size = own_blocksize(M)
-        self._M = Tiled(M, (size, size), M.uplo, backend, memos[0])
-        self._J = Tiled(J, (1, size), None, backend, memos[1])
-        _check_terms(self._J.blocks)
-        product, terms = product_terms(self._J.blocks, M.shape[0] // size, M.uplo)
-        blocks, union = merge(self._M.blocks, product)
-        in_blocks = M.format == "bsr" and M.block == (size, size)
-        self.pattern = as_pattern(blocks, "bsr" if in_blocks else "csr", M.shape, size, M.uplo)
-        self._union, self._terms = backend.upload((union, terms))
-
-    def check(self, patterns: tuple[Pattern, Pattern], result: Pattern) -> "Recipe":
-        if patterns != self._patterns or result != self.pattern:
-            raise ValueError(
-                "out was made for other patterns of M and J; when they change, call hessian "
-                "without out="
-            )
-        return self
-
-    def run(
-        self,
-        operands: list[Operand],
-        setting: Setting,
-        workspace: Workspace,
-        values: Array,
-        fixed: bytes | None,
-    ) -> None:
-        M = self._M.source(operands[0], setting, workspace)
-        J = self._J.source(operands[1], setting, workspace)
-        if fixed is not None:
-            J = self._leave_out(fixed, J, setting._replace(batch=operands[1].batch), workspace)
-        d = workspace.source(operands[2], setting.backend, setting.dtype)
-        kernels, out = setting.backend.assembly, setting.by_world(values)
-        kernels.spread_blocks(self._union.origins, self._size**2, M, out)
-        kernels.add_products(self._terms, self._union.targets, self._size, J, d, out)
-
-    def _leave_out(self, fixed: bytes, J: Source, own: Setting, workspace: Workspace) -> Source:
-        """J's pieces with zeros in the fixed columns: a copy, unless it touches none of them."""
-        backend = own.backend
-        origins = workspace.keep(("free", fixed), lambda: backend.upload(self._free_slots(fixed)))
-        if origins is None:
-            return J
-        pieces = workspace.keep(("free J", own), lambda: own.empty(origins.shape))
-        backend.assembly.spread_blocks(origins, 1, J, own.by_world(pieces))
-        return Source(pieces, origins.size if own.batch else 0)
-
-    def _free_slots(self, fixed: bytes) -> Indices | None:
-        left_out = np.frombuffer(fixed, np.bool_).reshape(-1, self._size)[self._J.blocks.columns]
-        return np.where(left_out.ravel(), -1, arange(left_out.size)) if left_out.any() else None
-
-
-def _check_terms(pieces: BlockPattern) -> None:
-    terms, remedy = count_terms(pieces), "a dense J, or one with shorter rows"
-    require_tables(BYTES_PER_TERM * terms, "the pattern of Jᵀ D J", remedy)
-    if terms > MAX_INDEX:
-        raise ValueError(f"Jᵀ D J has {terms:,} terms; the limit is {MAX_INDEX:,}. Try {remedy}")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
+from blocksolve._runtime.locks import new_lock
 from blocksolve.backends import backend_of
 from blocksolve.backends.cpu import CPU
 from blocksolve.backends.protocols.arrays import Array, DType
@@ -96,6 +97,7 @@ class Workspace:
     """Buffers and tables that a repeated call uses again. None is let go: a graph may use it."""
 
     def __init__(self) -> None:
+        self.lock = new_lock()  # which a call holds while it uses them
         self._kept: dict[object, Any] = {}
 
     def keep(self, key: object, build: Callable[[], Kept]) -> Kept:
@@ -103,7 +105,7 @@ class Workspace:
             self._kept[key] = build()
         return self._kept[key]
 
-    def source(self, operand: Operand, backend: Backend, dtype: DType) -> Source:
+    def stage(self, operand: Operand, backend: Backend, dtype: DType) -> Source:
         """The operand itself if kernels can read it as it is, and otherwise a copy."""
         name, array, batch = operand
         if not backend.is_ready(array, dtype):

@@ -1,4 +1,4 @@
-"""A + B, and the steps that it shares with `hessian`."""
+"""A + B, and the tiling that it shares with `hessian`."""
 
 import math
 
@@ -26,9 +26,9 @@ class Tiled:
         self._gather = gather and memo.get((key, backend), lambda: backend.upload(gather))
         self._slots = len(self.blocks.columns) * math.prod(block)
 
-    def source(self, operand: Operand, setting: Setting, workspace: Workspace) -> Source:
+    def stage(self, operand: Operand, setting: Setting, workspace: Workspace) -> Source:
         """The blocks' values. They are copied only if they are not stored that way."""
-        source = workspace.source(operand, setting.backend, setting.dtype)
+        source = workspace.stage(operand, setting.backend, setting.dtype)
         if self._gather is None:
             return source
         own = setting._replace(batch=operand.batch)
@@ -62,12 +62,12 @@ def add(A: Stored, a_memo: Memo, B: Stored, b_memo: Memo) -> Stored:
     origins, targets = backend.upload(union)
     values, workspace = setting.empty(pattern.values_shape), Workspace()
     out, kernels = setting.by_world(values), backend.assembly
-    kernels.spread_blocks(origins, size**2, a.source(operands[0], setting, workspace), out)
-    kernels.add_blocks(targets, size**2, b.source(operands[1], setting, workspace), out)
-    return Stored(pattern, values, setting.batch, fixed=join_fixed(A.fixed, B.fixed))
+    kernels.spread_blocks(origins, size**2, a.stage(operands[0], setting, workspace), out)
+    kernels.add_blocks(targets, size**2, b.stage(operands[1], setting, workspace), out)
+    return Stored(pattern, values, setting.batch, fixed=_join_fixed(A.fixed, B.fixed))
 
 
-def join_fixed(a: bytes | None, b: bytes | None) -> bytes | None:
+def _join_fixed(a: bytes | None, b: bytes | None) -> bytes | None:
     if a is None or b is None:
         return b if a is None else a
     return (np.frombuffer(a, np.bool_) | np.frombuffer(b, np.bool_)).tobytes()

@@ -1,7 +1,9 @@
 """A matrix that shares its values with SciPy's or CuPy's, which may move them in place."""
 
 import copy
+import functools
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -131,6 +133,51 @@ def test_bare_values_are_refused_once_scipy_has_sorted_their_matrix(call):
     assert_close(F.refactor(given).factor_solve(2 * given.data, B), X / 2)
     for factor in bystanders:
         assert_close(factor(other.data).solve(B), X)
+
+
+def unsorted_coo():
+    return sp.coo_array(([3.0, 1, 1, 4], ([1, 1, 0, 0], [1, 0, 1, 0])))
+
+
+# What takes a matrix, and how it then solves with the next values.
+FOLLOWERS = {
+    bs.factor: lambda F, values: F.factor_solve(values, B),
+    bs.analyze: lambda plan, values: plan.factor(values).solve(B),
+    bs.KrylovSolver: lambda solver, values: solver.update(values).solve(B).x,
+    bs.ilu0: lambda P, values: P.refactor(values).solve(B),
+    bs.quantize: lambda Q, values: bs.cg(Q.update(values), B, rtol=1e-14).x,
+}
+
+
+@pytest.mark.parametrize("follow", FOLLOWERS)
+@pytest.mark.parametrize(
+    ("make", "move"),
+    [(unsorted_coo, lambda it: it.sum()), (lambda: sp.coo_array(S), lambda it: it.setdiag([4, 3]))],
+)
+def test_a_coo_matrix_s_own_data_is_refused_once_it_is_reordered(follow, make, move):
+    given = make()
+    solve, old = functools.partial(FOLLOWERS[follow], follow(given)), given.data
+    assert_close(solve(given.data), X)
+    move(given)
+    assert_close(solve(old), X)
+    with pytest.raises(ValueError, match=r"matrix itself.*sum_duplicates\(\)"):
+        solve(given.data)
+    assert_close(solve(given), X)
+    given.sum_duplicates()
+    solve = functools.partial(FOLLOWERS[follow], follow(given))
+    given.sum()
+    assert_close(solve(2 * given.data), X / 2)
+
+
+def test_a_coo_matrix_may_get_new_arrays_in_the_same_order_and_is_not_kept_alive():
+    given = sp.coo_array((S.ravel(), ([0, 0, 1, 1], [0, 1, 0, 1])))
+    F, old = bs.factor(given), given.data
+    given.sum_duplicates()
+    assert given.data is not old
+    assert_close(F.factor_solve(given.data, B), X)
+    given = weakref.ref(given)
+    assert given() is None
+    assert_close(F.factor_solve(old, B), X)
 
 
 def test_calls_that_move_nothing_are_no_error():
