@@ -5,8 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.iterative.machine import FIELDS
-from blocksolve.iterative.solver import ITERATIONS_PER_WAIT
+from blocksolve.iterative.driver import FIELDS, ITERATIONS_PER_WAIT
 from tests.backends.cuda.checking import capture, orders_of
 from tests.backends.cuda.iterative.test_preconditioners import layers
 from tests.backends.cuda.kernel_pairs import block_matrix, chain, dense_stack, scattered
