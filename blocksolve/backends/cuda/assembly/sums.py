@@ -27,13 +27,13 @@ INSTANCES: dict[str, tuple[str, ...]] = {
 }
 
 
-class Target(NamedTuple):
+class _Target(NamedTuple):
     values: Array
     worlds: int
     slots: int
 
 
-class Integers(NamedTuple):
+class _Integers(NamedTuple):
     """A source of either width. Neither is there if the source is absent."""
 
     int32: Array | None
@@ -41,11 +41,11 @@ class Integers(NamedTuple):
     stride: int
 
 
-class Rows(NamedTuple):
+class _Rows(NamedTuple):
     J: Source
-    columns: Integers
+    columns: _Integers
     d: Source
-    live: Integers
+    live: _Integers
     fixed: Array | None
     rows: int
     width: int
@@ -90,33 +90,22 @@ class CudaAssembly:
         self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
     ) -> None:
         J, columns, d, count, fixed, *sizes = contacts
-        rows, side = (
-            Rows(J, _integers(columns), d, _integers(count), fixed, *sizes),
-            -(-contacts.n // TILE),
-        )
+        rows = _Rows(J, _integers(columns), d, _integers(count), fixed, *sizes)
+        side = -(-contacts.n // TILE)
         tiles = side * (side + 1) // 2
+        arguments = *(cells or (None, None)), M, rows, columns is not None, tiles, out
         kernel = self._device.kernel(HESSIAN_FILE, instance("dense_hessian", out.dtype))
-        padded = columns is not None
-        kernel(
-            out.shape[0] * tiles,
-            TILE_THREADS,
-            *(cells or (None, None)),
-            M,
-            rows,
-            padded,
-            tiles,
-            out,
-        )
+        kernel(out.shape[0] * tiles, TILE_THREADS, *arguments)
 
     def _launch(self, file: str, name: str, count: int, out: Array, *inputs: object) -> None:
         if count and out.size:
             kernel = self._device.kernel(file, instance(name, out.dtype))
-            kernel(*cover(out.shape[0] * count), *inputs, count, Target(out, *out.shape))
+            kernel(*cover(out.shape[0] * count), *inputs, count, _Target(out, *out.shape))
 
 
-def _integers(source: Source | None) -> Integers:
+def _integers(source: Source | None) -> _Integers:
     if source is None:
-        return Integers(None, None, 0)
+        return _Integers(None, None, 0)
     if source.values.dtype == np.int32:
-        return Integers(source.values, None, source.stride)
-    return Integers(None, source.values, source.stride)
+        return _Integers(source.values, None, source.stride)
+    return _Integers(None, source.values, source.stride)

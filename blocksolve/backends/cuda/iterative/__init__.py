@@ -2,15 +2,7 @@
 
 from functools import partial
 
-from blocksolve.backends.cuda.iterative import (
-    differences,
-    jacobi,
-    krylov,
-    products,
-    row_scaling,
-    sweeps,
-    symmetry,
-)
+from blocksolve.backends.cuda.iterative import checks, jacobi, krylov, products, row_scaling, sweeps
 from blocksolve.backends.cuda.quantized import product, quantize
 from blocksolve.backends.cuda.runtime.device import Device
 
@@ -24,8 +16,8 @@ class CudaIterative:
         self.compute = partial(krylov.compute, device)
         self.product = partial(products.product, device)
         self.scale_rows = partial(row_scaling.scale_rows, device)
-        self.find_difference = partial(differences.find_difference, device)
-        self.find_asymmetry = partial(symmetry.find_asymmetry, device)
+        self.find_difference = partial(checks.find_difference, device)
+        self.find_asymmetry = partial(checks.find_asymmetry, device)
         self.invert_blocks = partial(jacobi.invert_blocks, device)
         self.multiply_blocks = partial(jacobi.multiply_blocks, device)
         self.sweeper = partial(sweeps.CudaSweeper, device)

@@ -6,6 +6,7 @@ from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.storage.conversion import Product
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.launch import (
+    ANY_SIZE,
     WARP,
     cover,
     cover_matvec,
@@ -16,7 +17,7 @@ from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import Matvec
 
 # The block sizes of mechanics and of flow have their loop unrolled. Others share one kernel.
-UNROLLED_SIZES, ANY_SIZE = (2, 3, 4, 5, 6), 0
+UNROLLED_SIZES = 2, 3, 4, 5, 6
 # A CSR row is shared by as many threads as leaves each about this many entries.
 ENTRIES_PER_LANE = 2
 

@@ -24,7 +24,7 @@ from blocksolve.backends.cuda.runtime.launch import (
     upload,
     whole_warps,
 )
-from blocksolve.backends.cuda.runtime.replay import Replay
+from blocksolve.backends.cuda.runtime.streams import Replay
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import Failures
 from blocksolve.backends.protocols.iterative import Matvec, Packed
@@ -97,11 +97,11 @@ class CudaSweeper:
         kernel = self._device.kernel(FILE, instance("factor_levels", values.dtype))
         stages, arrays = self._forward if eliminate else self._unordered, (values, inverse)
         arguments = self._rows, *arrays, failures.lowest, eliminate
-        steps = partial(_issue, _Launches(kernel, stages, self._worlds, arguments))
+        issue = partial(_issue, _Launches(kernel, stages, self._worlds, arguments))
         if len(stages) <= DIRECT_LAUNCHES:
-            return steps()
+            return issue()
         key = _addresses(*arrays, failures.lowest)
-        self._factors.setdefault(key, Replay(self._device, steps))()
+        self._factors.setdefault(key, Replay(self._device, issue))()
 
     def apply(self, blocks: Array | Packed, inverse: Array, matvec: Matvec) -> None:
         device = self._device
@@ -127,8 +127,8 @@ class CudaSweeper:
             vectors = self._device.empty(matvec.y.size, matvec.y.dtype)
             gate = self._device.empty(matvec.worlds * matvec.columns, np.float64)
             own = Matvec(vectors, vectors, matvec.worlds, matvec.columns, gate)
-            steps = partial(_issue, *self._both_sweeps(blocks, inverse, own))
-            return own, Replay(self._device, steps)
+            issue = partial(_issue, *self._both_sweeps(blocks, inverse, own))
+            return own, Replay(self._device, issue)
 
         frozen = _addresses(*(blocks if isinstance(blocks, Packed) else (blocks,)), inverse)
         return self._sweeps.use((matvec.columns, frozen), self._device.is_capturing(), record)

@@ -5,10 +5,15 @@ import math
 from typing import NamedTuple
 
 from blocksolve.analysis.storage.block_rows import BlockRows
-from blocksolve.backends.cuda.iterative.products import ANY_SIZE
 from blocksolve.backends.cuda.runtime.block_rows import C_INTEGERS, INT8, as_rows
 from blocksolve.backends.cuda.runtime.device import Device
-from blocksolve.backends.cuda.runtime.launch import GATED_WAVES, WARP, in_both_types, instance
+from blocksolve.backends.cuda.runtime.launch import (
+    ANY_SIZE,
+    GATED_WAVES,
+    WARP,
+    in_both_types,
+    instance,
+)
 from blocksolve.backends.protocols.iterative import Matvec, Multiplier, Packed
 
 # int8 blocks of solids, and of flow in two and three dimensions, have their loop unrolled.
@@ -35,7 +40,7 @@ INSTANCES: dict[str, tuple[str, ...]] = {
 }
 
 
-class Slots(NamedTuple):
+class _Slots(NamedTuple):
     load_bits: int
     pitch: int
     capacity: int
@@ -43,10 +48,10 @@ class Slots(NamedTuple):
 
 def multiplier(device: Device, rows: BlockRows, rough: bool) -> Multiplier:
     """Memory bounds this product on a GPU, so it gains nothing from being rough."""
-    return functools.partial(quantized_product, device, rows)
+    return functools.partial(_multiply, device, rows)
 
 
-def quantized_product(device: Device, rows: BlockRows, packed: Packed, matvec: Matvec) -> None:
+def _multiply(device: Device, rows: BlockRows, packed: Packed, matvec: Matvec) -> None:
     if not matvec.y.size:
         return
     tables, size, integer = as_rows(rows), rows.size, packed.records.dtype
@@ -64,13 +69,13 @@ def quantized_product(device: Device, rows: BlockRows, packed: Packed, matvec: M
     device.kernel(FILE, name)(grid, warps * WARP, *arguments, shared_bytes=shared_bytes)
 
 
-def _size_slots(per_tile: int, record_bytes: int, mean_records: float) -> Slots:
+def _size_slots(per_tile: int, record_bytes: int, mean_records: float) -> _Slots:
     """A slot goes round the banks a whole number of times, and a gap spreads the rows over them."""
     lead = LOAD_BYTES - math.gcd(record_bytes, LOAD_BYTES)  # at most, before a window's first byte
     usual = min(SLOT_SLACK * mean_records * record_bytes + lead, TILE_BYTES / per_tile / 2)
     loads = max(math.ceil(max(usual, record_bytes + lead) / LOAD_BYTES), LOADS_ACROSS_BANKS)
     bits, gap = (loads - 1).bit_length(), max(LOADS_ACROSS_BANKS // per_tile, 1)
-    return Slots(bits, (1 << bits) + gap, ((LOAD_BYTES << bits) - lead) // record_bytes)
+    return _Slots(bits, (1 << bits) + gap, ((LOAD_BYTES << bits) - lead) // record_bytes)
 
 
 def _deal(jobs: int, resident_blocks: int, gated: bool) -> tuple[int, int, int]:

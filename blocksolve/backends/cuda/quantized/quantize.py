@@ -1,4 +1,4 @@
-"""Quantizing. See scaling.cu and quantize.cu."""
+"""Rounding a matrix to integers. See quantize.cu."""
 
 from blocksolve.analysis.storage.block_rows import BlockRows
 from blocksolve.backends.cuda.runtime.block_rows import C_INTEGERS, as_rows
@@ -17,12 +17,12 @@ from blocksolve.backends.protocols.iterative import Packed
 # fewer than this many rows.
 SCALING_THREADS, SAMPLES_PER_THREAD = 1024, 8
 
-SCALING_FILE, FILE = "quantized/scaling.cu", "quantized/quantize.cu"
+FILE = "quantized/quantize.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {
-    SCALING_FILE: in_both_types("find_scaling"),
-    FILE: tuple(
-        name for integer in C_INTEGERS.values() for name in in_both_types("round_blocks", integer)
-    ),
+    FILE: (
+        *in_both_types("find_scaling"),
+        *(name for kind in C_INTEGERS.values() for name in in_both_types("round_blocks", kind)),
+    )
 }
 
 
@@ -41,7 +41,7 @@ def quantize(
     tables, worlds, bits = as_rows(rows), asymmetric.size, team_bits(rows.size)
     groups = -(-tables.height // SAMPLES_PER_THREAD)
     threads = min(whole_warps(groups * rows.size**2), SCALING_THREADS)
-    find_scaling = device.kernel(SCALING_FILE, instance("find_scaling", values.dtype))
+    find_scaling = device.kernel(FILE, instance("find_scaling", values.dtype))
     find_scaling(worlds, threads, tables, values, asymmetric, packed.scaling)
 
     integer = C_INTEGERS[packed.records.dtype]

@@ -13,7 +13,7 @@ from blocksolve.backends.cuda.runtime.signature import Parameter
 
 Converter = Callable[[Any], Any]
 
-# A loop's last step passes its count, and must not wrap. No step is as long as this gap.
+# A loop's last stride passes its count, and must not wrap. No stride is as long as this gap.
 MAX_COUNT = 2**31 - 2**20
 TOO_LARGE = "use fewer worlds or right-hand sides in one call, or a smaller matrix"
 

@@ -21,6 +21,9 @@ from blocksolve.errors import DeviceError
 
 DeviceArray = Any  # A cupy.ndarray, which cannot be named without importing CuPy.
 
+# Keyed by the module too, so that a stand-in for CuPy and the real one never share a Device.
+_devices: dict[tuple[Any, int], "Device"] = {}
+
 
 def open_device(index: int | None = None) -> "Device":
     """Return the one object for GPU `index`, by default CuPy's current GPU."""
@@ -181,7 +184,8 @@ class Device(Streams):
                 module = self._cupy.RawModule(
                     code=code, options=COMPILE_OPTIONS, name_expressions=[instance]
                 )
-                kernel = Kernel(self, module.get_function(instance), signature)
+                function = module.get_function(instance)
+                kernel = Kernel(self, function, signature, self.array_type, self.max_shared_bytes)
             kernel = self._kernels.setdefault((file, instance), kernel)
         return kernel
 
@@ -215,7 +219,3 @@ class Device(Streams):
             raise TypeError(f"the destination must be a CuPy array, got {type(array).__name__}")
         if array.data.device_id != self.index or not array.flags.c_contiguous:
             raise ValueError(f"the destination must be C-contiguous and on {self.name}")
-
-
-# Keyed by the module too, so that a stand-in for CuPy and the real one never share a Device.
-_devices: dict[tuple[Any, int], Device] = {}

@@ -3,13 +3,11 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from blocksolve.backends.cuda.runtime.arguments import TOO_LARGE, converter
 from blocksolve.backends.cuda.runtime.signature import Signature
-
-if TYPE_CHECKING:
-    from blocksolve.backends.cuda.runtime.device import Device
+from blocksolve.backends.cuda.runtime.streams import Streams
 
 Extent = int | tuple[int, ...]
 
@@ -26,18 +24,25 @@ class Kernel:
     CuPy would run one block. `shared_bytes` is the dynamic shared memory of each block.
     """
 
-    def __init__(self, device: "Device", function: Any, signature: Signature) -> None:
+    def __init__(
+        self,
+        device: Streams,
+        function: Any,
+        signature: Signature,
+        array_type: type,
+        shared_limit: int,
+    ) -> None:
         self.instance = signature.instance
         self._device = device
         self._function = function
         self._names = [parameter.name for parameter in signature.parameters]
         self._converters = [
-            converter(item, f"{self.instance}: {item.name}", device.array_type, device.index)
+            converter(item, f"{self.instance}: {item.name}", array_type, device.index)
             for item in signature.parameters
         ]
         # Registers and launch bounds can hold a kernel below the device's 1024 threads.
         self.max_threads: int = function.max_threads_per_block
-        self.max_shared_bytes: int = device.max_shared_bytes - function.shared_size_bytes
+        self.max_shared_bytes: int = shared_limit - function.shared_size_bytes
         self._granted_shared_bytes = DEFAULT_SHARED_BYTES - function.shared_size_bytes
 
     def __call__(self, grid: Extent, block: Extent, *arguments: Any, shared_bytes: int = 0) -> None:

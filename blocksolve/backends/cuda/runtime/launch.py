@@ -16,6 +16,7 @@ RESIDENT_BLOCKS = 16  # of that size, on one multiprocessor
 # A gated grid is at most this many times what runs at once: enough to even out the work, and few
 # enough blocks to start and leave in microseconds when the gates are shut.
 GATED_WAVES = 4
+ANY_SIZE = 0  # the block size of an instance whose loops are not unrolled
 C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 

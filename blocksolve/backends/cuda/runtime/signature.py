@@ -1,4 +1,10 @@
-"""The text that is compiled for one kernel instance."""
+"""The text that is compiled for one kernel instance, and its parameters' types.
+
+The types are read from the source, since CuPy checks no argument. Only plain declarations are
+understood: arithmetic types, pointers to them, structs of those, template parameters and file-scope
+`using` aliases. The compiler confirms the reading, so a misread signature fails to compile instead
+of corrupting a launch.
+"""
 
 import functools
 import re
@@ -7,12 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-# Read a kernel's parameter types from its source, since CuPy checks no argument.
-#
-# Only plain declarations are understood: arithmetic types, pointers to them, structs of those,
-# template parameters and file-scope `using` aliases. `compiler_checks` has the compiler confirm
-# the reading, so a misread signature fails to compile instead of corrupting a launch.
-
+KERNEL_DIRECTORY = Path(__file__).parents[1]
+COMPILE_OPTIONS = ("--std=c++17",)
 
 # `long` and plain `char` are left out because they differ between platforms.
 _ARITHMETIC = {
@@ -33,6 +35,8 @@ _TEMPLATE = r"(?:template\s*<(?P<template>[^<>;{}]*)>\s*)?"
 _COMMENT_OR_DIRECTIVE = re.compile(r"//[^\n]*|/\*.*?\*/|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
 _LAUNCH_BOUNDS = re.compile(r"__launch_bounds__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 _ALIAS = re.compile(r"^using\s+(\w+)\s*=\s*([^;]+);", re.MULTILINE)
+_LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +62,17 @@ class Signature:
     parameters: tuple[Parameter, ...]
 
 
+def instance_source(file: str | Path, instance: str) -> tuple[str, Signature]:
+    """Return self-contained code for an instance such as `factor<float, 32>`, and its signature.
+
+    A relative `file` is looked up among the package's kernels. Headers are pasted in, because
+    CuPy's disk cache is keyed on the code it is given and would miss an edit to an included file.
+    """
+    code = _paste_headers(KERNEL_DIRECTORY / file, set())
+    # CuPy writes the code to a file in the locale's encoding, which may lack our comments' symbols.
+    return _with_checks(code.encode("ascii", "replace").decode(), instance)
+
+
 def read_signature(code: str, instance: str) -> Signature:
     """Find the `__global__` function that `instance` names, and resolve its parameters' types."""
     code = _LAUNCH_BOUNDS.sub(" ", _COMMENT_OR_DIRECTIVE.sub("", code))
@@ -70,7 +85,29 @@ def read_signature(code: str, instance: str) -> Signature:
     return Signature(instance, tuple(_read_declaration(code, text) for text in declarations))
 
 
-def compiler_checks(signature: Signature) -> str:
+def _paste_headers(path: Path, seen: set[Path]) -> str:
+    """Expand each quoted include once. `#line` keeps diagnostics pointing at the real files."""
+    path = path.resolve()
+    if path in seen:
+        return ""
+    seen.add(path)
+    lines = [f'#line 1 "{path.name}"']
+    for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
+        if include := _LOCAL_INCLUDE.match(line):
+            lines.append(_paste_headers(path.parent / include[1], seen))
+            lines.append(f'#line {number + 1} "{path.name}"')
+        else:
+            lines.append("" if _PRAGMA_ONCE.match(line) else line)
+    return "\n".join(lines)
+
+
+@functools.cache
+def _with_checks(code: str, instance: str) -> tuple[str, Signature]:
+    signature = read_signature(code, instance)
+    return f'{code}\n#line 1 "signature"\n{_compiler_checks(signature)}\n', signature
+
+
+def _compiler_checks(signature: Signature) -> str:
     """Return C++ that compiles only if the kernel has the signature that was read."""
     types = ", ".join(parameter.spelling for parameter in signature.parameters)
     conditions = [f"SameType<decltype(&{signature.instance}), void (*)({types})>::value"]
@@ -178,43 +215,3 @@ def _split_commas(text: str) -> list[str]:
         else:
             items[-1] += character
     return [item.strip() for item in items if item.strip()]
-
-
-KERNEL_DIRECTORY = Path(__file__).parents[1]
-COMPILE_OPTIONS = ("--std=c++17",)
-
-_LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
-_PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
-
-
-def instance_source(file: str | Path, instance: str) -> tuple[str, Signature]:
-    """Return self-contained code for an instance such as `factor<float, 32>`, and its signature.
-
-    A relative `file` is looked up among the package's kernels. Headers are pasted in, because
-    CuPy's disk cache is keyed on the code it is given and would miss an edit to an included file.
-    """
-    code = _paste_headers(KERNEL_DIRECTORY / file, set())
-    # CuPy writes the code to a file in the locale's encoding, which may lack our comments' symbols.
-    return _with_checks(code.encode("ascii", "replace").decode(), instance)
-
-
-@functools.cache
-def _with_checks(code: str, instance: str) -> tuple[str, Signature]:
-    signature = read_signature(code, instance)
-    return f'{code}\n#line 1 "signature"\n{compiler_checks(signature)}\n', signature
-
-
-def _paste_headers(path: Path, seen: set[Path]) -> str:
-    """Expand each quoted include once. `#line` keeps diagnostics pointing at the real files."""
-    path = path.resolve()
-    if path in seen:
-        return ""
-    seen.add(path)
-    lines = [f'#line 1 "{path.name}"']
-    for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
-        if include := _LOCAL_INCLUDE.match(line):
-            lines.append(_paste_headers(path.parent / include[1], seen))
-            lines.append(f'#line {number + 1} "{path.name}"')
-        else:
-            lines.append("" if _PRAGMA_ONCE.match(line) else line)
-    return "\n".join(lines)

@@ -68,13 +68,13 @@ class Streams:
         with self.activate():
             self.current_stream().synchronize()
 
-    def capture(self, steps: Callable[[], object]) -> Any:
-        """Record what `steps` launches as a CuPy graph, and run none of it. See `Replay`."""
+    def capture(self, issue: Callable[[], object]) -> Any:
+        """Record what `issue` launches as a CuPy graph, and run none of it. See `Replay`."""
         with self.activate(), self.on_stream(self._cupy.cuda.Stream(non_blocking=True)):
             stream = self.current_stream()
             stream.begin_capture()
             try:
-                steps()
+                issue()
             except BaseException:
                 # An invalidated capture also fails to end, which must not hide the cause.
                 with contextlib.suppress(RuntimeError):
@@ -92,3 +92,27 @@ class Streams:
                 f"cannot {action} during CUDA graph capture: keep every array on {self.name}, "
                 'pass out= and errors="status", and run the step once before capturing it'
             )
+
+
+class Replay:
+    """Runs a long, fixed sequence of launches for the price of one.
+
+    Each call does what `issue` does: directly at first, and from then on as a CUDA graph. A graph
+    freezes addresses and scalars and keeps no array alive, so `issue` must always make the same
+    launches, on arrays that it holds references to. It may not allocate or read back.
+    """
+
+    def __init__(self, device: Streams, issue: Callable[[], object]) -> None:
+        self._device = device
+        self._issue = issue
+        self._graph: Any = None
+
+    def __call__(self) -> None:
+        if self._device.is_capturing():
+            # The launches join the caller's graph, into which ours could not be launched.
+            self._issue()
+        elif self._graph is None:
+            self._issue()  # This compiles the kernels, which is not allowed during capture.
+            self._graph = self._device.capture(self._issue)
+        else:
+            self._device.launch_graph(self._graph)

@@ -18,7 +18,7 @@ MATRIX = np.arange(12.0).reshape(3, 4)
 
 
 def test_importing_the_seam_does_not_import_cupy(pytestconfig):
-    script = "import sys, blocksolve.backends.cuda.replay; print('cupy' in sys.modules)"
+    script = "import sys, blocksolve.backends.cuda.runtime.device; print('cupy' in sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath)
     assert output.strip() == b"False"
 

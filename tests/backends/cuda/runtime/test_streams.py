@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import blocksolve as bs
 from blocksolve.backends.cuda.runtime.device import open_device, use_stream
-from blocksolve.backends.cuda.runtime.replay import Replay
+from blocksolve.backends.cuda.runtime.streams import Replay
 from tests.cuda_host import ForeignTensor, JaxArray, KernelError, WarpArray
 
 LIBRARIES = ForeignTensor, WarpArray, JaxArray

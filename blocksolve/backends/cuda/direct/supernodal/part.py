@@ -19,7 +19,7 @@ from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.kernel import Kernel
 from blocksolve.backends.cuda.runtime.launch import WARP, cover, in_both_types, instance, upload
-from blocksolve.backends.cuda.runtime.replay import Replay
+from blocksolve.backends.cuda.runtime.streams import Replay
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import FULL, Call, Evidence, Profile, Sizes

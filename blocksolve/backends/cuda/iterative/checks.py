@@ -1,4 +1,4 @@
-"""The test of symmetry for rows of blocks. See symmetry.cu."""
+"""Whether a matrix is symmetric, and whether its indices have changed. See checks.cu."""
 
 from blocksolve.analysis.storage.block_rows import BlockRows
 from blocksolve.backends.cuda.runtime.block_rows import as_rows
@@ -12,8 +12,10 @@ from blocksolve.backends.cuda.runtime.launch import (
 )
 from blocksolve.backends.protocols.arrays import Array
 
-FILE = "iterative/symmetry.cu"
-INSTANCES: dict[str, tuple[str, ...]] = {FILE: in_both_types("find_asymmetry")}
+FILE = "iterative/checks.cu"
+INSTANCES: dict[str, tuple[str, ...]] = {
+    FILE: (*in_both_types("find_asymmetry"), "find_difference")
+}
 
 
 def find_asymmetry(
@@ -26,3 +28,8 @@ def find_asymmetry(
         spread = min(needed, -(-device.multiprocessors * RESIDENT_BLOCKS // found.size))
         kernel = device.kernel(FILE, instance("find_asymmetry", values.dtype))
         kernel(found.size * spread, THREADS, as_rows(rows), mirror, values, found, spread)
+
+
+def find_difference(device: Device, array: Array, copy: Array, found: Array) -> None:
+    if array.size:
+        device.kernel(FILE, "find_difference")(*cover(array.size), array, copy, array.size, found)

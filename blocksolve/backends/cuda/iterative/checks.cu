@@ -1,4 +1,4 @@
-// The test of symmetry for rows of blocks.
+// Whether a matrix is symmetric, and whether its indices have changed.
 #include "../runtime/block_rows.cuh"
 
 // Whether entry (r, c) of any block in row i differs from its mirror by more than rounding.
@@ -11,9 +11,9 @@ __device__ __forceinline__ bool differs(const Rows& rows, const int* mirror, con
   for (int e = rows.start[i]; e < rows.start[i + 1]; e++) {
     int other = mirror[e];
     if (other > e) continue;
-    double twin = other >= 0 ? widen(A[other * area + c * size + r]) : 0.0;
-    double entry = widen(A[e * area + r * size + c]), gap = fabs(entry - twin);
-    if (gap <= tolerance * fmin(fabs(entry), fabs(twin)) || !isfinite(gap)) continue;
+    double opposite = other >= 0 ? widen(A[other * area + c * size + r]) : 0.0;
+    double entry = widen(A[e * area + r * size + c]), gap = fabs(entry - opposite);
+    if (gap <= tolerance * fmin(fabs(entry), fabs(opposite)) || !isfinite(gap)) continue;
     double own = widen(A[rows.diagonal[i] * area + r * (size + 1)]);
     double far = widen(A[rows.diagonal[rows.columns[e]] * area + c * (size + 1)]);
     if (gap > tolerance * sqrt(fabs(own)) * sqrt(fabs(far))) return true;
@@ -37,4 +37,11 @@ __global__ void find_asymmetry(Rows rows, const int* mirror, const T* values, in
       return;
     }
   }
+}
+
+// A thread for each entry. A warp that finds a difference marks `found`.
+__global__ void find_difference(const int* array, const int* copy, int count, int* found) {
+  long long i = grid_thread();
+  bool differs = __any_sync(ALL_LANES, i < count && array[i] != copy[i]);
+  if (differs && threadIdx.x % WARP == 0) atomicOr(found, 1);
 }
