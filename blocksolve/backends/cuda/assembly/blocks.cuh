@@ -2,7 +2,7 @@
 #pragma once
 #include "../runtime/matvec.cuh"
 
-// A stride of 0 gives all worlds the same values. See assembly_protocol.py.
+// A stride of 0 gives all worlds the same values. See protocols/assembly.py.
 template <class T>
 struct Source {
   const T* values;
@@ -28,7 +28,7 @@ struct Task {
   int cell;
 };
 
-// Each world has `count` tasks, in blocks of `area`. A spare thread's world is past the last.
+// Each world has `count` tasks, in blocks of `area`. A padding thread's world is past the last.
 __device__ __forceinline__ Task find_task(int count, int area) {
   long long position = grid_thread(), world = divide(position, count);
   int index = int(position - world * count), block = index / area;

@@ -7,7 +7,7 @@ constexpr int TILE = 32;
 constexpr int TILE_THREADS = 128;
 constexpr int TILE_WARPS = TILE_THREADS / TILE, SUMS = TILE / TILE_WARPS;
 
-// See analysis/union.py.
+// See analysis/assembly/union.py.
 struct Terms {
   const int* start;
   const int* left;
@@ -44,7 +44,7 @@ struct Integers {
   }
 };
 
-// `Contacts` in assembly_protocol.py.
+// `Contacts` in protocols/assembly.py.
 template <class T>
 struct Rows {
   Source<T> J;
@@ -62,7 +62,7 @@ struct Rows {
 };
 
 // TILE rows of J, cut to the columns of a tile's rows (side 0) and of its columns (side 1).
-// The spare column keeps a walk down a column free of bank conflicts.
+// A column of padding keeps a walk down a column free of bank conflicts.
 template <class T>
 using Strip = T[TILE][TILE + 1];
 

@@ -3,7 +3,7 @@
 #include "../runtime/matvec.cuh"
 #include "../runtime/team.cuh"
 
-// As in iterative_protocol.py, which gives the reason.
+// As in protocols/iterative.py, which gives the reason.
 constexpr int SINGULAR_EPSILONS = 4;
 
 // The first row whose entry in column k is largest beside the rest of it that is not eliminated.
@@ -76,7 +76,7 @@ __device__ __forceinline__ int invert(const Team& team, const T* block, T* inver
       inverse[i * size + j] = block[i * size + j];
       largest = fmax(largest, fabs(double(block[i * size + j])));
     }
-    // Until its turn, a column's swap holds the exponent that takes its unit out.
+    // Until its turn, a column's swap holds the exponent that scales it to about 1.
     swaps[j] = max(1023 - int(__double_as_longlong(largest) >> 52), -1022);
   }
   team.sync();

@@ -9,7 +9,7 @@ constexpr int PASS_THREADS = 256;
 // A thread loads this many rows of a term together, to hide the latency of memory.
 constexpr int ROWS_IN_FLIGHT = 4;
 
-// As in iterative_protocol.py.
+// As in protocols/iterative.py.
 enum Op {
   CONSTANT, TOTAL, ADD, SUBTRACT, MULTIPLY, DIVIDE, SQRT, ABS, LESS, AT_MOST, SELECT, NORMALIZER,
   AXPY, ROTATE, EXTREME
@@ -72,7 +72,8 @@ __device__ __forceinline__ void combine(const VectorPass& pass, const Share<T>& 
         entries[k] = done + k < share.count ? term[k * share.stride] : T(0);
       }
 #pragma unroll
-      for (int k = 0; k < ROWS_IN_FLIGHT; k++) totals[k] = fma(weight, widen(entries[k]), totals[k]);
+      for (int k = 0; k < ROWS_IN_FLIGHT; k++)
+        totals[k] = fma(weight, widen(entries[k]), totals[k]);
     }
     T* out = rows + pass.out * share.length;
 #pragma unroll

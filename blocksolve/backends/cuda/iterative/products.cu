@@ -78,8 +78,10 @@ __global__ void bsr_product(Matrix<T> A, Matvec<T> matvec) {
     Place place = find_place(position, A.height, matvec.columns);
     double gate = gate_of(matvec, place.world, place.column);
     if (gate == 0) continue;
-    if (matvec.b) store_residual(matvec, position, gate, sum_bsr_row<double, SIZE>(A, matvec, place));
-    else matvec.y[position] = sum_bsr_row<T, SIZE>(A, matvec, place);
+    if (matvec.b)
+      store_residual(matvec, position, gate, sum_bsr_row<double, SIZE>(A, matvec, place));
+    else
+      matvec.y[position] = sum_bsr_row<T, SIZE>(A, matvec, place);
   }
 }
 
@@ -99,6 +101,7 @@ __global__ void gather(const int* __restrict__ start, const int* __restrict__ sl
   out[position] = narrow<T>(total);
 }
 
+// A thread owns one value of `out`, which may be `values`.
 template <class T>
 __global__ void scale(double alpha, const T* values, T* out, long long count) {
   long long position = grid_thread();

@@ -2,7 +2,7 @@
 #pragma once
 #include "../runtime/matvec.cuh"
 
-// Compressed rows of square blocks. It takes x as (worlds, width, columns) to y, with `height` rows.
+// Compressed rows of square blocks. x is (worlds, width, columns), and y has `height` rows.
 template <class T>
 struct Matrix {
   const int* start;

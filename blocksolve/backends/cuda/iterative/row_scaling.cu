@@ -2,7 +2,7 @@
 #include "products.cuh"
 #include "../runtime/team.cuh"
 
-constexpr int PENALTY_RATIO = 10000;  // as in iterative_protocol.py
+constexpr int PENALTY_RATIO = 10000;  // as in protocols/iterative.py
 
 // The magnitudes of a row's diagonal and of its largest other entry.
 struct RowSizes {

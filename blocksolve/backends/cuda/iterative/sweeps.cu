@@ -6,7 +6,7 @@
 constexpr int LEVEL_THREADS = 256;  // as in sweeps.py
 // Thread blocks on a multiprocessor. Left to itself, the compiler aims for more, and spills.
 constexpr int FACTOR_BLOCKS = 2;
-constexpr int SHORTEST_LEAP = 32;  // as in cpu/sweeps.py
+constexpr int SHORTEST_LEAP = 32;  // as in cpu/iterative/sweeps.py
 
 extern __shared__ __align__(16) unsigned char dynamic_shared[];  // `size` doubles for each team
 
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(LEVEL_THREADS, FACTOR_BLOCKS)
   });
 }
 
-// Scalar row r of the blocks `begin` to `end`, which lie on one side of a diagonal, and a system's y.
+// Scalar row r of the blocks `begin` to `end`, all on one side of a diagonal, and a system's y.
 template <class T>
 struct Reach {
   int begin, end, r;

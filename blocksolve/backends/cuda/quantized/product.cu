@@ -2,11 +2,11 @@
 //
 // A tile is as many block rows as give a warp a scalar row for each lane, and may pass into another
 // world. The warp copies each row's records into a *slot* of shared memory, a window at a time, and
-// each lane picks its bytes from there. Rows in step then read from banks that the slots' pitch
+// each lane picks its bytes from there. Rows in lockstep then read from banks that the slots' pitch
 // keeps apart, whatever their lengths. No warp waits for another.
 #include "../runtime/block_rows.cuh"
 
-constexpr int PRODUCT_WARPS = 14;  // at most, as in quantized.py
+constexpr int PRODUCT_WARPS = 14;  // at most, as in product.py
 // Thread blocks on a multiprocessor: few enough that no register spills.
 constexpr int UNROLLED_BLOCKS = 2, GENERAL_BLOCKS = 1;
 
@@ -31,14 +31,15 @@ struct Output {
 };
 
 // The whole warp copies, for each block row, the `count` integers from `first` that its lanes ask
-// for. Each lane gets where its own are. Spare integers let the last load of `records` be whole.
+// for. Each lane gets where its own are. Padding lets the last load of `records` be whole.
 template <class Integer>
 __device__ __forceinline__ const Integer* stage(const Integer* records, long long first, int count,
                                                 int size, Slots slots) {
   constexpr int PER_LOAD = sizeof(Load) / sizeof(Integer);
   const int lane = threadIdx.x % WARP, per_tile = WARP / size;
   int lead = first & (PER_LOAD - 1), loads = count ? (lead + count + PER_LOAD - 1) / PER_LOAD : 0;
-  Load* tile = reinterpret_cast<Load*>(dynamic_shared) + threadIdx.x / WARP * per_tile * slots.pitch;
+  Load* tile =
+      reinterpret_cast<Load*>(dynamic_shared) + threadIdx.x / WARP * per_tile * slots.pitch;
   __syncwarp();
 #pragma unroll 4
   for (int done = 0; done < per_tile << slots.load_bits; done += WARP) {
@@ -91,7 +92,7 @@ __device__ __forceinline__ double sum_row(const Rows& rows, const Packed<T, Inte
 }
 
 // A warp's job is one column of the tile that starts at block row `first`, counted through all
-// worlds. A lane owns an entry of y.
+// worlds.
 template <int SIZE, class T, class Integer>
 __device__ __forceinline__ void multiply_tile(const Rows& rows, const Packed<T, Integer>& Q,
                                               const Matvec<T>& matvec, Slots slots, long long first,
@@ -112,7 +113,7 @@ __device__ __forceinline__ void multiply_tile(const Rows& rows, const Packed<T, 
 }
 
 // A thread block takes runs of adjacent jobs, `turns` for each warp, so that it finds much of the x
-// that they share in its cache. SIZE is the block size, or 0 for any.
+// that they share in its cache. A lane owns an entry of y. SIZE is the block size, or 0 for any.
 template <class T, class Integer, int SIZE>
 __global__ void __launch_bounds__(PRODUCT_WARPS* WARP, SIZE ? UNROLLED_BLOCKS : GENERAL_BLOCKS)
     quantized_product(Rows rows, Packed<T, Integer> Q, Matvec<T> matvec, Slots slots, int turns) {

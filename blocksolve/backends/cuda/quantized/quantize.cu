@@ -7,7 +7,7 @@
 #include "../runtime/block_rows.cuh"
 #include "../runtime/team.cuh"
 
-// As in iterative_protocol.py, which gives the reasons.
+// As in protocols/iterative.py, which gives the reasons.
 constexpr int SAMPLED_ROWS = 2048;
 constexpr int BALANCING_ROUNDS = 64;
 constexpr int UNIT_RANGE = 40;
@@ -17,7 +17,7 @@ constexpr int LARGEST_QUANTIZED_BLOCK = 16;
 constexpr int SCALING_THREADS = 1024;  // as in quantize.py
 constexpr int THREADS = 128;           // as in runtime/launch.py
 
-// The largest exponent of a world's unit.
+// The largest exponent of a world's scaling.
 template <class T>
 constexpr int WORLD_RANGE = sizeof(T) == sizeof(float) ? 120 : 1000;
 template <class Integer>
@@ -56,7 +56,7 @@ __device__ __forceinline__ double balancing_scale(const double* line, int stride
   return total > 0 ? 1 / total : 1.0;
 }
 
-// Scale rows and columns to sums of 1 (Sinkhorn), which undoes any change of units.
+// Scale rows and columns to sums of 1 (Sinkhorn), which undoes any diagonal scaling.
 // The first `size` threads call this, and thread k owns both scales of variable k.
 __device__ __forceinline__ void balance(const double* coupling, int size, double* left,
                                         double* right) {
@@ -72,8 +72,8 @@ __device__ __forceinline__ void balance(const double* coupling, int size, double
   }
 }
 
-// A thread block owns a world's units. Groups of size² threads share the sampled rows, and their
-// sums are added in order.
+// A thread block owns a world's `scaling`. Groups of size² threads share the sampled rows, and
+// their sums are added in order.
 template <class T>
 __global__ void __launch_bounds__(SCALING_THREADS)
     find_scaling(Rows rows, const T* values, const int* asymmetric, double* scaling) {

@@ -12,11 +12,11 @@ struct Rows {
 };
 
 // An off-diagonal block is a record: `size` exponents, then integers, column after column.
-// See iterative_protocol.py.
+// See protocols/iterative.py.
 template <class T, class Integer>
 struct Packed {
   Integer* records;
-  T* diagonal;    // (worlds, height, size, size)
+  T* diagonal;      // (worlds, height, size, size)
   double* scaling;  // (worlds, size + 1): of each variable, and then of the world
 };
 
@@ -30,7 +30,7 @@ __device__ __forceinline__ long long first_record(const Rows& rows, long long wo
   return world * (rows.blocks - rows.height) + (rows.start[i] - i);
 }
 
-// The variables' units: in registers if the block size is known, and with SIZE 0, left in memory.
+// The variables' scaling: in registers if the block size is known, and with SIZE 0, left in memory.
 template <class Sum, int SIZE>
 struct Scaling {
   const double* stored;
@@ -43,7 +43,7 @@ struct Scaling {
   __device__ __forceinline__ Sum operator[](int c) const { return SIZE ? held[c] : Sum(stored[c]); }
 };
 
-// `total` plus row r of a record times x, short of the world's unit.
+// `total` plus row r of a record times x, short of the world's scaling.
 template <class Sum, int SIZE, class T, class Integer>
 __device__ __forceinline__ Sum add_record(Sum total, const Integer* record, int size, int r,
                                           const Scaling<Sum, SIZE>& scaling, const T* x,

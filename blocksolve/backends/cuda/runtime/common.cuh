@@ -4,7 +4,7 @@
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
 
-// As in protocol.py, which gives the reasons.
+// As in protocols/direct.py, which gives the reasons.
 constexpr int MIRROR_EPSILONS = 64;
 constexpr int NO_FAILURE = 2147483647;
 

@@ -46,7 +46,7 @@ __device__ __forceinline__ T power_of_two(int exponent) {
   else return __longlong_as_double((long long)(exponent + 1023) << 52);
 }
 
-// y = A x, or with b, y = gate (b − A x), where the gate is not 0. See iterative_protocol.py.
+// y = A x, or with b, y = gate (b − A x), where the gate is not 0. See protocols/iterative.py.
 template <class T>
 struct Matvec {
   const T* x;  // (worlds, rows, columns), as are y and b
@@ -91,10 +91,10 @@ __device__ __forceinline__ Place find_place(long long position, int rows, int co
 }
 
 template <class T>
-__device__ __forceinline__ void store_residual(const Matvec<T>& matvec, long long position, double gate,
-                                               double product) {
+__device__ __forceinline__ void store_residual(const Matvec<T>& matvec, long long position,
+                                               double gate, double product) {
   matvec.y[position] = narrow<T>(gate * (widen(matvec.b[position]) - product));
 }
 
-// The step of a loop in which a grid of limited size takes turns over the outputs.
+// The stride of a loop in which a grid of limited size takes turns over the outputs.
 __device__ __forceinline__ long long grid_threads() { return (long long)gridDim.x * blockDim.x; }

@@ -1,5 +1,5 @@
 // A team is 1 to 32 adjacent lanes of a warp, a power of two, that share one job.
-// The teams of a warp need not keep in step.
+// The teams of a warp need not run in lockstep.
 #pragma once
 #include "common.cuh"
 
