@@ -1,4 +1,4 @@
-"""The vector steps of the condition estimate. See condition.cu."""
+"""The vector kernels of the condition estimate. See condition.cu."""
 
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.launch import WARP, in_both_types, instance

@@ -3,7 +3,6 @@
 // A thread owns a row of one world, or an entry of its vectors. The norms are maxima, which no
 // order can change.
 #include "../runtime/matvec.cuh"
-#include "rows.cuh"
 #include "../runtime/team.cuh"
 #include "work.cuh"
 

@@ -1,6 +1,5 @@
 // The two ends of a Schur complement: Jᵀ as right-hand sides, and the product of the solutions.
-#include "../runtime/common.cuh"
-#include "rows.cuh"
+#include "work.cuh"
 
 constexpr int GRAM_COLUMNS = 8;  // as in protocol.py
 constexpr double MIXING = 0.6180339887498949;

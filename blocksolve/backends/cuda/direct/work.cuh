@@ -62,6 +62,13 @@ struct Profile {
   T* weights;
 };
 
+// A whole matrix by rows, over values that stay where they are. See analysis/storage/rows.py.
+struct Rows {
+  const int* start;
+  const int* columns;
+  const int* slots;
+};
+
 // Where a world's row is in b and x.
 template <class T>
 __device__ __forceinline__ long long vector_index(const Work<T>& work, int world, int row,

@@ -7,12 +7,7 @@ import numpy as np
 
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.protocols.arrays import Array, DType
-from blocksolve.backends.protocols.direct import (
-    BlockStatus,
-    Call,
-    Pivoting,
-    Sizes,
-)
+from blocksolve.backends.protocols.direct import BlockStatus, Call, Pivoting, Sizes
 
 NO_BLOCK_STATUS = BlockStatus(*[None] * len(BlockStatus._fields))
 

@@ -65,10 +65,9 @@ def _plan_launches(
     blocks = count_blocks(groups, sizes.worlds)
     room = min(STAGED_BYTES, device.max_shared_bytes - STATIC_BYTES)
     width, shared_bytes = np.ones_like(stored), np.zeros_like(stored)
+    traversal_bytes = 4 * words.astype(np.int64)
     for lanes in WIDTHS:
-        needed = (stored + 2 * rows) * (lanes | 1) * sizes.dtype.itemsize + 4 * words.astype(
-            np.int64
-        )
+        needed = (stored + 2 * rows) * (lanes | 1) * sizes.dtype.itemsize + traversal_bytes
         fits = (needed <= room) & (2 * blocks > lanes)
         width[fits], shared_bytes[fits] = lanes, needed[fits]
 

@@ -2,7 +2,7 @@
 
 The launches that see the caller's arrays come first and last. Those between them see only what
 the part owns, and are replayed as a graph. A graph freezes addresses, so a mask is first copied
-into the part, and each kind of step has a graph of its own.
+into the part, and each kind of call has a graph of its own.
 """
 
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ _FILES = {
     "apply_signs": SOLVE_FILE,
     "profile_panels": SOLVE_FILE,
 }
-# These are compiled apart for the rules that mend pivots, so that the default pays nothing.
+# These are compiled apart for the rules that perturb pivots, so that the default pays nothing.
 _PERTURBING = "factor_subtrees", "update_tiles", "finish_tiles"
 
 
@@ -68,7 +68,7 @@ class _Launch(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    """What a graph freezes of a step."""
+    """What a graph freezes of a call."""
 
     columns: int  # 0 for the factorization
     operation: int
@@ -216,7 +216,7 @@ def _kind_of(work: Work, columns: int) -> _Kind:
 
 
 def _frozen(work: Work, columns: int) -> Struct:
-    """A step's work with none of the caller's arrays."""
+    """A call's work with none of the caller's arrays."""
     return Struct(work._replace(values=None, b=None, x=None, columns=columns))
 
 
