@@ -24,7 +24,8 @@ __device__ __forceinline__ double row_scale(const Lower& lower, const T* values,
   return sqrt(fabs(double(values[lower.slots[lower.start[row + 1] - 1]])));
 }
 
-// A thread for each entry of each world. Most pairs are equal, and never need their row.
+// A thread for each entry of each world. It writes nothing but reports, by atomics. Most pairs are
+// equal, and never need their row.
 template <class T>
 __global__ void check_mirrors(Lower lower, const int* rows, int entries, Work<T> work) {
   long long position = grid_thread();

@@ -1,5 +1,5 @@
-// The vector steps of the condition estimate. A thread block takes a world, and sums in float64
-// over a tree whose shape depends only on the number of rows.
+// The vector kernels of the condition estimate. A thread block takes a world, and sums in float64
+// over a tree whose shape depends only on the number of rows. See `Backend` for what each computes.
 #include "../runtime/common.cuh"
 
 struct Sum {
@@ -29,13 +29,14 @@ __device__ __forceinline__ double irregular(unsigned i) {
   return (bits ^ bits >> 12) * 0x1p-31 - 0.75;
 }
 
-// By world. See protocol.py.
+// By world. See protocols/direct.py.
 struct Summary {
   double* logdet;
   double* norm;
   double* negatives;
 };
 
+// A thread block reads a world's rows, and its first thread owns that world's `summary`.
 template <class T>
 __global__ void summarize(const T* pivots, const T* weights, int n, Summary summary) {
   __shared__ double totals[WARP], maxima[WARP], counts[WARP];
@@ -55,6 +56,7 @@ __global__ void summarize(const T* pivots, const T* weights, int n, Summary summ
   summary.negatives[blockIdx.x] = negatives;
 }
 
+// A thread block owns a world's x, (worlds, n), and its threads take turns over the rows.
 template <class T>
 __global__ void start_probe(const T* diagonal, int n, T* x) {
   long long first = (long long)blockIdx.x * n;
@@ -62,6 +64,7 @@ __global__ void start_probe(const T* diagonal, int n, T* x) {
     x[first + i] = irregular(i) * sqrt(double(diagonal[first + i]) / n);
 }
 
+// Likewise, and its first thread owns the world's `growth`.
 template <class T>
 __global__ void advance_probe(const T* diagonal, int n, T* x, double* growth) {
   __shared__ double totals[WARP];

@@ -6,6 +6,7 @@ struct Diagonals {
   const int* slots;
 };
 
+// A thread owns one row of one world: its reciprocal, and its x in every column.
 template <class T>
 __global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> work) {
   long long position = grid_thread();
@@ -29,6 +30,7 @@ __global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> wo
   if (findings && work.rcond) report_findings(work, world, work.block_of_row[row], findings);
 }
 
+// A thread owns one row of one world in each array of the profile.
 template <class T>
 __global__ void profile_diagonal(Diagonals tables, int count, const T* storage, int worlds, int n,
                                  Profile<T> out) {

@@ -1,12 +1,12 @@
 // Equilibration and iterative refinement. See `Refining` for what each kernel computes.
 //
-// A thread owns a row of one world, or an entry of its vectors. The norms are maxima, which no
-// order can change.
+// Scales are (worlds, n), and vectors (worlds, n, columns). A system is one block and column of a
+// world. Its norms are maxima, which no order of threads can change.
 #include "../runtime/matvec.cuh"
 #include "../runtime/team.cuh"
 #include "work.cuh"
 
-// As in refining_protocol.py, which gives the reasons.
+// As in protocols/refining.py, which gives the reasons.
 constexpr int CONVERGED_EPSILONS = 1;
 constexpr int ACCURATE_EPSILONS = 14;
 constexpr double STALLED = 0.9;
@@ -56,6 +56,7 @@ __device__ __forceinline__ double next_scale(const Rows& rows, int i, const T* v
   return old[i] > 0 ? sqrt(widen(old[i])) / sqrt(weighed) : 1 / weighed;
 }
 
+// A thread owns the scale of one row of one world.
 template <class T>
 __global__ void rescale(Rows rows, const T* old, T* scales, Work<T> work) {
   Place at = find_place(grid_thread(), work.n, 1);
@@ -68,6 +69,7 @@ __global__ void rescale(Rows rows, const T* old, T* scales, Work<T> work) {
   scales[grid_thread()] = old || diagonal > 0 ? T(scale) : T(0);
 }
 
+// A thread owns one row of one world in `kept` and `scaled`: its slots up to the diagonal.
 template <class T>
 __global__ void balance(Balanced<T> matrix, Work<T> work) {
   Place at = find_place(grid_thread(), work.n, 1);
@@ -121,6 +123,7 @@ __device__ __forceinline__ double two_sum(double a, double b, double& lost) {
   return total;
 }
 
+// A thread owns one entry of r, and raises its system's norms by atomics.
 template <class T>
 __global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> work) {
   long long position = grid_thread();
@@ -161,7 +164,7 @@ __device__ __forceinline__ int verdict_of(const double* norms, double given, boo
   return ENDED | (rcond * norms[4] > given ? GROWTH : 0);
 }
 
-// A team owns a world.
+// A team owns a world's `running`, and each lane the verdicts and norms of some of its systems.
 template <class T>
 __global__ void judge(Systems<T> systems, const int* status, bool first, bool final, int lane_bits,
                       Work<T> work) {
@@ -176,8 +179,9 @@ __global__ void judge(Systems<T> systems, const int* status, bool first, bool fi
     double* norms = systems.norms + NORMS * system;
     bool stalled = !(first || norms[2] < STALLED * systems.last[system]);
     if (first) systems.given[system] = norms[3];
-    verdict = status[world] ? ENDED
-                            : verdict_of(norms, systems.given[system], final || stalled, work.rcond);
+    verdict = status[world]
+                  ? ENDED
+                  : verdict_of(norms, systems.given[system], final || stalled, work.rcond);
     running |= !verdict;
     systems.last[system] = norms[2];
     for (int which = 0; which < NORMS; which++) norms[which] = 0;
@@ -186,6 +190,7 @@ __global__ void judge(Systems<T> systems, const int* status, bool first, bool fi
   if (team.lane == 0) systems.running[world] = running;
 }
 
+// A thread owns one entry of `systems.x`.
 template <class T>
 __global__ void correct(const T* scales, Systems<T> systems, Work<T> work) {
   long long position = grid_thread();
@@ -195,7 +200,7 @@ __global__ void correct(const T* scales, Systems<T> systems, Work<T> work) {
   systems.x[position] = narrow<T>(widen(systems.x[position]) + change);
 }
 
-// A team owns a column of one world.
+// A team owns `spoiled` for one column of one world, and reports its blocks' findings by atomics.
 template <class T>
 __global__ void report(Systems<T> systems, const int* status, int lane_bits, Work<T> work) {
   Team team(lane_bits);
@@ -212,6 +217,7 @@ __global__ void report(Systems<T> systems, const int* status, int lane_bits, Wor
   if (team.lane == 0) systems.spoiled[at.world * work.columns + at.column] = spoiled;
 }
 
+// A thread owns one entry of the caller's x.
 template <class T>
 __global__ void deliver(Systems<T> systems, Work<T> work) {
   long long position = grid_thread();

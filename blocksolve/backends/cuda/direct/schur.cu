@@ -1,9 +1,9 @@
 // The two ends of a Schur complement: Jᵀ as right-hand sides, and the product of the solutions.
 #include "work.cuh"
 
-constexpr int GRAM_COLUMNS = 8;  // as in protocol.py
+constexpr int GRAM_COLUMNS = 8;  // as in protocols/direct.py
 constexpr double MIXING = 0.6180339887498949;
-constexpr int GRAM_WARPS = 16;   // at most, as in schur.py
+constexpr int GRAM_WARPS = 16;  // at most, as in schur.py
 
 // A warp owns a row of J, which is a column of `out`, and adds its entries to the zeros there.
 // Where their columns do not rise there may be duplicates, and the lanes take turns.

@@ -2,7 +2,7 @@
 #pragma once
 #include "../runtime/common.cuh"
 
-// As in protocol.py.
+// As in protocols/direct.py.
 constexpr int ALTERED = NO_FAILURE - 1;
 constexpr int NEWS_SHIFT = 16;
 enum Operation { FULL, LOWER_HALF };
@@ -54,7 +54,7 @@ struct Work {
   Rule<T> rule;
 };
 
-// What a factor tells of its matrix, each (worlds, n). See protocol.py.
+// What a factor tells of its matrix, each (worlds, n). See protocols/direct.py.
 template <class T>
 struct Profile {
   T* diagonal;
@@ -119,7 +119,7 @@ __device__ __forceinline__ bool perturbs(const Rule<T>& rule) {
   return rule.floors || rule.has_signs;
 }
 
-// What a rule that mends makes of any pivot; NaN if its row fails.
+// What a rule that perturbs makes of any pivot; NaN if its row fails.
 template <class T>
 __device__ __forceinline__ T perturbed(T pivot, T diagonal, const Rule<T>& rule) {
   T least = rule.has_signs ? rule.absolute : rule.relative * diagonal;
@@ -137,7 +137,7 @@ __device__ __forceinline__ bool drops_column(T pivot, const Rule<T>& rule) {
 // The pivot to use, or NaN if its row fails. Only its owner calls this, since it reports.
 template <class T>
 __device__ __forceinline__ T perturb_pivot(const Work<T>& work, int world, const int& row, T pivot,
-                                        T diagonal) {
+                                           T diagonal) {
   if (passes(pivot, diagonal, work.rule)) return pivot;
   T used = perturbs(work.rule) ? perturbed(pivot, diagonal, work.rule) : Limits<T>::nan();
   if (isnan(used)) {

@@ -17,10 +17,10 @@ def test_every_size_agrees_with_lapack(cuda_target, dtype, n):
     check_factor(cuda_target, make_problem(patterns.full(n), dtype, batch=2))
 
 
-@pytest.mark.parametrize("spare", [-1, 0, 1])
+@pytest.mark.parametrize("extra", [-1, 0, 1])
 @pytest.mark.parametrize(("n", "teams"), [(5, DENSE_THREADS), (13, DENSE_THREADS // 16)])
-def test_the_last_pack_may_be_short(cuda_target, n, teams, spare):
-    check_factor(cuda_target, make_problem(patterns.full(n), batch=teams + spare))
+def test_the_last_pack_may_be_short(cuda_target, n, teams, extra):
+    check_factor(cuda_target, make_problem(patterns.full(n), batch=teams + extra))
 
 
 @pytest.mark.parametrize("n", [4, 20, 40])

@@ -1,7 +1,7 @@
 // The kernels that take packed triangles through their packs: gather, factor, store and solve.
 #include "triangles.cuh"
 
-// The row of an entry. The root is never within 1 / (3 i + 3) of a step, so it may be approximate.
+// The row i of an entry. The root may be approximate: it has a margin of 1 / (3 i + 3).
 __device__ __forceinline__ int row_of(int entry) {
   float square = 2 * entry + 1;
   return square * rsqrtf(square) - 0.5f;
@@ -73,8 +73,9 @@ constexpr int REGISTERS = (TILES * (TILES + 1) / 2 + 2 * TILES) * sizeof(T) / 4 
 template <class T, int TILES>
 constexpr int DENSE_AT_ONCE = REGISTERS<T, TILES> < 64 ? 16 : 512 / REGISTERS<T, TILES> * 2;
 
-// A pack has a block for each team. Its triangles stay in shared memory from gather to solve.
-// A team with no work keeps step with the others, on zeros that go nowhere.
+// A pack has a block for each team, which owns its factor in `storage` and its rows of x. The
+// triangles stay in shared memory from gather to solve. A team with no work keeps pace with the
+// others, on zeros that go nowhere.
 template <class T, int SIDE, int TILES>
 __global__ void __launch_bounds__(DENSE_THREADS, DENSE_AT_ONCE<T, TILES>)
 run_dense(Groups groups, Spacing spacing, Packs packs, T* storage, Work<T> work) {

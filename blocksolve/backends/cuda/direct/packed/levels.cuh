@@ -1,4 +1,5 @@
-// A tree's traversal, and how a thread block shares out one of its levels. See analysis/levels.py.
+// A tree's traversal, and how a thread block shares out one of its levels.
+// See analysis/symbolic/levels.py.
 #pragma once
 #include "packs.cuh"
 
@@ -41,7 +42,8 @@ struct Traversal {
   int height;
 };
 
-__device__ __forceinline__ Traversal read_traversal(const int* words, const Pack& pack, int height) {
+__device__ __forceinline__ Traversal read_traversal(const int* words, const Pack& pack,
+                                                    int height) {
   auto updates = reinterpret_cast<const Update*>(words);
   auto columns = reinterpret_cast<const Column*>(updates + (pack.stored - pack.size));
   auto levels = reinterpret_cast<const Level*>(columns + pack.size);

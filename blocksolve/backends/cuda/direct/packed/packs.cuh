@@ -1,4 +1,4 @@
-// Blocks of one pattern, dealt to thread blocks. See groups.py.
+// Blocks of one pattern, dealt to thread blocks. See part.py.
 //
 // The members of a group, in every world, are dealt into *packs*, and a thread block takes one.
 // Factors are stored block after block, so their layout does not depend on the width of a pack.
@@ -9,7 +9,7 @@
 constexpr int IN_FLIGHT = 8;
 constexpr int SECTOR_BYTES = 32;  // the least that global memory moves
 
-// As in analysis/groups.py.
+// As in analysis/symbolic/groups.py.
 struct Groups {
   const int* column_start;
   const int* factor_start;
@@ -104,7 +104,7 @@ __device__ __forceinline__ Pack find_pack(const Groups& groups, const Packs& pac
   return pack;
 }
 
-// Blocks are dealt world by world. Spare places of the last pack repeat its last block.
+// Blocks are dealt world by world. The last pack is padded with repeats of its last block.
 __device__ __forceinline__ Block find_block(const Groups& groups, const Pack& pack, int place) {
   place = min(place, pack.live - 1);
   long long index = pack.first_block + place;

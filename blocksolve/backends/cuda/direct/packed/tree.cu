@@ -1,8 +1,8 @@
 // Sparse LDLᵀ for trees and thin factors: every level in one launch, with a barrier after each.
 //
 // A column holds the reciprocal of its pivot, and then its entries of L D. Each entry, and each row
-// of x, is one task, which gathers the updates of lower levels in the order of the tables. After the
-// last column comes the matrix's diagonal, by which a solve is judged.
+// of x, is one task, which gathers the updates of lower levels in the order of the tables. After
+// the last column comes the matrix's diagonal, by which a solve is judged.
 #include "levels.cuh"
 
 constexpr int TREE_THREADS = 512;  // at most, as in tree.py
@@ -129,8 +129,8 @@ __device__ __forceinline__ void scale_by_roots(const Tree<T, Vector>& tree, cons
 
 // Between the gathering of a block's values and their factorization. It starts with a barrier.
 template <class T, class Factor>
-__device__ __forceinline__ void keep_diagonal(Mover mover, const Pack& pack, const Traversal& traversal,
-                                            bool moves, Factor L) {
+__device__ __forceinline__ void keep_diagonal(Mover mover, const Pack& pack,
+                                              const Traversal& traversal, bool moves, Factor L) {
   __syncthreads();
 #pragma unroll 1
   for (int j = mover.index; moves && j < pack.size; j += mover.count)
@@ -149,13 +149,15 @@ __device__ __forceinline__ void judge_column(Mover mover, const Block& block, bo
   __syncthreads();
   if (!moves || mover.index) return;
 #pragma unroll 1
-  for (int w = 1; w < mover.count / WARP; w++) sums.add({own[w][0], own[w][1], own[w][2], own[w][3]});
+  for (int w = 1; w < mover.count / WARP; w++)
+    sums.add({own[w][0], own[w][1], own[w][2], own[w][3]});
   judge_block(work, block.world, block.rows[0], sums);
 }
 
 // For a pack that fits in shared memory, which holds its traversal and then, as [entry][lane], its
 // factors and one column of x. A row is padded to an odd length, so that both the lanes of one
 // entry and the entries of one lane lie in different banks. Blocks come and go by adjacent threads.
+// The thread block owns its pack's factors in `storage`, and their rows of x.
 template <class T>
 __global__ void __launch_bounds__(TREE_THREADS, STAGED_AT_ONCE<T>)
 run_staged_trees(Groups groups, Traversals traversals, Packs packs, T* storage, Work<T> work) {
@@ -169,7 +171,8 @@ run_staged_trees(Groups groups, Traversals traversals, Packs packs, T* storage, 
   bool moves = is_live(pack, moved, block, work), factors = work.values;
   if (work.where && !__syncthreads_or(moves)) return;
 
-  int first_word = traversals.start[pack.group], length = traversals.start[pack.group + 1] - first_word;
+  int first_word = traversals.start[pack.group],
+      length = traversals.start[pack.group + 1] - first_word;
   int* words = reinterpret_cast<int*>(dynamic_shared);
   T *L = reinterpret_cast<T*>(words + length), *x = L + pack.length * pitch;
   Strided<T> moved_L{L + moved, pitch}, moved_x{x + moved, pitch};
@@ -249,8 +252,8 @@ run_large_trees(Groups groups, Traversals traversals, Packs packs, T* storage, W
 // A thread owns a row: first its diagonal and pivot, and then the weight of its column.
 template <class T>
 __global__ void __launch_bounds__(TREE_THREADS, 1)
-profile_trees(Groups groups, Traversals traversals, Packs packs, const T* storage, int worlds, int n,
-              Profile<T> out) {
+profile_trees(Groups groups, Traversals traversals, Packs packs, const T* storage, int worlds,
+              int n, Profile<T> out) {
   Pack pack = find_pack(groups, packs, worlds);
   const int* words = traversals.words + traversals.start[pack.group];
   Traversal traversal = read_traversal(words, pack, traversals.height[pack.group]);

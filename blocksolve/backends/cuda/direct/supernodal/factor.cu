@@ -1,8 +1,8 @@
-// Supernodal Cholesky by stages. See supernodal_tables.py for the stages and their order.
+// Supernodal Cholesky by stages. See tables.py for the stages and their order.
 #include "finish.cuh"
 #include "update.cuh"
 
-// With two blocks on a multiprocessor, one computes while the other is at a barrier.
+// With two thread blocks on a multiprocessor, one computes while the other is at a barrier.
 constexpr int RESIDENT_BLOCKS = 2;
 
 // The matrix's entries in tile t are `start[t] : start[t + 1]`.
@@ -12,8 +12,8 @@ struct TileEntries {
   const unsigned short* place;  // the row within the tile, plus TILE_ROWS times the column
 };
 
-// A block owns one tile of one world. It clears the tile and fills in the matrix's entries. A
-// diagonal entry that is not stored counts as zero.
+// A thread block owns one tile of one world. It clears the tile and fills in the matrix's entries.
+// A diagonal entry that is not stored counts as zero.
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS)
 gather_entries(Layout layout, TileEntries entries, int tiles, T* storage, Work<T> work) {
@@ -37,8 +37,8 @@ gather_entries(Layout layout, TileEntries entries, int tiles, T* storage, Work<T
     factor.diagonal(panel.first + row) = panel.at(row, row);
 }
 
-// A block owns one small subtree of one world. It has a job for each of its tiles, in postorder,
-// and finishes a panel after that panel's last tile.
+// A thread block owns one small subtree of one world. It has a job for each of its tiles, in
+// postorder, and finishes a panel after that panel's last tile.
 template <class T, bool PERTURBS>
 __global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
 factor_subtrees(Layout layout, Jobs jobs, Stage stage, T* storage, Work<T> work) {
@@ -59,7 +59,8 @@ factor_subtrees(Layout layout, Jobs jobs, Stage stage, T* storage, Work<T> work)
   }
 }
 
-// A block owns one tile of one world, and subtracts from it all that the last stage contributes.
+// A thread block owns one tile of one world, and subtracts from it all that the last stage
+// contributes.
 template <class T, bool PERTURBS>
 __global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
 update_tiles(Layout layout, Jobs jobs, Stage stage, T* storage, Work<T> work) {
@@ -71,7 +72,8 @@ update_tiles(Layout layout, Jobs jobs, Stage stage, T* storage, Work<T> work) {
   update_tile<PANEL_COLUMNS, PERTURBS>(layout, factor, jobs, job, work.rule, space);
 }
 
-// A block owns TILE_ROWS of the rows under the square, in one of this stage's panels in one world.
+// A thread block owns TILE_ROWS of the rows under the square, in one of this stage's panels in one
+// world.
 template <class T, bool PERTURBS>
 __global__ void __launch_bounds__(PANEL_THREADS, RESIDENT_BLOCKS)
 finish_tiles(Layout layout, const int* tiles, Stage stage, T* storage, Work<T> work) {

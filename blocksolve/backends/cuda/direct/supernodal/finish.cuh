@@ -50,8 +50,8 @@ __device__ __forceinline__ T reciprocal_root(T pivot) {
   return pivot >= Limits<T>::tiny ? rsqrt(pivot) : T(0);
 }
 
-// The rule, and the matrix's diagonal in the panel. MENDS is false for the default rule, whose
-// kernels then have none of the others' steps.
+// The rule, and the matrix's diagonal in the panel. PERTURBS is false for the default rule, whose
+// kernels then have none of the others' code.
 template <class T, bool PERTURBS>
 struct Scaler {
   const Rule<T>& rule;
@@ -68,7 +68,7 @@ struct Scaler {
 };
 
 // The crew that has a column of group j divides it by its pivot's root, and shares it. The pivot
-// itself stays, to be tested once the serial steps are over.
+// itself stays, to be tested once the serial work is over.
 template <int GROUPS, class T, bool PERTURBS>
 __device__ __forceinline__ void scale_column(Entries<T, GROUPS>& own, int j,
                                              Scaler<T, PERTURBS> scaler, T* shared) {

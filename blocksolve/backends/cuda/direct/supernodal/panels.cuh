@@ -12,7 +12,7 @@
 
 // The analysis cuts no panel wider than this.
 constexpr int PANEL_COLUMNS = 96;
-// As in supernodal_tables.py, which gives the reasons.
+// As in tables.py, which gives the reasons.
 constexpr int TILE_ROWS = 64;
 constexpr int SIDE = 16;
 constexpr int SLICE_COLUMNS = 6;

@@ -63,7 +63,7 @@ __global__ void weigh_chunks(Layout layout, Chunks chunks, const T* storage, con
   if (threadIdx.x % WARP == 0) reinterpret_cast<Evidence*>(evidence)[warp] = sums;
 }
 
-// A warp judges one block, for one right-hand side of one world.
+// A warp judges one block, for one right-hand side of one world, and reports by atomics.
 template <class T>
 __global__ void judge_blocks(Layout layout, Chunks chunks, const double* evidence, Columns columns,
                              Work<T> work) {
@@ -88,8 +88,8 @@ __global__ void apply_signs(Layout layout, const T* storage, T* solutions, Work<
   if (factor.reciprocal(grid_thread() % layout.unknowns) < 0) solutions[grid_thread()] *= -1;
 }
 
-// A block does one task for one right-hand side of one world, and owns the solution in the
-// columns of its jobs' panels. Blocks that read the same panels are adjacent, to share the cache.
+// A thread block does one task for one right-hand side of one world, and owns the solution in the
+// columns of its jobs' panels. Those that read the same panels are adjacent, to share the cache.
 // A panel of this stage is substituted as soon as it has this last part of its updates.
 template <class T, bool FORWARD>
 __device__ __forceinline__ void solve_task(const Layout& layout, const Jobs& jobs, Stage stage,
@@ -107,7 +107,8 @@ __device__ __forceinline__ void solve_task(const Layout& layout, const Jobs& job
     Panel<const T> panel = open_panel(layout, factor, p);
     bool substitutes = layout.stage[p] == stage.number;
     if (turn > 0) __syncthreads();
-    if (FORWARD && work.operation == LOWER_HALF && !is_reached(layout, jobs, job, panel, x)) continue;
+    if (FORWARD && work.operation == LOWER_HALF && !is_reached(layout, jobs, job, panel, x))
+      continue;
     if (substitutes) share_square(panel, space);
     if (FORWARD) {
       sum_slices(layout, factor, jobs, job, panel, x, work.operation == LOWER_HALF, space);
@@ -119,12 +120,14 @@ __device__ __forceinline__ void solve_task(const Layout& layout, const Jobs& job
   }
 }
 
+// One stage of L y = b, from the leaves up. `solve_task` gives the owners.
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS, SOLVE_BLOCKS)
 solve_forward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions, Work<T> work) {
   solve_task<T, true>(layout, jobs, stage, storage, solutions, work);
 }
 
+// One stage of Lᵀ x = y, from the root down, with the same owners.
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS, SOLVE_BLOCKS)
 solve_backward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions,
@@ -147,7 +150,7 @@ __device__ __forceinline__ T weigh_column(Factor<const T> factor, const Panel<co
   return weight;
 }
 
-// A block has one panel of one world, and a crew owns the figures of every SIDE-th column.
+// A thread block has one panel of one world, and a crew owns the figures of every SIDE-th column.
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS)
 profile_panels(Layout layout, int panels, const T* storage, int n, Profile<T> out) {

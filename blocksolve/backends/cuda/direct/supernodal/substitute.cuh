@@ -1,4 +1,4 @@
-// The steps of a substitution for one panel and one right-hand side, in one thread block.
+// A substitution for one panel and one right-hand side, in one thread block.
 //
 // The threads first leave SIDE partial sums for each of the panel's columns in shared memory. One
 // warp then subtracts them in a fixed order, and substitutes through the square by shuffles.
@@ -120,7 +120,7 @@ __device__ __forceinline__ void sum_rows(const Jobs& jobs, int job, const Panel<
     if (j * SIDE + crew() < panel.width) space.sums[member()][j * SIDE + crew()] = products[j];
 }
 
-// Lane l has the rows l, l + WARP and so on. Each step finishes one and passes it to the others.
+// Lane l has the rows l, l + WARP and so on. Each turn finishes one and passes it to the others.
 template <bool FORWARD, class T>
 __device__ __forceinline__ void substitute(T (&own)[LANE_ROWS], const T* reciprocals, int width,
                                            const SolveSpace<T>& space) {

@@ -159,7 +159,7 @@ __device__ __forceinline__ Piece<T> open_piece(const Layout& layout, Factor<T> f
           is_signed ? &factor.reciprocal(source.first) : nullptr};
 }
 
-// Do one job, whose tile has at most WIDEST columns. Narrow pieces take fewer registers and steps.
+// Do one job, whose tile has at most WIDEST columns. Narrow pieces take fewer registers and turns.
 template <int WIDEST, bool PERTURBS, class T>
 __device__ __forceinline__ void update_tile(const Layout& layout, Factor<T> factor,
                                             const Jobs& jobs, int job, const Rule<T>& rule,
@@ -171,7 +171,8 @@ __device__ __forceinline__ void update_tile(const Layout& layout, Factor<T> fact
     int count = min(PIECES_AT_ONCE, stop - next);
     __syncthreads();
     if (rank < count)
-      space.pieces[rank] = open_piece(layout, factor, jobs, next + rank, PERTURBS && rule.has_signs);
+      space.pieces[rank] =
+          open_piece(layout, factor, jobs, next + rank, PERTURBS && rule.has_signs);
     if (rank < min(TILE_ROWS, target.height - top)) space.tile_rows[rank] = target.rows[top + rank];
     __syncthreads();
     for (int i = 0; i < count; i++) {
