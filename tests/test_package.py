@@ -60,7 +60,7 @@ LAYERS = {
 
 # Named tuples' methods, and the hooks of Numba and pymetis.
 OTHER_LIBRARIES = {"_asdict", "_fields", "_make", "_replace", "_cache", "_getvalue"}
-OTHER_LIBRARIES |= {"_get_return_status", "_internal"}
+OTHER_LIBRARIES |= {"_get_return_status", "_internal", "_tm"}
 
 
 def level_in(folder, module):

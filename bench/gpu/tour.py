@@ -27,6 +27,7 @@ def jobs_in(dtype: type, tiny: bool) -> Jobs:
     for name, A, worlds in _matrices(tiny=True):
         yield partial(take_engine_steps, name, sp.csr_array(A, dtype=dtype), worlds)
     yield partial(multiply, dtype)
+    yield partial(tour_iterative.follow_edits, dtype)
     yield from tour_iterative.jobs_in(dtype, tiny)
     yield from tour_assembly.jobs_in(dtype)
 
@@ -45,7 +46,7 @@ def solve(name: str, A: sp.csr_array, worlds: int) -> None:
 
 
 def take_engine_steps(name: str, A: sp.csr_array, worlds: int) -> None:
-    """Under each rule that mends pivots: a masked step, and a Schur complement."""
+    """Under each rule that replaces pivots: a masked step, and a Schur complement."""
     print(name, "with masks", A.dtype)
     n, values = A.shape[0], np.tile(A.data, (worlds, 1))
     b, J = problems.vectors(worlds, n, dtype=A.dtype), sp.eye_array(3, n, dtype=A.dtype)
@@ -66,7 +67,7 @@ def multiply(dtype: type) -> None:
     for matrix in (bs.CSR(A), bs.BSR(A.tobsr((3, 3))), bs.BSR(A.tobsr((9, 9)))):
         for shape in [(A.shape[0],), (A.shape[0], 3)]:
             x = problems.vectors(*shape, dtype=dtype)
-            doubled = 2 * matrix.to("cuda").T
+            doubled = 4 * matrix.to("cuda").T / 2
             product_check(A, x)((doubled @ cupy.asarray(x)).get() / 2)
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 import cupy
+import cupyx.scipy.sparse
 import numpy as np
 import scipy.sparse as sp
 
@@ -32,6 +33,16 @@ def jobs_in(dtype: type, tiny: bool) -> Jobs:
         yield partial(solve, "cg", "jacobi", solid.tobsr((4, 4)), "int8", worlds, 1)
         chains = sp.kron(problems.poisson(CHAIN_ROWS), sp.eye_array(CHAINS), format="csr")
         yield partial(solve, "gmres", "ilu0", chains.astype(dtype), None, worlds, 1)
+
+
+def follow_edits(dtype: type) -> None:
+    """A solver compares the indices of CuPy's own matrix with its copy, and reads the new values."""
+    A = problems.springs(2, 2, 2, stiffness=0.3).astype(dtype)
+    print("edits", A.dtype)
+    matrix, b = cupyx.scipy.sparse.csr_matrix(A), problems.vectors(A.shape[0], dtype=dtype)
+    solver = bs.KrylovSolver(matrix, "cg", rtol=TOLERANCE)
+    cupy.copyto(matrix.data, cupy.asarray(2 * A.data))
+    residual_check(2 * A, b, TOLERANCE)(solver.solve(cupy.asarray(b)).x.get())
 
 
 def solve(

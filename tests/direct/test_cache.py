@@ -152,11 +152,11 @@ def test_clearing_while_keys_are_compared_leaves_no_plan_beyond_eviction(monkeyp
 
     def analyze():
         interruptions.append(bs.cache_clear)
-        return plan
+        return plan, plan._data
 
-    cache.lookup((Colliding(),), lambda: plan)
+    cache.lookup((Colliding(),), lambda: (plan, plan._data))
     cache.lookup((Colliding(),), analyze)
     for key in range(100):
-        cache.lookup((key,), lambda: plan)
+        cache.lookup((key,), lambda: (plan, plan._data))
     assert not interruptions
     assert bs.cache_info().currsize == 20

@@ -94,7 +94,7 @@ def test_inertia_solves_match_mujocos(target, name, method):
 @pytest.mark.parametrize("name", names_in("mujoco"))
 def test_no_robot_is_flagged_in_float32(fast_target, name, rng):
     M, force, _ = load_inertia(name)
-    F = fast_target.factor(M.with_values(M.data.astype(np.float32)), errors="status")
+    F = fast_target.factor(bs.CSR(M, dtype=np.float32), errors="status")
     for b in force, np.ones_like(force), rng.standard_normal((*force.shape, 16)):
         fast_target.solve(F, b)
         assert not F.failure.any()

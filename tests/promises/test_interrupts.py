@@ -15,6 +15,7 @@ import pytest
 import blocksolve as bs
 from blocksolve._runtime import locks
 from blocksolve.direct.arguments import ValueMap
+from blocksolve.direct.factor import Factor
 from blocksolve.matrix.quantized import Quantized
 from blocksolve.preconditioners.base import Preconditioner
 from tests import patterns
@@ -125,7 +126,7 @@ def test_after_an_interrupted_update_an_answer_is_the_old_or_the_new_or_refused(
     made, update = start()
     answers = made @ b, update() @ b
     # Tables are built in many small steps, but these classes' files change what the object holds.
-    files = {*map(inspect.getfile, (bs.Factor, ValueMap, Preconditioner, Quantized))}
+    files = {*map(inspect.getfile, (Factor, ValueMap, Preconditioner, Quantized))}
     for point in {*points_of(start()[1]), *points_in(files, start()[1])}:
         made, update = start()
         _kept = interrupt(update, point)

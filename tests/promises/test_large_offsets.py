@@ -44,6 +44,8 @@ def spread_out(problem, slots):
     wide, unread = unwritten(len(values), slots), slots - len(indices)
     wide[:, unread:] = values
     padded = wide, np.r_[np.ones(unread, int), indices], np.r_[0, indptr[1:] + unread]
+    if len(indices) == problem.n:  # all off the diagonal would be unread, which is a mistake
+        padded[1][:unread] = 0
     return bs.CSR(padded, uplo="L"), bs.CSR((values, indices, indptr), uplo="L")
 
 

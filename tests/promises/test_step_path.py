@@ -15,7 +15,7 @@ from tests.targets import fetch, open_target
 def test_no_second_step_of_any_kind_has_set_up(name, set_threads):
     set_threads(1 if name in KRYLOV_JOBS else 2)  # a starved pool would queue their many calls
     with open_target("cpu") as cpu:
-        job = make_job(name, cpu, worlds=600)
+        job = make_job(name, cpu, worlds=1000)
     out = job.step(*job.inputs)
     assert numbers(out).nbytes > 1.5 * BOOKKEEPING_BYTES
     job.inputs[0][5] = np.nan
@@ -41,7 +41,7 @@ def step(F, A, b, out):
 
 
 def many_worlds(family):
-    problem = make_problem(family, batch=2000 if family in SMALL_FAMILIES else 100)
+    problem = make_problem(family, batch=3400 if family in SMALL_FAMILIES else 170)
     assert problem.rhs().nbytes > 3 * BOOKKEEPING_BYTES
     return problem
 

@@ -5,8 +5,9 @@ import tracemalloc
 
 from numba.core import event
 
-# A step makes a few tuples and views. A test's vectors must be several times this.
-BOOKKEEPING_BYTES = 24_000
+# A step makes tuples and views, which count whenever a collection has emptied Python's free lists.
+# A test's vectors must be larger than this.
+BOOKKEEPING_BYTES = 40_000
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from blocksolve.analysis import jit
 from blocksolve.backends.cpu.runtime import frames
 
 STEPS = """
-from blocksolve._jit import inline
+from blocksolve._runtime.jit import inline
 from sample.protocols import limits
 
 @inline
@@ -29,7 +29,7 @@ def scaled(x):
     return {factor} * x + limits.OFFSET
 """
 KERNELS = """
-from blocksolve._jit import kernel
+from blocksolve._runtime.jit import kernel
 from sample.cpu.llvm.steps import scaled
 
 @kernel

@@ -94,7 +94,7 @@ def test_dlpack_tensors_are_used_in_place_after_their_producer(machine):
     values, source, x = map(cupy.asarray, (problem.values, b, np.zeros_like(b)))
     A = bs.CSR((ForeignTensor(values), *indices))
     assert A.data.data.ptr == values.data.ptr
-    F = bs.factor(A)
+    F = bs.factor(A, errors="status")  # one that may raise solves beside b, so as not to lose it
     with cupy.cuda.Stream(non_blocking=True) as producer:
         cupy.copyto(x, source)
     tensor, allocations = ForeignTensor(x, producer), machine.allocations

@@ -165,7 +165,7 @@ def test_the_launches_of_a_humanoids_steps(machine, pivot_floor):
     for call, kernels in (
         (lambda: F.refactor(values, where=mask), ["check_mirrors", *step]),
         (lambda: F.solve(x, out=x, where=mask), step),
-        (lambda: F.schur(J, out=out), ["spread", *step, "gram"]),
+        (lambda: F.schur(J, out=out), ["spread", "mix", *step, *step, "gram"]),
     ):
         machine.launches.clear()
         call()
