@@ -60,7 +60,7 @@ class NotPositiveDefiniteError(_LocatedError):
 
 
 class SingularMatrixError(_LocatedError):
-    """An indefinite solve cannot be made accurate, or a preconditioner's block is singular.
+    """The matrix or a preconditioner's block is singular, or a solve cannot be made accurate.
 
     Attributes
     ----------

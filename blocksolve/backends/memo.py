@@ -17,15 +17,22 @@ class Memo:
     def __init__(self) -> None:
         self._tables: dict[object, Any] = {}
         self._sizes: dict[int, int] = {}
+        self._scope: object = None
 
     @property
     def nbytes(self) -> int:
         return sum(self._sizes.values())
 
     def get(self, key: object, build: Callable[[], Tables]) -> Tables:
-        if key not in self._tables:
+        if (key := (self._scope, key)) not in self._tables:
             self._sizes.update(bytes_by_id(self._tables.setdefault(key, build())))
         return self._tables[key]
+
+    def within(self, scope: object) -> "Memo":
+        """The same store, under keys that no other scope shares."""
+        view = Memo()
+        view._tables, view._sizes, view._scope = self._tables, self._sizes, (self._scope, scope)
+        return view
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Memo, ()

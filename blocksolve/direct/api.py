@@ -13,16 +13,16 @@ from blocksolve.matrix.reading import read_matrix
 
 
 def analyze(A: Any, *, uplo: Uplo = None, ordering: Any = "auto", method: str = "auto") -> Plan:
-    """Split a symmetric pattern into blocks, and plan their factorization.
+    """Split a square pattern into blocks, and plan their factorization.
 
-    No value is read. The plans of recent patterns are cached.
+    No value is read, and an entry counts for its mirror too. The plans of recent patterns are cached.
 
     Parameters
     ----------
     A : matrix
         A `CSR` or `BSR`, a SciPy or CuPy sparse matrix, or a dense `(n, n)` or `(batch, n, n)`.
     uplo : {"L", "U"}, optional
-        Read only this triangle. By default both are stored, and must agree.
+        Read only this triangle of a symmetric matrix. By default the whole matrix is read.
     ordering : {"auto", "natural", "rcm", "amd", "metis"} or array of int
         The order of elimination. "auto" finds a kinematic tree's fill-free order, and otherwise
         takes AMD's, or METIS's where AMD's fill is high.
@@ -43,22 +43,24 @@ def factor(
     uplo: Uplo = None,
     ordering: Any = "auto",
     method: str = "auto",
-    assume_a: str = "pos",
+    assume_a: str = "auto",
     device: str | None = None,
     errors: str = "raise",
     pivot_floor: float | None = None,
     refine: int = 10,
 ) -> Factor:
-    """Factor a symmetric matrix, or a batch of them.
+    """Factor a square matrix, or a batch of them.
 
     Parameters
     ----------
     A, uplo, ordering, method
         As for `analyze`.
-    assume_a : {"pos", "sym"}
-        With "pos" the matrix is positive definite: a pivot fails unless it exceeds `4ε·|A[r, r]|`.
-        With "sym" it may be indefinite, as a constraint system is. Tiny pivots are then perturbed,
-        and each solve is refined and checked against a copy of the values.
+    assume_a : {"auto", "pos", "sym", "gen"}
+        "pos" is Cholesky, for a positive definite matrix: a pivot fails unless it exceeds
+        `4ε·|A[r, r]|`. "sym" is a pivoted LDLᵀ, for one that may be indefinite, as a constraint
+        system is. "gen" is LU, for any matrix. "auto" takes the first of these that suits the
+        values, and a later one when new values need it. With a batch, `errors="status"` or
+        `pivot_floor`, it means "pos".
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to compute. By default, where the values live.
     errors : {"raise", "status"}
@@ -68,7 +70,7 @@ def factor(
         was not positive, the rest of its column is zeroed. `Factor.floored` counts these.
         `4 * np.finfo(dtype).eps` alters only the pivots that would fail.
     refine : int
-        For "sym": the most steps of refinement in a solve.
+        For "sym" and "gen": the most steps of refinement in a solve.
 
     Returns
     -------
@@ -92,7 +94,8 @@ def factor(
     array([1., 2.])
     """
     stored = read_matrix(A, uplo)
-    kind, options = check_kind(assume_a, pivot_floor, refine), check_options(stored, device, errors)
+    options = check_options(stored, device, errors)
+    kind = check_kind(assume_a, pivot_floor, refine, options)
     plan = find_plan(check_request(stored.pattern, ordering, method))
     return Factor(plan, stored, options, kind)
 
@@ -104,7 +107,7 @@ def solve(
     uplo: Uplo = None,
     ordering: Any = "auto",
     method: str = "auto",
-    assume_a: str = "pos",
+    assume_a: str = "auto",
     device: str | None = None,
     errors: str = "raise",
     pivot_floor: float | None = None,
@@ -126,6 +129,7 @@ def solve(
     """
     stored, b = read_matrix(A, uplo), as_array(b, "b")
     count_columns(b, stored.batch, stored.pattern.shape[0], "b")
-    kind, options = check_kind(assume_a, pivot_floor, refine), check_options(stored, device, errors)
+    options = check_options(stored, device, errors)
+    kind = check_kind(assume_a, pivot_floor, refine, options)
     plan = find_plan(check_request(stored.pattern, ordering, method))
     return Factor(plan, stored, options, kind).solve(b)

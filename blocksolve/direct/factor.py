@@ -11,10 +11,11 @@ from blocksolve.analysis.storage.changes import map_part
 from blocksolve.analysis.symbolic.analysis import Symbolic
 from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import FULL, LOWER_HALF, TRANSPOSED, UPPER_HALF
 from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct import cache
 from blocksolve.direct.arguments import ReadyArrays, are_apart, check_mask
-from blocksolve.direct.inverse import INTERRUPTED, Inverse
+from blocksolve.direct.inverse import INTERRUPTED, Inverse, Transposed
 from blocksolve.direct.kinds import Kind, check_kind
 from blocksolve.direct.options import Options, check_options
 from blocksolve.direct.plan import (
@@ -91,7 +92,7 @@ class Plan:
         self,
         A: Any,
         *,
-        assume_a: str = "pos",
+        assume_a: str = "auto",
         device: str | None = None,
         errors: str = "raise",
         pivot_floor: float | None = None,
@@ -113,8 +114,8 @@ class Plan:
         """
         own = self._data.pattern
         stored = read_like(A, own, own.uplo, self._source)
-        kind = check_kind(assume_a, pivot_floor, refine)
         options = check_options(stored, device, errors)._replace(uplo=own.uplo)
+        kind = check_kind(assume_a, pivot_floor, refine, options)
         fits = stored.pattern is own or stored.pattern == own
         plan = self if fits else find_plan(self._data.request._replace(pattern=stored.pattern))
         return Factor(plan, stored, options, kind)
@@ -143,12 +144,17 @@ class Factor(Inverse):
     _schur: Schur | None = None
 
     def __init__(self, plan: Plan, stored: Stored, options: Options, kind: Kind) -> None:
-        self._set_up(plan, options, kind)
+        self._set_up(plan, options, kind.after_a_glance(plan._data, stored))
         self._take(stored, None)
+        first = self._workspace
         self._factor(made_ready(options.backend, stored.values, options.dtype), None)
-        if options.raises:
-            self._rcond = self._workspace.factorization.first_conditions(stored)
-            self._warn_if_singular()
+        if options.raises and self._workspace is first:
+            self._check_condition(stored)
+
+    @property
+    def assume_a(self) -> str:
+        """The kind of factor that this is now: "pos", "sym" or "gen"."""
+        return self._workspace.factorization.name
 
     @property
     def plan(self) -> Plan:
@@ -187,14 +193,17 @@ class Factor(Inverse):
     def inertia(self) -> tuple[Any, Any]:
         """The numbers of positive and of negative eigenvalues: ints, or host arrays for a batch.
 
-        Where `floored > 0` they are the altered matrix's. A world that failed has `(0, 0)`.
+        If the matrix is singular or `pivot_floor` acted, they are the altered matrix's. A world
+        that failed has `(0, 0)`. For "gen" this is a `ValueError`.
         """
         with self._lock:
             self._require_factor()
             negative = self._workspace.factorization.negative_eigenvalues()
             return self._by_world(self.shape[0] - negative, 0), self._by_world(negative, 0)
 
-    def solve(self, b: Any, *, out: Any = None, where: Any = None) -> Array:
+    def solve(
+        self, b: Any, *, out: Any = None, where: Any = None, transpose: bool = False
+    ) -> Array:
         """Solve `A x = b`.
 
         Parameters
@@ -207,6 +216,8 @@ class Factor(Inverse):
             On the factor's device: `(batch,)` for worlds, `(batch, len(plan.blocks))` for single
             blocks, or `(len(plan.blocks),)` unbatched. What it leaves out keeps its entries of
             `out`, or is zero.
+        transpose : bool
+            Solve `Aᵀ x = b` instead, as `F.T @ b` does.
 
         Returns
         -------
@@ -216,7 +227,7 @@ class Factor(Inverse):
         Raises
         ------
         SingularMatrixError
-            If `assume_a="sym"` and refinement cannot make `x` accurate. `out` is then untouched.
+            If refinement cannot make `x` accurate. `b` is then untouched, even if it is `out`.
         NonFiniteError
             If `b` or `x` overflows the type. A NaN in `b` just gives NaN.
 
@@ -226,7 +237,33 @@ class Factor(Inverse):
             If `x` shows that the matrix is singular, or so ill-conditioned that `x` may have under
             two digits. With `errors="status"`, `failure` tells of all these instead.
         """
-        return self._solve(b, out, where, True)
+        return self._solve(b, out, where, TRANSPOSED if transpose else FULL, True)
+
+    def half_solve(
+        self, b: Any, *, transpose: bool = False, out: Any = None, where: Any = None
+    ) -> Array:
+        """`C⁻¹ b`, where a positive definite `A` is `C Cᵀ`.
+
+        `C` is the Cholesky factor in the order `plan.perm`, with its rows and columns in the
+        caller's numbering. Half a solve is not judged, and leaves `failure` as it is.
+
+        Parameters
+        ----------
+        b, out, where
+            As for `solve`.
+        transpose : bool
+            Give `C⁻ᵀ b` instead. Of white noise, that is a sample whose covariance is `A⁻¹`.
+
+        Returns
+        -------
+        array
+
+        Raises
+        ------
+        ValueError
+            Unless `assume_a` is "pos".
+        """
+        return self._solve(b, out, where, UPPER_HALF if transpose else LOWER_HALF, False)
 
     def matvec(self, x: Any) -> Array:
         """`solve`, under SciPy's name. With a batch it is a `ValueError`.
@@ -243,11 +280,27 @@ class Factor(Inverse):
         array
         """
         self._require_one_operator()
-        return self._solve(x, None, None, False)
+        return self._solve(x, None, None, FULL, False)
 
-    matmat = rmatvec = rmatmat = _matvec = _matmat = _rmatvec = _rmatmat = matvec
+    def rmatvec(self, x: Any) -> Array:
+        """The same for the transposed matrix.
 
-    def refactor(self, A: Any, *, where: Any = None) -> Self:
+        Parameters
+        ----------
+        x : array
+            `(n,)` or `(n, k)`.
+
+        Returns
+        -------
+        array
+        """
+        self._require_one_operator()
+        return self._solve(x, None, None, TRANSPOSED, False)
+
+    matmat = _matvec = _matmat = matvec
+    rmatmat = _rmatvec = _rmatmat = rmatvec
+
+    def refactor(self, A: Any, *, where: Any = None, replan: bool = False) -> Self:
         """Factor new values in place of the old, with no condition estimate.
 
         If this raises for the values, so does `solve`, until a `refactor` succeeds. Input of the
@@ -261,19 +314,25 @@ class Factor(Inverse):
             replaces it. The batch, the size and the type never change.
         where : array of bool, optional
             As for `solve`. What it leaves out keeps its old factor. There can be no new entries.
+        replan : bool
+            Plan the pivots of sparse "sym" and "gen" blocks anew, for the first finite world of
+            these values. That is set-up, so it takes no mask, and earlier graphs are invalid. An
+            unbatched factor that raises errors does it by itself when it must.
 
         Returns
         -------
         Factor
             This factor.
         """
+        if replan and where is not None:
+            raise ValueError("replan=True factors everything anew; leave out the mask")
         with self._lock:
-            if self._are_ready_values(A) and self._ready.takes_mask(where):
+            if not replan and self._are_ready_values(A) and self._ready.takes_mask(where):
                 self._factor(A, where)
             else:
                 stored, mask = self._read(A), self._read_mask(where, "where")
                 values = self._staging.values(stored.values)
-                self._take(stored, mask)
+                self._take(stored, mask, replan)
                 self._factor(values, mask)
         return self
 
@@ -309,7 +368,7 @@ class Factor(Inverse):
             return self._staging.deliver(vectors, target)
 
     def schur(self, J: Any, *, out: Any = None) -> Array:
-        """The dense, exactly symmetric matrix `J A⁻¹ Jᵀ`.
+        """The dense matrix `J A⁻¹ Jᵀ`. Unless `assume_a` is "gen", it is exactly symmetric.
 
         Parameters
         ----------
@@ -345,7 +404,8 @@ class Factor(Inverse):
     def rcond(self) -> Any:
         """An estimate of the reciprocal condition number, with the diagonal scaled to ones.
 
-        An indefinite matrix is equilibrated instead. Where `floored > 0` it is the altered one's.
+        Where `pivot_floor` acted, it is the altered matrix's. For "sym" and "gen" the matrix is
+        equilibrated instead, and one whose pivots were replaced has 0.
 
         Returns
         -------
@@ -354,9 +414,8 @@ class Factor(Inverse):
         """
         with self._lock:
             self._require_factor()
-            known, factorization = self._rcond, self._workspace.factorization
-            rcond = factorization.reciprocal_conditions() if known is None else known
-            return self._by_world(rcond, np.nan)
+            rcond, known = self._workspace.factorization.reciprocal_conditions(), self._rcond
+            return self._by_world(rcond if known is None else np.fmin(rcond, known), np.nan)
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
@@ -404,13 +463,15 @@ class Factor(Inverse):
             target = self._buffers.get("x", target.shape, target.dtype)
         return source, target
 
-    def _take(self, stored: Stored, mask: Array | None) -> None:
+    def _take(self, stored: Stored, mask: Array | None, replan: bool = False) -> None:
         """Get ready to factor this matrix. If that raises, the factor is as it was."""
         self._options.require_host_to_raise()
         if self._error is INTERRUPTED and mask is not None:
             raise RuntimeError("the last factorization was interrupted; refactor with no mask")
         self._follow(stored.pattern, mask)
         self._source = if_unsorted(stored.source)
+        if replan:
+            self._workspace.factorization.forget_pivots()
         if self._error is INTERRUPTED:
             self._workspace.factorization.verdicts.clear()
 
@@ -422,8 +483,10 @@ class Factor(Inverse):
         remedy = "refactor with this pattern before the capture"
         self._options.backend.require_host_access("change the pattern", remedy)
         match = old.plan.compare(pattern)
-        if match.is_part:
-            old.value_map.follow(pattern, map_part(match, old.plan.slots))
+        gather = map_part(match, old.plan.slots) if match.is_part else None
+        if gather is not None and (mask is None or old.factorization.serves(gather)):
+            old.factorization.admit(gather)
+            old.value_map.follow(pattern, gather)
         elif mask is not None:
             raise ValueError(
                 "the matrix has entries that the plan does not know, so nothing of the old factor "
@@ -446,55 +509,83 @@ class Factor(Inverse):
         merged = workspace.value_map.apply(values, mask)
         sound = workspace.factorization.run(merged, b, x, columns, mask)
         if self._options.raises and not sound:
-            self._error = self._diagnose(values, mask)
+            stored = Stored(workspace.value_map.pattern, values, self._options.batch)
+            error = self._diagnose(stored, mask)
+            if error and mask is None and (wider := workspace.kind.widened(error, stored)):
+                del workspace, merged  # to make room
+                return self._widen(wider, stored, b, x, columns)
+            self._error = error
             self._require_factor()
         self._error = None
         return sound
 
+    def _widen(self, kind: Kind, stored: Stored, b: Array, x: Array, columns: int) -> bool:
+        """Start again with another kind, which counts as a new plan."""
+        wider = Workspace(self._workspace.plan, self._options, kind)
+        self._workspace, self._lease = wider, None
+        self._follow(stored.pattern, None)
+        self._factor(stored.values, None)
+        if self._workspace is wider:
+            self._check_condition(stored)
+        return self._workspace.factorization.run(None, b, x, columns)
+
     def _factor_solve(
         self, values: Array, mask: Array | None, b: Array, x: Array, columns: int, given: Array
     ) -> None:
-        factorization = self._workspace.factorization
-        if mask is None and factorization.fuses:
+        if mask is None and self._workspace.factorization.fuses:
             sound = self._factor(values, None, b, x, columns)
         else:
             self._factor(values, mask)
-            sound = factorization.run(None, b, x, columns)
+            sound = self._workspace.factorization.run(None, b, x, columns)
         if not sound:
-            factorization.verdicts.check_solve(None, given, "b", warns=True)
+            self._workspace.factorization.check_solve(None, given, "b", warns=True)
 
-    def _solve(self, b: Any, out: Any, where: Any, warns: bool) -> Array:
-        if where is None and (x := self._ready.place_for(b, out)) is not None:
+    def _solve(self, b: Any, out: Any, where: Any, operation: int, warns: bool) -> Array:
+        if (
+            where is None
+            and operation < LOWER_HALF
+            and (x := self._ready.place_for(b, out)) is not None
+        ):
             with self._lock:
                 self._require_factor()
                 factorization = self._workspace.factorization
-                if not factorization.run(None, b, x, 1):
-                    factorization.verdicts.check_solve(None, b, "b", warns)
+                if not factorization.run(None, b, x, 1, None, operation):
+                    factorization.check_solve(None, b, "b", warns)
             return x
         vectors = self._check_vectors(b, out)
         with self._lock:
             mask, factorization = self._read_mask(where, "where"), self._workspace.factorization
             self._require_factor()
+            if operation >= LOWER_HALF and not factorization.has_halves:
+                raise ValueError(
+                    "half_solve needs a positive definite matrix, but this factor has "
+                    f"assume_a={factorization.name!r}"
+                )
             source, target = self._stage(vectors)
             if mask is not None and out is None:
                 backend_of(target).clear(target)
             elif mask is not None and target is not vectors.target:
                 transfer(target, vectors.target)
-            if not factorization.run(None, source, target, vectors.columns, mask):
-                factorization.verdicts.check_solve(mask, vectors.source, "b", warns)
+            if not factorization.run(None, source, target, vectors.columns, mask, operation):
+                factorization.check_solve(mask, vectors.source, "b", warns)
             return self._staging.deliver(vectors, target)
 
-    def _run(self, matvec: Matvec) -> None:
-        self._workspace.factorization.run(None, matvec.x, matvec.y, matvec.columns)
+    def _run(self, matvec: Matvec, operation: int = FULL) -> None:
+        factorization = self._workspace.factorization
+        if not factorization.run(None, matvec.x, matvec.y, matvec.columns, None, operation):
+            factorization.require_accuracy(None)
+
+    def _run_transposed(self, matvec: Matvec) -> None:
+        self._run(matvec, TRANSPOSED)
 
     # Reporting.
 
-    def _diagnose(self, values: Array, mask: Array | None) -> Exception | None:
+    def _diagnose(self, stored: Stored, mask: Array | None) -> Exception | None:
         """The error for the first world whose factorization failed."""
         factorization, (_, dtype, batch, _, _) = self._workspace.factorization, self._options
         if (failed := factorization.verdicts.first_failed()) is None:
             return None
-        (world, row), stored = failed, Stored(self._workspace.value_map.pattern, values, batch)
+        world, row = failed
         rows, where = factorization.verdicts.chosen_rows(mask, world), name_world(batch, world)
         if not rows[row]:
             message = f"row {row}{where} failed in an earlier call, and the mask leaves it out"
@@ -507,11 +598,15 @@ class Factor(Inverse):
             message = factorization.explain_pivot(read_world(stored, dtype, world), row, where)
         return factorization.error_type(message, row, None if batch is None else world)
 
-    def _warn_if_singular(self) -> None:
-        rcond, dtype = self._rcond, self._options.dtype
+    def _check_condition(self, stored: Stored) -> None:
+        """A new kind of factor does this once, while the values are at hand."""
+        factorization, dtype = self._workspace.factorization, self._options.dtype
+        self._rcond = rcond = factorization.first_conditions(stored)
         if rcond is None or not len(singular := np.flatnonzero(rcond < self._options.epsilon)):
             return
-        first, where = singular[0], ""
+        first, where = int(singular[0]), ""
+        self._error = factorization.find_fault(stored, first, np.ones(self.shape[0], np.bool_))
+        self._require_factor()
         if self._options.batch is not None:
             where = f" in {len(singular)} of {len(rcond)} worlds, first in world {first}"
         warn_of_condition(
@@ -531,8 +626,10 @@ class Factor(Inverse):
         figures = np.where(self._workspace.factorization.verdicts.factored(), figures, if_failed)
         return figures[0].item() if self._options.batch is None else figures
 
-    def _transpose(self) -> Self:
-        return self
+    def _transpose(self) -> Inverse:
+        workspace = self._workspace
+        is_symmetric = workspace.factorization.is_symmetric and not workspace.kind.tuning.widens
+        return self if is_symmetric else Transposed(self)
 
     _adjoint = _transpose
 

@@ -110,10 +110,13 @@ class Inverse(LinearOperator):
         """Solve, on arrays that are ready for the back end. Gates may be ignored."""
         raise NotImplementedError
 
-    def _apply(self, matvec: Matvec) -> None:
+    def _run_transposed(self, matvec: Matvec) -> None:
+        raise NotImplementedError
+
+    def _apply(self, matvec: Matvec, transpose: bool = False) -> None:
         with self._lock:
             self._require_factor()
-            self._run(matvec)
+            (self._run_transposed if transpose else self._run)(matvec)
 
     def _require_one_operator(self) -> None:
         if self._options.batch is not None:
@@ -125,6 +128,40 @@ class Inverse(LinearOperator):
     def _require_factor(self) -> None:
         if self._error is not None:
             raise copy.copy(self._error)  # the kept one must not gather tracebacks
+
+
+class Transposed(Inverse):
+    """`F.T`: the inverse of the transposed matrix. It is a view, so it follows `F.refactor`."""
+
+    def __init__(self, inverse: Any) -> None:
+        super().__init__(inverse.shape, inverse._options)
+        self._inverse = inverse
+
+    def solve(self, b: Any, *, out: Any = None, **options: Any) -> Array:
+        return self._inverse.solve(b, out=out, transpose=True, **options)
+
+    def matvec(self, x: Any) -> Array:
+        return self._inverse.rmatvec(x)
+
+    def rmatvec(self, x: Any) -> Array:
+        return self._inverse.matvec(x)
+
+    matmat = _matvec = _matmat = matvec
+    rmatmat = _rmatvec = _rmatmat = rmatvec
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transposed, (self._inverse,)
+
+    def _status(self) -> Array:
+        return self._inverse._status()
+
+    def _apply(self, matvec: Matvec, transpose: bool = False) -> None:
+        self._inverse._apply(matvec, not transpose)
+
+    def _transpose(self) -> Inverse:
+        return self._inverse
+
+    _adjoint = _transpose
 
 
 def as_operator(inverse: Inverse) -> tuple[Callable[[Matvec], None], Options]:

@@ -1,4 +1,4 @@
-"""Schur complements, J A⁻¹ Jᵀ: spread J into columns, solve, and multiply symmetrically."""
+"""Schur complements, J A⁻¹ Jᵀ: spread J into columns, solve, and multiply."""
 
 from typing import Any
 
@@ -69,5 +69,5 @@ class Schur:
         backend.spread(self._rows.use(), values, J.batch is None, sizes, Jt, mixed)
         left, right, sound = factorization.split_schur(Jt, mixed)
         if not sound and not backend.is_recording():
-            factorization.verdicts.check_solve(None, J.values, "J", warns=True)
-        backend.gram(left, right, sizes, result)
+            factorization.check_solve(None, J.values, "J", warns=True)
+        backend.gram(left, right, factorization.is_symmetric, sizes, result)

@@ -10,6 +10,8 @@ import warnings
 import numpy as np
 from scipy.linalg import LinAlgWarning
 
+from blocksolve.analysis.indexing import inverse
+from blocksolve.analysis.symbolic.schedule import Mirrors
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.direct import (
@@ -18,6 +20,10 @@ from blocksolve.backends.protocols.direct import (
     OVERFLOW,
     BlockStatus,
     Failures,
+    Part,
+    Run,
+    Sizes,
+    Stages,
 )
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
@@ -31,10 +37,15 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class Verdicts:
     """`status`, `floored` and `failure` by world, and what they are summed from by block."""
 
-    def __init__(self, plan: PlanData, options: Options, rank: Array, block_of_row: Array) -> None:
+    def __init__(self, plan: PlanData, options: Options) -> None:
         def integers(each: int) -> Array:
             return options.backend.empty((options.worlds * each,), INT32)
 
+        def upload() -> tuple[Array, Array, Array]:
+            perm = plan.symbolic.perm
+            return options.backend.upload((perm, inverse(perm), plan.symbolic.block_of_row))
+
+        self._perm, rank, block_of_row = plan.memo.get((Verdicts, options.backend), upload)
         self._options, self._block_of_row = options, plan.symbolic.block_of_row
         self.status, self.floored, self.failure = integers(1), integers(1), integers(1)
         self.failures, blocks = Failures(integers(1), rank), plan.block_count
@@ -51,6 +62,13 @@ class Verdicts:
     def contents(self) -> list[Array]:
         """What a copy needs."""
         return [self.status, *self.block_status[2:]]
+
+    def link(
+        self, sizes: Sizes, parts: list[Part], mirrors: Mirrors | None = None, settles: bool = True
+    ) -> Run:
+        """The call that takes a step through these stages, which report here."""
+        stages = Stages(mirrors, parts, self._perm, self.status if settles else None)
+        return self._options.backend.sequence(stages, sizes, self.failures, self.block_status)
 
     def clear(self) -> None:
         """Forget all that has been reported. Every block must then be factored."""

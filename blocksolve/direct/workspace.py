@@ -47,9 +47,9 @@ _pool: list[Workspace] = []  # the last one lent comes first; under no lock, see
 
 def borrow(plan: PlanData, options: Options, kind: Kind) -> tuple[Workspace, Lease | None]:
     """A pooled workspace whose last factor is gone, or else a new one."""
-    # On a GPU the streams would have to agree, and a kind that does not fuse has buffers that grow.
+    # On a GPU the streams would have to agree.
     is_small = 0 < (plan.nnz + plan.pattern.nnz) * options.worlds <= SMALL_NUMBERS
-    if not (is_small and options.backend.name == "cpu" and kind.method.fuses):
+    if not (is_small and options.backend.name == "cpu" and kind.method.is_reusable):
         return Workspace(plan, options, kind), None
     lease = np.empty(0)
     for held in _pool.copy():

@@ -21,6 +21,7 @@ from blocksolve.analysis.indexing import (
     Gather,
     Indices,
     arange,
+    inverse,
     lengths,
     offsets,
     owners,
@@ -51,7 +52,8 @@ class Triangle:
     def __init__(self, lower: Lower, nodes: Nodes, read_again: Reader | None) -> None:
         self._held: tuple[Lower, Nodes] | None = lower, nodes
         self._bytes = table_bytes(self._held)
-        self._read_again = None if len(lower.mirrors) else read_again  # each step checks mirrors
+        self.has_mirrors = len(lower.mirrors) > 0
+        self._read_again = None if self.has_mirrors else read_again  # each step checks mirrors
 
     @property
     def nbytes(self) -> int:
@@ -118,6 +120,18 @@ class Symbolic(NamedTuple):
     @property
     def flops(self) -> int:
         return int(np.square(self.counts, dtype=np.float64).sum())
+
+    def slots_by_side(self) -> tuple[Indices, Indices]:
+        """For each entry of the triangle, its slot below the factor's diagonal, and its slot above.
+
+        `Lower.slots` are below the diagonal in the caller's numbering, which an order may reverse.
+        """
+        lower = self.lower
+        if not len(lower.mirrors):
+            return lower.slots, lower.slots
+        below, above = np.empty_like(lower.slots), np.empty_like(lower.slots)
+        _orient(lower, self.rows, inverse(self.order), below, above)
+        return below, above
 
 
 def analyze_pattern(pattern: Pattern, ordering: str | Indices, method: str) -> Symbolic:
@@ -253,6 +267,17 @@ def _spread(
             columns.parent_step[at + r] = 1
         columns.parent_step[stop - 1] = column_of[parent[v]] + 1 - stop if parent[v] >= 0 else 0
         stop = at
+
+
+@kernel
+def _orient(lower: Lower, caller: Indices, column: Indices, below: Indices, above: Indices) -> None:
+    """Fill `below` and `above`. `caller` and `column` are two numberings of the triangle's rows."""
+    for i in range(len(caller)):
+        for e in range(lower.start[i], lower.start[i + 1]):
+            j = lower.columns[e]
+            stays = (caller[i] > caller[j]) == (column[i] > column[j])
+            below[e] = lower.slots[e] if stays else lower.mirrors[e]
+            above[e] = lower.mirrors[e] if stays else lower.slots[e]
 
 
 def _uncoupled(lower: Lower, merge: Gather | None, given: Indices | None) -> Symbolic:

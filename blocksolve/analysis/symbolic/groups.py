@@ -1,4 +1,4 @@
-"""Tables for blocks that are factored whole: diagonal rows, packed triangles and trees.
+"""Tables for blocks that are factored whole: diagonal rows, dense blocks and trees.
 
 Blocks with one pattern form a *group*, and share every table but their rows and slots.
 """
@@ -52,6 +52,15 @@ class Triangles(NamedTuple):
     groups: Groups
 
 
+class Squares(NamedTuple):
+    """Dense factors that pivot in each world: all their entries, column after column.
+
+    A symmetric matrix fills only the lower triangle.
+    """
+
+    groups: Groups
+
+
 class Trees(NamedTuple):
     """Sparse factors by columns, the diagonal first. Columns and entries count within a group."""
 
@@ -67,6 +76,15 @@ class Trees(NamedTuple):
     update_entry: Indices  # the entry of that earlier column in the updated column's row
 
 
+class TreePairs(NamedTuple):
+    """LU factors whose L and Uᵀ have one tree's pattern.
+
+    The entries of Uᵀ follow those of L, so their `place` is greater by the length of one tree.
+    """
+
+    trees: Trees
+
+
 def build_diagonals(symbolic: Symbolic) -> Diagonals:
     if len(symbolic.kernel) == len(symbolic.rows):
         return Diagonals(symbolic.rows, symbolic.lower.slots)
@@ -75,12 +93,46 @@ def build_diagonals(symbolic: Symbolic) -> Diagonals:
 
 
 def build_dense(symbolic: Symbolic) -> Triangles:
+    groups, row, column = _dense_entries(symbolic)
+    return Triangles(groups._replace(place=row * (row + 1) // 2 + column))
+
+
+def build_squares(symbolic: Symbolic, general: bool) -> Squares:
+    groups, row, column = _dense_entries(symbolic)
+    sizes = lengths(groups.column_start)
+    start, size = offsets(sizes.astype(np.int64) ** 2), sizes.repeat(lengths(groups.entry_start))
+    groups = groups._replace(factor_start=start, place=column * size + row)
+    return Squares(_add_mirrors(groups, symbolic, row * size + column) if general else groups)
+
+
+def _dense_entries(symbolic: Symbolic) -> tuple[Groups, Indices, Indices]:
+    """The groups, and the row and the column of each entry within its block."""
     groups, _, lower = _find_groups(symbolic, Kernel.DENSE)
-    row = owners(lower.start)
-    base = groups.column_start[owners(groups.column_start)][row]
-    row -= base
-    groups.place[lower.slots] = row * (row + 1) // 2 + lower.columns - base
-    return Triangles(groups)
+    base = groups.column_start[:-1].repeat(lengths(groups.entry_start))
+    row, column = np.empty_like(base), np.empty_like(base)
+    row[lower.slots], column[lower.slots] = owners(lower.start) - base, lower.columns - base
+    return groups, row, column
+
+
+def build_tree_pairs(symbolic: Symbolic) -> TreePairs:
+    trees = build_trees(symbolic)
+    groups = trees.groups
+    above = groups.place + lengths(groups.factor_start).repeat(lengths(groups.entry_start))
+    return TreePairs(trees._replace(groups=_add_mirrors(groups, symbolic, above)))
+
+
+def _add_mirrors(groups: Groups, symbolic: Symbolic, place_above: Indices) -> Groups:
+    """Follow each entry off the diagonal with its mirror, which goes to `place_above`."""
+    is_kept = np.ones((len(groups.slots), 2), np.bool_)
+    is_kept[symbolic.lower.start[1:] - 1, 1] = False
+    of_groups = ranges(groups.member_slot[groups.member_start[:-1]], lengths(groups.entry_start))
+    copies = is_kept[:, 1] + np.int32(1)
+    return groups._replace(
+        entry_start=offsets(copies[of_groups])[groups.entry_start],
+        member_slot=offsets(copies)[groups.member_slot],
+        slots=np.column_stack(symbolic.slots_by_side())[is_kept],
+        place=np.column_stack([groups.place, place_above])[is_kept[of_groups]],
+    )
 
 
 def build_trees(symbolic: Symbolic) -> Trees:

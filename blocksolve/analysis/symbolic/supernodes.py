@@ -27,7 +27,8 @@ class Panels(NamedTuple):
     """The supernodal blocks as one forest of panels, in postorder.
 
     A panel is a dense trapezoid: adjacent columns with the same rows. Its own columns are its
-    first rows. Columns and rows are numbered over these blocks alone.
+    first rows. Columns and rows are numbered over these blocks alone. An LU factor has a panel of
+    L and one of Uᵀ in each place.
     """
 
     caller_row: Indices  # by column
@@ -39,17 +40,19 @@ class Panels(NamedTuple):
     updates: Updates
     entry_start: Indices  # its entries of the matrix are entry_start[p] : entry_start[p + 1]
     entry_slot: Indices
+    entry_mirror: Indices  # the slots for Uᵀ; empty if the factor is symmetric
     entry_row: Indices  # within the panel, and rising
     entry_column: NDArray[np.uint8]  # within the panel
 
 
-def build_panels(symbolic: Symbolic) -> Panels:
+def build_panels(symbolic: Symbolic, general: bool = False) -> Panels:
     node_order, order, parent_step, counts = _supernodal_columns(symbolic)
     nodes = symbolic.nodes
     nodes = Nodes(offsets(lengths(nodes.first).take(node_order)), renumber(nodes.lower, node_order))
-    stored_at, slots = symbolic.lower.start.take(order), symbolic.lower.slots
+    stored_at = symbolic.lower.start.take(order)
+    slots, mirrors = symbolic.slots_by_side() if general else (symbolic.lower.slots, arange(0))
     symbolic.triangle.drop()  # these tables are built last, and can take its room
-    supernode_first = _find_supernodes(parent_step, counts)
+    supernode_first = find_supernodes(parent_step, counts)
     structure = find_structure(nodes.lower, nodes.first, supernode_first, parent_step, counts)
 
     # A panel's rows are a tail of its supernode's.
@@ -61,9 +64,11 @@ def build_panels(symbolic: Symbolic) -> Panels:
     parent = arange(len(height)) + 1
     parent[panel_start[1:] - 1] = panel_start[structure.parent]
 
-    tables = _build_entries(
-        stored_at, slots, nodes, structure.entry_position, first, panel_of, skipped
+    entry_start, entry_slot, *within = _build_entries(
+        stored_at, nodes, structure.entry_position, first, panel_of, skipped
     )
+    entry_mirror = mirrors.take(entry_slot) if general else mirrors
+    _look_up(slots, entry_slot)
     return Panels(
         symbolic.rows.take(order),
         first,
@@ -72,7 +77,10 @@ def build_panels(symbolic: Symbolic) -> Panels:
         height,
         structure.rows,
         find_updates(first, row_start, height, structure.rows),
-        *tables,
+        entry_start,
+        entry_slot,
+        entry_mirror,
+        *within,
     )
 
 
@@ -87,7 +95,7 @@ def _supernodal_columns(symbolic: Symbolic) -> tuple[Indices, Indices, Indices, 
     return symbolic.node_order[chosen[symbolic.nodes.first[:-1]]], order, parent_step, counts
 
 
-def _find_supernodes(parent_step: Indices, counts: Indices) -> Indices:
+def find_supernodes(parent_step: Indices, counts: Indices) -> Indices:
     """The first column of each supernode, and then the number of columns."""
     first, entries = np.empty(len(counts) + 1, np.int32), np.empty(len(counts), np.int64)
     return first[: _merge_columns(parent_step, counts, first, entries) + 1]
@@ -138,7 +146,7 @@ def _cut_panels(width: Indices) -> tuple[Indices, Indices, Indices]:
 
 
 class _Entries(NamedTuple):
-    """The tables of entries while they fill. Until the end, a slot is a place in the triangle."""
+    """The tables of entries while they fill. A slot is still a place in the triangle."""
 
     cursor: Indices  # by panel: its next entry
     row_began: Indices  # by panel: where the latest row's entries begin, or -1 between nodes
@@ -150,16 +158,15 @@ class _Entries(NamedTuple):
 
 def _build_entries(
     stored_at: Indices,
-    slots: Indices,
     nodes: Nodes,
     position: Indices,
     first: Indices,
     panel_of: Indices,
     skipped: Indices,
 ) -> tuple[Indices, Indices, Indices, NDArray[np.uint8]]:
-    """The four tables of entries in `Panels`.
+    """The entries of `Panels`: their start, place in the triangle, row and column.
 
-    Column j is the triangle's row whose `slots` start at `stored_at[j]`, and `nodes` is numbered by
+    Column j is the triangle's row that starts at `stored_at[j]`, and `nodes` is numbered by
     columns. Each of its entries has a `position` among the rows of its supernode, of which a panel
     has `skipped` the first.
     """
@@ -169,7 +176,7 @@ def _build_entries(
     entries = (np.empty(start[-1], dtype) for dtype in (np.int32, np.int32, np.uint8))
     tables = _Entries(start.copy(), unset(len(start)), np.empty_like(start), *entries)
     layout = position, first, panel_of, skipped
-    _scatter_entries(nodes.lower, nodes.first, stored_at, slots, *layout, tables)
+    _scatter_entries(nodes.lower, nodes.first, stored_at, *layout, tables)
     return start, tables.slot, tables.row, tables.column
 
 
@@ -190,7 +197,6 @@ def _scatter_entries(
     blocks: Lower,
     node_first: Indices,
     stored_at: Indices,
-    slots: Indices,
     position: Indices,
     first: Indices,
     panel_of: Indices,
@@ -217,8 +223,13 @@ def _scatter_entries(
             count = _append(tables, count, p, place, i - first[p], i - first[p])
         for k in range(count):
             tables.row_began[tables.reached[k]] = -1
-    for e in range(len(tables.slot)):
-        tables.slot[e] = slots[tables.slot[e]]
+
+
+@kernel
+def _look_up(slots: Indices, places: Indices) -> None:
+    """Replace each place by its slot. NumPy would need twice the room for its own indices."""
+    for e in range(len(places)):
+        places[e] = slots[places[e]]
 
 
 @inline

@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 
 from blocksolve._runtime.memory import allocate, free_bytes
-from blocksolve.analysis.symbolic.groups import Diagonals, Trees, Triangles
+from blocksolve.analysis.symbolic.groups import Diagonals, Squares, TreePairs, Trees, Triangles
 from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.cpu import host
 from blocksolve.backends.cpu.assembly import CpuAssembly
 from blocksolve.backends.cpu.direct import checks, condition, schur
 from blocksolve.backends.cpu.direct.diagonal import DiagonalPart
-from blocksolve.backends.cpu.direct.packed.part import GroupsPart
+from blocksolve.backends.cpu.direct.packed.part import (
+    definite_part,
+    squares_part,
+    symmetric_squares_part,
+    tree_pairs_part,
+)
 from blocksolve.backends.cpu.direct.refining import CpuRefining
 from blocksolve.backends.cpu.direct.sequence import Sequence
 from blocksolve.backends.cpu.direct.supernodal.part import SupernodalPart
@@ -90,12 +95,21 @@ class CpuBackend:
         return DiagonalPart(tables, sizes, memo, self._width(sizes))
 
     def dense(self, tables: Triangles | Trees, sizes: Sizes, memo: Memo) -> Part:
-        return GroupsPart(tables, sizes, memo, self._width(sizes))
+        return definite_part(tables, sizes, memo, self._width(sizes))
 
     tree = dense
 
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
         return SupernodalPart(tables, sizes, memo, self._width(sizes), old)
+
+    def squares(self, tables: Squares, sizes: Sizes, memo: Memo, doubts: Array | None) -> Part:
+        return squares_part(tables, sizes, memo, self._width(sizes), doubts)
+
+    def tree_pairs(self, tables: TreePairs, sizes: Sizes, memo: Memo, doubts: Array | None) -> Part:
+        return tree_pairs_part(tables, sizes, memo, self._width(sizes), doubts)
+
+    def symmetric_squares(self, tables: Squares, sizes: Sizes, memo: Memo) -> Part:
+        return symmetric_squares_part(tables, sizes, memo, self._width(sizes))
 
     def sequence(
         self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None

@@ -1,19 +1,15 @@
 """What a back end provides: memory, and the kernels of each layer above it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.storage.rows import Rows
-from blocksolve.analysis.symbolic.groups import Diagonals, Trees, Triangles
+from blocksolve.analysis.symbolic.groups import Diagonals, Squares, TreePairs, Trees, Triangles
 from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.memo import Memo
-
-if TYPE_CHECKING:
-    from blocksolve.backends.protocols.assembly import Assembly
-    from blocksolve.backends.protocols.iterative import Iterative
-    from blocksolve.backends.protocols.refining import Refining
 from blocksolve.backends.protocols.arrays import Array, DType, Tables
+from blocksolve.backends.protocols.assembly import Assembly
 from blocksolve.backends.protocols.direct import (
     BlockStatus,
     Failures,
@@ -24,6 +20,8 @@ from blocksolve.backends.protocols.direct import (
     Stages,
     Summary,
 )
+from blocksolve.backends.protocols.iterative import Iterative
+from blocksolve.backends.protocols.refining import Refining
 
 
 class Backend(Protocol):
@@ -34,13 +32,13 @@ class Backend(Protocol):
         """`"cpu"`, or `"cuda:0"` and so on."""
 
     @property
-    def iterative(self) -> "Iterative": ...
+    def iterative(self) -> Iterative: ...
 
     @property
-    def assembly(self) -> "Assembly": ...
+    def assembly(self) -> Assembly: ...
 
     @property
-    def refining(self) -> "Refining": ...
+    def refining(self) -> Refining: ...
 
     # Memory.
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
@@ -86,7 +84,40 @@ class Backend(Protocol):
     def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part: ...
 
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
-        """`old` is the part that this will replace. Its memory may be used, from the first step."""
+        """`old` is the part that this will replace. Its memory may be used, from the first step.
+
+        With mirrors in the tables it is an LU, as L S Mᵀ with S = ±1: two halves that are each laid
+        out as a symmetric factor, and update one another.
+        """
+
+    def squares(self, tables: Squares, sizes: Sizes, memo: Memo, doubts: Array | None) -> Part:
+        """LU with partial pivoting in each block of each world.
+
+        It factors R A C, where the powers of two in R bring each row's largest entry to [1, 2), and
+        then those in C each column's. Its growth is the largest entry of U. Whoever factors a block
+        writes its bool in `doubts`, `(worlds, blocks)`: whether it has a factor that is not proven.
+        With no `doubts`, no solve is judged.
+        A value that is not finite is a `BAD_ENTRY`, and fails the block's first row.
+
+        A judged solve leaves x = b in a block that is in doubt, and reports nothing for it. Any
+        other shows `GROWTH` if the scaled solution's largest entry is over that of the scaled b
+        divided by `rcond`.
+        """
+
+    def tree_pairs(self, tables: TreePairs, sizes: Sizes, memo: Memo, doubts: Array | None) -> Part:
+        """The same with no exchange of rows.
+
+        Its growth is the most that a pivot's column times its row subtracts from any entry.
+        """
+
+    def symmetric_squares(self, tables: Squares, sizes: Sizes, memo: Memo) -> Part:
+        """L D Lᵀ of equilibrated blocks, with rook pivoting in each block of each world.
+
+        The search ends at a diagonal entry that has `DOMINANT_SHARE`, or at an entry that is the
+        largest of both its columns. That 2×2 pivot is rotated to a diagonal one, whose larger entry
+        is taken. The rule's `absolute` is lowered to the larger of `NULL_EPSILONS` and
+        `NULL_EPSILONS_PER_ROW` for the block's rows. A solve is never judged.
+        """
 
     def sequence(
         self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None
@@ -102,8 +133,8 @@ class Backend(Protocol):
         `(worlds, n)`, gets the sum of the columns, with 1 + frac(k · `MIXING`) as the k-th weight.
         """
 
-    def gram(self, left: Array, right: Array, sizes: Sizes, out: Array) -> None:
-        """The lower triangle of out `(worlds, m, m)` ← leftᵀ right, and its mirror the same bits.
+    def gram(self, left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array) -> None:
+        """out `(worlds, m, m)` ← leftᵀ right. If it is `symmetric`, a mirror gets the same bits.
 
         Both are `(worlds, n, width)`, where width is m rounded up to `GRAM_COLUMNS`. If they are
         one array, most of it is zero, and a product with a zero may be skipped.

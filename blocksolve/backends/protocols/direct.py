@@ -3,31 +3,35 @@
 A part allocates only when it first meets a number of columns.
 """
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from blocksolve.analysis.indexing import MAX_INDEX
 from blocksolve.analysis.symbolic.schedule import Mirrors
-from blocksolve.errors import Failure
-
-if TYPE_CHECKING:
-    pass
 from blocksolve.backends.protocols.arrays import Array, DType
+from blocksolve.errors import Failure
 
 # A[i, j] and A[j, i] may differ by this many ε · max(√|A[i, i] A[j, j]|, the smaller of the two).
 # The diagonal counts because an assembled entry can cancel to nothing, but not its rounding error.
 MIRROR_EPSILONS = 64
 NO_FAILURE = MAX_INDEX
-ALTERED = (
-    NO_FAILURE - 1
-)  # stands for a rank in `Failures.lowest`: no row failed, but see `BlockStatus`
+ALTERED = NO_FAILURE - 1  # in `Failures.lowest`: no row failed, but see `BlockStatus`
 GRAM_COLUMNS = 8  # whole vectors on a CPU, and whole sectors on a GPU
 MIXING = 0.6180339887498949  # see `Backend.spread`; irrational, so that no rows cancel
 # A solve is ill-conditioned if it shows a reciprocal condition under this many ε. Rounding lifts a
-# singular matrix's to a few ε, and a float32 mesh that falls under 32 has errors near 1%.
+# singular matrix's to a few ε, and a float32 mesh that falls under 32 has errors from 0.2% up.
 RCOND_EPSILONS = 32
 
-# The operations of a solve, by the caller's row: x ← A⁻¹ b, and in place, x ← √D⁻¹ L⁻¹ b for D > 0.
-FULL, LOWER_HALF = range(2)
+# An LU's block is *proven* stable if its growth is at most this, or for a dense block, twice its
+# rows. Its backward error is then that of partial pivoting. See `Backend.squares`.
+PROVEN_GROWTH = 16
+# A symmetric pivot serves if it is this share of its column's largest entry (Bunch and Kaufman).
+DOMINANT_SHARE = 0.64
+# One of at most this many ε is a rounded zero, and in a square of n rows, one of so many for each.
+NULL_EPSILONS, NULL_EPSILONS_PER_ROW = 32, 4
+
+# The operations of a solve, by the caller's row: x ← A⁻¹ b; x ← A⁻ᵀ b, which only an LU is asked
+# for; and for a definite A = C Cᵀ with C = L √D, x ← C⁻¹ b and x ← C⁻ᵀ b.
+FULL, TRANSPOSED, LOWER_HALF, UPPER_HALF = range(4)
 
 # A block's *findings* are a set of these bits. The highest gives its code, as `CODES` lists them.
 FLOORED = 1 << 0
@@ -35,8 +39,8 @@ GROWTH = 1 << 1  # x is too large for b; see `Call` and `Refining.judge`
 INACCURACY = 1 << 2
 GIVEN_NAN = 1 << 3  # b holds one
 OVERFLOW = 1 << 4  # x is not finite, for any other reason
-LOST_PIVOT = 1 << 5  # a definite factor's is not finite, as any that follows a bad one may be
-SINGULAR_PIVOT = 1 << 6  # an indefinite factor's is not finite
+LOST_PIVOT = 1 << 5  # it is not finite, as any that follows a bad one may be
+SINGULAR_PIVOT = 1 << 6  # an LU's is zero, or one that could be replaced is not finite
 BAD_PIVOT = 1 << 7
 ASYMMETRY = 1 << 8
 BAD_ENTRY = 1 << 9  # the matrix holds a NaN or an infinity, which explains all else
@@ -65,13 +69,14 @@ class Pivoting(NamedTuple):
     It passes as it is if it exceeds `relative` · |A[r, r]| + `absolute`, and by default fails
     otherwise. If the rule `floors`, d becomes `relative` · A[r, r] instead, unless that is under
     `absolute`; and if d ≤ 0 the rest of its column is multiplied by 0. If it `has_signs`, |d| is
-    compared, and becomes `absolute` with d's sign bit.
+    compared, and becomes `substitute` with d's sign bit, or fails if there is no substitute.
     """
 
     relative: float = 0.0
     absolute: float = 0.0
     floors: bool = False
     has_signs: bool = False
+    substitute: float = 0.0
 
 
 class Sizes(NamedTuple):
@@ -150,7 +155,8 @@ class Evidence(NamedTuple):
 class Profile(NamedTuple):
     """What a factor L D Lᵀ tells of its matrix. Arrays are `(worlds, n)`, by the caller's row.
 
-    Of an indefinite factor, only `pivots` means anything.
+    Of an indefinite factor, only `pivots` means anything. They multiply to the determinant, up to
+    its sign for an LU. Its squares and trees also give 1 / R as `diagonal` and 1 / C as `weights`.
     """
 
     diagonal: Array  # of the matrix
@@ -182,9 +188,9 @@ class Stages(NamedTuple):
     The later row of each pair of `mirrors` that differ by more than rounding is reported. The parts
     factor and solve. If there is a `status`, the step is then settled:
 
-    - If it factored, its failures move to `status`, leaving NO_FAILURE behind. With a ledger, the
-      chosen blocks' news replace their records and findings first, and `status`, `floored` and
-      `failure` are what those amount to.
+    - If it factored, its failures move to `status`, leaving NO_FAILURE behind. With a
+      `BlockStatus`, the chosen blocks' news replace their records and findings first, and `status`,
+      `floored` and `failure` are what those amount to.
     - If it was only judged, the news replace the chosen blocks' `SOLVE_FINDINGS`.
     - If it solved, the chosen rows of each world with a non-zero status are filled with NaN.
     """

@@ -1,12 +1,13 @@
-"""The kernels around an indefinite factor: equilibration before it, and refinement after.
+"""The kernels around a factor that is not definite: equilibration before it, and refinement after.
 
 A *system* is one right-hand side of one block of one world, so that no block hides another. Rows
-that a step's `where` leaves out are neither read nor written, and count in no norm. Sums run in the
+that a call's `where` leaves out are neither read nor written, and count in no norm. Sums run in the
 order of the rows' tables, in float64.
 """
 
 from typing import NamedTuple, Protocol
 
+from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.rows import Rows
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import Call, Sizes
@@ -24,21 +25,33 @@ ENDED = 1 << 15
 
 
 class Balanced(NamedTuple):
-    """A symmetric matrix A, and the diagonal S that brings the entries of S A S to at most 1."""
+    """A matrix A, and the diagonals R and C that bring the entries of R A C to about 1.
 
-    rows: Rows  # uploaded; see `symmetric_rows`
+    Of a symmetric matrix, the two are one array, S.
+    """
+
+    rows: Rows  # uploaded; see `whole_rows`
     kept: Array  # (worlds, slots): A
-    scaled: Array  # (worlds, slots): S A S
-    scales: Array  # (worlds, n): S
+    left: Array  # (worlds, n): R
+    right: Array  # (worlds, n): C
+    is_scaled: bool  # whether the factor is that of R A C. If not, R and C only weigh the norms.
+
+
+class Combination(NamedTuple):
+    """Output e is the sum of `weights[k] * source[places[k]]`, for k in start[e] : start[e + 1]."""
+
+    start: Indices
+    places: Indices
+    weights: Array  # float64
 
 
 class Systems(NamedTuple):
     """The state of a refined solve. `x`, `norms` and `verdict` are cleared before it starts."""
 
     x: Array  # (worlds, n, columns)
-    r: Array  # likewise: the scaled residual, and then the factor's solution for it
+    r: Array  # likewise: the residual, and then the factor's solution for it
     norms: Array  # (worlds, blocks, columns, NORMS) float64
-    given: Array  # (worlds, blocks, columns) float64: ‖S b‖∞
+    given: Array  # (worlds, blocks, columns) float64: ‖R b‖∞
     last: Array  # likewise: the scaled residual's norm one step ago
     verdict: Array  # (worlds, blocks, columns) int32
     running: Array  # bool by world: whether any of its systems is
@@ -49,7 +62,7 @@ class Refining(Protocol):
     """The `call` of these kernels is the caller's own, with the caller's `b` and `x`."""
 
     def rescale(self, rows: Rows, old: Array | None, new: Array, sizes: Sizes, call: Call) -> None:
-        """One pass of equilibration over `call.values`. A scale of 0 is one not yet known.
+        """One pass of symmetric equilibration over `call.values`. A scale of 0 is not yet known.
 
         With no `old`, new[i] ← 1 / √|A[i, i]|, or 0 if that entry is 0. Otherwise, with
         m = maxⱼ |A[i, j]| old[j], it is √old[i] / √m; or 1 / m if old[i] is 0; or, if m is 0,
@@ -57,23 +70,46 @@ class Refining(Protocol):
         to the normal numbers of the type.
         """
 
-    def balance(self, matrix: Balanced, sizes: Sizes, call: Call) -> None:
-        """Fill `kept` and `scaled` from `call.values`. Row i owns its entries with j ≤ i.
+    def balance(self, matrix: Balanced, scaled: Array, sizes: Sizes, call: Call) -> None:
+        """Fill `kept`, and `scaled` with S A S, from `call.values`. Row i owns its entries with j ≤ i.
 
         A zero on the diagonal takes the sign of −Σⱼ (S A S)[i, j]² (S A S)[j, j], which is
         the sign that its pivot would have if its neighbours were eliminated first. An entry that
         is not finite is reported as a `BAD_ENTRY`.
         """
 
+    def equilibrate(
+        self,
+        rows: Rows,
+        old: Array | None,
+        new: Array,
+        kept: Array | None,
+        sizes: Sizes,
+        call: Call,
+    ) -> None:
+        """new[i] ← 1 / maxⱼ |A[i, j]| old[j], with 1 for no `old`, and 1 for a row of zeros.
+
+        NaN and the range are treated as in `rescale`. If there is a `kept`, row i copies its slots
+        of `call.values` there, and reports one that is not finite as a `BAD_ENTRY`.
+        """
+
+    def combine(
+        self, combination: Combination, source: Array, out: Array, where: Array | None
+    ) -> None:
+        """Combine the rows of `(worlds, rows, columns)` arrays. `where` is by world."""
+
+    def choose(self, doubts: Array, out: Array, sizes: Sizes, call: Call) -> None:
+        """out ← the blocks that are in `doubts` and that the call chooses: `(worlds, blocks)`."""
+
     def residual(
         self, matrix: Balanced, systems: Systems, first: bool, sizes: Sizes, call: Call
     ) -> None:
-        """r ← S (b − A x) for running systems, and 0 for the others. If `first`, x is 0.
+        """r ← b − A x for running systems, times R if `is_scaled`, and 0 for the others.
 
-        Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of S times each, and of
-        |x| / S. NaN is the largest of all. A row's sum is compensated, so its error does not grow
-        with its length. Under the smallest normal number, digits are lost whatever is done, so
-        that number over ε is added to |x| and to S |b|.
+        If `first`, x is 0. Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of R times
+        each, and of |x| / C. NaN is the largest of all. A row's sum is compensated, so its error
+        does not grow with its length. Under the smallest normal number, digits are lost whatever is
+        done, so that number over ε is added to |x|, and to |b| as it is in r.
         """
 
     def judge(
@@ -84,14 +120,14 @@ class Refining(Protocol):
         Its backward error is the larger of the norms' two ratios, with 0 / 0 as 0. It ends if its
         world has a status, or its norms are not finite, or it has converged or stalled (never at
         `first`), or this is `final`. One that a mask leaves out has zero norms, and ends at once.
-        An accurate one shows `GROWTH` if ‖x / S‖∞ / ‖S b‖∞ is over 1 / `call.rcond`.
+        An accurate one shows `GROWTH` if ‖x / C‖∞ / ‖R b‖∞ is over 1 / `call.rcond`.
         """
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, call: Call) -> None:
-        """x ← x + S r, for running systems."""
+        """x ← x + r, with r times C if `is_scaled`, for running systems."""
 
     def report(self, systems: Systems, status: Array, sizes: Sizes, call: Call) -> None:
-        """Report each system's findings to the ledger, and set `spoiled`."""
+        """Report each system's findings to the `BlockStatus`, and set `spoiled`."""
 
     def deliver(self, systems: Systems, sizes: Sizes, call: Call) -> None:
-        """step.x ← x, with NaN in each spoiled column."""
+        """call.x ← x, with NaN in each spoiled column."""

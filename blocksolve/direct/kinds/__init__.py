@@ -3,14 +3,24 @@
 import numbers
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from blocksolve.analysis.symbolic.schedule import sample_slots
+from blocksolve.backends.protocols.direct import MIRROR_EPSILONS
 from blocksolve.direct.kinds.base import Factorization, Tuning
 from blocksolve.direct.kinds.cholesky import Cholesky
 from blocksolve.direct.kinds.ldl import LDL
+from blocksolve.direct.kinds.lu import LU
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
+from blocksolve.errors import NotPositiveDefiniteError, NotSymmetricError
+from blocksolve.matrix.input.faults import lone_triangle
 from blocksolve.matrix.input.indices import check_choice, check_count
+from blocksolve.matrix.reading import Stored
 
-KINDS: dict[str, type[Factorization]] = {"pos": Cholesky, "sym": LDL}  # by `assume_a`
+KINDS: dict[str, type[Factorization]] = {kind.name: kind for kind in (Cholesky, LDL, LU)}
+# From this cost on, a glance at the values takes far less than a Cholesky that is bound to fail.
+GLANCED_FLOPS = 20_000
 
 
 class Kind(NamedTuple):
@@ -24,17 +34,43 @@ class Kind(NamedTuple):
     ) -> Factorization:
         return self.method(plan, options, self.tuning, old)
 
+    def after_a_glance(self, plan: PlanData, stored: Stored) -> "Kind":
+        """The kind to start with. A few values may show that the narrowest will not do."""
+        if not self.tuning.widens or plan.flops < GLANCED_FLOPS:
+            return self
+        if not isinstance(stored.values, np.ndarray) or not plan.symbolic.triangle.has_mirrors:
+            return self
+        slots = plan.memo.get(sample_slots, lambda: sample_slots(plan.symbolic))
+        entry, mirror, *diagonals = np.where(slots < 0, 0.0, stored.values.flat[slots])
+        with np.errstate(all="ignore"):
+            size = np.maximum(np.sqrt(abs(diagonals[0])) * np.sqrt(abs(diagonals[1])), abs(entry))
+            differ = abs(entry - mirror) > 2 * MIRROR_EPSILONS * np.finfo(stored.dtype).eps * size
+        if differ.any():  # the narrowest kind finds out whether it is a lone triangle
+            return self._replace(method=LU) if entry.any() and mirror.any() else self
+        return self._replace(method=LDL) if (diagonals[0] <= 0).any() else self
 
-def check_kind(assume_a: Any, pivot_floor: Any, refine: Any) -> Kind:
-    method = KINDS[check_choice("assume_a", assume_a, tuple(KINDS))]
+    def widened(self, error: Exception, stored: Stored) -> "Kind | None":
+        """The next kind to try on a matrix for which this one has an error, if any may help."""
+        if not self.tuning.widens:
+            return None
+        if isinstance(error, NotPositiveDefiniteError):
+            return self._replace(method=LDL)
+        if isinstance(error, NotSymmetricError):
+            return None if lone_triangle(stored, stored.dtype, 0) else self._replace(method=LU)
+        return None
+
+
+def check_kind(assume_a: Any, pivot_floor: Any, refine: Any, options: Options) -> Kind:
+    method = KINDS.get(check_choice("assume_a", assume_a, ("auto", *KINDS)), Cholesky)
     if pivot_floor is not None:
         _check_floor(pivot_floor)
         if method is not Cholesky:
             raise ValueError(
-                f"pivot_floor is for assume_a='pos'; assume_a={assume_a!r} perturbs tiny pivots by "
-                "itself"
+                f"pivot_floor is for assume_a='pos'; assume_a={assume_a!r} chooses its own pivots"
             )
-    return Kind(method, Tuning(float(pivot_floor or 0), check_count("refine", refine, 0)))
+    # One world may not change another's method, and a step that never raises cannot look.
+    widens = assume_a == "auto" and options.batch is None and options.raises and not pivot_floor
+    return Kind(method, Tuning(float(pivot_floor or 0), check_count("refine", refine, 0), widens))
 
 
 def _check_floor(floor: Any) -> None:

@@ -1,14 +1,16 @@
 """The seam between a factor and its method: what every kind of factorization provides."""
 
 import abc
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from blocksolve.analysis.indexing import Gather
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import FULL
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
 from blocksolve.direct.verdicts import Verdicts
@@ -17,12 +19,17 @@ from blocksolve.matrix.reading import Stored
 
 Floats = NDArray[np.float64]
 
+# The first step turns a probe towards the weakest direction, and the second measures it. A singular
+# direction outgrows the others so fast that more steps would tell nothing new.
+INVERSE_ITERATIONS = 2
+
 
 class Tuning(NamedTuple):
     """The options that only some kinds read."""
 
     pivot_floor: float  # 0 for none
     refine: int
+    widens: bool  # whether the values choose the kind, and not the caller
 
 
 class Factorization(abc.ABC):
@@ -33,13 +40,18 @@ class Factorization(abc.ABC):
     are by world, on the host, and those of a world that failed are ignored.
     """
 
-    # Whether `run` does both halves of a step in one pass, and never raises.
-    fuses: ClassVar[bool]
+    name: ClassVar[str]  # as `assume_a`
+    is_symmetric: ClassVar[bool] = True
+    has_halves: ClassVar[bool] = False  # whether it offers `LOWER_HALF` and `UPPER_HALF`
+    is_reusable: ClassVar[bool] = False  # whether new values leave no trace of the old, nor grow it
     error_type: ClassVar[type[NotPositiveDefiniteError | SingularMatrixError]]  # of a failed pivot
+    fuses = False  # whether `run` gains from doing both halves of a step at once
     verdicts: Verdicts
 
     @abc.abstractmethod
-    def __init__(self, plan: PlanData, options: Options, tuning: Tuning, old: Self | None) -> None:
+    def __init__(
+        self, plan: PlanData, options: Options, tuning: Tuning, old: "Factorization | None"
+    ) -> None:
         """`old` is the one that this will replace. Its memory may be used, from the first step."""
 
     @property
@@ -53,7 +65,13 @@ class Factorization(abc.ABC):
 
     @abc.abstractmethod
     def run(
-        self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
+        self,
+        values: Array | None,
+        b: Array,
+        x: Array,
+        columns: int,
+        where: Array | None = None,
+        operation: int = FULL,
     ) -> bool:
         """Factor if there are `values`, then solve for `columns` right-hand sides. See `Run`."""
 
@@ -79,15 +97,38 @@ class Factorization(abc.ABC):
 
     @abc.abstractmethod
     def find_fault(self, stored: Stored, world: int, rows: np.ndarray) -> Exception | None:
-        """The error, if these rows of a world are not of the form that this kind takes."""
+        """The error, if these rows of a world are not of a form that this kind takes."""
 
     @abc.abstractmethod
     def explain_pivot(self, A: scipy.sparse.csr_array, row: int, where: str) -> str:
         """Why a pivot failed in `A`, which has no such fault, and what to do."""
 
-    def dump(self) -> list[np.ndarray]:
+    def serves(self, gather: Gather) -> bool:
+        """Whether its pivots also serve values that come to the plan's slots by this map."""
+        return True
+
+    def admit(self, gather: Gather) -> None:  # noqa: B027
+        """Get ready for such values. Unless it `serves` them, the next factorization has no mask."""
+
+    def forget_pivots(self) -> None:  # noqa: B027
+        """Let the next factorization, which has no mask, plan them anew."""
+
+    def require_accuracy(self, mask: Array | None) -> None:  # noqa: B027
+        """Raise if the last solve was refused, and so has left x as it was."""
+
+    def check_solve(self, mask: Array | None, given: Array, name: str, warns: bool) -> None:
+        """Raise or warn for what a solve has just found. `given` is the caller's b or J."""
+        self.require_accuracy(mask)
+        self.verdicts.check_solve(mask, given, name, warns)
+
+    def dump(self) -> Any:
         return [np.array(to_host(array)) for array in self.contents]
 
-    def load(self, contents: list[np.ndarray]) -> None:
-        for array, saved in zip(self.contents, contents, strict=True):
+    def load(self, dumped: Any) -> None:
+        for array, saved in zip(self.contents, dumped, strict=True):
             transfer(array, saved)
+
+
+def reciprocals(conditions: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.fmax(np.minimum(1 / conditions, 1), 0)  # an overflow is a zero

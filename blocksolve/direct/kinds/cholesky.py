@@ -1,56 +1,126 @@
-"""`assume_a="pos"`: the factor of a positive definite matrix, which needs no scaling."""
-
-from typing import Self
+"""`assume_a="pos"`: the factor of a positive definite matrix, which needs no scaling or pivoting."""
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from blocksolve.analysis.indexing import Indices, group_by
+from blocksolve._runtime.memory import require_memory
+from blocksolve.analysis.symbolic.schedule import Schedule, build_schedule
 from blocksolve.backends import to_host
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import FULL, LOWER_HALF, Pivoting
-from blocksolve.direct.kinds.base import Floats, Tuning
-from blocksolve.direct.kinds.symmetric import Probe, Symmetric
+from blocksolve.backends.protocols.direct import (
+    FULL,
+    LOWER_HALF,
+    RCOND_EPSILONS,
+    Pivoting,
+    Sizes,
+)
+from blocksolve.direct import cache
+from blocksolve.direct.kinds.base import Factorization, Floats, Tuning, reciprocals
+from blocksolve.direct.kinds.condition import Probe, rayleigh_quotients
+from blocksolve.direct.kinds.parts import Parts, mirrors_on
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
-from blocksolve.direct.verdicts import or_float64
+from blocksolve.direct.verdicts import Verdicts, or_float64
 from blocksolve.errors import NotPositiveDefiniteError
+from blocksolve.matrix.input.faults import find_not_symmetric
 from blocksolve.matrix.reading import Stored
 
 # A pivot fails unless it exceeds this many ε · |A[r, r]|, plus the smallest normal number, below
 # which its reciprocal could overflow.
 PIVOT_EPSILONS = 4
-BULK = 2**20  # the entries, over several worlds, whose energy is summed at once
+# A condition estimate keeps its workspace if it has at most this many rows in all worlds, since
+# making one then takes longer than using it.
+KEPT_PROBE_ROWS = 8192
 
 
-class Cholesky(Symmetric):
-    fuses, error_type = True, NotPositiveDefiniteError
+class Cholesky(Factorization):
+    name, error_type = "pos", NotPositiveDefiniteError
+    has_halves = is_reusable = fuses = True
+    _probe: Probe | None = None
 
-    def __init__(self, plan: PlanData, options: Options, tuning: Tuning, old: Self | None) -> None:
-        self._floor, self._symbolic = tuning.pivot_floor, plan.symbolic
-        relative, tiny = (
-            self._floor or PIVOT_EPSILONS * options.epsilon,
-            np.finfo(options.dtype).tiny,
-        )
-        self._lay_out(plan, options, Pivoting(relative, float(tiny), floors=self._floor > 0), old)
-        self._run = self._link(self._mirrors, self.parts, self.verdicts.status)
+    def __init__(
+        self, plan: PlanData, options: Options, tuning: Tuning, old: Factorization | None
+    ) -> None:
+        backend, dtype, worlds = options.backend, options.dtype, options.worlds
+        require_memory(backend.free_bytes, plan.nnz * max(worlds, 1) * dtype.itemsize)
+        self._options, self._symbolic, self._floor = options, plan.symbolic, tuning.pivot_floor
+        relative = self._floor or PIVOT_EPSILONS * options.epsilon
+        pivoting = Pivoting(relative, float(np.finfo(dtype).tiny), floors=self._floor > 0)
+        n, held = plan.pattern.shape[0], plan.memo.nbytes
+        self._sizes = sizes = Sizes(worlds, n, plan.slots, dtype, plan.block_count, pivoting)
+        schedule = plan.memo.get(Schedule, lambda: build_schedule(plan.symbolic))
+        replaced = old._parts if isinstance(old, Cholesky) else None
+        self._parts: Parts = Parts(backend, schedule, sizes, plan.memo, old=replaced)
+        self.verdicts = Verdicts(plan, options)
+        self._run = self.verdicts.link(sizes, self._parts, mirrors_on(backend, plan))
+        self._least_rcond = RCOND_EPSILONS * options.epsilon
+        if plan.memo.nbytes != held:
+            cache.trim()
+
+    @property
+    def contents(self) -> list[Array]:
+        return [*self.verdicts.contents, *(part.storage for part in self._parts)]
+
+    @property
+    def nbytes(self) -> int:
+        return self.verdicts.nbytes + self._parts.nbytes
 
     def run(
-        self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None = None
+        self,
+        values: Array | None,
+        b: Array,
+        x: Array,
+        columns: int,
+        where: Array | None = None,
+        operation: int = FULL,
     ) -> bool:
-        if not self.parts or (values is None and not columns):
+        if not self._parts or (values is None and not columns):
+            return True
+        if operation >= LOWER_HALF:  # it shows too little to be judged
+            self._run(None, b, x, columns, where, operation)
             return True
         return self._run(values, b, x, columns, where, FULL, self._least_rcond if columns else 0.0)
 
     def split_schur(self, Jt: Array, mixed: Array) -> tuple[Array, Array, bool]:
         """Both are √D⁻¹ L⁻¹ Jᵀ: half a solve, which passes over what a row of J does not reach."""
-        sound = self.run(None, mixed, mixed, 1)  # half a solve shows too little to be judged
-        self._run(None, Jt, Jt, Jt.shape[-1], None, LOWER_HALF)
+        sound = self.run(None, mixed, mixed, 1)
+        self.run(None, Jt, Jt, Jt.shape[-1], None, LOWER_HALF)
         return Jt, Jt, sound
+
+    def log_determinants(self) -> Floats:
+        return self._parts.summarize().logdet
 
     def negative_eigenvalues(self) -> NDArray[np.int64]:
         return np.zeros(self._sizes.worlds, np.int64)
+
+    def reciprocal_conditions(self) -> Floats:
+        if not self._parts:
+            return np.ones(self._sizes.worlds)
+        return _of_product(*self._get_probe().measure(self._run))
+
+    def first_conditions(self, stored: Stored) -> Floats | None:
+        """Estimates that rounding may have raised above ε are checked against the values.
+
+        A pivot gathers one rounding error for each entry of its row. In a long row of equal entries
+        they add up, and make the factor of a singular matrix look as if it were not.
+        """
+        if not self._parts:
+            return None
+        probe, (worlds, n), epsilon = self._get_probe(), self._sizes[:2], self._options.epsilon
+        norm, growth = probe.measure(self._run)
+        if worlds == 1 and norm.item() * growth.item() * epsilon * n < 1:
+            return None
+        rcond, longest = _of_product(norm, growth), np.diff(self._symbolic.block_start).max()
+        doubtful = (rcond >= epsilon) & (rcond < epsilon * longest)
+        if len(chosen := np.flatnonzero(doubtful & (to_host(self.verdicts.floored) == 0))):
+            weakest = to_host(probe.x), to_host(probe.diagonal)
+            least = rayleigh_quotients(stored, self._symbolic.block_of_row, chosen, *weakest)
+            rcond[chosen] = np.minimum(rcond[chosen], np.maximum(least, 0) / norm[chosen])
+        return rcond
+
+    def find_fault(self, stored: Stored, world: int, rows: np.ndarray) -> Exception | None:
+        return find_not_symmetric(stored, self._sizes.dtype, world, rows)
 
     def explain_pivot(self, A: scipy.sparse.csr_array, row: int, where: str) -> str:
         diagonal = A[row, row]
@@ -69,64 +139,14 @@ class Cholesky(Symmetric):
             )
         return f"the matrix is not positive definite{where}: {cause}"
 
-    def _confirm(self, rcond: Floats, norm: Floats, probe: Probe, stored: Stored) -> Floats:
-        """Lower the estimates that rounding may have raised above ε.
-
-        A pivot gathers one rounding error for each entry of its row. In a long row of equal entries
-        they add up, and make the factor of a singular matrix look as if it were not.
-        """
-        epsilon, longest = self._options.epsilon, np.diff(self._symbolic.block_start).max()
-        doubtful = (rcond >= epsilon) & (rcond < epsilon * longest)
-        if doubtful.any() and len(worlds := (doubtful & ~self._floored()).nonzero()[0]):
-            weakest = to_host(probe.x), to_host(probe.diagonal)
-            least = _rayleigh_quotients(stored, self._symbolic.block_of_row, worlds, *weakest)
-            rcond[worlds] = np.minimum(rcond[worlds], np.maximum(least, 0) / norm[worlds])
-        return rcond
-
-    def _floored(self) -> np.ndarray:
-        return to_host(self.verdicts.floored) > 0
+    def _get_probe(self) -> Probe:
+        backend = self._options.backend
+        probe = self._probe or Probe(backend, self._sizes, self._parts)
+        if backend.name == "cpu" and probe.x.size <= KEPT_PROBE_ROWS:
+            self._probe = probe
+        return probe
 
 
-def _rayleigh_quotients(
-    stored: Stored, block_of_row: Indices, worlds: Indices, probe: Array, diagonal: Array
-) -> Floats:
-    """Bounds on the least eigenvalue of the scaled matrix, from its values, on the host.
-
-    Each block has its own, so that one that is merely ill-conditioned cannot hide another. The
-    energy cancels to nothing, so it is summed in about twice the precision.
-    """
-    rows, columns, slots = stored.pattern.read_entries()
-    blocks = int(block_of_row.max()) + 1
-    entry_start, by_block = group_by(block_of_row[rows], blocks)
-    rows, columns, slots = rows[by_block], columns[by_block], slots[by_block]
-    row_start, grouped = group_by(block_of_row, blocks)
-    copies = 1 + ((rows != columns) & (stored.pattern.uplo is not None))
-    values = to_host(stored.values).reshape(stored.worlds, -1)
-    quotients = []
-    for chosen in np.array_split(worlds, min(len(worlds), 1 + len(worlds) * len(slots) // BULK)):
-        x = probe[chosen].astype(np.float64) / diagonal[chosen]
-        force, lost = _exact_products(values[chosen][:, slots].astype(np.float64), x[:, columns])
-        terms, more = _exact_products(force, x[:, rows] * copies)
-        energy = _exact_sums(terms, more + lost * x[:, rows] * copies, entry_start)
-        size = np.add.reduceat((x * probe[chosen])[:, grouped], row_start[:-1], axis=1)
-        quotients.append(np.divide(energy, size, np.ones_like(size), where=size > 0).min(axis=1))
-    return np.concatenate(quotients)
-
-
-def _exact_products(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """a · b as a sum of two: the product of their leading halves, which is exact, and the rest."""
-    high_a, high_b = ((array.view(np.int64) & -(1 << 27)).view(np.float64) for array in (a, b))
-    return high_a * high_b, high_a * (b - high_b) + (a - high_a) * b
-
-
-def _exact_sums(large: Floats, small: Floats, start: Indices) -> Floats:
-    """The sums of `large + small` over segments, whose errors are far under ε times their terms.
-
-    Rounded to a grid that is fine enough to hold the largest sum, the large terms add up exactly
-    (Rump, Ogita and Oishi, 2008).
-    """
-    totals = np.add.reduceat(abs(large), start[:-1], axis=1)
-    grid = np.ldexp(4.0, np.frexp(totals)[1]).repeat(np.diff(start), axis=1)
-    coarse = (grid + large) - grid
-    parts = coarse, (large - coarse) + small
-    return np.add(*(np.add.reduceat(part, start[:-1], axis=1) for part in parts))
+def _of_product(norm: Floats, growth: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return reciprocals(norm * growth)

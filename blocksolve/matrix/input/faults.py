@@ -6,7 +6,7 @@ import scipy.sparse
 from blocksolve.backends import to_host
 from blocksolve.backends.protocols.arrays import DType
 from blocksolve.backends.protocols.direct import MIRROR_EPSILONS
-from blocksolve.errors import NonFiniteError, NotSymmetricError
+from blocksolve.errors import NonFiniteError, NotSymmetricError, SingularMatrixError
 from blocksolve.matrix.input.triangles import NAMES, OTHER, lacks_only
 from blocksolve.matrix.reading import Stored
 
@@ -64,6 +64,14 @@ def only_triangle(A: scipy.sparse.csr_array) -> str | None:
     return None if scipy.sparse.tril(A, -1).count_nonzero() else "upper"
 
 
+def lone_triangle(
+    stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
+) -> str | None:
+    """The same by the pattern, whose diagonal blocks may reach into both, or else by the values."""
+    by_pattern = (NAMES[OTHER[side]] for side in NAMES if lacks_only(stored.pattern, side))
+    return next(by_pattern, None) or only_triangle(read_world(stored, dtype, world, chosen))
+
+
 def find_not_symmetric(
     stored: Stored, dtype: DType, world: int, chosen: np.ndarray | None = None
 ) -> Exception | None:
@@ -75,13 +83,30 @@ def find_not_symmetric(
         return None
     i, j = pair
     entries = f"A[{i}, {j}] is {A[i, j]!s} but A[{j}, {i}] is {A[j, i]!s}{where}"
-    by_pattern = (NAMES[OTHER[side]] for side in NAMES if lacks_only(stored.pattern, side))
-    if name := next(by_pattern, None) or only_triangle(A):
+    remedy = "factor it with assume_a='gen', or use gmres with an ilu0 preconditioner"
+    if name := lone_triangle(stored, dtype, world, chosen):
         return NotSymmetricError(
-            f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; "
-            f"if that stands for a symmetric matrix, pass uplo={name[0].upper()!r}"
+            f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; if that "
+            f"stands for a symmetric matrix, pass uplo={name[0].upper()!r}. If the matrix is "
+            f"triangular, {remedy}"
         )
-    return NotSymmetricError(
-        f"the matrix is not symmetric: {entries}. Use gmres with an ilu0 preconditioner; "
-        "neither direct solves nor cg and minres take a nonsymmetric matrix"
+    return NotSymmetricError(f"the matrix is not symmetric: {entries}. To solve it, {remedy}")
+
+
+def find_unmatched(stored: Stored, world: int) -> Exception | None:
+    """The error for a matrix whose zeros alone make it singular."""
+    from scipy.sparse.csgraph import maximum_bipartite_matching
+
+    A = read_world(stored, stored.dtype, world) != 0
+    A = A if stored.pattern.uplo is None else A + A.T
+    if not len(rows := np.flatnonzero(maximum_bipartite_matching(A, "column") < 0)):
+        return None
+    row = int(rows[0])
+    cause = "is all zero" if not A[[row]].nnz else "is one of some rows with too few columns in all"
+    return SingularMatrixError(
+        f"the matrix is structurally singular{name_world(stored.batch, world)}: row {row} {cause}. "
+        "Look for an equation or a variable that is missing. If it is a constraint that repeats "
+        "others in a symmetric matrix, pass assume_a='sym'",
+        row,
+        None if stored.batch is None else world,
     )

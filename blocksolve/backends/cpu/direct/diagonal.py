@@ -28,7 +28,6 @@ from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import (
-    FULL,
     GIVEN_NAN,
     LOWER_HALF,
     OVERFLOW,
@@ -82,7 +81,8 @@ def _run(worker: int, workers: int, job: _Job, work: Work) -> None:
     """Factor and solve. A worker owns a range of all worlds' rows, in `storage` and in x."""
     tables, adjacent, lanes, storage = job.tables, job.adjacent, job.lanes, job.storage
     rows, slots = tables.rows, tables.slots
-    in_vectors = work.columns <= 1 and work.operation == FULL and len(work.where) <= work.worlds
+    is_half = work.operation >= LOWER_HALF
+    in_vectors = work.columns <= 1 and not is_half and len(work.where) <= work.worlds
     position, end = share_of(len(storage), worker, workers)
     while position < end:
         world, i, stop = rows_from(position, end, len(tables.rows))
@@ -129,7 +129,7 @@ def _run_row(inverse: Span, world: int, row: int, slot: int, work: Work) -> None
         inverse[0] = np.float32(1) / inverse[0]
     at = (world * work.n + row) * work.columns
     b, x = numbers(work.b, at), numbers(work.x, at)
-    multiplier = math.sqrt(inverse[0]) if work.operation == LOWER_HALF else inverse[0]
+    multiplier = math.sqrt(inverse[0]) if work.operation >= LOWER_HALF else inverse[0]
     findings = 0  # a lone row has no growth, so only what is not finite counts
     for column in range(work.columns):
         given = b[column]

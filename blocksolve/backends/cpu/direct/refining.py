@@ -20,7 +20,8 @@ from blocksolve.backends.cpu.direct.work import (
     skips_world,
 )
 from blocksolve.backends.cpu.llvm.atomics import atomic_max
-from blocksolve.backends.cpu.llvm.spans import Span, numbers
+from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop
+from blocksolve.backends.cpu.runtime.arrays import as_mask
 from blocksolve.backends.cpu.runtime.scheduler import parallel
 from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
 from blocksolve.backends.cpu.runtime.threads import workers_for
@@ -41,6 +42,7 @@ from blocksolve.backends.protocols.refining import (
     NORMS,
     STALLED,
     Balanced,
+    Combination,
     Systems,
 )
 
@@ -54,8 +56,34 @@ class CpuRefining:
         bounds = float(limits.tiny), float(limits.max)
         _rescale(_workers(rows, sizes), rows, *scales, *bounds, as_work(call, sizes))
 
-    def balance(self, matrix: Balanced, sizes: Sizes, call: Call) -> None:
-        _balance(_workers(matrix.rows, sizes), matrix, as_work(call, sizes))
+    def balance(self, matrix: Balanced, scaled: Array, sizes: Sizes, call: Call) -> None:
+        _balance(_workers(matrix.rows, sizes), matrix, scaled, as_work(call, sizes))
+
+    def equilibrate(
+        self,
+        rows: Rows,
+        old: Array | None,
+        new: Array,
+        kept: Array | None,
+        sizes: Sizes,
+        call: Call,
+    ) -> None:
+        limits = np.finfo(sizes.dtype)
+        arrays = new[:0] if old is None else old, new, new[:0] if kept is None else kept
+        bounds = float(limits.tiny), float(limits.max)
+        _equilibrate(_workers(rows, sizes), rows, *arrays, *bounds, as_work(call, sizes))
+
+    def combine(
+        self, combination: Combination, source: Array, out: Array, where: Array | None
+    ) -> None:
+        worlds, rows, columns = out.shape
+        terms = worlds * len(combination.places) * columns
+        workers = workers_for(NANOSECONDS_PER_ENTRY * terms, worlds * rows)
+        _combine(workers, combination, source, out, as_mask(where))
+
+    def choose(self, doubts: Array, out: Array, sizes: Sizes, call: Call) -> None:
+        chosen = True if call.where is None else call.where.reshape(sizes.worlds, -1)
+        np.logical_and(doubts, chosen, out=out)
 
     def residual(
         self, matrix: Balanced, systems: Systems, first: bool, sizes: Sizes, call: Call
@@ -69,7 +97,7 @@ class CpuRefining:
         _judge(systems, status, first, final, float(np.finfo(sizes.dtype).eps), call.rcond)
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, call: Call) -> None:
-        _correct(matrix.scales, systems, as_work(call, sizes))
+        _correct(matrix, systems, as_work(call, sizes))
 
     def report(self, systems: Systems, status: Array, sizes: Sizes, call: Call) -> None:
         _report(systems, status, as_work(call, sizes))
@@ -126,16 +154,16 @@ def _next_scale(rows: Rows, i: int, values: Span, old: Span) -> float:
 
 
 @parallel
-def _balance(worker: int, workers: int, matrix: Balanced, work: Work) -> None:
-    """The owner of row i writes its slots with j ≤ i, in `kept` and in `scaled`."""
+def _balance(worker: int, workers: int, matrix: Balanced, out: Array, work: Work) -> None:
+    """The owner of row i writes its slots with j ≤ i, in `kept` and in `out`."""
     start, column = numbers(matrix.rows.start, 0), numbers(matrix.rows.columns, 0)
     slot = numbers(matrix.rows.slots, 0)
     position, end = share_of(work.worlds * work.n, worker, workers)
     while position < end:
         world, first, stop = rows_from(position, end, work.n)
-        at, S = world * work.slots, numbers(matrix.scales, world * work.n)
+        at, S = world * work.slots, numbers(matrix.left, world * work.n)
         A, kept = numbers(work.values, at), numbers(matrix.kept, at)
-        scaled = numbers(matrix.scaled, at)
+        scaled = numbers(out, at)
         for i in range(first, stop):
             if not is_chosen(work, world, i):
                 continue
@@ -155,6 +183,65 @@ def _balance(worker: int, workers: int, matrix: Balanced, work: Work) -> None:
 
 
 @parallel
+def _equilibrate(
+    worker: int,
+    workers: int,
+    rows: Rows,
+    old: Array,
+    new: Array,
+    kept: Array,
+    least: float,
+    most: float,
+    work: Work,
+) -> None:
+    """Workers share out all worlds' rows of `new`, and of `kept`. `old` and `kept` may be empty."""
+    start, column, slot = numbers(rows.start, 0), numbers(rows.columns, 0), numbers(rows.slots, 0)
+    position, end = share_of(work.worlds * work.n, worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, work.n)
+        position += stop - first
+        A, copy = numbers(work.values, world * work.slots), numbers(kept, world * work.slots)
+        known = numbers(old, world * work.n)
+        for i in range(first, 0 if skips_world(work, world) else stop):
+            if not is_chosen(work, world, i):
+                continue
+            largest, is_finite = 0.0, True
+            for e in range(start[i], start[i + 1]):
+                short_loop()
+                entry = A[slot[e]]
+                size = 1.0 * abs(entry) * known[column[e]] if len(old) else 1.0 * abs(entry)
+                largest = size if size > largest else largest
+                if len(kept):
+                    copy[slot[e]] = entry
+                    is_finite &= abs(entry) < math.inf
+            new[world, i] = min(max(1 / largest, least), most) if largest else 1.0
+            if not is_finite:
+                report(work, world, block_of(work, i), BAD_ENTRY)
+
+
+@parallel
+def _combine(
+    worker: int, workers: int, combination: Combination, source: Array, out: Array, where: Array
+) -> None:
+    """Workers share out all worlds' rows of `out`."""
+    start, place = numbers(combination.start, 0), numbers(combination.places, 0)
+    weight, (worlds, rows, columns) = numbers(combination.weights, 0), out.shape
+    position, end = share_of(worlds * rows, worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, rows)
+        position += stop - first
+        for k in range(columns if not len(where) or where[world] else 0):
+            given = numbers(source, world * source.shape[1] * columns + k)
+            target = numbers(out, world * rows * columns + k)
+            for i in range(first, stop):
+                total = 0.0
+                for e in range(start[i], start[i + 1]):
+                    short_loop()
+                    total += weight[e] * given[place[e] * columns]
+                target[i * columns] = total
+
+
+@parallel
 def _residual(
     worker: int, workers: int, A: Balanced, systems: Systems, bits: Array, first: bool, work: Work
 ) -> None:
@@ -166,7 +253,8 @@ def _residual(
     while position < end:
         world, top, bottom = rows_from(position, end, work.n)
         position += bottom - top
-        values, S = numbers(A.kept, world * work.slots), numbers(A.scales, world * work.n)
+        values = numbers(A.kept, world * work.slots)
+        R, C = numbers(A.left, world * work.n), numbers(A.right, world * work.n)
         for k in range(0 if skips_world(work, world) else stride):
             at, i = world * work.n * stride + k, top
             b, x, r = numbers(work.b, at), numbers(systems.x, at), numbers(systems.r, at)
@@ -176,15 +264,15 @@ def _residual(
                 norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0, 0.0
                 while i < bottom and block_of(work, i) == block:
                     if running:
-                        left = 1.0 * b[i * stride]
-                        size, lost = abs(left) + least / S[i], 0.0
+                        left, scale = 1.0 * b[i * stride], R[i] if A.is_scaled else 1.0
+                        size, lost = abs(left) + least / scale, 0.0
                         for e in range(start[i], 0 if first else start[i + 1]):
                             entry, known = 1.0 * values[slot[e]], x[column[e] * stride]
                             left, error = _two_sum(left, -entry * known)
                             size, lost = size + abs(entry) * (abs(known) + least), lost + error
                         left += lost
-                        r[i * stride] = S[i] * left
-                        norms = _raised(norms, abs(left), size, abs(x[i * stride]), 1.0 * S[i])
+                        r[i * stride], solved = scale * left, 1.0 * abs(x[i * stride]) / C[i]
+                        norms = _raised(norms, abs(left), size, solved, 1.0 * R[i])
                     elif chosen:
                         r[i * stride] = 0
                     i += 1
@@ -210,7 +298,7 @@ def _raised(
         larger(norms[1], size),
         larger(norms[2], scale * left),
         larger(norms[3], scale * size),
-        larger(norms[4], x / scale),
+        larger(norms[4], x),
     )
 
 
@@ -252,13 +340,14 @@ def _within(norms: Span, error: float) -> bool:
 
 
 @kernel
-def _correct(scales: Array, systems: Systems, work: Work) -> None:
+def _correct(A: Balanced, systems: Systems, work: Work) -> None:
     """Add to `systems.x`, row by row."""
     for world in range(work.worlds):
         for i in range(work.n if systems.running[world] else 0):
+            scale = A.right[world, i] if A.is_scaled else 1.0
             for k in range(work.columns):
                 if not systems.verdict[world, block_of(work, i), k]:
-                    systems.x[world, i, k] += 1.0 * scales[world, i] * systems.r[world, i, k]
+                    systems.x[world, i, k] += scale * systems.r[world, i, k]
 
 
 @kernel
@@ -279,7 +368,7 @@ def _deliver(systems: Systems, work: Work) -> None:
     """From `systems.x` to the chosen rows of `work.x`."""
     for world in range(work.worlds):
         x = numbers(work.x, world * work.n * work.columns)
-        for i in range(work.n):
+        for i in range(0 if skips_world(work, world) else work.n):
             for k in range(work.columns if is_chosen(work, world, i) else 0):
                 spoiled = systems.spoiled[world, k]
                 x[i * work.columns + k] = math.nan if spoiled else systems.x[world, i, k]

@@ -30,11 +30,11 @@ def spread(rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mi
     _spread(workers, rows, as_input(values), slots, out, mixed)
 
 
-def gram(left: Array, right: Array, sizes: Sizes, out: Array) -> None:
+def gram(left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array) -> None:
     width = left.shape[2]
     nanoseconds = NANOSECONDS_TO_MULTIPLY * left.size * width / 2
     workers = workers_for(nanoseconds, sizes.worlds * width // GRAM_COLUMNS)
-    _gram(workers, left, right, left is right, lanes_of(GRAM_COLUMNS), out)
+    _gram(workers, left, right, left is right, symmetric, lanes_of(GRAM_COLUMNS), out)
 
 
 @parallel
@@ -60,7 +60,14 @@ def _spread(
 
 @parallel
 def _gram(
-    worker: int, workers: int, left: Array, right: Array, sparse: bool, lanes: Lanes, out: Array
+    worker: int,
+    workers: int,
+    left: Array,
+    right: Array,
+    sparse: bool,
+    symmetric: bool,
+    lanes: Lanes,
+    out: Array,
 ) -> None:
     """A worker owns bands of one vector's columns of the result, and their mirrors."""
     (worlds, n, width), m = left.shape, out.shape[1]
@@ -76,12 +83,14 @@ def _gram(
                 columns = vectors(right, at + first, lanes)
                 for k in range(count):
                     live |= (not sparse or not_zero(columns[k * bands]) != 0) << k
-                for row in range(first, m if live or not top else 0, TILE_ROWS):
+                for row in range(first * symmetric, m if live or not top else 0, TILE_ROWS):
                     tile = _multiply(numbers(left, at + row), columns, live, width, bands)
                     for r in range(TILE_ROWS):
                         if row + r < m:
-                            _add(S, m, row + r, first, tile[r], top == 0, lanes)
-        for band in range(own, bands, stride):
+                            count_of_row = (row + r + 1 if symmetric else m) - first
+                            band_of_row = numbers(S, (row + r) * m + first)
+                            _add(band_of_row, count_of_row, tile[r], top == 0, lanes)
+        for band in range(own, bands if symmetric else 0, stride):
             for j in range(band * len(lanes), min(m, (band + 1) * len(lanes))):
                 for i in range(j, m):
                     S[j * m + i] = S[i * m + j]
@@ -101,12 +110,11 @@ def _multiply(rows: Span, columns: Span, live: int, width: int, bands: int) -> t
 
 
 @inline
-def _add(S: Span, m: int, row: int, first: int, sums: Vector, starts: bool, lanes: Lanes) -> None:
-    """Add to the part of a row's band that is not above the diagonal."""
-    if first + len(lanes) <= row + 1:
-        band = vectors(S, row * m + first, lanes)
+def _add(row: Span, count: int, sums: Vector, starts: bool, lanes: Lanes) -> None:
+    """Add to a row's band, but to no more than `count` of its entries."""
+    if len(lanes) <= count:
+        band = vectors(row, 0, lanes)
         band[0] = sums if starts else band[0] + sums
     else:
-        for k in range(row + 1 - first):
-            at = row * m + first + k
-            S[at] = lane(sums, k) if starts else S[at] + lane(sums, k)
+        for k in range(count):
+            row[k] = lane(sums, k) if starts else row[k] + lane(sums, k)

@@ -49,6 +49,7 @@ class Rule(NamedTuple):
     epsilon: float
     floors: bool
     has_signs: bool  # then its magnitude is compared
+    substitute: float
     asymmetry: float  # see `MIRROR_EPSILONS`
 
 
@@ -160,12 +161,13 @@ def perturb_pivot(work: Work, world: int, row: int, pivot: float, diagonal: floa
     """What to use for a pivot that did not pass as it is; NaN if its row fails."""
     rule, perturbed = work.rule, math.nan
     if rule.has_signs:
-        perturbed = math.copysign(max(abs(pivot), rule.absolute), pivot)
+        perturbed = math.copysign(rule.substitute, pivot) if rule.substitute else math.nan
     elif rule.floors and rule.relative * diagonal >= rule.absolute:
         perturbed = max(pivot, rule.relative * diagonal)
     if not (abs(pivot) < math.inf and abs(perturbed) < math.inf):
-        lost = SINGULAR_PIVOT if rule.has_signs else LOST_PIVOT
-        report_failure(work, world, row, BAD_PIVOT if abs(pivot) < math.inf else lost)
+        small = SINGULAR_PIVOT if rule.has_signs else BAD_PIVOT
+        lost = SINGULAR_PIVOT if rule.substitute else LOST_PIVOT
+        report_failure(work, world, row, small if abs(pivot) < math.inf else lost)
         return math.nan
     if perturbed != pivot:
         report(work, world, block_of(work, row), FLOORED * rule.floors)

@@ -94,6 +94,18 @@ def vectors(typing: Any, source: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def later(typing: Any, source: Any, items: Any) -> Any:
+    """The same span, from a later item on."""
+    signature, lower_numbers = _new_span(source, source.item)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        offset = builder.mul(values[1], _INT64(source.width))
+        return lower_numbers(context, builder, signature, (values[0], offset))
+
+    return signature, lower
+
+
+@intrinsic
 def read_at(typing: Any, source: Any, indices: Any, count: Any, lanes: Any) -> Any:
     """The vector whose lane k is `source[indices[k]]`. Lanes from `count` on repeat the last."""
 

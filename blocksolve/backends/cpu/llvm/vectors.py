@@ -150,6 +150,32 @@ def at_most(typing: Any, a: Any, high: Any) -> Any:
 
 
 @intrinsic
+def if_over(typing: Any, a: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where `a` is over its limit, and `otherwise` in the rest."""
+
+    def emit(builder: Any, x: Any, y: Any, first: Any, second: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", x, y), first, second)
+
+    return _lanewise(emit, a, limit, then, otherwise)
+
+
+@intrinsic
+def unit_scale(typing: Any, a: Any) -> Any:
+    """The power of two that brings a magnitude to [1, 2), or as near as a normal number can."""
+    fraction = 52 if a.dtype.bitwidth == 64 else 23
+    top = (1 << a.dtype.bitwidth - fraction - 1) - 2  # the exponent of the largest number
+
+    def emit(builder: Any, x: Any) -> Any:
+        bits = ir.VectorType(ir.IntType(a.dtype.bitwidth), a.width)
+        exponent = builder.and_(builder.bitcast(x, bits), bits(top + 1 << fraction))
+        most = bits(top - 1 << fraction)
+        exponent = builder.select(builder.icmp_signed("<", exponent, most), exponent, most)
+        return builder.bitcast(builder.sub(bits(top << fraction), exponent), x.type)
+
+    return _lanewise(emit, a)
+
+
+@intrinsic
 def peak(typing: Any, largest: Any, a: Any) -> Any:
     """The larger of `largest` and |a|, where NaN is the largest of all. Magnitudes rise as bits."""
 

@@ -113,6 +113,27 @@ def call_task(typing: Any, address: Any, worker: Any, workers: Any, job: Any, wo
     return types.boolean(*[types.intp] * 5), lower
 
 
+def by_class(choices: dict[type, Callable[..., None]]) -> Callable[..., None]:
+    """For kernels: calls the `inline` for the class of its first argument, which is a frame.
+
+    The others are not compiled.
+    """
+
+    @intrinsic
+    def call(typing: Any, *arguments: Any) -> Any:
+        (kinds,) = arguments if isinstance(arguments[0], types.BaseTuple) else (arguments,)
+        chosen = types.Dispatcher(choices[kinds[0].content_class])
+        inner = typing.resolve_function_type(chosen, tuple(kinds), {})
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            context.get_function(chosen, inner)(builder, cgutils.unpack_tuple(builder, values[0]))
+            return context.get_dummy_value()
+
+        return types.void(types.StarArgTuple.from_types(kinds)), lower
+
+    return call
+
+
 def _flatten(item: Any, codes: list[str], items: list[Any]) -> Any:
     """Append a tuple's cells. The result is the same for tuples that have the same Numba type."""
     key: list[Any] = [type(item)]
@@ -156,6 +177,7 @@ class _FrameType(types.Type):
     """The address of a named tuple's first cell."""
 
     def __init__(self, content: Any) -> None:
+        self.content_class = type(content)
         starts = itertools.accumulate(map(_count_cells, content), initial=0)
         self.starts = dict(zip(content._fields, starts, strict=False))
         self.fields = dict(zip(content._fields, map(_type_of, content), strict=True))

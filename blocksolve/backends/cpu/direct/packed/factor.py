@@ -1,20 +1,19 @@
 """Sparse LDLᵀ for trees and thin factors, one in each vector lane.
 
 A column holds the reciprocal of its pivot, and then its entries of L D: nothing is ever scaled.
-Columns are finished in order, and pass on their updates as columns.py describes.
+Columns are finished in order, and pass on their updates as columns.py describes. The largest entry
+of the matrix's diagonal follows the factor.
 """
 
 from blocksolve._runtime.jit import inline
 from blocksolve.backends.cpu.direct.packed.columns import FIRST, LAST, PLACE, PULLS, PUSHES, Columns
-from blocksolve.backends.cpu.direct.packed.packs import Pack, Traffic, is_padding
+from blocksolve.backends.cpu.direct.packed.packs import Pack, Traffic, is_padding, retire
 from blocksolve.backends.cpu.direct.work import Work, doubtful_lanes, perturb_pivot
 from blocksolve.backends.cpu.llvm.spans import (
     Span,
     numbers,
-    prefetch_far,
     short_loop,
     vectors,
-    write_around,
 )
 from blocksolve.backends.cpu.llvm.vectors import Lanes, at_least, fma, fms, zero_like
 
@@ -43,30 +42,50 @@ def factor(
         room[j] = entry = L[diagonal[j]]
         largest = at_least(entry, largest)
     L[pack.stored] = largest
-    _retire(L, pack.stored, traffic)
+    retire(L, pack.stored, traffic)
     u = pack.factor_start - pack.column_start
     for j in range(pack.size):
         top, stop, role = diagonal[j], diagonal[j] + count[j], roles[j]
         if role & PULLS:
-            _pull(tables, pack, L, j, u, u + updates[j])
+            pull(tables, pack, L, L, j, u, u + updates[j])
         u += updates[j]
         _invert(pack, L, j, top, stop, room, work, lanes)
-        _retire(L, top, traffic)
         negated = vectors(room, j * len(lanes), lanes)
-        if not role & PUSHES:
-            for e in range(top + 1, stop):
-                short_loop()
-                _retire(L, e, traffic)
-        elif role & PLACE == LAST:
-            _push_triple(L, top, stop - top, diagonal, row, negated, traffic)
-        elif role & PLACE:
-            _push_within(L, top, stop - top, role & PLACE == FIRST, negated, traffic)
-        else:
-            _push_alone(L, top, stop, diagonal, row, negated, traffic)
+        push(role, L, L, top, stop, diagonal, row, negated, traffic)
 
 
 @inline
-def _pull(tables: Columns, pack: Pack, L: Span, j: int, first: int, stop: int) -> None:
+def push(
+    role: int,
+    L: Span,
+    M: Span,
+    top: int,
+    stop: int,
+    diagonal: Span,
+    row: Span,
+    negated: Span,
+    traffic: Traffic,
+) -> None:
+    """Retire the finished column `top : stop`, and push its updates if its role has any.
+
+    The multiples come from M: for an LU the other half, and otherwise L itself. `negated[0]` is the
+    column's own negated reciprocal.
+    """
+    retire(L, top, traffic)
+    if not role & PUSHES:
+        for e in range(top + 1, stop):
+            short_loop()
+            retire(L, e, traffic)
+    elif role & PLACE == LAST:
+        _push_triple(L, M, top, stop - top, diagonal, row, negated, traffic)
+    elif role & PLACE:
+        _push_within(L, M, top, stop - top, role & PLACE == FIRST, negated, traffic)
+    else:
+        _push_alone(L, M, top, stop, diagonal, row, negated, traffic)
+
+
+@inline
+def pull(tables: Columns, pack: Pack, L: Span, M: Span, j: int, first: int, stop: int) -> None:
     """Apply those of column j's updates `first : stop` that have not been pushed."""
     diagonal, count, row = columns_of(tables, pack)
     for e in range(diagonal[j], diagonal[j] + count[j]):
@@ -75,7 +94,7 @@ def _pull(tables: Columns, pack: Pack, L: Span, j: int, first: int, stop: int) -
     for u in range(first, stop):
         source, entry = tables.update_column[u], tables.update_entry[u]
         if not tables.roles[pack.column_start + source] & PUSHES:
-            multiple = L[entry] * L[diagonal[source]]
+            multiple = M[entry] * L[diagonal[source]]
             for e in range(entry, diagonal[source] + count[source]):
                 short_loop()
                 target = pack.entry_of[row[e]]
@@ -118,12 +137,19 @@ def _perturb_pivots(
 
 @inline
 def _push_alone(
-    L: Span, top: int, stop: int, diagonal: Span, row: Span, negated: Span, traffic: Traffic
+    L: Span,
+    M: Span,
+    top: int,
+    stop: int,
+    diagonal: Span,
+    row: Span,
+    negated: Span,
+    traffic: Traffic,
 ) -> None:
-    """Update every ancestor. In each push, `negated[0]` is the column's own negated reciprocal."""
+    """Update every ancestor."""
     for e in range(top + 1, stop):
-        _retire(L, e, traffic)
-        target, multiple = diagonal[row[e]] - e, L[e] * negated[0]
+        retire(L, e, traffic)
+        target, multiple = diagonal[row[e]] - e, M[e] * negated[0]
         for i in range(e, stop):
             short_loop()
             L[target + i] = fma(L[target + i], multiple, L[i])
@@ -131,19 +157,19 @@ def _push_alone(
 
 @inline
 def _push_within(
-    L: Span, top: int, length: int, first: bool, negated: Span, traffic: Traffic
+    L: Span, M: Span, top: int, length: int, first: bool, negated: Span, traffic: Traffic
 ) -> None:
     """Bring the next column of a triple up to date, after its first or its second."""
-    target, multiple = top + length - 1, L[top + 1] * negated[0]
-    _retire(L, top + 1, traffic)
+    target, multiple = top + length - 1, M[top + 1] * negated[0]
+    retire(L, top + 1, traffic)
     if first:
         for i in range(1, length):
             short_loop()
             L[target + i] = fma(L[target + i], multiple, L[top + i])
         return
     before = top - length
-    earlier = L[before + 1] * negated[-1]
-    _retire(L, before + 1, traffic)
+    earlier = M[before + 1] * negated[-1]
+    retire(L, before + 1, traffic)
     for i in range(1, length):
         short_loop()
         L[target + i] = fma(fma(L[target + i], earlier, L[before + i]), multiple, L[top + i])
@@ -151,24 +177,23 @@ def _push_within(
 
 @inline
 def _push_triple(
-    L: Span, c: int, length: int, diagonal: Span, row: Span, negated: Span, traffic: Traffic
+    L: Span,
+    M: Span,
+    c: int,
+    length: int,
+    diagonal: Span,
+    row: Span,
+    negated: Span,
+    traffic: Traffic,
 ) -> None:
     """Update all that lies below a triple, whose last column starts at `c` and has this length."""
     a, b = c - 2 * length - 1, c - length  # the other two columns, from the same row
     for k in range(1, length):
-        _retire(L, a + k, traffic)
-        _retire(L, b + k, traffic)
-        _retire(L, c + k, traffic)
+        retire(L, a + k, traffic)
+        retire(L, b + k, traffic)
+        retire(L, c + k, traffic)
         target = diagonal[row[c + k]] - k
-        ma, mb, mc = L[a + k] * negated[-2], L[b + k] * negated[-1], L[c + k] * negated[0]
+        ma, mb, mc = M[a + k] * negated[-2], M[b + k] * negated[-1], M[c + k] * negated[0]
         for i in range(k, length):
             short_loop()
             L[target + i] = fma(fma(fma(L[target + i], ma, L[a + i]), mb, L[b + i]), mc, L[c + i])
-
-
-@inline
-def _retire(L: Span, e: int, traffic: Traffic) -> None:
-    """Trade a finished entry for one of the next pack's values."""
-    prefetch_far(traffic.ahead, e)
-    if traffic.streams:
-        write_around(traffic.home, e, L[e])

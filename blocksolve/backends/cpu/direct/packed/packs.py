@@ -17,6 +17,7 @@ from blocksolve.backends.cpu.llvm.spans import (
     prefetch_far,
     short_loop,
     vectors,
+    write_around,
 )
 from blocksolve.backends.cpu.llvm.transposes import (
     RUN,
@@ -41,11 +42,18 @@ class Traffic(NamedTuple):
     streams: bool  # whether it is computed elsewhere, and written there around the caches
 
 
+class Shape(NamedTuple):
+    """What a kind of factor stores for a block."""
+
+    halves: int  # how many times the entries that `Groups` counts
+    per_row: int  # the numbers that follow them for each row, after one for the whole block
+
+
 class Pack(NamedTuple):
     group: int
     size: int  # rows
     stored: int  # entries of the factor
-    length: int  # those, and then the largest entry of the matrix's diagonal
+    length: int  # those, and what follows them: see `Shape`
     column_start: int
     factor_start: int
     regular: bool  # see moves.py
@@ -62,14 +70,17 @@ class Pack(NamedTuple):
 
 
 @inline
-def open_pack(groups: Groups, group: int, regular: bool, cells: Span, lanes: Lanes) -> Pack:
+def open_pack(
+    groups: Groups, shape: Shape, group: int, regular: bool, cells: Span, lanes: Lanes
+) -> Pack:
     columns, entries = numbers(groups.column_start, group), numbers(groups.factor_start, group)
-    size, stored, width = columns[1] - columns[0], entries[1] - entries[0], len(lanes)
+    size, stored = columns[1] - columns[0], shape.halves * (entries[1] - entries[0])
+    width = len(lanes)
     return Pack(
         group,
         size,
         stored,
-        stored + 1,
+        stored + 1 + shape.per_row * size,
         columns[0],
         entries[0],
         regular and width > 1,
@@ -120,6 +131,14 @@ def is_padding(pack: Pack, k: int) -> bool:
     return (
         k > 0 and pack.world[k] == pack.world[k - 1] and pack.row_start[k] == pack.row_start[k - 1]
     )
+
+
+@inline
+def retire(L: Span, e: int, traffic: Traffic) -> None:
+    """Trade a finished entry for one of the next pack's values."""
+    prefetch_far(traffic.ahead, e)
+    if traffic.streams:
+        write_around(traffic.home, e, L[e])
 
 
 @inline

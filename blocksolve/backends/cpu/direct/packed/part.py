@@ -1,12 +1,13 @@
-"""The part of a factor that holds packed triangles or trees: its packs, and their threads."""
+"""The part of a factor that holds dense blocks or trees: its packs, and their threads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from blocksolve.analysis.indexing import Indices, lengths, offsets
-from blocksolve.analysis.symbolic.groups import Groups, Trees, Triangles
+from blocksolve.analysis.symbolic.groups import Groups, Squares, TreePairs, Trees, Triangles
+from blocksolve.backends.cpu.direct.packed import rook, squares, tree_pairs
 from blocksolve.backends.cpu.direct.packed.columns import Columns, as_columns
 from blocksolve.backends.cpu.direct.packed.moves import (
     NO_MOVES,
@@ -16,14 +17,20 @@ from blocksolve.backends.cpu.direct.packed.moves import (
     row_moves,
     value_moves,
 )
-from blocksolve.backends.cpu.direct.packed.packs import LANE_CELLS
-from blocksolve.backends.cpu.direct.packed.tasks import Packs, profile_packs, run_chosen, run_packs
+from blocksolve.backends.cpu.direct.packed.packs import LANE_CELLS, Shape
+from blocksolve.backends.cpu.direct.packed.tasks import (
+    Method,
+    Packs,
+    profile_packs,
+    run_chosen,
+    run_packs,
+)
 from blocksolve.backends.cpu.direct.sequence import Demand
 from blocksolve.backends.cpu.llvm.vectors import Lanes, lanes_of
 from blocksolve.backends.cpu.runtime.arrays import CACHE_LINE, Scratch, aligned_zeros
 from blocksolve.backends.cpu.runtime.scheduler import Task, task_workers
 from blocksolve.backends.memo import Memo
-from blocksolve.backends.protocols.arrays import Array, Tables
+from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import Profile, Sizes
 
 # Threads take packs in chunks of about this many stored numbers, which is some 50 µs of work.
@@ -53,16 +60,49 @@ class _Launch(NamedTuple):
     pack: int  # the numbers of its largest pack
 
 
+def definite_part(tables: Triangles | Trees, sizes: Sizes, memo: Memo, width: int) -> "GroupsPart":
+    memo = memo.within(type(tables))
+    columns = memo.get(Columns, lambda: as_columns(tables))
+    return GroupsPart(columns, columns.groups, Shape(1, 0), sizes, memo, REGISTERS * width)
+
+
+def tree_pairs_part(
+    tables: TreePairs, sizes: Sizes, memo: Memo, width: int, doubts: Array | None
+) -> "GroupsPart":
+    memo = memo.within(TreePairs)
+    columns = memo.get(Columns, lambda: as_columns(tables.trees))
+    method = tree_pairs.ColumnPairs(columns, _as_bytes(doubts))
+    return GroupsPart(method, columns.groups, tree_pairs.SHAPE, sizes, memo, REGISTERS * width)
+
+
+def squares_part(
+    tables: Squares, sizes: Sizes, memo: Memo, width: int, doubts: Array | None
+) -> "GroupsPart":
+    """Its products need all the registers, so a vector is only one."""
+    method = squares.General(lanes_of(width), _as_bytes(doubts))
+    return GroupsPart(method, tables.groups, squares.SHAPE, sizes, memo.within(Squares), width)
+
+
+def symmetric_squares_part(tables: Squares, sizes: Sizes, memo: Memo, width: int) -> "GroupsPart":
+    method = rook.Symmetric(lanes_of(width))
+    return GroupsPart(method, tables.groups, rook.SHAPE, sizes, memo.within(Squares), width)
+
+
+def _as_bytes(doubts: Array | None) -> Array:
+    return np.empty(0, np.uint8) if doubts is None else doubts.view(np.uint8).reshape(-1)
+
+
 class GroupsPart:
-    def __init__(self, tables: Triangles | Trees, sizes: Sizes, memo: Memo, width: int) -> None:
-        self._kind, self._sizes, self._memo = type(tables), sizes, memo
-        self._tables = self._derive(Columns, lambda: as_columns(tables))
-        groups = self._tables.groups
-        shape = sizes.worlds, min(REGISTERS * width, CACHE_LINE // sizes.dtype.itemsize)
-        self._launches = self._derive(shape, lambda: _plan_launches(groups, *shape))
+    def __init__(
+        self, method: Method, groups: Groups, shape: Shape, sizes: Sizes, memo: Memo, width: int
+    ) -> None:
+        self._method, self._groups, self._shape = method, groups, shape
+        self._sizes, self._memo = sizes, memo
+        packing = sizes.worlds, min(width, CACHE_LINE // sizes.dtype.itemsize)
+        self._launches = memo.get(packing, lambda: _plan_launches(groups, shape, *packing))
         self._values = self._mirrors = self._rows = NO_MOVES
         if len(self._launches[0].lanes) > 1:
-            self._values, self._rows = self._derive(
+            self._values, self._rows = memo.get(
                 Moves, lambda: (value_moves(groups), row_moves(groups))
             )
         self.storage = aligned_zeros(sum(launch.stored for launch in self._launches), sizes.dtype)
@@ -81,11 +121,11 @@ class GroupsPart:
 
     def adopt_mirrors(self, mirrors: Indices) -> bool:
         """Get ready to compare each value with its mirror, if all lanes have the same slots."""
-        groups = self._tables.groups
+        groups = self._groups
         one_member_each = len(groups.member_row) == len(groups.member_start) - 1
         if not one_member_each or len(self._launches[-1].lanes) == 1:
             return False
-        self._mirrors = self._derive("mirrors", lambda: mirror_moves(groups, mirrors))
+        self._mirrors = self._memo.get("mirrors", lambda: mirror_moves(groups, mirrors))
         return True
 
     def tasks(self, demand: Demand) -> Iterator[Task]:
@@ -110,16 +150,13 @@ class GroupsPart:
     def _job(
         self, chunks: Indices, lanes: Lanes, streams: bool, scratch: Array, workers: int
     ) -> Packs:
-        tables = self._tables, self._values, self._mirrors, self._rows
+        tables = self._method, self._groups, self._shape, self._values, self._mirrors, self._rows
         return Packs(
             *tables, chunks, lanes, self.storage, streams, scratch, self._cells.rows(workers)
         )
 
-    def _derive(self, name: object, build: Callable[[], Tables]) -> Tables:
-        return self._memo.get((self._kind, name), build)
 
-
-def _plan_launches(groups: Groups, worlds: int, width: int) -> list[_Launch]:
+def _plan_launches(groups: Groups, shape: Shape, worlds: int, width: int) -> list[_Launch]:
     """The wide groups and then the narrow ones, stored in that order."""
     blocks = lengths(groups.member_start).astype(np.int64) * worlds
     wide = blocks >= max(FEWEST_IN_LANES, width // 2)  # so padding lanes at most double the memory
@@ -128,15 +165,16 @@ def _plan_launches(groups: Groups, worlds: int, width: int) -> list[_Launch]:
     for chosen, count in (np.flatnonzero(wide), width), (np.flatnonzero(~wide), 1):
         if len(chosen):
             first = launches[0].stored if launches else 0
-            launches.append(_plan_launch(groups, chosen, blocks[chosen], count, first))
+            launches.append(_plan_launch(groups, shape, chosen, blocks[chosen], count, first))
     return launches
 
 
 def _plan_launch(
-    groups: Groups, chosen: Indices, blocks: Indices, width: int, first: int
+    groups: Groups, shape: Shape, chosen: Indices, blocks: Indices, width: int, first: int
 ) -> _Launch:
     packs = -(-blocks // width)
-    pack_numbers = (lengths(groups.factor_start)[chosen].astype(np.int64) + 1) * width
+    size, entries = lengths(groups.column_start)[chosen], lengths(groups.factor_start)[chosen]
+    pack_numbers = (shape.halves * entries.astype(np.int64) + 1 + shape.per_row * size) * width
     storage_start = offsets(packs * pack_numbers, np.int64)
     stride = np.maximum(CHUNK_NUMBERS * packs // storage_start[-1], 1)
     stride = np.maximum(stride, CHUNK_NUMBERS // (FINEST_CHUNK * pack_numbers))
@@ -148,7 +186,7 @@ def _plan_launch(
     regular = find_regular(groups)[chosen[g]] if width > 1 else np.zeros_like(g)
     chunks = np.column_stack([chosen[g], regular, begin, stop, first + offset])
     chunks = chunks[np.argsort(begin / packs[g], kind="stable")]
-    largest = int(lengths(groups.column_start)[chosen].max())
+    largest = int(size.max())
     return _Launch(
         lanes_of(width), chunks, int(storage_start[-1]), largest, int(pack_numbers.max())
     )

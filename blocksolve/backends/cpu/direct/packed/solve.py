@@ -15,28 +15,37 @@ from blocksolve.backends.cpu.llvm.vectors import (
     sqrt,
     zero_like,
 )
-from blocksolve.backends.protocols.direct import LOWER_HALF
+from blocksolve.backends.protocols.direct import LOWER_HALF, UPPER_HALF
 
 
 @inline
-def solve(tables: Columns, pack: Pack, L: Span, x: Span, work: Work) -> int:
-    """Return a bit for each lane that must be judged in full.
+def solve(
+    tables: Columns, pack: Pack, L: Span, x: Span, column: int, work: Work, lanes: Lanes
+) -> None:
+    """In place on x, which holds this column of b.
 
     To keep the whole diagonal would add a tenth to a robot's traffic. With its largest entry in
     place of each, the Rayleigh quotient is bounded well enough to pass nearly every lane.
     """
-    energy = _forward(tables, pack, L, x)
+    diagonal, energy = columns_of(tables, pack)[0], zero_like(x[0])
+    if work.operation == UPPER_HALF:
+        for j in range(pack.size):
+            short_loop()
+            x[j] = x[j] / sqrt(L[diagonal[j]])
+    else:
+        energy = forward(tables, pack, L, x)
     if work.operation == LOWER_HALF:
-        diagonal = columns_of(tables, pack)[0]
         for j in range(pack.size):
             x[j] = x[j] * sqrt(L[diagonal[j]])
-        return 0
-    squares = _backward(tables, pack, L, x)
-    return exceeds(squares * (L[pack.stored] * work.rcond) - energy, zero_like(energy))
+        return
+    squares = backward(tables, pack, L, x)
+    doubtful = exceeds(squares * (L[pack.stored] * work.rcond) - energy, zero_like(energy))
+    if doubtful and work.rcond:
+        _judge_lanes(tables, pack, L, x, doubtful, column, work, lanes)
 
 
 @inline
-def _forward(tables: Columns, pack: Pack, L: Span, x: Span) -> Vector:
+def forward(tables: Columns, pack: Pack, L: Span, x: Span) -> Vector:
     """Return bᵀ A⁻¹ b."""
     (diagonal, count, row), j, energy = columns_of(tables, pack), 0, zero_like(x[0])
     while j < pack.size:
@@ -64,7 +73,7 @@ def _forward(tables: Columns, pack: Pack, L: Span, x: Span) -> Vector:
 
 
 @inline
-def _backward(tables: Columns, pack: Pack, L: Span, x: Span) -> Vector:
+def backward(tables: Columns, pack: Pack, L: Span, x: Span) -> Vector:
     """Return xᵀx. Sums run from the root down, so that the entry solved last is needed last."""
     (diagonal, count, row), j, squares = columns_of(tables, pack), pack.size - 1, zero_like(x[0])
     while j >= 0:
@@ -92,7 +101,7 @@ def _backward(tables: Columns, pack: Pack, L: Span, x: Span) -> Vector:
 
 
 @inline
-def judge_lanes(
+def _judge_lanes(
     tables: Columns,
     pack: Pack,
     L: Span,

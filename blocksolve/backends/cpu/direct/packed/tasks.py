@@ -9,11 +9,12 @@ from typing import NamedTuple
 from blocksolve._runtime.jit import index, inline, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.symbolic.groups import Groups
+from blocksolve.backends.cpu.direct.packed import factor, rook, solve, squares, tree_pairs
 from blocksolve.backends.cpu.direct.packed.columns import Columns
-from blocksolve.backends.cpu.direct.packed.factor import factor
 from blocksolve.backends.cpu.direct.packed.moves import Moves
 from blocksolve.backends.cpu.direct.packed.packs import (
     Pack,
+    Shape,
     Traffic,
     assign_lane,
     compare_mirrors,
@@ -26,12 +27,12 @@ from blocksolve.backends.cpu.direct.packed.packs import (
     scatter_lanes,
     scatter_rows,
 )
-from blocksolve.backends.cpu.direct.packed.solve import judge_lanes, profile, solve
 from blocksolve.backends.cpu.direct.work import Work, is_chosen, skips_world
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.llvm.transposes import lane_starts, read_lanes, write_lanes
 from blocksolve.backends.cpu.llvm.vectors import Lanes
 from blocksolve.backends.cpu.runtime.arrays import own_row
+from blocksolve.backends.cpu.runtime.frames import by_class
 from blocksolve.backends.cpu.runtime.scheduler import take_ticket
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import Profile
@@ -39,11 +40,25 @@ from blocksolve.backends.protocols.direct import Profile
 # The columns of a table of chunks. A chunk is a range of one group's packs, stored from OFFSET on.
 GROUP, REGULAR, FIRST, STOP, OFFSET = range(5)
 
+# Each method has its own class of tables, and three steps for a pack.
+Method = Columns | tree_pairs.ColumnPairs | squares.General | rook.Symmetric
+_METHODS = {
+    Columns: (factor.factor, solve.solve, solve.profile),
+    tree_pairs.ColumnPairs: (tree_pairs.factor, tree_pairs.solve, tree_pairs.profile),
+    squares.General: (squares.factor, squares.solve, squares.profile),
+    rook.Symmetric: (rook.factor, rook.solve, rook.profile),
+}
+_factor, _solve, _profile = (
+    by_class({tables: steps[k] for tables, steps in _METHODS.items()}) for k in range(3)
+)
+
 
 class Packs(NamedTuple):
     """The job of these tasks."""
 
-    tables: Columns
+    tables: Method
+    groups: Groups
+    shape: Shape
     values: Moves
     mirrors: Moves  # used if `Work` has suspects
     rows: Moves
@@ -61,14 +76,14 @@ def run_packs(worker: int, workers: int, job: Packs, work: Work) -> None:
 
     A chunk's packs follow one another in `storage`, each `Pack.length` vectors long.
     """
-    groups, lanes = job.tables.groups, job.lanes
+    groups, lanes = job.groups, job.lanes
     own, cells = vectors(own_row(job.scratch, worker), 0, lanes), own_row(job.cells, worker)
     while True:
         taken = take_ticket(work.board)
         if taken >= len(job.chunks):
             return
         chunk = own_row(job.chunks, taken)
-        pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
+        pack = open_pack(groups, job.shape, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
         home = vectors(job.storage, chunk[OFFSET], lanes)
         x = vectors(own, pack.length * len(lanes) * job.streams, lanes)
         for number in range(chunk[FIRST], chunk[STOP]):
@@ -83,14 +98,14 @@ def run_chosen(worker: int, workers: int, job: Packs, work: Work) -> None:
 
     Each lane's factor is read from its own place in `storage`, or written there.
     """
-    groups, lanes = job.tables.groups, job.lanes
+    groups, lanes = job.groups, job.lanes
     L, cells = vectors(own_row(job.scratch, worker), 0, lanes), own_row(job.cells, worker)
     while True:
         taken = take_ticket(work.board)
         if taken >= len(job.chunks):
             return
         chunk = own_row(job.chunks, taken)
-        pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
+        pack = open_pack(groups, job.shape, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
         x, position = vectors(L, pack.length * len(lanes), lanes), chunk[FIRST] * len(lanes)
         while True:
             position, count = _deal_chosen(groups, chunk, position, pack, work, lanes)
@@ -110,19 +125,17 @@ def _process(
     job: Packs, pack: Pack, L: Span, x: Span, home: Span, streams: bool, work: Work
 ) -> None:
     """Take a dealt pack through the call. See `Traffic` for `home` and `streams`."""
-    groups, lanes, n, columns = job.tables.groups, job.lanes, work.n, work.columns
+    groups, lanes, n, columns = job.groups, job.lanes, work.n, work.columns
     locate(groups, pack, n, work.slots, lanes)
     if work.factors:
         ahead = gather_values(groups, job.values, pack, L, work, lanes)
         if len(lanes) > 1 and len(work.suspects):
             compare_mirrors(job.mirrors, pack, L, ahead, work, lanes)
-        factor(job.tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
+        _factor(job.tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
     for column in range(columns):
         gather_rows(job.rows, pack, numbers(work.b, column), n, columns, x, lanes)
         prefetch_rows(pack, work, lanes)
-        doubtful = solve(job.tables, pack, L, x, work)
-        if doubtful and work.rcond:
-            judge_lanes(job.tables, pack, L, x, doubtful, column, work, lanes)
+        _solve(job.tables, pack, L, x, column, work, lanes)
         scatter_rows(job.rows, pack, x, numbers(work.x, column), n, columns, lanes)
 
 
@@ -157,17 +170,17 @@ def _deal_chosen(
 @task
 def profile_packs(worker: int, workers: int, job: Packs, out: Profile) -> None:
     """One worker fills these groups' rows of the `Profile`, through a row of `scratch` each."""
-    groups, lanes, (worlds, n) = job.tables.groups, job.lanes, out.diagonal.shape
+    groups, lanes, (worlds, n) = job.groups, job.lanes, out.diagonal.shape
     diagonal = vectors(own_row(job.scratch, index(0)), 0, lanes)
     pivots = vectors(own_row(job.scratch, index(1)), 0, lanes)
     weights = vectors(own_row(job.scratch, index(2)), 0, lanes)
     for taken in range(len(job.chunks)):
         chunk, cells = own_row(job.chunks, taken), own_row(job.cells, worker)
-        pack = open_pack(groups, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
+        pack = open_pack(groups, job.shape, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
         L = vectors(job.storage, chunk[OFFSET], lanes)
         for number in range(chunk[FIRST], chunk[STOP]):
             deal(groups, number, worlds, pack, lanes)
-            profile(job.tables, pack, L, diagonal, pivots, weights)
+            _profile(job.tables, pack, L, diagonal, pivots, weights)
             for part, target in (
                 (diagonal, out.diagonal),
                 (pivots, out.pivots),

@@ -3,6 +3,9 @@
 A panel is cut into *strips* of a cache line's rows. A strip holds its columns one after another, so
 it is already packed as the product reads it: nothing is copied before an update. The last strip is
 padded with zeros. What lies above the diagonal is never used.
+
+An LU factor is L S Mᵀ. Its two *halves*, L and M, are each stored as a symmetric factor is, and each
+is the other's *twin*. A symmetric factor has one half, which is its own twin.
 """
 
 import math
@@ -22,6 +25,7 @@ STACKED_STRIPS = 4
 
 Flag = tuple[int, ...]  # a truth that is known when compiling: its length
 Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
+Halves = tuple[Span, Span]
 
 
 class Blocking(NamedTuple):
@@ -31,10 +35,11 @@ class Blocking(NamedTuple):
     stack: Lanes  # the most strips that are multiplied at once
     stacked: Lanes  # their rows
     signed: Flag  # whether each column counts with the sign of its pivot
+    general: Flag  # whether there are two halves
 
 
 class Product(NamedTuple):
-    """Some strips of a panel, times the transposes of up to six of its rows `first : stop`."""
+    """Some strips of a panel, times the transposes of up to six of its twin's rows."""
 
     top: int
     strips: int
@@ -45,6 +50,7 @@ class Product(NamedTuple):
 
 class Panel(NamedTuple):
     values: Span
+    twin: Span
     rows: Span
     inverse: Span  # by column: see `Tiles`
     first: int  # column
@@ -58,7 +64,21 @@ def open_panel(panels: Panels, panel_start: Indices, factor: Span, p: int) -> Pa
     rows = numbers(panels.rows, panels.row_start[p])
     values = numbers(factor, panel_start[p])
     inverse, height = numbers(factor, first[0]), panels.height[p]
-    return Panel(values, rows, inverse, first[0], first[1] - first[0], height)
+    return Panel(values, values, rows, inverse, first[0], first[1] - first[0], height)
+
+
+@inline
+def half_of(panel: Panel, half: int, apart: int) -> Panel:
+    """L's panel or M's, which is stored `apart` from it. Both go by L's reciprocals."""
+    values, twin = numbers(panel.values, half * apart), numbers(panel.values, (1 - half) * apart)
+    return Panel(values, twin, panel.rows, panel.inverse, panel.first, panel.width, panel.height)
+
+
+@inline
+def halves_of(storage: Span, panel_start: Indices, apart: int, world: int, swaps: bool) -> Halves:
+    """Where a world's L is, and its M; or if the solve is transposed, its M and its L."""
+    factor = numbers(storage, world * (panel_start[len(panel_start) - 1] + apart))
+    return numbers(factor, apart * swaps), numbers(factor, apart * (1 - swaps))
 
 
 @inline
@@ -75,9 +95,9 @@ def strip_of(panel: Panel, top: int, lanes: Lanes) -> Span:
 
 @inline
 def row_of(panel: Panel, row: int, lanes: Lanes) -> Span:
-    """One row. Its entry in column k is at `k * len(lanes)`."""
+    """One row of the twin. Its entry in column k is at `k * len(lanes)`."""
     lane = row & (len(lanes) - 1)
-    return numbers(panel.values, (row - lane) * panel.width + lane)
+    return numbers(panel.twin, (row - lane) * panel.width + lane)
 
 
 @inline

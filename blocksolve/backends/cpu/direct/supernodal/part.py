@@ -53,13 +53,17 @@ class SupernodalPart:
         height = CACHE_LINE // sizes.dtype.itemsize
         stack = STACKED_STRIPS if width == height else 1
         self._strip, self._sides = lanes_of(height), lanes_of(max(2 * width, height))
-        shape = height, stack, stack * height, sizes.pivoting.has_signs
+        general = len(panels.entry_mirror) > 0
+        shape = height, stack, stack * height, sizes.pivoting.has_signs, general
         self._blocking = Blocking(*map(lanes_of, shape))
         self._tiles = memo.get(
             (Tiles, height, stack), lambda: _cut_tiles(panels, height, stack > 1)
         )
-        self._cost = memo.get("multiply-adds", lambda: int(_multiply_adds(panels).sum()))
-        stored = sizes.worlds * int(self._tiles.panel_start[-1])
+        cost = memo.get("multiply-adds", lambda: int(_multiply_adds(panels).sum()))
+        self._cost = cost * (1 + general)
+        half = int(self._tiles.panel_start[-1])
+        self._layout = panels, self._tiles.panel_start, half * general
+        stored = sizes.worlds * half * (1 + general)
         self._room: Array = _find_room(stored, sizes, old)
         self.storage = self._room[:stored]
 
@@ -87,7 +91,7 @@ class SupernodalPart:
             yield from self._solve_singly(demand.columns)
 
     def profile(self) -> Iterator[Task]:
-        layout = self._panels, self._tiles.panel_start, self._strip
+        layout = *self._layout, self._strip
         room = np.empty(self._sizes.n + PANEL_COLUMNS * len(self._strip), self._sizes.dtype)
         job = Profiling(*layout, self._sizes.pivoting.has_signs, self.storage, room)
         yield Task(profile_panels, job)
@@ -109,7 +113,7 @@ class SupernodalPart:
         rounds = -(-columns // len(self._sides))
         nanoseconds = NANOSECONDS_TO_SOLVE * self.storage.size * rounds
         workers = task_workers(nanoseconds, self._sizes.worlds * rounds)
-        layout = self._panels, self._tiles.panel_start, self._strip
+        layout = *self._layout, self._strip
         job = SolvingInLanes(*layout, self._sides, self.storage, self._solutions.rows(workers))
         return Task(solve_panels, job, workers)
 
@@ -131,7 +135,7 @@ class SupernodalPart:
         progress = self._new_counters(systems * len(panels.height) if shares else 0)
         yield Task(_clear, _Counters(progress))
         evidence = np.empty((len(x), count * len(Evidence._fields)))
-        job = Solving(panels, start, cut, progress, self._strip, self.storage, x, own, evidence)
+        job = Solving(*self._layout, cut, progress, self._strip, self.storage, x, own, evidence)
         yield Task(solve_subtrees, job, workers)
 
     def _new_counters(self, count: int) -> Indices:

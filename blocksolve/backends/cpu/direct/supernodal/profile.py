@@ -15,6 +15,7 @@ from blocksolve.backends.protocols.direct import Profile
 class Profiling(NamedTuple):
     panels: Panels
     panel_start: Indices
+    apart: int  # see `half_of`
     lanes: Lanes
     signed: bool
     storage: Array
@@ -28,11 +29,14 @@ def profile_panels(worker: int, workers: int, job: Profiling, out: Profile) -> N
     count, n, row = len(panels.height), len(panels.caller_row), panels.caller_row
     diagonal, sums = job.room, vectors(job.room, n, lanes)
     for world in range(len(out.pivots)):
-        factor, at = numbers(job.storage, world * panel_start[count]), world * out.pivots.shape[1]
+        factor = numbers(job.storage, world * (panel_start[count] + job.apart))
+        at = world * out.pivots.shape[1]
         pivots, weights = numbers(out.pivots, at), numbers(out.weights, at)
         for j in range(n):
             diagonal[j] = 1 / (factor[j] * factor[j])
             pivots[row[j]] = -diagonal[j] if signed and factor[j] < 0 else diagonal[j]
+        if signed:
+            continue
         for p in range(count):
             _add_rows(open_panel(panels, panel_start, factor, p), diagonal, lanes)
         for j in range(n):

@@ -9,7 +9,13 @@ from typing import NamedTuple
 from blocksolve._runtime.jit import inline, task
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.symbolic.supernodes import Panels
-from blocksolve.backends.cpu.direct.supernodal.panels import Panel, diagonal_of, open_panel, row_of
+from blocksolve.backends.cpu.direct.supernodal.panels import (
+    Panel,
+    diagonal_of,
+    halves_of,
+    open_panel,
+    row_of,
+)
 from blocksolve.backends.cpu.direct.work import Work, is_chosen, judge, skips_world
 from blocksolve.backends.cpu.llvm.floats import convert
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, short_loop, vectors
@@ -26,7 +32,7 @@ from blocksolve.backends.cpu.llvm.vectors import (
 from blocksolve.backends.cpu.runtime.arrays import own_row
 from blocksolve.backends.cpu.runtime.shares import share_of
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import LOWER_HALF, Evidence
+from blocksolve.backends.protocols.direct import LOWER_HALF, TRANSPOSED, UPPER_HALF, Evidence
 
 ROWS = 4  # a divisor of every strip's height
 ROWS_AHEAD, COLUMNS_AHEAD = 16, 32  # how far the right-hand sides and the strips are prefetched
@@ -35,6 +41,7 @@ ROWS_AHEAD, COLUMNS_AHEAD = 16, 32  # how far the right-hand sides and the strip
 class SolvingInLanes(NamedTuple):
     panels: Panels
     panel_start: Indices
+    apart: int  # see `half_of`
     strip: Lanes
     lanes: Lanes  # the right-hand sides of a round
     storage: Array
@@ -76,7 +83,8 @@ def _solve_block(
 ) -> None:
     """The block whose panels are `first : stop`, for the right-hand sides from `column` on."""
     panels, panel_start, lanes = job.panels, job.panel_start, job.lanes
-    factor = numbers(job.storage, world * panel_start[len(panels.height)])
+    swaps = work.operation == TRANSPOSED
+    factor, upper = halves_of(job.storage, panel_start, job.apart, world, swaps)
     rows = _Rows(
         panels.caller_row,
         diagonal_of(factor, panel_start),
@@ -87,7 +95,7 @@ def _solve_block(
     offset = world * work.n * work.columns + column
     given = _read(rows, numbers(work.b, offset), work.columns, x, lanes)
     energy = convert(zero_like(given), 0.0)
-    for p in range(first, stop):
+    for p in range(first, first if work.operation == UPPER_HALF else stop):
         panel = open_panel(panels, panel_start, factor, p)
         if _is_reached(panel, x):
             _forward(panel, factor, x, job.strip, lanes)
@@ -97,7 +105,7 @@ def _solve_block(
     for j in range(rows.first, rows.stop if work.rule.has_signs else 0):
         x[j] = x[j] * (-1 if factor[j] < 0 else 1)
     for p in range(-1 if work.operation == LOWER_HALF else stop - 1, first - 1, -1):
-        _backward(open_panel(panels, panel_start, factor, p), factor, x, job.strip, lanes)
+        _backward(open_panel(panels, panel_start, upper, p), upper, x, job.strip, lanes)
     norm, solved = _write(rows, x, numbers(work.x, offset), work, lanes)
     for k in range(rows.live if work.rcond else 0):
         short_loop()

@@ -15,6 +15,7 @@ from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.cpu.direct.supernodal.panels import (
     Panel,
     diagonal_of,
+    halves_of,
     open_panel,
     strip_of,
 )
@@ -40,7 +41,7 @@ from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fma, fold, keep,
 from blocksolve.backends.cpu.runtime.arrays import own_row
 from blocksolve.backends.cpu.runtime.scheduler import take_ticket, wait_for
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import LOWER_HALF, Evidence
+from blocksolve.backends.protocols.direct import LOWER_HALF, TRANSPOSED, UPPER_HALF, Evidence
 
 FORWARD, BACKWARD = 1, 2  # a piece's progress, once it has gone that way
 STRIPS_AHEAD = 24  # how far the factor is prefetched, in columns of strips
@@ -61,6 +62,7 @@ class Subtrees(NamedTuple):
 class Solving(NamedTuple):
     panels: Panels
     panel_start: Indices
+    apart: int  # see `half_of`
     pieces: Subtrees
     progress: Indices  # by system and root; empty if each worker takes whole systems
     lanes: Lanes
@@ -88,7 +90,8 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
         if world >= work.worlds:
             return
         x = own_row(job.solutions, system if shares else worker)
-        factor = numbers(job.storage, world * job.panel_start[len(panels.height)])
+        swaps = work.operation == TRANSPOSED
+        lower, upper = halves_of(job.storage, job.panel_start, job.apart, world, swaps)
         evidence = own_row(job.evidence, system if shares else worker)
         at, done = world * work.n * work.columns + column, system * len(panels.height)
         for stage in range(turn, min(turn + 1, 2 * count) if shares else 2 * count):
@@ -98,17 +101,18 @@ def solve_subtrees(worker: int, workers: int, job: Solving, work: Work) -> None:
                 continue
             if stage < count:
                 _read(panels, first, root, numbers(work.b, at), work.columns, x)
-                if piece >= pieces.whole:
-                    _collect(job, root, done, x, work)
-                _go_forward(job, first, root, factor, x, pending, sums)
+                if work.operation != UPPER_HALF:
+                    if piece >= pieces.whole:
+                        _collect(job, root, done, x, work)
+                    _go_forward(job, first, root, lower, x, pending, sums)
             else:
                 above = panels.parent[root]
                 if shares:
                     wait_for(work.board, job.progress, done + root, FORWARD)
                 if shares and above >= 0:
                     wait_for(work.board, job.progress, done + above, BACKWARD)
-                _go_backward(job, first, root, factor, x, sums, work)
-                diagonal = diagonal_of(factor, job.panel_start)
+                _go_backward(job, first, root, upper, x, sums, work)
+                diagonal = diagonal_of(lower, job.panel_start)
                 found = _write(panels, first, root, x, diagonal, at, work)
                 for k in range(len(found)):
                     evidence[piece * len(found) + k] = found[k]

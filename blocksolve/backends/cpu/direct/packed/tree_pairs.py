@@ -1,0 +1,137 @@
+"""LU of trees and thin factors with no exchange of rows, one in each vector lane.
+
+It is L D⁻¹ Mᵀ, where both halves are stored as factor.py stores its one, and take their multiples
+from each other. proofs.py has what follows them.
+"""
+
+from typing import NamedTuple
+
+from blocksolve._runtime.jit import inline
+from blocksolve.backends.cpu.direct.packed.columns import PULLS, Columns
+from blocksolve.backends.cpu.direct.packed.factor import columns_of, pull, push
+from blocksolve.backends.cpu.direct.packed.packs import Pack, Shape, Traffic
+from blocksolve.backends.cpu.direct.packed.proofs import (
+    check_pivot,
+    finish_solve,
+    profile_scales,
+    record_doubts,
+    scale_given,
+    scale_rows,
+    scales_of,
+)
+from blocksolve.backends.cpu.direct.packed.solve import backward, forward
+from blocksolve.backends.cpu.direct.work import Work
+from blocksolve.backends.cpu.llvm.spans import Span, later, numbers, short_loop
+from blocksolve.backends.cpu.llvm.vectors import (
+    Lanes,
+    Vector,
+    absolute,
+    at_least,
+    exceeds,
+    peak,
+    unit_scale,
+    zero_like,
+)
+from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.direct import PROVEN_GROWTH, TRANSPOSED
+
+SHAPE = Shape(halves=2, per_row=2)
+
+
+class ColumnPairs(NamedTuple):
+    columns: Columns
+    doubts: Array
+
+
+@inline
+def factor(
+    tables: ColumnPairs, pack: Pack, L: Span, room: Span, traffic: Traffic, work: Work, lanes: Lanes
+) -> None:
+    """`room` gets the pivots' negated reciprocals."""
+    columns, apart = tables.columns, pack.stored // 2
+    diagonal, count, row = columns_of(columns, pack)
+    roles = numbers(columns.roles, pack.column_start)
+    updates = numbers(columns.updates, pack.column_start)
+    failed = _equilibrate(columns, pack, L, later(L, apart), work, lanes)
+    u, growth = pack.factor_start - pack.column_start, zero_like(L[0])
+    for j in range(pack.size):
+        top, stop, role = diagonal[j], diagonal[j] + count[j], roles[j]
+        for half in range(2 if role & PULLS else 0):
+            short_loop()
+            own, twin = later(L, half * apart), later(L, apart - half * apart)
+            pull(columns, pack, own, twin, j, u, u + updates[j])
+        u += updates[j]
+        failed |= check_pivot(pack, j, L[top], work, lanes)
+        L[top] = L[apart + top] = inverse = 1 / L[top]
+        room[j], update = 0 - inverse, absolute(inverse)
+        for half in range(2):
+            short_loop()
+            own, twin = later(L, half * apart), later(L, apart - half * apart)
+            ahead, home = later(traffic.ahead, half * apart), later(traffic.home, half * apart)
+            moved = Traffic(ahead, home, traffic.streams)
+            push(role, own, twin, top, stop, diagonal, row, later(room, j), moved)
+            update = update * _largest(own, top + 1, stop)
+        growth = at_least(update, growth)
+    doubted = exceeds(growth, zero_like(growth) + PROVEN_GROWTH) & ~failed
+    record_doubts(pack, L, doubted, tables.doubts, traffic, work, lanes)
+
+
+@inline
+def _equilibrate(columns: Columns, pack: Pack, L: Span, M: Span, work: Work, lanes: Lanes) -> int:
+    """Return the lanes that failed. Columns are taken from the root, so each row starts as its own."""
+    (diagonal, count, row), (R, C) = columns_of(columns, pack), scales_of(pack, L)
+    for j in range(pack.size - 1, -1, -1):
+        largest = absolute(L[diagonal[j]])
+        for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
+            short_loop()
+            largest, R[row[e]] = peak(largest, M[e]), peak(R[row[e]], L[e])
+        R[j] = largest
+    failed = scale_rows(pack, R, work, lanes)
+    for j in range(pack.size - 1, -1, -1):
+        own = R[j]
+        largest = absolute(L[diagonal[j]] * own)
+        for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
+            short_loop()
+            largest = at_least(absolute(L[e] * R[row[e]]), largest)
+            C[row[e]] = at_least(absolute(M[e] * own), C[row[e]])
+        C[j] = largest
+    for j in range(pack.size - 1, -1, -1):
+        C[j] = across = unit_scale(C[j])
+        own = R[j]
+        L[diagonal[j]] = M[diagonal[j]] = L[diagonal[j]] * own * across
+        for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
+            short_loop()
+            L[e], M[e] = L[e] * R[row[e]] * across, M[e] * own * C[row[e]]
+    return failed
+
+
+@inline
+def _largest(entries: Span, first: int, stop: int) -> Vector:
+    largest = zero_like(entries[0])
+    for e in range(first, stop):
+        short_loop()
+        largest = at_least(absolute(entries[e]), largest)
+    return largest
+
+
+@inline
+def solve(
+    tables: ColumnPairs, pack: Pack, L: Span, x: Span, column: int, work: Work, lanes: Lanes
+) -> None:
+    """In place on x, which holds this column of b."""
+    first = pack.stored // 2 * (work.operation == TRANSPOSED)
+    given = scale_given(pack, L, x, work)
+    forward(tables.columns, pack, later(L, first), x)
+    backward(tables.columns, pack, later(L, pack.stored // 2 - first), x)
+    finish_solve(pack, L, x, given, column, work, lanes)
+
+
+@inline
+def profile(
+    tables: ColumnPairs, pack: Pack, L: Span, diagonal: Span, pivots: Span, weights: Span
+) -> None:
+    top = columns_of(tables.columns, pack)[0]
+    for j in range(pack.size):
+        short_loop()
+        pivots[j] = L[top[j]]
+    profile_scales(pack, L, diagonal, pivots, weights)
