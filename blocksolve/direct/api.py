@@ -15,7 +15,7 @@ from blocksolve.matrix.reading import read_matrix
 def analyze(A: Any, *, uplo: Uplo = None, ordering: Any = "auto", method: str = "auto") -> Plan:
     """Split a square pattern into blocks, and plan their factorization.
 
-    No value is read, and an entry counts for its mirror too. The plans of recent patterns are cached.
+    No value is read, and an entry counts for its mirror too. Recent patterns' plans are cached.
 
     Parameters
     ----------

@@ -76,7 +76,7 @@ def build_schedule(symbolic: Symbolic, pivots: bool = False, general: bool = Fal
 
 
 def sample_slots(symbolic: Symbolic) -> Indices:
-    """For a few entries off the diagonal: the caller's slots of each, its mirror and both diagonals.
+    """The caller's slots of a few entries off the diagonal, their mirrors and both diagonals.
 
     One that is not stored has -1. An entry with duplicates is left out.
     """

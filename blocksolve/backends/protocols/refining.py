@@ -17,8 +17,12 @@ CONVERGED_EPSILONS = 1
 # One that stops sooner is accurate if it reached this many. An inconsistent system stalls near √ε.
 # As ‖b‖ is at most ‖A‖ ‖x‖, this keeps LAPACK's ratio, ‖b − A x‖ / (ε ‖A‖ ‖x‖), under its 30.
 ACCURATE_EPSILONS = 14
-# It stops when a step leaves more than this share of the scaled residual.
+# It stops when a step leaves more than this share of the residual: the geometric mean of its norms
+# as given and scaled, since either may reach its floor before the other.
 STALLED = 0.9
+# A diagonal entry is no measure of its row, as a constraint's regularization is not, if another
+# entry is this many times larger than it, and than the geometric mean of both diagonals.
+WEAK_DIAGONAL = 10
 NORMS = 5  # see `Refining.residual`
 # A system's verdict is 0 while it runs, and then this bit with its findings.
 ENDED = 1 << 15
@@ -52,7 +56,7 @@ class Systems(NamedTuple):
     r: Array  # likewise: the residual, and then the factor's solution for it
     norms: Array  # (worlds, blocks, columns, NORMS) float64
     given: Array  # (worlds, blocks, columns) float64: ‖R b‖∞
-    last: Array  # likewise: the scaled residual's norm one step ago
+    last: Array  # likewise: the residual one step ago; see `STALLED`
     verdict: Array  # (worlds, blocks, columns) int32
     running: Array  # bool by world: whether any of its systems is
     spoiled: Array  # (worlds, columns) bool: whether any of these systems has no solution
@@ -64,10 +68,10 @@ class Refining(Protocol):
     def rescale(self, rows: Rows, old: Array | None, new: Array, sizes: Sizes, call: Call) -> None:
         """One pass of symmetric equilibration over `call.values`. A scale of 0 is not yet known.
 
-        With no `old`, new[i] ← 1 / √|A[i, i]|, or 0 if that entry is 0. Otherwise, with
-        m = maxⱼ |A[i, j]| old[j], it is √old[i] / √m; or 1 / m if old[i] is 0; or, if m is 0,
-        1 / √maxⱼ |A[i, j]|, and 1 for a row of zeros. Maxima ignore NaN, and a result is clamped
-        to the normal numbers of the type.
+        With no `old`, new[i] ← 1 / √|A[i, i]|, or 0 if that entry is 0, or is a `WEAK_DIAGONAL`
+        beside one that is not 0. Otherwise, with m = maxⱼ |A[i, j]| old[j], it is √old[i] / √m; or
+        1 / m if old[i] is 0; or, if m is 0, 1 / √maxⱼ |A[i, j]|, and 1 for a row of zeros. Maxima
+        ignore NaN, and a result is clamped to the normal numbers of the type.
         """
 
     def balance(self, matrix: Balanced, scaled: Array, sizes: Sizes, call: Call) -> None:
@@ -106,10 +110,10 @@ class Refining(Protocol):
     ) -> None:
         """r ← b − A x for running systems, times R if `is_scaled`, and 0 for the others.
 
-        If `first`, x is 0. Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of R times
-        each, and of |x| / C. NaN is the largest of all. A row's sum is compensated, so its error
-        does not grow with its length. Under the smallest normal number, digits are lost whatever is
-        done, so that number over ε is added to |x|, and to |b| as it is in r.
+        If `first`, x is 0. Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of R
+        times each, and of |x| / C. NaN is the largest of all. A row's sum is compensated, so its
+        error does not grow with its length. Under the smallest normal number, digits are lost
+        whatever is done, so that number over ε is added to |x|, and to |b| as it is in r.
         """
 
     def judge(

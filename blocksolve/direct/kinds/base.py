@@ -108,7 +108,7 @@ class Factorization(abc.ABC):
         return True
 
     def admit(self, gather: Gather) -> None:  # noqa: B027
-        """Get ready for such values. Unless it `serves` them, the next factorization has no mask."""
+        """Get ready for such values. Unless it `serves` them, they will come with no mask."""
 
     def forget_pivots(self) -> None:  # noqa: B027
         """Let the next factorization, which has no mask, plan them anew."""

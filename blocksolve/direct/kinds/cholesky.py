@@ -1,4 +1,4 @@
-"""`assume_a="pos"`: the factor of a positive definite matrix, which needs no scaling or pivoting."""
+"""`assume_a="pos"`: the factor of a positive definite matrix, with no scaling or pivoting."""
 
 import numpy as np
 import scipy.sparse

@@ -1,4 +1,4 @@
-"""The condition of a definite matrix, scaled to a unit diagonal: Â. It is estimated on the device."""
+"""The condition of Â, a definite matrix scaled to a unit diagonal, as the device estimates it."""
 
 import numpy as np
 

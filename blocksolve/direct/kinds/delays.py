@@ -20,14 +20,14 @@ from blocksolve.backends.cpu.direct.rotations import diagonalize
 from blocksolve.direct.kinds.base import Floats
 from blocksolve.direct.kinds.transform import Transform
 
-# A pivot is at least this share of its column's largest entry. More would delay more rows, which
-# fills the factor; less would leave later values no margin. Over 0.4, a root might have no pivot.
-THRESHOLD = 0.05
 FRONTS_AT_ONCE = 3  # the largest front, its update, and what waits on the stack
 
 
-def plan_pairs(symbolic: Symbolic, A: sp.csr_array, null: float) -> Transform:
-    """`A` is equilibrated. A column with no entry over `null` is a rounded zero, and stays put."""
+def plan_pairs(symbolic: Symbolic, A: sp.csr_array, threshold: float, null: float) -> Transform:
+    """`A` is equilibrated. Each pivot has this `threshold` of its column's largest entry.
+
+    Over 0.4, a root might have none. A column with no entry over `null` is a rounded zero.
+    """
     require_tables(8 * FRONTS_AT_ONCE * int(symbolic.counts.max()) ** 2, "choosing the pivots")
     caller, n = symbolic.rows[symbolic.order], len(symbolic.rows)
     first = find_supernodes(symbolic.parent_step, symbolic.counts)
@@ -38,7 +38,7 @@ def plan_pairs(symbolic: Symbolic, A: sp.csr_array, null: float) -> Transform:
     entries = ordered.indptr.astype(np.int32), ordered.indices.astype(np.int32), ordered.data
     order, partner, turns = arange(n), arange(n), np.zeros((n, 2))
     turns[:, 0] = 1
-    _factor_fronts(*entries, first, children, skips, null, order, partner, turns)
+    _factor_fronts(*entries, first, children, skips, threshold, null, order, partner, turns)
     places = caller.repeat(2), np.column_stack([caller, caller[partner]]).ravel()
     left = sp.csr_array((turns.ravel(), places), shape=(n, n))
     left.eliminate_zeros()
@@ -53,6 +53,7 @@ def _factor_fronts(
     first: Indices,
     children: Indices,
     skips: NDArray[np.bool_],
+    threshold: float,
     null: float,
     order: Indices,
     partner: Indices,
@@ -98,7 +99,7 @@ def _factor_fronts(
             for j in range(i if i < summed else 0):
                 F[i, j] = F[j, i]
 
-        taken = _take_pivots(F, summed, null, names, partner, turns)
+        taken = _take_pivots(F, summed, threshold, null, names, partner, turns)
         for i in range(taken if size > summed else size):
             order[done] = names[i]
             done += 1
@@ -121,7 +122,13 @@ def _enter(row: int, place: Indices, names: Indices, size: int) -> int:
 
 @inline
 def _take_pivots(
-    F: Floats, summed: int, null: float, names: Indices, partner: Indices, turns: Floats
+    F: Floats,
+    summed: int,
+    threshold: float,
+    null: float,
+    names: Indices,
+    partner: Indices,
+    turns: Floats,
 ) -> int:
     """Eliminate what may be of the first `summed` rows, which are kept whole. Return how many."""
     taken = tried = failures = 0
@@ -136,8 +143,10 @@ def _take_pivots(
                     best, other = abs(row[j]), j
         if max(largest, abs(row[tried])) <= null:
             row[:] = 0
-        elif abs(row[tried]) < THRESHOLD * largest:
-            if other == tried or not _rotate(F, taken, summed, tried, other, names, turns):
+        elif abs(row[tried]) < threshold * largest:
+            if other == tried or not _rotate(
+                F, taken, summed, tried, other, threshold, names, turns
+            ):
                 failures += 1
                 continue
             partner[names[tried]], partner[names[other]] = names[other], names[tried]
@@ -150,13 +159,20 @@ def _take_pivots(
 
 @inline
 def _rotate(
-    F: Floats, taken: int, summed: int, a: int, b: int, names: Indices, turns: Floats
+    F: Floats,
+    taken: int,
+    summed: int,
+    a: int,
+    b: int,
+    threshold: float,
+    names: Indices,
+    turns: Floats,
 ) -> bool:
     """Diagonalize the 2×2 pivot of rows a and b, if both its eigenvalues then pass the test."""
     c, s, larger, smaller = diagonalize(F[a, a], F[a, b], F[b, b])
     for j in range(taken, len(F)):
         u, v = c * F[a, j] - s * F[b, j], s * F[a, j] + c * F[b, j]
-        if j != a and j != b and max(abs(u / larger), abs(v / smaller)) > 1 / THRESHOLD:
+        if j != a and j != b and max(abs(u / larger), abs(v / smaller)) > 1 / threshold:
             return False
     if not smaller:
         return False

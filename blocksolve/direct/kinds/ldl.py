@@ -6,12 +6,13 @@ refuses one that is not.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from blocksolve.analysis.symbolic.schedule import pivots_itself
 from blocksolve.backends import to_host
 from blocksolve.backends.protocols.direct import NULL_EPSILONS, Call, Pivoting
 from blocksolve.backends.protocols.refining import Balanced
@@ -20,7 +21,6 @@ from blocksolve.direct.kinds.delays import plan_pairs
 from blocksolve.direct.kinds.matching import as_scales, match
 from blocksolve.direct.kinds.parts import mirrors_on
 from blocksolve.direct.kinds.pivoted import Layout, Pivoted, Pivots
-from blocksolve.direct.kinds.transform import Transform
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
 from blocksolve.direct.verdicts import or_float64
@@ -74,7 +74,7 @@ class LDL(Pivoted):
         return f"the pivot of row {row}{where} overflowed; {remedy}"
 
     def _list_pivots(self, values: np.ndarray | None, world: int) -> Iterator[Pivots]:
-        """The plan's order; then planned pairs; then those of a better scaling.
+        """The plan's order; then planned pairs; then those under a matching's scales.
 
         If the matrix still looks singular, small pivots are rounded zeros, unless replacing them
         makes the factor a poor one.
@@ -83,26 +83,33 @@ class LDL(Pivoted):
         is_alone, loose = self._options.batch is None, self._own_order.rule
         if values is None or not (is_alone or self._has_planned_blocks()):
             return
-        A, tight = self._host_matrix(values), loose._replace(absolute=self._null())
-        planned = Pivots(tight, self._plan_pairs(A, self._scales()[0][world]))
-        yield planned
-        if is_alone and (matching := match(A)) is not None:
+        A, scales = self._host_matrix(values), self._scales()[0][world].copy()
+        planned = yield from self._list_pairs(A, scales, None, world)
+        # In a batch, a dense block's scales may owe nothing to the reference.
+        is_shared = is_alone or not pivots_itself(self._plan.symbolic, False).any()
+        if is_shared and (matching := match(A)) is not None:
             start = as_scales((matching.left + matching.right) / 2, self._sizes.dtype)
-            yield Pivots(tight, self._plan_pairs(A, start), start)
+            yield from self._list_pairs(A, start, start, world)
         yield planned._replace(rule=loose)
         if not self._are_stable()[world]:
             yield planned
 
-    def _null(self) -> float:
-        return NULL_EPSILONS * self._options.epsilon
-
-    def _plan_pairs(self, A: sp.csr_array, scales: np.ndarray) -> Transform | None:
-        if not self._has_planned_blocks():
-            return None
-        scaled, scales = A.copy(), scales.astype(np.float64)  # a product would drop stored zeros
-        scaled.data *= scales.repeat(np.diff(A.indptr))
+    def _list_pairs(
+        self, A: sp.csr_array, scales: np.ndarray, start: Floats | None, world: int
+    ) -> Generator[Pivots, None, Pivots]:
+        """Ever stricter ones, until they are stable. Return the last."""
+        null, scaled = NULL_EPSILONS * self._options.epsilon, A.copy()
+        scaled.data *= scales.repeat(np.diff(A.indptr))  # a product would drop stored zeros
         scaled.data *= scales[A.indices]
-        return plan_pairs(self._plan.symbolic, scaled, self._null())
+        pivots = Pivots(self._own_order.rule._replace(absolute=null), None, start)
+        for threshold in self._thresholds():
+            if self._has_planned_blocks():
+                pairs = plan_pairs(self._plan.symbolic, scaled, threshold, null)
+                pivots = pivots._replace(transform=pairs)
+            yield pivots
+            if pivots.transform is None or self._are_stable()[world]:
+                break
+        return pivots
 
     def _factor(self, layout: Layout, call: Call) -> bool:
         kernels, matrix, sizes = self._backend.refining, self._matrix, self._sizes

@@ -40,10 +40,6 @@ from blocksolve.matrix.input.arrays import BOOL
 from blocksolve.matrix.input.faults import find_unmatched
 from blocksolve.matrix.reading import Stored
 
-# Threshold pivoting keeps a diagonal that has this share of its column's largest entry. Each row
-# that it exchanges adds fill, so the second is tried only if the first is not stable.
-THRESHOLDS = 0.01, 0.5
-
 
 class LU(Pivoted):
     name, is_symmetric = "gen", False
@@ -178,7 +174,7 @@ class LU(Pivoted):
         return Parts(self._backend, schedule, sizes, memo, general=True, doubts=doubts)
 
     def _list_pivots(self, values: np.ndarray | None, world: int) -> Iterator[Pivots]:
-        """The plan's order; then a matching's diagonal; then the rows that threshold pivoting takes.
+        """The plan's order; then a matching's diagonal; then the rows of threshold pivoting.
 
         In a batch, the dense blocks stay as they are, and owe nothing to the reference.
         """
@@ -202,7 +198,7 @@ class LU(Pivoted):
         if is_alone:  # a matrix whose entries grow under partial pivoting does so in one order
             order[is_dense[order]] = order[is_dense[order]][::-1]
         T = _with_identity(left @ A @ right, is_dense)
-        for threshold in THRESHOLDS:
+        for threshold in self._thresholds():
             if self._are_stable()[world] or (taken := _take_pivots(T, order, threshold)) is None:
                 return
             exchanged = matched._replace(left=left[taken[0]], ordering=taken[1])
@@ -236,7 +232,7 @@ class LU(Pivoted):
         return parts.summarize().logdet - (transform.logdet if transform else 0)
 
     def _figure_alone(self, figure: Callable[[Self], np.ndarray], world: int) -> Any:
-        """Proven blocks have kept no values. The identity stands in for them, beside their own figure."""
+        """Proven blocks kept no values, so the identity stands in, and their own figure counts."""
         if not self.fuses:
             return super()._figure_alone(figure, world)
         start, columns, slots = self._rows[0]

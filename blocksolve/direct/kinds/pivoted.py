@@ -54,12 +54,15 @@ from blocksolve.matrix.input.faults import read_world
 from blocksolve.matrix.input.staging import Buffers
 from blocksolve.matrix.reading import Stored
 
-# A factor is *stable* if its own backward error is at most this many ε. One step of refinement then
-# makes up for it, and its determinant has all but three of the digits that it could have.
-STABLE_EPSILONS = 1000
-# Its error must also be this far under the matrix's distance from a singular one, or its inertia
-# might be another's. But no pivots do better than the last figure.
-MARGIN, BEST_EPSILONS = 10, 16
+# A factor is *stable* if its own backward error is a hundredth of the matrix's distance from a
+# singular one. Its inertia is then right, and each step of refinement gains two digits.
+MARGIN = 100
+# The error must also be under this share of √ε, so that one step is enough, or under so many ε.
+STABLE_SHARE, STABLE_EPSILONS = 0.1, 1000
+BEST_EPSILONS = 16  # no pivots do better
+# Threshold pivoting takes a pivot that has this share of its column's largest entry. Each one that
+# it passes over adds fill, so the next share is tried only if the factor is not stable.
+THRESHOLDS = 0.001, 0.05, 0.3
 
 
 class Pivots(NamedTuple):
@@ -301,6 +304,11 @@ class Pivoted(Factorization):
         runs = (self.verdicts.link(sizes, parts, settles=settles) for settles in (True, False))
         self._layout = Layout(pivots, symbolic, parts, next(runs), next(runs), maps, values, start)
 
+    def _thresholds(self) -> tuple[float, ...]:
+        """A batch needs a margin for its other worlds, and float32 has few digits to lose."""
+        is_thrifty = self._options.batch is None and self._sizes.dtype == np.float64
+        return THRESHOLDS[not is_thrifty :]
+
     def _has_planned_blocks(self) -> bool:
         return not pivots_itself(self._plan.symbolic, not self.is_symmetric).all()
 
@@ -313,22 +321,34 @@ class Pivoted(Factorization):
         refined = self._refined_blocks()
         if refined is not None and self._options.batch and not to_host(refined)[world].any():
             return True
-        least = RCOND_EPSILONS * self._options.epsilon
-        return bool(self._conditions()[world] >= least and self._are_stable()[world])
+        rcond, epsilon = self._conditions()[world], self._options.epsilon
+        if not (rcond >= RCOND_EPSILONS * epsilon and self._are_stable()[world]):
+            return False
+        return rcond >= epsilon**0.5 or self._solves_accurately(world)
+
+    def _solves_accurately(self, world: int) -> bool:
+        """Extreme scales can keep refinement from a small error in the caller's own units."""
+        worlds, n, _, dtype = self._sizes[:4]
+        b, solver = (
+            self._backend.empty((worlds, n), dtype),
+            functools.partial(self._solve_parts, FULL),
+        )
+        transfer(b, np.broadcast_to(_irregular(n), (worlds, n)))
+        call = self._call(None, self._refined_blocks(), b, b, 1)
+        return not self._refinement.try_out(self._matrix, solver, call)[world]
 
     def _are_stable(self) -> np.ndarray:
         """By world."""
-        sizes, epsilon, operation = self._sizes, self._options.epsilon, FULL
+        sizes, epsilon = self._sizes, self._options.epsilon
         zeros = self._backend.empty((sizes.worlds, sizes.n), sizes.dtype)
         self._backend.clear(zeros)
         call = self._call(None, self._refined_blocks(), zeros, zeros, 1)
-        solver = functools.partial(self._solve_parts, operation)
+        solver = functools.partial(self._solve_parts, FULL)
         with np.errstate(all="ignore"):
             x = _irregular(sizes.n) * self._scales()[1]
         errors = self._refinement.backward_errors(self._matrix, solver, x, call)
-        allowed = np.clip(
-            self._conditions() / MARGIN, BEST_EPSILONS * epsilon, STABLE_EPSILONS * epsilon
-        )
+        most = max(STABLE_SHARE * epsilon**0.5, STABLE_EPSILONS * epsilon)
+        allowed = np.clip(self._conditions() / MARGIN, BEST_EPSILONS * epsilon, most)
         return self.verdicts.factored() & (errors <= allowed)
 
     def _has_outgrown_pivots(self, sound: bool) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import FULL, RCOND_EPSILONS, Call, Sizes
+from blocksolve.backends.protocols.direct import FULL, INACCURACY, RCOND_EPSILONS, Call, Sizes
 from blocksolve.backends.protocols.refining import NORMS, Balanced, Systems
 from blocksolve.direct.kinds.base import Floats
 from blocksolve.direct.options import Options
@@ -37,8 +37,19 @@ class Refinement:
 
     def solve(self, matrix: Balanced, solver: Solver, call: Call) -> bool:
         """Judge each system, and return as `Run` does. x is not written before `deliver`."""
+        systems = self._iterate(matrix, solver, call)
+        self._kernels.report(systems, self._verdicts.status, self._sizes, call)
+        return self._settle(None, None, None, 0, call.where, FULL, self._rcond)
+
+    def try_out(self, matrix: Balanced, solver: Solver, call: Call) -> np.ndarray:
+        """Which worlds such a solve would refuse. Nothing is reported."""
+        verdicts = to_host(self._iterate(matrix, solver, call).verdict)
+        return (verdicts & INACCURACY).any(axis=(1, 2))
+
+    def _iterate(self, matrix: Balanced, solver: Solver, call: Call) -> Systems:
         kernels, sizes, status = self._kernels, self._sizes, self._verdicts.status
-        systems, solves, call = self._start(call.columns), 1 + self.steps, self._judged(call)
+        systems, solves = self._start(call.columns), 1 + self.steps
+        call = call._replace(rcond=self._rcond)
         by_block = call.where is not None and call.where.size > sizes.worlds
         for done in range(solves + 1):
             kernels.residual(matrix, systems, done == 0, sizes, call)
@@ -47,8 +58,7 @@ class Refinement:
                 break
             solver(systems.r, call.where if by_block else systems.running)
             kernels.correct(matrix, systems, sizes, call)
-        kernels.report(systems, status, sizes, call)
-        return self._settle(None, None, None, 0, call.where, FULL, self._rcond)
+        return systems
 
     def deliver(self, call: Call) -> None:
         self._kernels.deliver(self.make_room(call.columns), self._sizes, call)
@@ -93,6 +103,3 @@ class Refinement:
         for array in systems.x, systems.norms, systems.verdict:
             self._options.backend.clear(array)
         return systems
-
-    def _judged(self, call: Call) -> Call:
-        return call._replace(rcond=self._rcond)

@@ -41,6 +41,7 @@ from blocksolve.backends.protocols.refining import (
     ENDED,
     NORMS,
     STALLED,
+    WEAK_DIAGONAL,
     Balanced,
     Combination,
     Systems,
@@ -132,12 +133,25 @@ def _rescale(
         for i in range(first, stop):
             if is_chosen(work, world, i):
                 diagonal = 1.0 * abs(values[slot[start[i + 1] - 1]])
-                if starts and not diagonal > 0:
+                if starts and (not diagonal > 0 or _is_weak(rows, i, values, diagonal)):
                     new[world, i] = 0
                 else:
                     scale = diagonal**-0.5 if starts else _next_scale(rows, i, values, known)
                     new[world, i] = min(max(scale, least), most)
         position += stop - first
+
+
+@inline
+def _is_weak(rows: Rows, i: int, values: Span, diagonal: float) -> bool:
+    start, column, slot = numbers(rows.start, 0), numbers(rows.columns, 0), numbers(rows.slots, 0)
+    is_weak = False
+    for e in range(start[i], start[i + 1] - 1):
+        short_loop()
+        size = abs(values[slot[e]]) / WEAK_DIAGONAL
+        if size > diagonal:
+            other = 1.0 * abs(values[slot[start[column[e] + 1] - 1]])
+            is_weak |= 0 < math.sqrt(other) * math.sqrt(diagonal) < size
+    return is_weak
 
 
 @inline
@@ -316,7 +330,8 @@ def _judge(
             if verdict[system]:
                 continue
             norms = numbers(systems.norms, NORMS * system)
-            stalled = not (first or norms[2] < STALLED * last[system])
+            left = math.sqrt(norms[0]) * math.sqrt(norms[2])
+            stalled = not (first or left < STALLED * last[system])
             if first:
                 given[system] = norms[3]
             if status[world]:
@@ -329,7 +344,7 @@ def _judge(
                 verdict[system] = ENDED | INACCURACY
             else:
                 verdict[system] = ENDED | GROWTH * (rcond * norms[4] > given[system])
-            last[system] = norms[2]
+            last[system] = left
             for which in range(NORMS):
                 norms[which] = 0.0
 

@@ -100,7 +100,7 @@ def _at(rest: _Rest, i: int, j: int) -> int:
 
 @inline
 def _bring_pivot(rest: _Rest, moves: Span) -> None:
-    """Walk from column to column, each time to its largest entry, until that entry stops growing."""
+    """Walk from each column to that of its largest entry, until the entry stops growing."""
     A, first, size = rest.entries, -1, -1.0
     second = first + 1
     while True:

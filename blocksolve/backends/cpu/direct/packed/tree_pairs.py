@@ -78,7 +78,7 @@ def factor(
 
 @inline
 def _equilibrate(columns: Columns, pack: Pack, L: Span, M: Span, work: Work, lanes: Lanes) -> int:
-    """Return the lanes that failed. Columns are taken from the root, so each row starts as its own."""
+    """Return the lanes that failed. Going from the root, each scale is set before it is raised."""
     (diagonal, count, row), (R, C) = columns_of(columns, pack), scales_of(pack, L)
     for j in range(pack.size - 1, -1, -1):
         largest = absolute(L[diagonal[j]])

@@ -4,7 +4,7 @@ A panel is cut into *strips* of a cache line's rows. A strip holds its columns o
 it is already packed as the product reads it: nothing is copied before an update. The last strip is
 padded with zeros. What lies above the diagonal is never used.
 
-An LU factor is L S Mᵀ. Its two *halves*, L and M, are each stored as a symmetric factor is, and each
+An LU factor is L S Mᵀ. Its two *halves*, L and M, are each stored as a symmetric factor is. Each
 is the other's *twin*. A symmetric factor has one half, which is its own twin.
 """
 
