@@ -1,4 +1,4 @@
-"""Symmetric indefinite matrices: any pattern with mixed signs, and mechanisms' KKT systems."""
+"""Matrices that are not definite: any pattern with mixed signs, and mechanisms' KKT systems."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +15,15 @@ def make_indefinite(pattern, dtype=np.float64, batch=None, seed=0):
     return problem
 
 
-MAKERS = {"pos": make_problem, "sym": make_indefinite}
+def make_general(pattern, dtype=np.float64, batch=None, seed=0):
+    """The same with no symmetry. The diagonal still dominates."""
+    problem = make_indefinite(pattern, dtype, batch, seed)
+    entries = problem.pattern.tocoo()
+    shares = np.random.default_rng(seed).uniform(-1, 1, problem.values.shape).astype(dtype)
+    return problem.with_values(np.where(entries.row == entries.col, 1, shares) * problem.values)
+
+
+MAKERS = {"pos": make_problem, "sym": make_indefinite, "gen": make_general}
 
 
 def kkt(M, J):

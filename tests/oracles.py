@@ -71,7 +71,7 @@ def assert_not_silent(factor, A, **options):
         warnings.simplefilter("error", LinAlgWarning)
         try:
             F = factor(A, **options)
-        except (bs.NotPositiveDefiniteError, LinAlgWarning):
+        except (np.linalg.LinAlgError, LinAlgWarning):
             return
     raise AssertionError(f"{F} is singular, but passed in silence with rcond {F.rcond():.2e}")
 

@@ -602,7 +602,8 @@ class Factor(Inverse):
         """A new kind of factor does this once, while the values are at hand."""
         factorization, dtype = self._workspace.factorization, self._options.dtype
         self._rcond = rcond = factorization.first_conditions(stored)
-        if rcond is None or not len(singular := np.flatnonzero(rcond < self._options.epsilon)):
+        least = factorization.singular_epsilons * self._options.epsilon
+        if rcond is None or not len(singular := np.flatnonzero(rcond < least)):
             return
         first, where = int(singular[0]), ""
         self._error = factorization.find_fault(stored, first, np.ones(self.shape[0], np.bool_))

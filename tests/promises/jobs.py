@@ -128,6 +128,7 @@ JOBS = {
     "factor_solve": _fused,
     "solve": _inverse(bs.factor, columns=4),
     "sym": _inverse(functools.partial(bs.factor, assume_a="sym", refine=1)),
+    "gen": _inverse(functools.partial(bs.factor, assume_a="gen", refine=1)),
     "schur": _schur,
     "jacobi": _inverse(bs.jacobi),
     "sgs": _inverse(bs.sgs),

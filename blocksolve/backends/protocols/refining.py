@@ -14,16 +14,18 @@ from blocksolve.backends.protocols.direct import Call, Sizes
 
 # A system stops at a backward error of this many ε, which the rounding of x alone can cause.
 CONVERGED_EPSILONS = 1
+# But it goes on while any row's own is over this many, since no norm sees a tiny component of x.
+ROW_EPSILONS = 100
 # One that stops sooner is accurate if it reached this many. An inconsistent system stalls near √ε.
 # As ‖b‖ is at most ‖A‖ ‖x‖, this keeps LAPACK's ratio, ‖b − A x‖ / (ε ‖A‖ ‖x‖), under its 30.
 ACCURATE_EPSILONS = 14
-# It stops when a step leaves more than this share of the residual: the geometric mean of its norms
-# as given and scaled, since either may reach its floor before the other.
+# It stops when a step leaves more than this share of the residual: the geometric mean of its three
+# measures, since any may reach its floor before the others.
 STALLED = 0.9
 # A diagonal entry is no measure of its row, as a constraint's regularization is not, if another
 # entry is this many times larger than it, and than the geometric mean of both diagonals.
 WEAK_DIAGONAL = 10
-NORMS = 5  # see `Refining.residual`
+NORMS = 6  # see `Refining.residual`
 # A system's verdict is 0 while it runs, and then this bit with its findings.
 ENDED = 1 << 15
 
@@ -75,7 +77,7 @@ class Refining(Protocol):
         """
 
     def balance(self, matrix: Balanced, scaled: Array, sizes: Sizes, call: Call) -> None:
-        """Fill `kept`, and `scaled` with S A S, from `call.values`. Row i owns its entries with j ≤ i.
+        """From `call.values`, fill `kept`, and `scaled` with S A S. Row i owns those with j ≤ i.
 
         A zero on the diagonal takes the sign of −Σⱼ (S A S)[i, j]² (S A S)[j, j], which is
         the sign that its pivot would have if its neighbours were eliminated first. An entry that
@@ -111,9 +113,10 @@ class Refining(Protocol):
         """r ← b − A x for running systems, times R if `is_scaled`, and 0 for the others.
 
         If `first`, x is 0. Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of R
-        times each, and of |x| / C. NaN is the largest of all. A row's sum is compensated, so its
-        error does not grow with its length. Under the smallest normal number, digits are lost
-        whatever is done, so that number over ε is added to |x|, and to |b| as it is in r.
+        times each, of |x| / C, and of the first over the second. NaN is the largest of all. A row's
+        sum is compensated, so its error does not grow with its length. Under the smallest normal
+        number, digits are lost whatever is done, so that number over ε is added to |x|, and to |b|
+        as it is in r.
         """
 
     def judge(

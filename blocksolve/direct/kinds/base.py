@@ -45,6 +45,7 @@ class Factorization(abc.ABC):
     has_halves: ClassVar[bool] = False  # whether it offers `LOWER_HALF` and `UPPER_HALF`
     is_reusable: ClassVar[bool] = False  # whether new values leave no trace of the old, nor grow it
     error_type: ClassVar[type[NotPositiveDefiniteError | SingularMatrixError]]  # of a failed pivot
+    singular_epsilons: ClassVar[int] = 1  # rounding lifts a singular matrix's rcond to under this
     fuses = False  # whether `run` gains from doing both halves of a step at once
     verdicts: Verdicts
 

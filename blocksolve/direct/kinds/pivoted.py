@@ -92,7 +92,7 @@ class Reference(NamedTuple):
 
 
 class Pivoted(Factorization):
-    error_type = SingularMatrixError
+    error_type, singular_epsilons = SingularMatrixError, 4
     _matrix: Balanced
     _layout: Layout | None = None
     _reference: Reference | None = None  # None until pivots are planned
@@ -375,9 +375,9 @@ class Pivoted(Factorization):
         """Near ε, the norm of the equilibrated matrix counts, which is otherwise taken as 1."""
         if not self._sizes.worlds * self._sizes.n:
             return None
-        rcond, epsilon = self._conditions().copy(), self._options.epsilon
+        rcond, least = self._conditions().copy(), self.singular_epsilons * self._options.epsilon
         longest = 2 * lengths(self._rows[0].start).max()
-        for world in np.flatnonzero((rcond >= epsilon) & (rcond < epsilon * longest)):
+        for world in np.flatnonzero((rcond >= least) & (rcond < least * longest)):
             A, (left, right) = abs(read_world(stored, stored.dtype, world)), self._scales()
             A = A if stored.pattern.uplo is None else A.maximum(A.T)
             rcond[world] /= (left[world] * (A @ right[world].astype(np.float64))).max()

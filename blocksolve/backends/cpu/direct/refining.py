@@ -40,6 +40,7 @@ from blocksolve.backends.protocols.refining import (
     CONVERGED_EPSILONS,
     ENDED,
     NORMS,
+    ROW_EPSILONS,
     STALLED,
     WEAK_DIAGONAL,
     Balanced,
@@ -275,7 +276,7 @@ def _residual(
             while i < bottom:  # a run of one block's rows at a time
                 block, chosen = block_of(work, i), is_chosen(work, world, i)
                 running = chosen and not systems.verdict[world, block, k]
-                norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0, 0.0
+                norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
                 while i < bottom and block_of(work, i) == block:
                     if running:
                         left, scale = 1.0 * b[i * stride], R[i] if A.is_scaled else 1.0
@@ -313,6 +314,7 @@ def _raised(
         larger(norms[2], scale * left),
         larger(norms[3], scale * size),
         larger(norms[4], x),
+        larger(norms[5], left / size if left else 0.0),
     )
 
 
@@ -330,7 +332,7 @@ def _judge(
             if verdict[system]:
                 continue
             norms = numbers(systems.norms, NORMS * system)
-            left = math.sqrt(norms[0]) * math.sqrt(norms[2])
+            left = np.cbrt(norms[0]) * np.cbrt(norms[2]) * np.cbrt(norms[5])
             stalled = not (first or left < STALLED * last[system])
             if first:
                 given[system] = norms[3]
@@ -338,7 +340,7 @@ def _judge(
                 verdict[system] = ENDED
             elif not norms[1] + norms[3] < math.inf:
                 verdict[system] = ENDED | (GIVEN_NAN if math.isnan(given[system]) else OVERFLOW)
-            elif not (final or stalled or _within(norms, CONVERGED_EPSILONS * epsilon)):
+            elif not (final or stalled or _has_converged(norms, epsilon)):
                 systems.running[world] = True
             elif not _within(norms, ACCURATE_EPSILONS * epsilon):
                 verdict[system] = ENDED | INACCURACY
@@ -347,6 +349,11 @@ def _judge(
             last[system] = left
             for which in range(NORMS):
                 norms[which] = 0.0
+
+
+@inline
+def _has_converged(norms: Span, epsilon: float) -> bool:
+    return _within(norms, CONVERGED_EPSILONS * epsilon) and norms[5] <= ROW_EPSILONS * epsilon
 
 
 @inline
