@@ -11,7 +11,7 @@ from typing import Any
 
 from bench import machine, problems
 from bench.cpu import petsc_peer, summary, tables
-from bench.cpu.sparse_peers import PEERS
+from bench.cpu.sparse_peers import LU_PEERS, PEERS
 from bench.cpu.summary import Report
 
 SUITE = Path(__file__).with_name("cpu")
@@ -21,13 +21,17 @@ EXAMPLES = """\
 -k takes a family, a problem, or an expression of them:
   families  robots dense first solve1 solve32 refactor memory product bicgstab gmres
             cache_hit ready_factor start_warm start_cold where schur assemble
-            and their groups: batches sparse krylov latency engine
-  problems  poisson2d poisson3d solid cloth euler springs (which is cg) rows27, or a corpus name
+            gen_dense gen_tree lu_refactor lu_first lu_memory sym_step
+            and their groups: batches sparse krylov latency engine, and pivoting for the last line
+  problems  poisson2d poisson3d solid cloth euler springs (which is cg) rows27
+            oseen small_euler stokes mixed_poisson, or a corpus name
+A word matches any name that contains it: 'refactor and not pivoting' leaves out lu_refactor.
 
 examples:
   python -m bench --json all.json
   python -m bench -k 'refactor and cloth' --threads 2 --brief
   python -m bench -k robots --json robots.json
+  python -m bench -k pivoting --json pivoting.json
   python -m bench --scale --json scale.json
   python -m bench --report all.json robots.json scale.json --markdown tables.md --chart chart.png
 """
@@ -69,10 +73,10 @@ def _parser() -> argparse.ArgumentParser:
     mode("--tiny", action="store_true", help="rehearse at sizes whose figures mean nothing")
     add("--scale", action="store_true", help="time and memory at 1x and 10x, in place of the races")
     add("--brief", action="store_true", help="skip memory, the empty cache and uncounted peers")
-    add("--all-peers", action="store_true", help="run the uncounted peers however long they take")
+    add("--all-peers", action="store_true", help="run the slow peers however long they take")
     add("--report", type=Path, nargs="+", metavar="JSON", help="merge saved runs; later rows win")
-    add("--json", type=Path, metavar="PATH", help="write every sample here")
-    add("--markdown", type=Path, metavar="PATH", help="write the tables here")
+    add("--json", type=Path, metavar="PATH", help="write every peer's samples here")
+    add("--markdown", type=Path, metavar="PATH", help="write the tables here: us and the best peer")
     add("--chart", type=Path, metavar="PATH", help="draw the ratios here (.png or .svg)")
     return parser
 
@@ -103,8 +107,10 @@ def _measure(options: argparse.Namespace, for_pytest: list[str]) -> Report:
 
 
 def _missing_peers() -> list[str]:
-    installed = {kind.name: kind.installed() for kind in PEERS if "-" not in kind.name}
+    kinds = [kind for kind in PEERS + LU_PEERS if not (kind.optional or kind.only_threaded)]
+    installed = {kind.name: kind.installed() for kind in kinds}
     installed |= {"mujoco": bool(find_spec("mujoco")), "petsc": petsc_peer.installed()}
+    installed["scikit-fem's problems"] = bool(find_spec("skfem"))
     return [name for name, found in installed.items() if not found]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -97,6 +98,35 @@ def euler(shape: tuple[int, ...], cfl: float = 25.0, seed: int = 0) -> sp.bsr_ar
     return sp.bsr_array((blocks.reshape(-1, 5, 5), indices, indptr), shape=(5 * n, 5 * n))
 
 
+def channel_flow(cells: int, reynolds: float = 0.0) -> sp.csr_array:
+    """Taylor-Hood flow in a square channel with one open end. It needs scikit-fem.
+
+    This is Stokes's symmetric saddle point; with `reynolds`, it is Oseen's, in a wavy wind.
+    """
+    import skfem
+    from skfem.helpers import ddot, dot, grad, mul
+
+    def momentum(u: Any, v: Any, at: Any) -> Any:
+        x, y = at.x
+        wind = reynolds * np.array([4 * y * (1 - y), 0.3 * np.sin(6 * x)])
+        return ddot(grad(u), grad(v)) + dot(mul(grad(u), wind), v)
+
+    elements = skfem.ElementVector(skfem.ElementTriP2()), skfem.ElementTriP1()
+    A, basis = _saddle_point(cells, *elements, momentum, sign=-1)
+    walls = basis.mesh.facets_satisfying(lambda x: ~np.isclose(x[0], 1), boundaries_only=True)
+    free = np.delete(np.arange(A.shape[0]), basis.get_dofs(walls).all())
+    return _compact(A[free][:, free])
+
+
+def mixed_poisson(cells: int) -> sp.csr_array:
+    """The saddle point of Raviart-Thomas fluxes and constant pressures. It needs scikit-fem."""
+    import skfem
+    from skfem.helpers import dot
+
+    elements = skfem.ElementTriRT0(), skfem.ElementTriP0()
+    return _saddle_point(cells, *elements, lambda u, v, _: dot(u, v), sign=1)[0]
+
+
 def dense_batch(worlds: int, n: int, dtype: type = np.float64) -> np.ndarray:
     """A stack of different, well-conditioned positive definite matrices."""
     noise = np.random.default_rng(n).standard_normal((worlds, n, n), dtype)
@@ -144,11 +174,11 @@ def block_jacobi(A: sp.bsr_array) -> sp.bsr_array:
     return sp.bsr_array((np.linalg.inv(diagonal), rows[:-1], rows), shape=A.shape)
 
 
-def corpus_matrices() -> dict[str, Callable[[], sp.csr_array]]:
-    """The loaders of the corpus's larger positive definite matrices, by name."""
+def corpus_matrices(folder: str) -> dict[str, Callable[[], sp.csr_array]]:
+    """The loaders of the larger matrices in one folder of the corpus, by name."""
     return {
         path.stem: partial(_load, path)
-        for path in corpus_files("spd")
+        for path in corpus_files(folder)
         if _rows(path) >= FEWEST_CORPUS_ROWS
     }
 
@@ -186,6 +216,21 @@ def _flux_jacobians(velocity: np.ndarray, sound: np.ndarray) -> np.ndarray:
         jacobians[:, axis] = jacobian
     jacobians[:, 3] = np.eye(5)
     return jacobians
+
+
+def _saddle_point(
+    cells: int, velocity: Any, pressure: Any, form: Callable, sign: int
+) -> tuple[sp.csr_array, Any]:
+    """A form on the unit square, bordered by `sign` times the divergence; and the form's basis."""
+    import skfem
+    from skfem.helpers import div
+
+    ticks = np.linspace(0, 1, cells + 1)
+    basis = skfem.Basis(skfem.MeshTri.init_tensor(ticks, ticks), velocity)
+    divergence = skfem.BilinearForm(lambda u, q, _: sign * div(u) * q)
+    K = skfem.BilinearForm(form).assemble(basis)
+    B = divergence.assemble(basis, basis.with_element(pressure))
+    return _compact(sp.block_array([[K, B.T], [B, None]])), basis
 
 
 def _selection(nodes: np.ndarray, n: int) -> sp.csr_array:

@@ -82,6 +82,19 @@ def random_inertia(parents: list[int], worlds: int) -> Inertia:
     return Inertia(values, np.nonzero(moves)[1], np.append(0, np.cumsum(moves.sum(axis=1))))
 
 
+def implicit_step(M: Inertia) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """`M` plus a skew term, as a stack and as the arrays of whole compressed rows.
+
+    The term stands for an implicit integrator's velocity derivatives. Each of its entries is
+    about a tenth of the inertia's.
+    """
+    noise = np.random.default_rng(3).normal(scale=0.07, size=(len(M.values), M.n, M.n))
+    stack = M.dense() * (1 + noise - noise.mT)
+    stored = M._replace(values=np.ones((1, len(M.indices)), bool)).dense()[0]
+    indptr = np.append(0, np.cumsum(stored.sum(axis=1)))
+    return stack, (np.ascontiguousarray(stack[:, stored]), np.nonzero(stored)[1], indptr)
+
+
 def recorded(path: Path, worlds: int) -> Inertia:
     """A robot of the corpus, its poses repeated. Large scenes get fewer worlds."""
     with np.load(path) as arrays:

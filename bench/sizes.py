@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import scipy.sparse as sp
 
 from bench import problems
+
+Builders = dict[str, Callable[[], sp.csr_array]]
 
 
 class Sizes(NamedTuple):
@@ -21,17 +24,34 @@ class Sizes(NamedTuple):
     soft_solid: int  # for `cg`
     body: int  # for `schur`
     contacts: int
+    channel: int  # in cells, as is the next
+    mixed: int
+    small_flow: int  # the Euler Jacobian, for LU
     race_seconds: float  # a race takes more than its fewest turns only within this time
     corpus: bool = False
 
-    def meshes(self) -> dict[str, Callable[[], sp.csr_array]]:
-        """The builders of the matrices for direct solves, by name."""
+    def meshes(self) -> Builders:
+        """The builders of the positive definite matrices for direct solves, by name."""
         return {
             "poisson2d": partial(problems.poisson, *[self.square] * 2),
             "poisson3d": partial(problems.poisson, *[self.cube] * 3),
             "solid": partial(problems.springs, *[self.solid] * 3),
             "cloth": partial(problems.springs, *[self.cloth] * 2),
-        } | (problems.corpus_matrices() if self.corpus else {})
+        } | self._real("spd")
+
+    def nonsymmetric(self) -> Builders:
+        """The same for LU."""
+        elements = {"oseen": partial(problems.channel_flow, self.channel, reynolds=100)}
+        euler = {"small_euler": lambda: problems.euler((self.small_flow,) * 3).tocsr()}
+        return (elements if find_spec("skfem") else {}) | euler | self._real("nonsym")
+
+    def indefinite(self) -> Builders:
+        """The same for "sym"."""
+        elements = {
+            "stokes": partial(problems.channel_flow, self.channel),
+            "mixed_poisson": partial(problems.mixed_poisson, self.mixed),
+        }
+        return (elements if find_spec("skfem") else {}) | self._real("indefinite")
 
     def block_matrices(self) -> dict[str, Callable[[], sp.bsr_array]]:
         """The builders of the matrices for Krylov solves, by name."""
@@ -40,9 +60,14 @@ class Sizes(NamedTuple):
             "springs": partial(problems.soft_solid, self.soft_solid),
         }
 
+    def _real(self, folder: str) -> Builders:
+        return problems.corpus_matrices(folder) if self.corpus else {}
+
 
 MODES = {
-    "full": Sizes(4096, 500, 40, 22, 200, 52, 60, 15, 100, race_seconds=1.0, corpus=True),
-    "quick": Sizes(512, 60, 12, 7, 24, 12, 12, 7, 30, race_seconds=0.0),
-    "tiny": Sizes(20, 12, 5, 3, 6, 4, 3, 3, 4, race_seconds=0.0),
+    "full": Sizes(
+        4096, 500, 40, 22, 200, 52, 60, 15, 100, 60, 150, 16, race_seconds=1.0, corpus=True
+    ),
+    "quick": Sizes(512, 60, 12, 7, 24, 12, 12, 7, 30, 10, 20, 5, race_seconds=0.0),
+    "tiny": Sizes(20, 12, 5, 3, 6, 4, 3, 3, 4, 4, 6, 3, race_seconds=0.0),
 }

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from bench.cpu import summary
 from bench.cpu.summary import Report, Row
 from bench.cpu.tables import number, target_title
-from bench.cpu.targets import PEER_TITLES, TARGETS, WORKLOADS, Target
+from bench.cpu.targets import TARGETS, WORKLOADS, Target
 
 # Blue and vermilion stay apart for every kind of colour vision.
 MET, MISSED, NEUTRAL = "#0072b2", "#d55e00", "#777777"
@@ -34,7 +34,7 @@ def draw(report: Report, path: Path) -> None:
         panel.set_title(f"{run['threads']} thread{'s' * (run['threads'] > 1)}")
     for panel in panels:
         _draw_axes(panel)
-    labels = [f"{target_title(t)}  vs {PEER_TITLES[t.peer]}".replace("`", "") for t in targets]
+    labels = [f"{target_title(t)}  vs {t.against}".replace("`", "") for t in targets]
     panels[0].set_yticks(range(len(targets)), labels, fontsize=9)
     panels[0].set_ylim(len(targets) - 0.5, -0.5)
     figure.suptitle(

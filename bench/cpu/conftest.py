@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--mode", choices=list(MODES), default="full", help="the sizes of the problems")
     add("--tiny", action="store_const", dest="mode", const="tiny", help="short for --mode=tiny")
     add("--scale", action="store_true", help="run the scale study in place of the races")
-    add("--all-peers", action="store_true", help="run the uncounted peers however long they take")
+    add("--all-peers", action="store_true", help="run the slow peers however long they take")
     add("--brief", action="store_true", help="leave out what is measured at one thread count only")
     add("--rows", help="the file for the results")
     add("--problems", type=Path, help="a folder that keeps the matrices from one run to the next")
@@ -32,6 +32,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     sizes = MODES[metafunc.config.option.mode]
     if "A" in metafunc.fixturenames:
         metafunc.parametrize("A", list(sizes.meshes()), indirect=True, scope="module")
+    for family in {"nonsymmetric", "indefinite"}.intersection(metafunc.fixturenames):
+        metafunc.parametrize(family, list(getattr(sizes, family)()))
     if "robot" in metafunc.fixturenames:
         paths = problems.corpus_files("mujoco") if sizes.corpus else []
         names = [f"corpus-{path.stem}" for path in paths] or ["humanoid"]
@@ -60,7 +62,9 @@ def stored(pytestconfig: pytest.Config, tmp_path_factory: Any, sizes: Sizes) -> 
     def path_of(name: str) -> Path:
         path = folder / f"{pytestconfig.option.mode}-{name}.npz"
         if not path.exists():
-            sp.save_npz(path, (sizes.meshes() | sizes.block_matrices())[name](), compressed=False)
+            builders = sizes.meshes() | sizes.block_matrices()
+            builders |= sizes.nonsymmetric() | sizes.indefinite()
+            sp.save_npz(path, builders[name](), compressed=False)
         return path
 
     return path_of

@@ -105,10 +105,11 @@ class Contestant:
         }
 
 
-def race(
-    benchmark: Any, ours: Contestant, peers: list[Contestant], seconds: float
-) -> dict[str, Any]:
-    """Run a race of about this length, and return each contestant's figures by name."""
+def race(benchmark: Any, ours: Contestant, peers: list[Any], seconds: float) -> dict[str, Any]:
+    """Run a race of about this length, and return each contestant's figures by name.
+
+    A peer is a `Contestant`, or the stand-in for one in another process.
+    """
     for contestant in (*peers, ours):
         if not contestant.seconds:
             contestant.take_first_turn()

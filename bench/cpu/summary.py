@@ -14,6 +14,12 @@ Report = dict[str, Any]
 DISTURBING_LOAD = 0.2
 
 
+def counted_peers(row: Row) -> dict[str, float]:
+    """The figure of each peer that can be the fastest, by name."""
+    figures = row["figures"].items()
+    return {name: f["value"] for name, f in figures if name != US and f["counted"] and f["value"]}
+
+
 def ratios(row: Row) -> dict[str, float]:
     """Our speed-up over each counted peer and over the fastest; or our share of their figures.
 
@@ -21,10 +27,9 @@ def ratios(row: Row) -> dict[str, float]:
     """
     ours = row["figures"][US]["value"]
     peers: dict[str, float] = {}
-    for name, figure in row["figures"].items():
-        if name != US and figure["counted"] and figure["value"] and ours:
-            peer = name.partition("-")[0]
-            peers[peer] = min(figure["value"], peers.get(peer, math.inf))
+    for name, value in counted_peers(row).items() if ours else ():
+        peer = name.partition("-")[0]
+        peers[peer] = min(value, peers.get(peer, math.inf))
     if peers:
         peers["fastest"] = min(peers.values())
     share = WORKLOADS[row["workload"]].share

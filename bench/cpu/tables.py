@@ -1,17 +1,19 @@
-"""A report as Markdown, with its columns aligned so that it reads in a terminal too."""
+"""A report as Markdown, with its columns aligned so that it reads in a terminal too.
+
+It shows the best peer of each problem. The other peers and the ceilings are in the JSON.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from statistics import geometric_mean
 from typing import Any
 
 from bench.cpu import summary
 from bench.cpu.race import US
 from bench.cpu.summary import Report, Row
-from bench.cpu.targets import PEER_TITLES, TARGETS, UNITS, WORKLOADS, Target
+from bench.cpu.targets import TARGETS, UNITS, WORKLOADS, Target
 
 ABSENT = "–"
-CEILINGS = {"flops": "DGEMM", "bytes": "memory"}
 
 # One problem's rows, one for each thread count; None where it was not run.
 Across = list[Row | None]
@@ -58,7 +60,7 @@ def _targets(runs: list[dict[str, Any]]) -> Iterator[str]:
             continue
         bound = f"{'≤' if WORKLOADS[target.workload].share else '≥'} {target.bound:g}×"
         count = _cell(found, lambda verdict: str(verdict["problems"]))
-        start = [target_title(target), PEER_TITLES[target.peer], count, bound]
+        start = [target_title(target), target.against, count, bound]
         lines.append([*start, *map(_verdict, found)])
     header = ["Work", "Against", "Problems", "Target", *(_threads(run) for run in runs)]
     yield from _table(header, lines)
@@ -76,24 +78,33 @@ def _verdict(verdict: dict[str, Any] | None) -> str:
 
 
 def _workload(key: str, problems: list[Across]) -> Iterator[str]:
-    workload, rows = WORKLOADS[key], [row for across in problems for row in across if row]
-    names = {name: each["counted"] for row in rows for name, each in row["figures"].items()}
+    workload = WORKLOADS[key]
+    best, scale = "Leanest peer" if workload.unit == "MB" else "Fastest peer", UNITS[workload.unit]
     columns: dict[str, Callable[[Row], str]] = {
-        name if counted else f"({name})": _figure(name, UNITS[workload.unit])
-        for name, counted in sorted(names.items(), key=lambda item: (item[0] != US, not item[1]))
+        US: lambda row: _figure(row, US, scale),
+        best: lambda row: _figure(row, _best_peer(row), scale),
+        "Which": _best_peer,
+        "Our share" if workload.share else "Speed-up": lambda row: _times(_mean([row])),
     }
-    ratio = "Our share" if workload.share else "Speed-up"
-    columns[ratio] = lambda row: _times(row["ratios"].get("fastest", math.nan))
-    if any(row["of_ceiling"] for row in rows):
-        columns["Of the ceiling"] = lambda row: _ceiling(*row["of_ceiling"])
     lines = [
         [*_problem(across), *(_cell(across, show) for show in columns.values())]
         for across in problems
     ]
     if len(problems) > 1 and key != "where":
         mean = " / ".join(_times(_mean(run)) for run in zip(*problems, strict=True))
-        lines.append(["Geometric mean", "", *(mean if name == ratio else "" for name in columns)])
+        lines.append(["Geometric mean", *[""] * len(columns), mean])
     yield from _table(["Problem", "Size", *columns], lines)
+    if absences := dict.fromkeys(_absences(problems)):
+        yield f"\nNot counted: {'; '.join(absences)}."
+
+
+def _absences(problems: list[Across]) -> Iterator[str]:
+    for row in (row for across in problems for row in across if row):
+        for name, figure in row["figures"].items():
+            if "failed" in figure:
+                yield f"{name} on {row['problem']} ({figure['failed']})"
+        for name in row["sizes"].get("left_out", ()):
+            yield f"{name} on {row['problem']} (too slow to run)"
 
 
 def _problem(across: Across) -> tuple[str, str]:
@@ -103,26 +114,21 @@ def _problem(across: Across) -> tuple[str, str]:
     return rows[0]["problem"] + mark, f"{sizes['n']:,} rows{worlds}"
 
 
-def _figure(name: str, scale: float) -> Callable[[Row], str]:
-    def show(row: Row) -> str:
-        if not (figure := row["figures"].get(name)):
-            return "left out" if name in row["sizes"].get("left_out", ()) else ABSENT
-        exact = f", {figure['exact_iterations']} exact" if _left_int8(name, figure) else ""
-        iterations = f" ({figure['iterations']} its{exact})" if "iterations" in figure else ""
-        return number(figure["value"] * scale) + iterations
-
-    return show
+def _best_peer(row: Row) -> str:
+    peers = summary.counted_peers(row)
+    return min(peers, key=peers.__getitem__, default=ABSENT)
 
 
-def _left_int8(name: str, figure: dict[str, Any]) -> bool:
-    return name == US and bool(figure.get("exact_iterations"))
+def _figure(row: Row, name: str, scale: float) -> str:
+    if not (figure := row["figures"].get(name)):
+        return ABSENT
+    left_int8 = name == US and figure.get("exact_iterations")
+    exact = f", {figure['exact_iterations']} exact" if left_int8 else ""
+    iterations = f" ({figure['iterations']} its{exact})" if "iterations" in figure else ""
+    return number(figure["value"] * scale) + iterations
 
 
-def _ceiling(fraction: float, kind: str) -> str:
-    return f"{fraction:.0%} {CEILINGS[kind]}"
-
-
-def _mean(rows: tuple[Row | None, ...]) -> float:
+def _mean(rows: Iterable[Row | None]) -> float:
     found = [row["ratios"]["fastest"] for row in rows if row and row["ratios"]]
     return geometric_mean(found) if found else math.nan
 
@@ -162,29 +168,19 @@ def _scale(runs: list[dict[str, Any]]) -> Iterator[str]:
 
 def _notes(report: Report) -> Iterator[str]:
     host, runs = report["machine"], report["runs"]
-    rows = [row for run in runs for row in run["rows"]]
     versions = ", ".join(f"{name} {version}" for name, version in host["versions"].items())
     yield f"{host['processor']}, {host['cores']} cores, {host['system']}; {versions}."
     counts = " / ".join(str(run["threads"]) for run in runs)
     yield f"Figures are medians on {counts} thread(s). A speed-up under 1× is a loss."
     for run in runs:
-        if ceilings := summary.best_ceilings(run):
-            flops, nbytes = (number(ceilings[kind] / 1e9) for kind in CEILINGS)
-            yield f"Ceilings on {_threads(run)}: DGEMM {flops} GFLOP/s, memory reads {nbytes} GB/s."
         if run["exit_code"]:
             yield f"INCOMPLETE: pytest ended with code {run['exit_code']} on {_threads(run)}."
-    if any(row["of_ceiling"] and row["of_ceiling"][0] > 1 for row in rows):
-        yield "Work that fits a cache can pass the memory ceiling."
-    if any(not figure["counted"] for row in rows for figure in row["figures"].values()):
-        yield "A name in brackets is shown, but not counted in the speed-up."
-    if any(row["sizes"].get("left_out") for row in rows):
-        yield "SuperLU and QDLDL are left out where they would take long; `--all-peers` runs them."
     if any(summary.disturbed(row) for run in runs for row in run["rows"] + run["scale"]):
         yield "† Other processes were busy, which can flatter us a great deal. Run these again."
     if "AMD" in host["processor"] and "pardiso" not in report["missing"]:
         yield "On AMD processors, MKL runs PARDISO with generic kernels."
     if report["missing"]:
-        yield f"Peers that are not installed, and so not compared: {', '.join(report['missing'])}."
+        yield f"Not installed, and so not compared: {', '.join(report['missing'])}."
     if report["mode"] != "full":
         yield f"This was a rehearsal at {report['mode']} sizes, to which no target applies."
     elif not report["corpus"]:

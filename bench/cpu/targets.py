@@ -11,7 +11,10 @@ class Workload(NamedTuple):
     title: str
     unit: str = "ms"
     share: bool = False
+    rivals: str = "CHOLMOD or PARDISO"  # what a target against the "fastest" is against
 
+
+LU_RIVALS = "PARDISO, MUMPS or SuperLU"
 
 WORKLOADS = {
     "robots": Workload("`factor_solve`, robots"),
@@ -21,6 +24,12 @@ WORKLOADS = {
     "solve32": Workload("`solve`, 32 right-hand sides"),
     "first": Workload("First `factor(A).solve(b)`"),
     "memory": Workload("Peak memory", "MB", share=True),
+    "gen_dense": Workload("LU `factor_solve`, dense"),
+    "gen_tree": Workload("LU `factor_solve`, humanoids", share=True),
+    "lu_refactor": Workload("LU `refactor`", rivals=LU_RIVALS),
+    "lu_first": Workload("LU, first `factor(A).solve(b)`", rivals=LU_RIVALS),
+    "lu_memory": Workload("LU, peak memory", "MB", share=True, rivals=LU_RIVALS),
+    "sym_step": Workload("Indefinite `refactor` and `solve`", rivals="PARDISO or MUMPS"),
     "product64": Workload("Block product, float64"),
     "product": Workload("Block product, int8"),
     "bytes": Workload("What the int8 product reads", "MB", share=True),
@@ -40,10 +49,10 @@ WORKLOADS = {
 PEER_TITLES = {
     "mujoco": "MuJoCo",
     "numpy": "NumPy",
-    "fastest": "CHOLMOD or PARDISO",
     "cholmod": "CHOLMOD",
     "petsc": "PETSc",
-    "splu": "SuperLU",
+    "splu": "SciPy's `splu`",
+    "pos": 'our `"pos"` step',
     "imports": "importing Numba and SciPy",
     "all": "all worlds",
     "solve": "our dense `solve`",
@@ -60,6 +69,10 @@ class Target(NamedTuple):
     bound: float
     problem: str | None = None
 
+    @property
+    def against(self) -> str:
+        return WORKLOADS[self.workload].rivals if self.peer == "fastest" else PEER_TITLES[self.peer]
+
 
 TARGETS = [
     Target("robots", "mujoco", "geometric mean", 5),
@@ -72,6 +85,15 @@ TARGETS = [
     Target("first", "fastest", "geometric mean", 1),
     Target("memory", "cholmod", "geometric mean", 1.3),
     Target("memory", "cholmod", "worst", 1.3),
+    Target("gen_dense", "numpy", "geometric mean", 3),
+    Target("gen_tree", "pos", "worst", 3),
+    Target("lu_refactor", "fastest", "geometric mean", 1.5),
+    Target("lu_refactor", "fastest", "worst", 0.8),
+    Target("lu_first", "fastest", "geometric mean", 1),
+    Target("lu_first", "splu", "geometric mean", 3),
+    Target("lu_memory", "fastest", "geometric mean", 1.3),
+    Target("lu_memory", "fastest", "worst", 1.3),
+    Target("sym_step", "fastest", "geometric mean", 1.5),
     Target("product64", "petsc", "worst", 1.5),
     Target("product", "petsc", "worst", 4),
     Target("bicgstab", "petsc", "worst", 2),

@@ -35,8 +35,36 @@ def test_robots(race: Callable, record: Callable, sizes: Sizes, robot: Path | No
 
 @pytest.mark.parametrize("problem", DENSE)
 def test_dense(race: Callable, record: Callable, sizes: Sizes, problem: str) -> None:
-    n, worlds = DENSE[problem], sizes.worlds
-    stack, b = problems.dense_batch(worlds, n), problems.vectors(worlds, n)
+    _race_dense(race, record, "dense", problems.dense_batch(sizes.worlds, DENSE[problem]))
+
+
+@pytest.mark.pivoting
+@pytest.mark.parametrize("problem", ["rows6", "rows27", "rows48"])
+def test_gen_dense(race: Callable, record: Callable, sizes: Sizes, problem: str) -> None:
+    """Plain Gaussian entries, so that every world exchanges rows of its own."""
+    n = DENSE[problem]
+    stack = np.random.default_rng(n).standard_normal((sizes.worlds, n, n))
+    _race_dense(race, record, "gen_dense", stack, assume_a="gen")
+
+
+@pytest.mark.pivoting
+@pytest.mark.parametrize("problem", ["humanoid"])
+def test_gen_tree(race: Callable, record: Callable, sizes: Sizes, problem: str) -> None:
+    """The rival is our own Cholesky step, on the lower triangle of the inertia alone."""
+    M = robots.humanoids(sizes.worlds)
+    b = problems.vectors(sizes.worlds, M.n)
+    stack, arrays = robots.implicit_step(M)
+    general, definite = bs.factor(bs.CSR(arrays), assume_a="gen"), bs.CSR(tuple(M), uplo="L")
+    ours = _fused(general, arrays[0], b, solution_check(stack, b))
+    peer = _fused(bs.factor(definite), M.values, b, solution_check(M, b), "pos")
+    record("gen_tree", race(ours, [peer]), n=M.n, worlds=len(b))
+
+
+def _race_dense(
+    race: Callable, record: Callable, workload: str, stack: np.ndarray, **options: str
+) -> None:
+    worlds, n, _ = stack.shape
+    b = problems.vectors(worlds, n)
     check = solution_check(stack, b)
     # Splitting a batch over threads does not always pay for NumPy, so it runs both ways.
     peers = [
@@ -47,12 +75,13 @@ def test_dense(race: Callable, record: Callable, sizes: Sizes, problem: str) -> 
         )
         for threads in sorted({1, bs.get_num_threads()})
     ]
-    F = bs.factor(stack)
-    work = ceilings.factoring_and_solving(F.plan, n * n, worlds)
-    record("dense", race(_fused(F, stack, b, check), peers), work, n=n, worlds=worlds)
+    F = bs.factor(stack, **options)
+    work = ceilings.factoring_and_solving(F.plan, n * n, worlds) if F.assume_a == "pos" else None
+    record(workload, race(_fused(F, stack, b, check), peers), work, n=n, worlds=worlds)
 
 
-def _fused(F: Any, values: np.ndarray, b: np.ndarray, check: Check) -> Contestant:
+def _fused(F: Any, values: np.ndarray, b: np.ndarray, check: Check, name: str = US) -> Contestant:
     x = np.empty_like(b)
     F.factor_solve(2 * values, b, out=x)  # loads the kernel, and leaves a factor that is no use
-    return Contestant(US, partial(F.factor_solve, values, b, out=x), check, partial(x.fill, np.nan))
+    call = partial(F.factor_solve, values, b, out=x)
+    return Contestant(name, call, check, partial(x.fill, np.nan))

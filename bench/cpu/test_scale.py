@@ -74,7 +74,7 @@ def _batch(workload: str, A: Any, values: np.ndarray, oracle: Any, n: int) -> St
 
 def _direct(build: Callable[..., sp.csr_array], dimensions: int, side: int) -> Study:
     A = build(*[side] * dimensions)
-    ours, n = Blocksolve(sp.tril(A, format="csc")), A.shape[0]
+    ours, n = Blocksolve(A), A.shape[0]
     sides = {1: problems.vectors(n), 32: problems.vectors(n, 32)}
     checks = {columns: solution_check(A, b) for columns, b in sides.items()}
 

@@ -1,20 +1,24 @@
 """The CPU benchmarks run, refuse wrong answers, and compute their ratios rightly."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import blocksolve as bs
 from bench import machine, problems, robots
 from bench.accuracy import WrongAnswerError, int8_product_check, residual_check, solution_check
-from bench.cpu import memory, petsc_peer, summary
-from bench.cpu.race import Contestant
+from bench.cpu import apart, memory, petsc_peer, solvers, summary, tables
+from bench.cpu.race import MOST_CALLS, Contestant
+from bench.cpu.sparse_peers import Splu
 from bench.cpu.targets import WORKLOADS
 
 ROOT = Path(__file__).parents[2]
@@ -33,14 +37,17 @@ def test_the_quick_suite_runs_every_workload_beside_the_installed_peers(tmp_path
     pytest.importorskip("pytest_benchmark")
     path = tmp_path / "report.json"
     chosen = "not (start_cold or start_warm and mesh or poisson or cloth or rows48 or rows81)"
+    chosen += " and not oseen"
     output = _bench("--quick", "--threads", 2, "-k", chosen, "--json", path)
 
     report = json.loads(path.read_text())
     (run,) = report["runs"]
-    workloads = set(WORKLOADS) - {"start_cold"} - (set() if memory.measurable() else {"memory"})
+    workloads = set(WORKLOADS) - {"start_cold"} - (set() if find_spec("skfem") else {"sym_step"})
+    workloads -= set() if memory.measurable() else {"memory", "lu_memory"}
     assert {row["workload"] for row in run["rows"]} == workloads
     ran = {name for row in run["rows"] for name in row["figures"]}
-    assert {"blocksolve", "numpy", "superlu", "splu", "imports"} <= ran
+    assert {"blocksolve", "numpy", "superlu", "splu", "pos", "imports"} <= ran
+    assert not any("failed" in row["figures"].get("splu", ()) for row in run["rows"])
     for peer, module in [("mujoco", "mujoco"), ("cholmod", "sksparse"), ("pardiso", "pypardiso")]:
         assert (peer in ran) == (peer not in report["missing"]) == bool(find_spec(module))
     assert ("petsc" in ran) == ("petsc" not in report["missing"]) == petsc_peer.installed()
@@ -177,6 +184,62 @@ def test_a_saved_report_shows_its_losses_and_what_it_could_not_compare(tmp_path)
     assert ", met" not in tables  # beating SciPy does not meet a target set against PETSc
     assert "not compared: petsc" in tables
     assert "0.500×" in chart.read_text(encoding="utf-8")
+
+
+def test_a_table_names_the_fastest_peer_and_those_that_were_not_counted():
+    row = _row("lu_first", {"blocksolve": 2, "mumps": 3, "splu": 8, "pardiso": None})
+    row["figures"]["pardiso"]["failed"] = "crashed"
+    row["sizes"]["left_out"] = ["superlu-petsc"]
+    text = " ".join(tables.markdown(summary.conclude(_report(row))).split())
+    assert "| mesh | 9 rows | 2,000 | 3,000 | mumps | 1.50× |" in text
+    assert "pardiso on mesh (crashed); superlu-petsc on mesh (too slow to run)" in text
+    assert "| PARDISO, MUMPS or SuperLU | 1 | ≥ 1× | 1.50×, met |" in text
+    assert "| SciPy's `splu` | 1 | ≥ 3× | 4.00×, met |" in text
+
+
+class _Stale(Splu):
+    """In its plain way, it keeps the old factor."""
+
+    ways: ClassVar = {"plain": {}, "careful": {}}
+
+    def refactor(self):
+        if self.way == "careful":
+            self.factor()
+
+
+class _Wrong(_Stale):
+    ways: ClassVar = {"plain": {}}
+
+
+class _Dying(Splu):
+    """Its process ends in the second turn."""
+
+    turns = 0
+
+    def refactor(self):
+        self.turns += 1
+        if self.turns > 1 + MOST_CALLS:
+            os._exit(9)
+        self.factor()
+
+
+def test_a_peer_that_crashes_or_is_wrong_costs_only_its_own_figure(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    sp.save_npz(path := tmp_path / "A.npz", problems.euler((2, 2, 2)).tocsr())
+    found = []
+    with contextlib.closing(apart.Process()) as process:
+        for kind in _Dying, _Wrong, _Stale:
+            peer = apart.Peer(process, kind, solvers.stepping, path)
+            peer.take_first_turn()
+            for _ in range(1 + MOST_CALLS):
+                peer.take_turn()
+            figures = peer.figures()
+            found.append((figures.get("failed"), figures["counted"], figures["way"]))
+    assert found == [
+        ("crashed", False, "plain"),
+        ("wrong answer", False, "plain"),
+        (None, True, "careful"),
+    ]
 
 
 def test_a_peer_is_checked_at_every_call_and_may_keep_its_own_clock():
