@@ -74,16 +74,18 @@ def _add_solve_flags(solve: argparse.ArgumentParser) -> None:
         "--method",
         choices=("direct", "cg", "bicgstab", "gmres", "minres"),
         default="direct",
-        help="default: direct, which needs a symmetric matrix",
+        help="default: direct, which solves any regular matrix",
     )
+    solve.add_argument("--transpose", action="store_true", help="solve with the transpose of A")
     solve.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:N or auto")
 
     direct = solve.add_argument_group("direct solves")
     direct.add_argument("--ordering", choices=ORDERINGS, help="default: auto")
     direct.add_argument(
         "--assume-a",
-        choices=("pos", "sym"),
-        help="positive definite (default), or symmetric and perhaps indefinite",
+        choices=("auto", "pos", "sym", "gen"),
+        help="positive definite (Cholesky), symmetric (LDL) or general (LU); the default, auto, "
+        "takes the first that suits the matrix",
     )
 
     iterative = solve.add_argument_group("iterative solves")
@@ -117,6 +119,12 @@ def count(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 1, but is {text}")
     return int(text)
+
+
+def direct_flags(arguments: argparse.Namespace) -> str:
+    """What turns this iterative solve into a direct one, as advice."""
+    idle = [f"--{name}" for name in _ITERATIVE_FLAGS if getattr(arguments, name, None) is not None]
+    return "--method direct" + f" without {' or '.join(idle)}" * bool(idle)
 
 
 def _refuse_idle_flags(solve: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:

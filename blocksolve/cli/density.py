@@ -34,7 +34,8 @@ def symmetric_pattern(A: Any) -> Any:
 def matrix_density(A: Any, plan: Plan | None) -> np.ndarray:
     """The counts of `A`, by class, row and column. With no plan, all entries count as sparse."""
     entries = A.tocoo()
-    kinds = _SPARSE if plan is None else block_kinds(plan)[plan.block_of_row][entries.row]
+    # By column, since the plan may be for the rows in another order.
+    kinds = _SPARSE if plan is None else block_kinds(plan)[plan.block_of_row][entries.col]
     height, width = (_pixels_of(n) for n in A.shape)
     shape = len(BLOCK_KINDS), _side(A.shape[0]), _side(A.shape[1])
     cells = (kinds * shape[1] + height[entries.row]) * shape[2] + width[entries.col]

@@ -15,7 +15,7 @@ import scipy.linalg
 
 import blocksolve as bs
 from blocksolve.cli import devices, info, solve
-from blocksolve.cli.arguments import parse
+from blocksolve.cli.arguments import direct_flags, parse
 from blocksolve.cli.output import descriptor
 from blocksolve.cli.progress import Progress
 
@@ -28,14 +28,18 @@ INTERRUPTED, PIPE_CLOSED = 130, 141
 _EXPECTED = ValueError, TypeError, MemoryError, OSError, ImportError, bs.DeviceError
 # The library's advice names its arguments, and the command's must name its flags.
 _KEYWORD = re.compile(r"""\b(uplo|ordering|assume_a|device)=['"]([\w:]+)['"]""")
+# What follows from advice must be a valid command, so some of it depends on the method.
 _ADVICE = {
-    "gmres with an ilu0 preconditioner": "--method gmres --precond ilu0",
-    "a larger blocksize, or ilu0": "--precond ilu0",
-    "another ordering": "another --ordering",
+    "--ordering auto, float32 or a smaller batch": "--ordering auto, or an iterative --method",
+    "float32, or fewer worlds or columns at once": "fewer --columns at once",
+    "a smaller batch or restart": "fewer --columns at once, or for gmres a smaller --restart",
+    "use gmres or bicgstab": "use --method gmres or bicgstab",
     # These have no flag.
     r"refine=(\d+) steps": r"\1 steps of refinement",
     "; if the matrix is only ill-conditioned, try a larger refine": "",
 }
+_NOT_SYMMETRIC = "factor it with --assume-a gen, or use gmres with an ilu0 preconditioner"
+_SINGULAR_BLOCK = re.compile(r"([Tt]ry) (a larger blocksize|larger blocks)(, or ilu0)?")
 
 
 def run() -> NoReturn:
@@ -78,7 +82,7 @@ def _run_command(arguments: Any) -> int:
             report, text = {"error": _explain(error, arguments)}, ""
         else:
             text = command.describe(report)
-    report["warnings"] = _distinct(caught)
+    report["warnings"] = _distinct(caught, arguments)
     report.setdefault("error", None)
 
     if arguments.json:
@@ -93,11 +97,11 @@ def _run_command(arguments: Any) -> int:
     return FAILED if report["error"] else 0
 
 
-def _distinct(caught: list[warnings.WarningMessage]) -> list[str]:
+def _distinct(caught: list[warnings.WarningMessage], arguments: Any) -> list[str]:
     """Each warning once. The factor and then the solve may both find the matrix singular."""
     messages: dict[object, str] = {}
     for warning in caught:
-        message = _in_flags(warning.message)
+        message = _in_flags(warning.message, arguments)
         is_singular = warning.category is scipy.linalg.LinAlgWarning
         messages.setdefault(is_singular or message, message)
     return list(messages.values())
@@ -106,17 +110,21 @@ def _distinct(caught: list[warnings.WarningMessage]) -> list[str]:
 def _explain(error: Exception, arguments: Any) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return _one_line(f"{error.filename}: {error.strerror}")
-    message = _in_flags(error)
+    message = _in_flags(error, arguments)
     if isinstance(error, np.linalg.LinAlgError | bs.NotSymmetricError | bs.NonFiniteError):
         message = f"{arguments.matrix}: {message}"
     return message or type(error).__name__
 
 
-def _in_flags(advice: object) -> str:
+def _in_flags(advice: object, arguments: Any) -> str:
     message = _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2]}", _one_line(advice))
     for library, command in _ADVICE.items():
         message = re.sub(library, command, message)
-    return message
+    if getattr(arguments, "method", "direct") == "direct":
+        return message.replace(_NOT_SYMMETRIC, "pass --assume-a gen")
+    direct = direct_flags(arguments)
+    message = message.replace(_NOT_SYMMETRIC, f"use --method gmres, or {direct}")
+    return _SINGULAR_BLOCK.sub(rf"\1 {direct}", message)
 
 
 def _one_line(message: object) -> str:

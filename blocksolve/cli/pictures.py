@@ -66,10 +66,11 @@ def draw_solution(
     title = f"{Path(report['matrix']).name}, {report['method']}: residual {report['residual']:.1e}"
     figure.suptitle(title, parse_math=False)
     _draw_curves(left, x, "row", "x")
+    A = "Aᵀ" if report["transpose"] else "A"
     if history is None:
-        _draw_curves(right, residual, "row", "b − A x")
+        _draw_curves(right, residual, "row", f"b − {A} x")
     else:
-        _draw_curves(right, history.T, "iteration", "‖b − A x‖ / ‖b‖")
+        _draw_curves(right, history.T, "iteration", f"‖b − {A} x‖ / ‖b‖")
         if report["rtol"] > 0:
             right.axhline(report["rtol"], color="gray", linestyle="--", label="rtol")
             right.legend(frameon=False)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 from argparse import Namespace
 from typing import Any, NamedTuple
 
@@ -11,18 +12,25 @@ import scipy.linalg
 import blocksolve as bs
 from blocksolve.backends import choose_backend, to_host
 from blocksolve.backends.cpu import CPU
+from blocksolve.cli.arguments import direct_flags
 from blocksolve.cli.output import check_picture_path, check_solution_path, write_solution
 from blocksolve.cli.progress import Progress
 from blocksolve.cli.report import Report, describe_matrix, duration, fields
+from blocksolve.direct.factor import Factor
 from blocksolve.io.files import read_right_hand_sides
 
 # Tight, and within reach of each type on a fairly conditioned matrix.
 DEFAULT_RTOL = {"float64": 1e-8, "float32": 1e-5}
 
+_KINDS = {
+    "pos": "pos: positive definite, by Cholesky",
+    "sym": "sym: symmetric, by LDLᵀ",
+    "gen": "gen: general, by LU",
+}
 _STOPS = {
-    bs.Reason.MAXITER: "ran out of iterations; raise --maxiter, or try another --precond",
-    bs.Reason.STAGNATED: "stopped making progress; try another --precond, or a larger --rtol",
-    bs.Reason.BREAKDOWN: "broke down; try another --method or --precond",
+    bs.Reason.MAXITER: "ran out of iterations; try a larger --maxiter, another --precond",
+    bs.Reason.STAGNATED: "stopped making progress; try another --precond, a larger --rtol",
+    bs.Reason.BREAKDOWN: "broke down; try another --method, another --precond",
     bs.Reason.NONFINITE: "met a NaN or an infinity; check the matrix and its scale",
 }
 
@@ -45,7 +53,7 @@ def run(arguments: Namespace, progress: Progress) -> Report:
     method = _solve_directly if arguments.method == "direct" else _iterate
     x, figures, history = method(A, b, device, arguments, progress)
     with progress.phase("check"):
-        residual, errors = _check(A, b, x)
+        residual, errors = _check(A.T if arguments.transpose else A, b, x)
     report = {
         "matrix": arguments.matrix,
         "shape": A.shape,
@@ -54,6 +62,7 @@ def run(arguments: Namespace, progress: Progress) -> Report:
         "b": arguments.b,
         "right_hand_sides": 1 if b.ndim == 1 else b.shape[1],
         "method": arguments.method,
+        "transpose": arguments.transpose,
         "device": device,
         **figures,
         **errors,
@@ -108,18 +117,35 @@ def _read_system(arguments: Namespace) -> tuple[bs.CSR, np.ndarray]:
 def _solve_directly(
     A: bs.CSR, b: np.ndarray, device: str, arguments: Namespace, progress: Progress
 ) -> Solution:
-    ordering, assume_a = arguments.ordering or "auto", arguments.assume_a or "pos"
+    ordering, assume_a = arguments.ordering or "auto", arguments.assume_a or "auto"
     with progress.phase("analyze"):
         plan = bs.analyze(A, ordering=ordering)
-    with progress.phase("factor", f"{plan.nnz:,} entries, {plan.flops:.2g} flops"):
+    with progress.phase("factor", f"{plan.nnz:,} entries, {plan.flops:.2g} flops planned"):
         F = plan.factor(A, assume_a=assume_a, device=device)
+        figures = {"ordering": ordering, **_inspect(F)}
     with progress.phase("solve"):
-        x = F.solve(b)
-    figures: Report = {"ordering": ordering, "assume_a": assume_a}
-    if assume_a == "sym":
-        figures["inertia"] = [int(count) for count in F.inertia]
-        figures["floored"] = int(to_host(F.floored))
-    return Solution(x, {**figures, "factor_nnz": plan.nnz, "flops": plan.flops})
+        x = F.solve(b, transpose=arguments.transpose)
+    if figures["floored"]:  # the library takes "sym" as leave to solve a singular system
+        warnings.warn(
+            f"the matrix is singular to {A.dtype} precision, so x is one solution of many",
+            scipy.linalg.LinAlgWarning,
+            stacklevel=1,
+        )
+    return Solution(x, figures)
+
+
+def _inspect(F: Factor) -> Report:
+    """Pivots change a factor's size from its plan's, and rounding a singular one's inertia."""
+    is_as_planned = F.assume_a == "pos"
+    has_inertia = F.assume_a != "gen" and F.rcond() >= np.finfo(F.dtype).eps
+    return {
+        "assume_a": F.assume_a,
+        "inertia": [int(count) for count in F.inertia] if has_inertia else None,
+        "floored": int(to_host(F.floored)),
+        "factor_nnz": F.plan.nnz if is_as_planned else None,
+        "flops": F.plan.flops if is_as_planned else None,
+        "factor_bytes": int(F.nbytes),
+    }
 
 
 def _iterate(
@@ -127,11 +153,12 @@ def _iterate(
 ) -> Solution:
     method, precond = arguments.method, arguments.precond or "none"
     rtol = DEFAULT_RTOL[A.dtype.name] if arguments.rtol is None else arguments.rtol
-    operator: Any = A
+    needs_symmetry = method in ("cg", "minres")
+    operator: Any = A.T if arguments.transpose and not needs_symmetry else A
     M = None
     if arguments.storage is not None:
         with progress.phase("quantize"):
-            operator = bs.quantize(A, arguments.storage, device=device)
+            operator = bs.quantize(operator, arguments.storage, device=device)
     if precond != "none":
         with progress.phase("precondition"):
             M = getattr(bs, precond)(operator, device=device)
@@ -163,7 +190,8 @@ def _iterate(
         "exact_iterations": int(np.max(result.exact_iterations)),
     }
     if reason is not bs.Reason.CONVERGED:
-        figures["error"] = f"{arguments.matrix}: did not converge, as {method} {_STOPS[reason]}"
+        stop = _STOPS[reason] + f", or {direct_flags(arguments)}" * (reason != bs.Reason.NONFINITE)
+        figures["error"] = f"{arguments.matrix}: did not converge, as {method} {stop}"
     return Solution(result.x, figures, result.history)
 
 
@@ -193,7 +221,7 @@ def _check(A: bs.CSR, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, Report]
 def describe(report: Report) -> str:
     count = report["right_hand_sides"]
     lines = [
-        ("matrix", describe_matrix(report)),
+        ("matrix", describe_matrix(report) + ", transposed" * report["transpose"]),
         ("b", (report["b"] or "all ones") + f": {count:,} right-hand sides" * (count > 1)),
         *(_describe_direct if report["method"] == "direct" else _describe_iterative)(report),
         ("residual", f"{report['residual']:.2e}" + " in the worst column" * (count > 1)),
@@ -205,14 +233,19 @@ def describe(report: Report) -> str:
 
 
 def _describe_direct(report: Report) -> list[tuple[str, str]]:
-    kind = {"pos": "positive definite", "sym": "symmetric"}[report["assume_a"]]
+    cost = f"{report['factor_bytes'] / 1e6:,.2f} MB with its workspace"
+    if report["factor_nnz"] is not None:
+        cost = f"{report['factor_nnz']:,} entries, {report['flops']:,} flops, {cost}"
     lines = [
-        ("method", f"direct ({kind}), ordering {report['ordering']}, on {report['device']}"),
-        ("factor", f"{report['factor_nnz']:,} entries, {report['flops']:,} flops"),
+        ("method", f"direct, ordering {report['ordering']}, on {report['device']}"),
+        ("kind", _KINDS[report["assume_a"]]),
+        (
+            "factor",
+            cost + f", {report['floored']:,} of its pivots replaced" * bool(report["floored"]),
+        ),
     ]
-    if "inertia" in report:
-        signs = "{:,} positive, {:,} negative".format(*report["inertia"])
-        lines.append(("pivots", f"{signs}, {report['floored']:,} perturbed"))
+    if report["inertia"] is not None:
+        lines.append(("inertia", "{:,} positive, {:,} negative".format(*report["inertia"])))
     return lines
 
 

@@ -36,6 +36,23 @@ def system(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def matrices(system):
+    """A regular matrix of each sort, which is also saved under its name."""
+    A = system[0]
+    convective = A + 0.5 * np.eye(30, k=1)
+    named = {
+        "definite": A,
+        "indefinite": A - np.diag(5.0 * (np.arange(30) % 2)),
+        "convective": convective,
+        "shifted": np.roll(convective, 7, axis=0),  # its diagonal is zero
+        "triangular": np.tril(A),
+    }
+    for name, matrix in named.items():
+        np.save(name, matrix)
+    return named
+
+
+@pytest.fixture
 def command(system, capsys):
     def run(line):
         try:

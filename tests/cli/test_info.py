@@ -60,6 +60,34 @@ def test_info_tells_the_symmetry(matrix, flags, symmetry, command):
     assert command(f"info M.npy {flags}").status == 0
 
 
+@pytest.mark.parametrize("name", ["convective", "shifted"])
+def test_info_gives_the_cost_of_an_lu_whose_rows_are_matched(name, command, matrices):
+    """Both are tridiagonal once their rows are in order, so nothing fills in."""
+    report = command(f"info {name}.npy --ordering natural --json --plot M.png").report
+    cost = report["orderings"]["natural"]
+    assert (cost["factor_nnz"], cost["fill"], cost["flops"]) == (88, 1, 2 * (29 * 4 + 1))
+    assert report["structurally_singular"] is False
+    text = command(f"info {name}.npy").out
+    assert "factor      LU" in text
+    assert "gmres" not in text
+
+
+@pytest.mark.parametrize(
+    ("matrix", "advice", "singular"),
+    [
+        ([[2, 1], [1, 2]], "Cholesky if it is positive definite", False),
+        ([[2, 1], [1, 0]], "factor      LDLᵀ", False),
+        ([[2, 0], [1, 0]], "--uplo L if the matrix is symmetric, or solve with --assume-a", None),
+        ([[2, 1, 1], [1, 0, 0], [1, 0, 0]], "singular    by its zeros", True),
+        ([[2, 1, 1], [3, 0, 0], [1, 0, 0]], "singular    by its zeros", True),
+    ],
+)
+def test_info_tells_what_a_direct_solve_will_do(matrix, advice, singular, command):
+    np.save("M.npy", matrix)
+    assert advice in command("info M.npy").out
+    assert command("info M.npy --json").report["structurally_singular"] is singular
+
+
 def test_info_finds_the_block_size_and_counts_what_is_not_finite(command, system):
     A = np.kron(system[0], np.ones((3, 3)))
     A[4, 4] = np.nan

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -81,19 +82,85 @@ def test_one_file_gives_both_sides_only_if_it_holds_both(command, system):
     np.testing.assert_allclose(A @ np.load("x.npy"), b, atol=1e-14)
 
 
-def test_an_indefinite_matrix_needs_assume_a(command):
-    np.save("K.npy", [[2.0, 0.0, 1.0], [0.0, 2.0, 1.0], [1.0, 1.0, 0.0]])
-    Path("f.txt").write_text("3 3 2")
-    assert command("solve K.npy f.txt").failed_with("not positive definite", "--assume-a sym")
-    assert "2 positive, 1 negative" in command("solve K.npy f.txt --assume-a sym -o x.npy").out
-    np.testing.assert_allclose(np.load("x.npy"), 1)
+@pytest.mark.parametrize(
+    ("name", "flags", "kind", "inertia"),
+    [
+        ("definite", "", "pos", [30, 0]),
+        ("definite", "--assume-a sym", "sym", [30, 0]),
+        ("definite", "--assume-a gen", "gen", None),
+        ("indefinite", "", "sym", [15, 15]),
+        ("indefinite", "--assume-a auto --uplo L", "sym", [15, 15]),
+        ("convective", "", "gen", None),
+        ("shifted", "", "gen", None),
+    ],
+)
+def test_the_report_names_the_kind_and_any_inertia(name, flags, kind, inertia, command, matrices):
+    outcome = command(line := f"solve {name}.npy -o x.npy {flags} --json")
+    report, text = outcome.report, command(line.removesuffix("--json")).out
+    assert (outcome.err, report["assume_a"], report["inertia"]) == ("", kind, inertia)
+    np.testing.assert_allclose(matrices[name] @ np.load("x.npy"), 1, rtol=1e-13)
+    assert re.search(rf"^kind +{kind}: ", text, re.MULTILINE)
+    shown = re.search(r"^inertia +(\d+) positive, (\d+) negative", text, re.MULTILINE)
+    assert (shown and list(map(int, shown.groups()))) == inertia
+    assert (report["factor_nnz"] is not None) == ("flops" in text) == (kind == "pos")
 
 
-def test_a_nonsymmetric_matrix_is_solved_by_the_flags_that_the_error_names(command):
-    np.save("N.npy", [[4.0, 1.0], [2.0, 3.0]])
-    assert command("solve N.npy").failed_with(flags := "--method gmres --precond ilu0")
-    assert command(f"solve N.npy {flags} -o x.npy").status == 0
-    np.testing.assert_allclose(np.load("x.npy"), [0.2, 0.2])
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("shifted", ""),
+        ("convective", "--method gmres --precond ilu0 --rtol 1e-13"),
+        ("convective", "--method bicgstab --storage int8 --rtol 1e-13"),
+        ("definite", "--method cg --rtol 1e-13"),
+        ("definite", "--method gmres --uplo U --rtol 1e-13"),
+    ],
+)
+def test_transpose_solves_and_checks_the_transposed_system(name, flags, command, matrices, system):
+    outcome = command(f"solve {name}.npy b.txt --transpose -o x.npy {flags}")
+    assert (outcome.err, "float64, transposed" in outcome.out) == ("", True)
+    np.testing.assert_allclose(matrices[name].T @ np.load("x.npy"), system[1], atol=1e-12)
+    assert float(re.search(r"residual +(\S+)", outcome.out)[1]) < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "advice", "followed"),
+    [
+        ("indefinite", "--assume-a pos", "pass --assume-a sym", "--assume-a sym"),
+        ("convective", "--assume-a pos", "it, pass --assume-a gen\n", "--assume-a gen"),
+        ("convective", "--assume-a sym", "it, pass --assume-a gen\n", "--assume-a gen"),
+        ("triangular", "", "triangular, pass --assume-a gen\n", "--assume-a gen"),
+        ("convective", "--method cg", "use --method gmres, or --method direct\n", "--method gmres"),
+        ("convective", "--method cg --storage int8", "--method gmres", "--method gmres"),
+        ("shifted", "--method gmres --maxiter 1", "or --method direct without --maxiter\n", ""),
+        ("shifted", "--method gmres --precond jacobi", "--method direct without --precond\n", ""),
+        ("shifted", "--method gmres --precond sgs", "--method direct without --precond\n", ""),
+        ("shifted", "--method gmres --precond ilu0", "--method direct without --precond\n", ""),
+    ],
+)
+def test_an_errors_advice_leads_to_the_answer(
+    name, flags, advice, followed, command, matrices, system
+):
+    assert command(f"solve {name}.npy b.txt {flags}").failed_with(advice)
+    assert command(f"solve {name}.npy b.txt -o x.npy {followed}").err == ""
+    np.testing.assert_allclose(matrices[name] @ np.load("x.npy"), system[1], atol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["auto", "pos", "sym", "gen"])
+@pytest.mark.parametrize("name", ["floating", "redundant", "dependent", "empty row"])
+def test_a_singular_matrix_is_never_solved_in_silence(name, kind, command, system):
+    A, b = system
+    edges, J = np.diff(np.eye(30), axis=0), np.ones((2, 28))
+    S = {
+        "floating": edges.T @ np.diag(2 + b[1:]) @ edges,
+        "redundant": np.block([[A[:28, :28], J.T], [J, np.zeros((2, 2))]]),
+        "dependent": np.vstack([A[:29], 0.3 * A[27] + 0.7 * A[28]]),
+        "empty row": np.diag(np.arange(30.0)),
+    }[name]
+    np.save("S.npy", S)
+    np.save("B.npy", S @ b)  # consistent, so the residual gives nothing away
+    outcome = command(f"solve S.npy B.npy --assume-a {kind} --json")
+    assert outcome.status == 1 or "singular" in outcome.report["warnings"][0]
+    assert outcome.report.get("inertia") is None
 
 
 @pytest.mark.parametrize(
@@ -110,7 +177,7 @@ def test_a_nonsymmetric_matrix_is_solved_by_the_flags_that_the_error_names(comma
         ("large.npy small.npy", "x underflows in float64"),
         ("single.npy small.npy", "x underflows in float32"),
         ("single.npy small.npy --method cg", "x underflows in float32"),
-        ("zero.npy --method cg --precond jacobi", "try --precond ilu0"),
+        ("zero.npy --method cg --precond jacobi", "try --method direct without --precond"),
         ("A.mtx --device gpu", "unknown device"),
         ("A.mtx --plot x.bmp", "must end in .png"),
     ],
