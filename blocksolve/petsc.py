@@ -8,6 +8,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -26,8 +27,15 @@ from blocksolve.matrix.input.petsc import Reader, read_rows
 
 __all__ = ["Preconditioner"]
 
-_FACTORS = ("pos", "sym")
+# Each `assume_a` by the name that PETSc's users know. The option takes either.
+_NAMES = {"auto": "auto", "pos": "cholesky", "sym": "ldlt", "gen": "lu"}
+_FACTORS = {name: kind for kind, name in _NAMES.items()} | {kind: kind for kind in _NAMES}
 _INCOMPLETE: dict[str, Callable[..., Any]] = {"jacobi": bs.jacobi, "sgs": bs.sgs, "ilu0": bs.ilu0}
+
+
+class _NoHalvesError(Exception):
+    """The preconditioner cannot be split into two halves."""
+
 
 # What can befall one rank and not another, and PETSc's name for it. Raising these would leave the
 # other ranks waiting for ever.
@@ -38,6 +46,7 @@ _FAILURES: dict[type[Exception], str] = {
     bs.NotSymmetricError: "FACTOR_OTHER",
     bs.NonFiniteError: "FACTOR_OTHER",
     bs.DeviceError: "FACTOR_OTHER",
+    _NoHalvesError: "FACTOR_OTHER",
     MemoryError: "FACTOR_OUTMEMORY",
 }
 
@@ -53,7 +62,7 @@ def __dir__() -> list[str]:
 class _Settings(NamedTuple):
     """The options `-pc_blocksolve_<name>`."""
 
-    type: str = "pos"
+    type: str = "auto"
     ordering: str = "auto"
     device: str = "cpu"
 
@@ -65,9 +74,9 @@ class Preconditioner:
     puts one on every rank, and so does `asm`. PETSc calls its methods. It reads these options under
     its own prefix, which is `sub_` in that case:
 
-    -pc_blocksolve_type {pos, sym, jacobi, sgs, ilu0}
-        A factor of a positive definite (the default) or a symmetric matrix, or a preconditioner
-        over the matrix's own blocks.
+    -pc_blocksolve_type {auto, cholesky, ldlt, lu, jacobi, sgs, ilu0}
+        A factor, or a preconditioner over the matrix's own blocks. The default, auto, takes the
+        first of the three factors that suits the values. They are also called pos, sym and gen.
     -pc_blocksolve_ordering {auto, natural, rcm, amd, metis}
         A factor's order of elimination.
     -pc_blocksolve_device {cpu, cuda, cuda:N, auto}
@@ -109,23 +118,27 @@ class Preconditioner:
         self._failure, self._transposed, self._is_ready = None, None, False
         pc.setFailedReason(pc.FailedReason.NOERROR)
         try:
-            matrix = self._reader.read(rows)
-            if self._inverse is None:
-                self._inverse = self._invert(matrix)
-            else:
-                self._inverse.refactor(matrix)
+            self._update(self._reader.read(rows))
             self._is_ready = True
         except tuple(_FAILURES) as error:
             self._fail(pc, error)
 
-    def apply(self, pc: Any, b: Any, x: Any, transpose: bool = False) -> None:
+    def apply(self, pc: Any, b: Any, x: Any, transpose: bool = False, half: bool = False) -> None:
         """Solve for one vector."""
         with b.getBuffer(readonly=True) as source, x.getBuffer() as target:
-            self._solve(pc, source, target, transpose)
+            self._solve(pc, source, target, transpose, half)
 
     def applyTranspose(self, pc: Any, b: Any, x: Any) -> None:
         """Solve with the transpose for one vector."""
         self.apply(pc, b, x, transpose=True)
+
+    def applySymmetricLeft(self, pc: Any, b: Any, x: Any) -> None:
+        """`C⁻¹ b`, where a Cholesky factor is `C Cᵀ`. Any other type fails."""
+        self.apply(pc, b, x, half=True)
+
+    def applySymmetricRight(self, pc: Any, b: Any, x: Any) -> None:
+        """`C⁻ᵀ b`, likewise."""
+        self.apply(pc, b, x, transpose=True, half=True)
 
     def matApply(self, pc: Any, B: Any, X: Any, transpose: bool = False) -> None:
         """Solve for all the columns of a dense matrix at once."""
@@ -142,6 +155,8 @@ class Preconditioner:
         if viewer.getType() != "ascii":
             return
         kind, _, device = self._settings
+        if kind == "auto" and self._inverse is not None:
+            kind = f"auto ({self._kind()})"
         lines = [f"type {kind}, device {device}, threads {bs.get_num_threads()}"]
         if self._inverse is not None:
             lines += str(getattr(self._inverse, "plan", self._inverse)).splitlines()
@@ -150,33 +165,63 @@ class Preconditioner:
         for line in lines:
             viewer.printfASCII(f"  {line}\n")
 
-    def _invert(self, matrix: Compressed) -> Any:
-        kind, ordering, device = self._settings
+    def _kind(self) -> str:
+        """The type in use, by the name that PETSc's users know."""
+        if self._settings.type in _INCOMPLETE:
+            return self._settings.type
+        return _NAMES[self._inverse.assume_a]
+
+    def _update(self, matrix: Compressed) -> None:
+        try:
+            if self._inverse is None:
+                self._inverse = self._invert(matrix, self._settings.type)
+            else:
+                self._inverse.refactor(matrix)
+        except bs.NotSymmetricError:
+            if self._settings.type != "auto":
+                raise
+            # A factor will not guess what a lone triangle means, but in AIJ it is the whole matrix.
+            self._inverse = self._invert(matrix, "lu")
+
+    def _invert(self, matrix: Compressed, kind: str) -> Any:
+        _, ordering, device = self._settings
         if kind in _INCOMPLETE:
             return _INCOMPLETE[kind](matrix, device=device)
-        return bs.factor(matrix, assume_a=kind, ordering=ordering, device=device)
+        return bs.factor(matrix, assume_a=_FACTORS[kind], ordering=ordering, device=device)
 
-    def _solve(self, pc: Any, b: np.ndarray, x: np.ndarray, transpose: bool) -> None:
+    def _solve(
+        self, pc: Any, b: np.ndarray, x: np.ndarray, transpose: bool, half: bool = False
+    ) -> None:
         if self._reader is None:  # PCSetFromOptions makes a new object, and calls no set-up
             self.setUp(pc)
         try:
             if self._is_ready:
-                inverse = self._inverse_for(transpose)
-                if self._settings.type in _FACTORS:
-                    x[...] = inverse.matvec(b)  # as a preconditioner, whose answers PETSc judges
+                if half:
+                    self._solve_half(b, x, transpose)
+                elif self._settings.type in _FACTORS:
+                    # As a preconditioner, whose answers PETSc judges.
+                    x[...] = (self._inverse.rmatvec if transpose else self._inverse.matvec)(b)
                 else:
-                    inverse.solve(b, out=x)
+                    self._incomplete_for(transpose).solve(b, out=x)
                 return
         except tuple(_FAILURES) as error:
             self._fail(pc, error)
         x.fill(np.inf)  # the next norm carries this to every rank
 
-    def _inverse_for(self, transpose: bool) -> Any:
+    def _solve_half(self, b: np.ndarray, x: np.ndarray, transpose: bool) -> None:
+        if (kind := self._kind()) != "cholesky":
+            raise _NoHalvesError(
+                f"symmetric preconditioning needs a Cholesky factor, not {kind}; precondition from "
+                "the left or the right, or for a positive definite matrix pass assume_a='pos'"
+            )
+        self._inverse.half_solve(b, transpose=transpose, out=x)
+
+    def _incomplete_for(self, transpose: bool) -> Any:
         assert self._reader is not None
-        if not transpose or self._settings.type in _FACTORS or self._reader.form.upper:
+        if not transpose or self._reader.form.upper:
             return self._inverse
         if self._transposed is None:
-            self._transposed = self._invert(self._reader.matrix.T)
+            self._transposed = self._invert(self._reader.matrix.T, self._settings.type)
         return self._transposed
 
     def _fail(self, pc: Any, error: Exception) -> None:
@@ -184,7 +229,10 @@ class Preconditioner:
 
         reason = next(name for kind, name in _FAILURES.items() if isinstance(error, kind))
         pc.setFailedReason(getattr(pc.FailedReason, reason))
-        self._failure = str(error)
+        option = f"-{pc.getOptionsPrefix() or ''}pc_blocksolve_type"
+        self._failure = re.sub(
+            r"assume_a='(\w+)'", lambda found: f"{option} {_NAMES[found[1]]}", str(error)
+        )
         # Only text is logged: a traceback would keep the caller's PETSc objects alive on one rank.
         where = f"the local matrix of rank {PETSc.COMM_WORLD.rank}"
         logging.getLogger(__name__).warning("blocksolve failed on %s: %s", where, self._failure)

@@ -14,6 +14,7 @@ from tests.petsc.systems import (
     FORMATS,
     OURS,
     PC_FAILED,
+    SKEWED,
     A,
     B,
     N,
@@ -26,7 +27,7 @@ from tests.petsc.systems import (
     with_entry,
 )
 
-SKEWED = (A + 0.2 * scipy.sparse.triu(A, 1)).tocsr()
+INDEFINITE = with_entry(A, 7, 7, -1.0)
 
 
 def direct(mat, **ours):
@@ -63,13 +64,63 @@ def test_the_device_is_chosen_by_an_option(target, tmp_path):
     assert repr(ksp.pc.getPythonContext()._inverse).endswith(f"on {target.device}>")
 
 
-def test_a_constraint_system_needs_sym():
+@pytest.mark.parametrize("kind", ["auto", "lu", "gen"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_lu_solves_any_matrix_and_its_transpose(format, kind):
+    matrix = INDEFINITE if format == "sbaij" else SKEWED
+    ksp = direct(to_petsc(matrix, format), type=kind)
+    assert_close(matrix @ solve(ksp, B), B)
+    assert_close(matrix.T @ solve(ksp, B, transpose=True), B)
+
+
+def test_the_default_widens_with_the_values_and_shows_its_kind(tmp_path):
+    ksp = direct(mat := to_petsc(A))
+    for matrix, kind in (A, "cholesky"), (INDEFINITE, "ldlt"), (SKEWED, "lu"), (A, "lu"):
+        fill(mat, matrix)
+        assert_close(matrix.T @ solve(ksp, B, transpose=True), B)
+        assert f"type auto ({kind})" in viewed(ksp, tmp_path)
+
+
+@pytest.mark.parametrize("starts_diagonal", [False, True])
+def test_a_triangular_matrix_is_solved_as_it_stands(starts_diagonal):
+    upwind = scipy.sparse.tril(A, format="csr")
+    ksp = direct(mat := to_petsc(scipy.sparse.eye_array(N) if starts_diagonal else upwind))
+    ksp.setUp()
+    fill(mat, upwind)
+    assert_close(upwind @ solve(ksp, B), B)
+
+
+@pytest.mark.parametrize("kind", ["auto", "cholesky"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_halves_of_a_cholesky_factor_turn_the_matrix_into_the_identity(format, kind):
+    pc = direct(mat := to_petsc(A, format), type=kind).pc
+    b, x = mat.createVecs()
+    b.array = B
+    pc.applySymmetricRight(b, x)
+    assert x.array @ A @ x.array == pytest.approx(B @ B, rel=1e-12)
+    mat.mult(x, b)
+    pc.applySymmetricLeft(b, x)
+    assert_close(x.array, B)
+
+
+@pytest.mark.parametrize(("kind", "used"), [("auto", "lu"), ("ilu0", "ilu0")])
+def test_other_types_have_no_halves_and_say_so(kind, used, caplog):
+    ours = {"pc_type": "python", "pc_python_type": OURS, "pc_blocksolve_type": kind}
+    ksp = make_solver(to_petsc(SKEWED), ksp_type="gmres", ksp_pc_side="symmetric", **ours)
+    solve(ksp, B)
+    assert ksp.reason == PC_FAILED
+    assert f"needs a Cholesky factor, not {used}" in caplog.text
+
+
+def test_a_constraint_system_is_solved_by_all_but_cholesky(caplog):
     J = scipy.sparse.eye_array(6, N) - scipy.sparse.eye_array(6, N, k=9)
     K = scipy.sparse.block_array([[A, J.T], [J, None]], format="csr")
     b = np.cos(np.arange(N + 6))
-    assert_close(solve(direct(to_petsc(K), type="sym"), b), np.linalg.solve(K.toarray(), b))
-    solve(ksp := direct(to_petsc(K)), b)
+    for kind in "auto", "ldlt", "sym", "lu":
+        assert_close(solve(direct(to_petsc(K), type=kind), b), np.linalg.solve(K.toarray(), b))
+    solve(ksp := direct(to_petsc(K), type="cholesky"), b)
     assert ksp.reason == PC_FAILED
+    assert f"pass -{ksp.getOptionsPrefix()}pc_blocksolve_type ldlt" in caplog.text
 
 
 def test_a_factor_that_leaves_few_digits_is_applied_quietly():
@@ -124,7 +175,7 @@ def test_blocks_that_aij_stores_in_part_are_padded():
     assert_close(blocks @ solve(direct(to_petsc(chain), type="jacobi"), B), B[:9])
 
 
-@pytest.mark.parametrize("kind", ["pos", "ilu0"])
+@pytest.mark.parametrize("kind", ["pos", "lu", "ilu0"])
 def test_columns_are_solved_together(kind):
     ksp = direct(to_petsc(A if kind == "pos" else SKEWED), type=kind)
     columns = np.column_stack([B, B[::-1], B**2])
@@ -175,11 +226,10 @@ def test_new_values_reuse_the_plan_and_a_new_pattern_is_followed(format):
     assert_close(tied @ solve(ksp, B), B)
 
 
-def test_one_solver_takes_another_format_and_another_size(caplog):
+def test_one_solver_takes_another_format_and_another_size():
     solve(ksp := direct(to_petsc(A, "sbaij")), B)
     ksp.setOperators(to_petsc(SKEWED))  # its upper triangle alone would pass
-    solve(ksp, B)
-    assert "symmetric" in caplog.text
+    assert_close(SKEWED @ solve(ksp, B), B)
     ksp.reset()
     ksp.setOperators(to_petsc(A[:30, :30]))
     assert_close(A[:30, :30] @ solve(ksp, B), B[:30])
@@ -209,7 +259,7 @@ def test_options_may_be_read_again_or_deleted_once_read(tmp_path):
     ],
 )
 def test_bad_values_fail_and_say_why(column, value, reason, cause, caplog, tmp_path):
-    ksp = direct(mat := to_petsc(with_entry(A, 7, column, value)))
+    ksp = direct(mat := to_petsc(with_entry(A, 7, column, value)), type="pos")
     assert np.isinf(solve(ksp, B)).all()
     assert ksp.reason == PC_FAILED
     assert ksp.pc.getFailedReason() == getattr(PETSc.PC.FailedReason, reason)
@@ -221,7 +271,7 @@ def test_bad_values_fail_and_say_why(column, value, reason, cause, caplog, tmp_p
 
 
 def test_bad_options_and_other_matrices_are_refused_in_words():
-    assert "pc_blocksolve_type must be 'pos' or" in refusal(lambda: direct(to_petsc(A), type="lu"))
+    assert "pc_blocksolve_type must be 'auto' or" in refusal(lambda: direct(to_petsc(A), type="qr"))
     assert "not 'nd'" in refusal(lambda: direct(to_petsc(A), ordering="nd"))
     assert "unknown device 'gpu'" in refusal(lambda: direct(to_petsc(A), device="gpu"))
     assert "SBAIJ matrix, not seqdense" in refusal(lambda: direct(to_petsc(A).convert("dense")))

@@ -17,6 +17,7 @@ A = springs(8, 4, 4, stiffness=10)
 N = A.shape[0]
 B = np.sin(np.arange(N))
 X = np.linalg.solve(A.toarray(), B)
+SKEWED = (A + 0.2 * scipy.sparse.triu(A, 1)).tocsr()
 
 _prefixes = (f"test{number}_" for number in itertools.count())
 

@@ -54,8 +54,7 @@ def test_only_ranks_on_the_same_cores_share_them(cores_of, counted, sharers, mon
 def test_error_if_not_converged_raises_on_the_rank_that_failed():
     script = """if True:
         from tests.petsc.two_ranks import *
-        ours = {"sub_pc_type": "python", "sub_pc_python_type": OURS}
-        solve(krylov(to_petsc(BAD_ON_LAST_RANK), ksp_error_if_not_converged=True, **ours), B)
+        solve(krylov(to_petsc(BAD_ON_LAST_RANK), ksp_error_if_not_converged=True, **CHOLESKY), B)
     """
     printed = run_on_ranks(2, "-c", script, succeeds=False)
     assert "rank 1: the matrix is not positive definite" in printed

@@ -11,6 +11,7 @@ from tests.petsc.systems import (
     FORMATS,
     OURS,
     PC_FAILED,
+    SKEWED,
     A,
     B,
     N,
@@ -25,20 +26,22 @@ from tests.petsc.systems import (
 
 BAD_ON_LAST_RANK = with_entry(A, N - 1, N - 1, -1.0)
 RANK = PETSc.COMM_WORLD.rank
+DEFAULT = {"sub_pc_type": "python", "sub_pc_python_type": OURS}
+CHOLESKY = DEFAULT | {"sub_pc_blocksolve_type": "cholesky"}
 
 
-def krylov(mat, outer="bjacobi", **options):
-    method = {"bjacobi": "cg", "asm": "gmres"}[outer]
-    options = options or {"sub_pc_type": "python", "sub_pc_python_type": OURS}
+def krylov(mat, outer="bjacobi", method=None, **options):
+    method = method or {"bjacobi": "cg", "asm": "gmres"}[outer]
+    options = options or DEFAULT
     ksp = make_solver(mat, ksp_type=method, ksp_rtol=1e-10, pc_type=outer, **options)
     ksp.setConvergenceHistory()
     return ksp
 
 
-def assert_solves(ksp):
-    x = solve(ksp, B)
+def assert_solves(ksp, expected=X, transpose=False):
+    x = solve(ksp, B, transpose)
     assert ksp.is_converged
-    assert_close(x, X[slice(*ksp.getOperators()[0].getOwnershipRange())], 1e-8)
+    assert_close(x, expected[slice(*ksp.getOperators()[0].getOwnershipRange())], 1e-8)
 
 
 @pytest.mark.parametrize("outer", ["bjacobi", "asm"])
@@ -53,8 +56,35 @@ def test_the_iterations_are_those_of_petscs_cholesky(format, outer):
 
 
 @pytest.mark.parametrize("outer", ["bjacobi", "asm"])
+@pytest.mark.parametrize(("method", "transpose"), [("gmres", 0), ("gmres", 1), ("bicg", 0)])
+def test_a_nonsymmetric_system_takes_the_iterations_of_petscs_lu(method, transpose, outer):
+    mat, dense = to_petsc(SKEWED), SKEWED.toarray()
+    ours, theirs = krylov(mat, outer, method), krylov(mat, outer, method, sub_pc_type="lu")
+    for ksp in ours, theirs:
+        assert_solves(ksp, np.linalg.solve(dense.T if transpose else dense, B), transpose)
+    assert ours.its == theirs.its > 3
+    # BiCG magnifies rounding, so only the first residuals agree closely.
+    np.testing.assert_allclose(ours.history[:5], theirs.history[:5], rtol=1e-8)
+
+
+def test_each_rank_takes_the_kind_that_its_own_rows_need():
+    ksp = krylov(to_petsc(BAD_ON_LAST_RANK), method="gmres")
+    assert_solves(ksp, np.linalg.solve(BAD_ON_LAST_RANK.toarray(), B))
+    (local,) = ksp.pc.getBJacobiSubKSP()
+    assert local.pc.getPythonContext()._inverse.assume_a == ["pos", "sym"][RANK]
+
+
+def test_symmetric_preconditioning_needs_cholesky_on_every_rank(caplog):
+    options = DEFAULT | {"method": "gmres", "ksp_pc_side": "symmetric"}
+    assert_solves(krylov(to_petsc(A), **options))
+    solve(ksp := krylov(to_petsc(BAD_ON_LAST_RANK), **options), B)
+    assert ksp.is_diverged
+    assert ("needs a Cholesky factor, not ldlt" in caplog.text) == (RANK == 1)
+
+
+@pytest.mark.parametrize("outer", ["bjacobi", "asm"])
 def test_a_failure_on_one_rank_reaches_both_until_the_values_are_good(outer, caplog):
-    ksp = krylov(mat := to_petsc(A), outer)
+    ksp = krylov(mat := to_petsc(A), outer, **CHOLESKY)
     for update in fill, lambda *new: ksp.setOperators(fill(*new)):  # SNES does the second
         update(mat, BAD_ON_LAST_RANK)
         solve(ksp, B)
@@ -65,11 +95,11 @@ def test_a_failure_on_one_rank_reaches_both_until_the_values_are_good(outer, cap
     assert caplog.text.count("rank 1: the matrix is not positive definite") == 2 * RANK
 
 
-@pytest.mark.parametrize("kind", ["pos", "sym", "jacobi", "sgs", "ilu0"])
+@pytest.mark.parametrize("kind", ["auto", "pos", "sym", "lu", "jacobi", "sgs", "ilu0"])
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_rank_may_have_no_rows(format, kind):
     mat = to_petsc(A, format, rows=RANK * N)
-    options = {"sub_pc_type": "python", "sub_pc_python_type": OURS, "sub_pc_blocksolve_type": kind}
+    options = DEFAULT | {"sub_pc_blocksolve_type": kind}
     assert_solves(ksp := krylov(mat, **options))
     fill(mat, A)
     assert_solves(ksp)
