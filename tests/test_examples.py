@@ -124,6 +124,18 @@ def test_the_chain_keeps_its_joints_and_its_energy(simulate):
     assert number(r"stayed within (\S+) of", printed) < 1e-4
 
 
+def test_the_cavitys_factor_widens_and_its_flow_is_the_published_one(simulate):
+    require_module("skfem", "scikit-fem")
+    printed = simulate("cavity_flow", "--size", 16)
+    assert "has assume_a='sym'" in printed
+    kinds = re.findall(r" (\w+) +\S+ ms$", printed, re.MULTILINE)
+    assert kinds == ["sym"] + ["gen"] * (len(kinds) - 1)
+    assert 4 < len(kinds) <= 24, "Newton's method converges quadratically"
+    assert number(r"residual was (\S+)\.", printed) <= 1e-10
+    ours = [float(value) for value in re.findall(r" is (\S+); Botella", printed)]
+    assert ours == pytest.approx([-0.388570, 0.376945, -0.527077], rel=0.03)
+
+
 def test_both_cg_loops_converge_alike_and_soonest_with_the_stale_factor(tmp_path):
     printed = run(tmp_path, "own_cg_loop.py", "--size", 20)
     rows = re.findall(r"^(\S.*?) +(own|scipy) +(\d+) +(\S+)$", printed, re.MULTILINE)
