@@ -5,8 +5,6 @@ import warnings
 import numpy as np
 from scipy.linalg import LinAlgWarning
 
-import blocksolve as bs
-
 # LAPACK's own tests accept an error of this many ε, once it is freed of scale.
 EPSILONS = 30
 

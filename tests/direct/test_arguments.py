@@ -18,7 +18,7 @@ from tests.targets import fetch
         ({"ordering": "colamd"}, ValueError, "ordering must be.*'amd'"),
         ({"method": "fast"}, ValueError, "method must be.*'dense'"),
         ({"method": None}, ValueError, "method must be"),
-        ({"assume_a": "gen"}, ValueError, "assume_a must be 'pos'"),
+        ({"assume_a": "her"}, ValueError, "assume_a must be 'auto'"),
         ({"errors": "ignore"}, ValueError, "'raise' or 'status'"),
         ({"device": "tpu"}, ValueError, "unknown device 'tpu'"),
         ({"device": 0}, TypeError, "device must be a string"),

@@ -19,9 +19,9 @@ def test_one_triangle_without_uplo_is_told_to_pass_it(target):
         target.factor(sp.csr_array(np.tril(S)))
 
 
-def test_a_nonsymmetric_matrix_is_pointed_to_gmres(target):
-    with pytest.raises(bs.NotSymmetricError, match=r"A\[1, 0\].*A\[0, 1\].*gmres"):
-        target.factor(sp.csr_array([[4.0, 1], [2, 3]]))
+def test_a_nonsymmetric_matrix_is_pointed_to_lu(target):
+    with pytest.raises(bs.NotSymmetricError, match=r"A\[1, 0\].*A\[0, 1\].*'gen'"):
+        target.factor(sp.csr_array([[4.0, 1], [2, 3]]), assume_a="pos")
 
 
 def test_asymmetry_of_two_ulp_is_rounding(target, dtype):
@@ -72,7 +72,7 @@ def test_another_pattern_with_as_many_entries_is_noticed(target):
 
 
 def test_after_a_failed_refactor_there_is_nothing_to_solve_with(target):
-    F = target.factor(S)
+    F = target.factor(S, assume_a="pos")
     with pytest.raises(bs.NotPositiveDefiniteError):
         F.refactor(np.ones((2, 2)))
     for _ in range(2):
@@ -86,7 +86,7 @@ def test_after_a_failed_refactor_there_is_nothing_to_solve_with(target):
 def test_a_missing_diagonal_names_its_row(target, coupling, method):
     A = sp.csr_array([[2, coupling, 0], [coupling, 0, 0], [0, 0, 2]])
     with pytest.raises(bs.NotPositiveDefiniteError, match="row 1") as caught:
-        target.factor(A, method=method)
+        target.factor(A, method=method, assume_a="pos")
     assert caught.value.row == 1
 
 

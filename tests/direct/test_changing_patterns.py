@@ -66,7 +66,7 @@ def test_symmetry_is_still_checked_after_a_matrix_that_was_one_triangle(target):
 
 
 def test_a_diagonal_entry_that_goes_is_zero(target):
-    F = target.factor(sp.csr_array(np.diag([1.0, 2.0, 3.0])))
+    F = target.factor(sp.csr_array(np.diag([1.0, 2.0, 3.0])), assume_a="pos")
     with pytest.raises(bs.NotPositiveDefiniteError, match="row 1"):
         F.refactor(sp.csr_array(np.diag([1.0, 0.0, 3.0])))
 

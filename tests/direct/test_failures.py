@@ -198,7 +198,10 @@ def test_a_failed_factor_refuses_every_question(target):
 
 
 def test_a_failure_in_a_new_pattern_can_be_repaired_with_values(target):
-    F, problem = target.factor(sp.eye_array(5, format="csr")), make_problem(patterns.chain(5))
+    F, problem = (
+        target.factor(sp.eye_array(5, format="csr"), assume_a="pos"),
+        make_problem(patterns.chain(5)),
+    )
     with pytest.raises(bs.NotPositiveDefiniteError):
         F.refactor(-problem.scipy)
     problem.assert_solved(F.factor_solve(problem.values, problem.rhs()), problem.rhs())

@@ -110,7 +110,7 @@ def test_the_ratios_hold_at_any_condition_and_scale(path, rng):
         assert indefinite or unaltered[:3].all()
         for true, b, x in path.solutions(F, dense, COLUMNS):
             for world, A in enumerate(dense):
-                if indefinite and not unaltered[world] and np.isnan(x[world]).all():
+                if indefinite and not unaltered[world] and np.isnan(x[world]).all(axis=0).any():
                     assert types[world][0] == worst  # refinement cannot undo the perturbation
                     continue
                 assert_solves(A, x[world], b[world])
@@ -142,7 +142,10 @@ def test_the_first_a_middle_or_the_last_pivot_is_bad(path):
             negative = [row if dense[1 + k, row, row] <= 0 else None for k, row in enumerate(rows)]
         failed = [None, *negative, *([None] * 3 if path.mode == "sym" else rows), *rows]
         F = path.factor(problem)
-        np.testing.assert_array_equal(fetch(F.status), status_of(failed))
+        status, expected = fetch(F.status), np.array(status_of(failed))
+        if path.mode == "sym" and pattern.nnz == n * n:  # an exchange may have moved the NaN
+            status, expected = status > 0, expected > 0
+        np.testing.assert_array_equal(status, expected)
         for _, b, x in path.solutions(F, np.nan_to_num(dense), [2]):
             for world, A in enumerate(dense):
                 if failed[world] is not None:

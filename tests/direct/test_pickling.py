@@ -46,7 +46,7 @@ def test_a_copy_remembers_which_worlds_failed(target):
 
 
 def test_a_copy_of_a_failed_factor_raises_until_it_is_repaired(target):
-    F = target.factor(S)
+    F = target.factor(S, assume_a="pos")
     with pytest.raises(bs.NotPositiveDefiniteError):
         F.refactor(-S)
     twin = round_trip(F)

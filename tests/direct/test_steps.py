@@ -60,7 +60,7 @@ def test_out_may_not_be_the_values_nor_a_view_of_them(target):
 
 
 def test_a_failed_step_does_not_cost_the_b_that_it_would_overwrite(target):
-    F, b = target.factor(S), target.put(B)
+    F, b = target.factor(S, assume_a="pos"), target.put(B)
     with pytest.raises(bs.NotPositiveDefiniteError):
         F.factor_solve(-S, b, out=b)
     assert_same_bits(fetch(b), B)

@@ -149,7 +149,7 @@ def test_a_failed_factorization_names_its_cause(target, name, assume_a, uplo):
     values[5, above] += 1
     expected = [0, *[Failure.NONFINITE] * 3, 0, 0, 0]
     expected[4] = Failure.NOT_POSITIVE_DEFINITE if assume_a == "pos" else 0
-    expected[5] = Failure.NOT_SYMMETRIC if uplo is None else 0
+    expected[5] = Failure.NOT_SYMMETRIC if uplo is None and assume_a != "gen" else 0
 
     F = target.factor(problem.matrix, errors="status", assume_a=assume_a, uplo=uplo)
     assert codes(F) == expected
@@ -164,8 +164,8 @@ def test_a_floor_is_a_code_but_a_perturbed_pivot_is_not(target):
     target.solve(F, np.ones((2, 2)))
     assert codes(F) == [0, Failure.FLOORED]
 
-    G = target.factor(np.array([[0.0, 1], [1, 0]]), assume_a="sym")
-    np.testing.assert_allclose(target.solve(G, B), B[::-1])
+    G = target.factor(np.ones((2, 2)), assume_a="sym")
+    np.testing.assert_allclose(target.solve(G, [3, 3]).sum(), 3)
     assert (fetch(G.floored) > 0, codes(G)) == (True, 0)
 
 
@@ -313,7 +313,7 @@ def test_a_graph_writes_the_codes(cuda_target, assume_a):
 def test_the_advice_on_a_negative_pivot_leads_to_the_answer(target):
     A = np.array([[1.0, 2], [2, 1]])
     with pytest.raises(bs.NotPositiveDefiniteError, match="pass assume_a='sym'") as error:
-        target.factor(A)
+        target.factor(A, assume_a="pos")
     assert "pivot_floor" not in str(error.value)
     np.testing.assert_allclose(target.solve(target.factor(A, assume_a="sym"), [5, 4]), [1, 2])
 

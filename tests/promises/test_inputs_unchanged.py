@@ -30,6 +30,8 @@ def test_every_step_takes_read_only_inputs(name):
 READERS = {
     "factor": lambda A, b, device: bs.factor(A, device=device).factor_solve(A, b),
     "schur": lambda A, b, device: bs.factor(A, device=device).schur(A),
+    "sym": lambda A, b, device: bs.factor(A, device=device).refactor(-A.data),
+    "gen": lambda A, b, device: bs.factor(A, assume_a="gen", device=device).logdet(),
     "cg": lambda A, b, device: bs.cg(A, b, maxiter=1, device=device),
     "ilu0": lambda A, b, device: bs.ilu0(A, device=device).refactor(A),
     "quantize": lambda A, b, device: bs.quantize(A, blocksize=3, device=device).update(A),
@@ -55,7 +57,7 @@ def test_a_scipy_matrix_is_never_changed(target, order):
     for read in READERS.values():
         read(A, problem.rhs(), target.device)
     with pytest.raises(bs.NotPositiveDefiniteError):
-        target.factor(A).refactor(-A.data)
+        target.factor(A, assume_a="pos").refactor(-A.data)
     for name in ("data", "row", "col") if order == "coo" else ("data", "indices", "indptr"):
         assert_same_bits(getattr(A, name), getattr(twin, name))
         assert getattr(A, name).flags.writeable

@@ -36,6 +36,6 @@ def test_scaling_the_system_only_scales_the_solution(target, family, dtype, dire
 @pytest.mark.parametrize("scale", [1e-250, 1e250])
 def test_scaling_hides_no_fault(target, scale):
     with pytest.raises(bs.NotSymmetricError):
-        target.factor(scale * np.array([[4, 1], [1.001, 3]]))
+        target.factor(scale * np.array([[4, 1], [1.001, 3]]), assume_a="pos")
     with pytest.raises(bs.NotPositiveDefiniteError):
-        target.factor(scale * np.array([[1, 2], [2, 3.999]]))
+        target.factor(scale * np.array([[1, 2], [2, 3.999]]), assume_a="pos")

@@ -87,7 +87,8 @@ class History(RuleBasedStateMachine):
     @rule()
     def spoil_the_workspaces(self):
         """As a child finds them, if it was forked in the middle of another thread's solve."""
-        for part in self.F._workspace.factorization.parts:
+        kind = self.F._workspace.factorization
+        for part in kind._layout.parts if self.mode == "sym" else kind._parts:
             for held in vars(part).values():
                 for scratch in held if isinstance(held, tuple) else [held]:
                     if isinstance(scratch, Scratch):

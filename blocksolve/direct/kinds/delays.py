@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from blocksolve._runtime.jit import inline, routine
 from blocksolve._runtime.memory import require_tables
-from blocksolve.analysis.indexing import Indices, arange, lengths, owners
+from blocksolve.analysis.indexing import Indices, arange, is_identity, lengths, owners
 from blocksolve.analysis.symbolic.analysis import Symbolic
 from blocksolve.analysis.symbolic.schedule import pivots_itself
 from blocksolve.analysis.symbolic.supernodes import find_supernodes
@@ -23,10 +23,13 @@ from blocksolve.direct.kinds.transform import Transform
 FRONTS_AT_ONCE = 3  # the largest front, its update, and what waits on the stack
 
 
-def plan_pairs(symbolic: Symbolic, A: sp.csr_array, threshold: float, null: float) -> Transform:
+def plan_pairs(
+    symbolic: Symbolic, A: sp.csr_array, threshold: float, null: float
+) -> Transform | None:
     """`A` is equilibrated. Each pivot has this `threshold` of its column's largest entry.
 
-    Over 0.4, a root might have none. A column with no entry over `null` is a rounded zero.
+    Over 0.4, a root might have none. A column with no entry over `null` is a rounded zero. The
+    result is None if the plan's own pivots pass.
     """
     require_tables(8 * FRONTS_AT_ONCE * int(symbolic.counts.max()) ** 2, "choosing the pivots")
     caller, n = symbolic.rows[symbolic.order], len(symbolic.rows)
@@ -39,6 +42,8 @@ def plan_pairs(symbolic: Symbolic, A: sp.csr_array, threshold: float, null: floa
     order, partner, turns = arange(n), arange(n), np.zeros((n, 2))
     turns[:, 0] = 1
     _factor_fronts(*entries, first, children, skips, threshold, null, order, partner, turns)
+    if is_identity(order) and is_identity(partner):
+        return None
     places = caller.repeat(2), np.column_stack([caller, caller[partner]]).ravel()
     left = sp.csr_array((turns.ravel(), places), shape=(n, n))
     left.eliminate_zeros()

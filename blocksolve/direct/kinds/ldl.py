@@ -5,7 +5,6 @@ factor, as one with redundant constraints must: refinement solves a system that 
 refuses one that is not.
 """
 
-import math
 from collections.abc import Generator, Iterator
 
 import numpy as np
@@ -30,6 +29,9 @@ from blocksolve.matrix.reading import Stored
 # Ruiz's passes, after the scaling to a unit diagonal. Each takes the square root of what is left of
 # the imbalance. The number is even, so that the last pass writes the array that the first did.
 EQUILIBRATION_PASSES = 4
+# At first, a pivot under this power of ε is taken for a rounded zero. It becomes √ε, which does as
+# much harm by its growth as by its error, and refinement undoes both.
+NULL_POWER = 0.75
 
 
 class LDL(Pivoted):
@@ -46,9 +48,8 @@ class LDL(Pivoted):
         self._scaled = backend.empty((worlds, slots), dtype)
         mirrors = mirrors_on(backend, plan)
         self._check_mirrors = self.verdicts.link(self._sizes, [], mirrors, settles=False)
-        # A pivot of √ε is as harmful as one that is wrong by so much, and refinement undoes either.
-        root = float(dtype.type(math.sqrt(options.epsilon)))
-        self._own_order = Pivots(Pivoting(0.0, root, has_signs=True, substitute=root))
+        null, root = (float(dtype.type(options.epsilon**power)) for power in (NULL_POWER, 0.5))
+        self._own_order = Pivots(Pivoting(0.0, null, has_signs=True, substitute=root))
 
     @property
     def nbytes(self) -> int:
@@ -76,11 +77,11 @@ class LDL(Pivoted):
     def _list_pivots(self, values: np.ndarray | None, world: int) -> Iterator[Pivots]:
         """The plan's order; then planned pairs; then those under a matching's scales.
 
-        If the matrix still looks singular, small pivots are rounded zeros, unless replacing them
-        makes the factor a poor one.
+        If the matrix still looks singular, all pivots under √ε are rounded zeros, unless replacing
+        them makes the factor a poor one.
         """
         yield self._own_order
-        is_alone, loose = self._options.batch is None, self._own_order.rule
+        is_alone, rule = self._options.batch is None, self._own_order.rule
         if values is None or not (is_alone or self._has_planned_blocks()):
             return
         A, scales = self._host_matrix(values), self._scales()[0][world].copy()
@@ -90,7 +91,7 @@ class LDL(Pivoted):
         if is_shared and (matching := match(A)) is not None:
             start = as_scales((matching.left + matching.right) / 2, self._sizes.dtype)
             yield from self._list_pairs(A, start, start, world)
-        yield planned._replace(rule=loose)
+        yield planned._replace(rule=rule._replace(absolute=rule.substitute))
         if not self._are_stable()[world]:
             yield planned
 
@@ -107,7 +108,7 @@ class LDL(Pivoted):
                 pairs = plan_pairs(self._plan.symbolic, scaled, threshold, null)
                 pivots = pivots._replace(transform=pairs)
             yield pivots
-            if pivots.transform is None or self._are_stable()[world]:
+            if not self._has_planned_blocks() or self._are_stable()[world]:
                 break
         return pivots
 

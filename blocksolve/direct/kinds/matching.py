@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from blocksolve._runtime.jit import routine
+from blocksolve._runtime.jit import index, routine
 from blocksolve.analysis.indexing import Indices, lengths, owners, unset
 from blocksolve.backends.protocols.arrays import DType
 from blocksolve.direct.kinds.base import Floats
@@ -64,7 +64,7 @@ def _assign(
         row, length, shortest, end = root, 0.0, math.inf, -1
         while True:
             for e in range(start[row], start[row + 1]):
-                j = np.intp(columns[e])
+                j = index(columns[e])
                 through = length + max(cost[e] - left[row] - right[j], 0.0)
                 if through < distance[j] and through < shortest and not is_final[j]:
                     reached.append(j)

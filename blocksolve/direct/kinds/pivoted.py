@@ -23,6 +23,8 @@ from blocksolve.backends import to_host, transfer
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import (
+    ASYMMETRY,
+    BAD_ENTRY,
     FULL,
     GROWTH,
     INACCURACY,
@@ -103,7 +105,7 @@ class Pivoted(Factorization):
         self, plan: PlanData, options: Options, tuning: Tuning, old: Factorization | None
     ) -> None:
         backend, dtype, worlds = options.backend, options.dtype, options.worlds
-        numbers = plan.nnz * (2 - self.is_symmetric) + plan.slots * (1 + self.is_symmetric)
+        numbers = plan.nnz + 2 * plan.slots if self.is_symmetric else 2 * plan.slots  # or more
         require_memory(backend.free_bytes, numbers * worlds * dtype.itemsize)
         self._plan, self._options, self._tuning, self._backend = plan, options, tuning, backend
         self._sizes = Sizes(worlds, plan.pattern.shape[0], plan.slots, dtype, plan.block_count)
@@ -169,7 +171,7 @@ class Pivoted(Factorization):
         if not self._sizes.worlds * self._sizes.n:
             return True
         sound = values is None
-        if self._reference is None:
+        if self._reference is None:  # at set-up, or if a solve that was planning was interrupted
             self._plan_pivots(values)
         elif values is not None:
             self._is_reference, self._rcond = False, None
@@ -189,6 +191,9 @@ class Pivoted(Factorization):
 
     def require_accuracy(self, mask: Array | None) -> None:
         batch, dtype = self._options.batch, self._options.dtype
+        if self._may_replan and (failed := self.verdicts.first_failed()):  # on planning again
+            A = self._host_matrix(to_host(self._kept[0])).astype(dtype)
+            raise SingularMatrixError(self.explain_pivot(A, failed[1], ""), failed[1])
         if not (self._options.raises and (place := self.verdicts.first_with(INACCURACY, mask))):
             return
         cause = "constraints that contradict each other" if self.is_symmetric else "dependent rows"
@@ -257,11 +262,11 @@ class Pivoted(Factorization):
     # Planning.
 
     def _plan_pivots(self, values: Array | None) -> None:
-        """For these values, or else for the kept ones. It factors them too."""
+        """For these values, or else for the one world's kept ones. It factors them too."""
         self.forget_pivots()
         self.verdicts.clear()
         if values is None:
-            transfer(values := self._backend.empty(self._kept.shape, self._kept.dtype), self._kept)
+            values = self._copy_values(0)
         by_world = values.reshape(self._sizes.worlds, -1)
         world, found = self._find_reference(by_world)
         for pivots in self._list_pivots(found, world):
@@ -273,6 +278,17 @@ class Pivoted(Factorization):
         self._is_reference = self._options.batch is None
         self._reference = Reference(int(to_host(self.verdicts.floored)[world]), is_regular)
         cache.trim()
+
+    def _copy_values(self, world: int) -> Array:
+        """One world's, as they were given. Of a symmetric matrix, only one triangle is kept."""
+        values, (_, _, slots, mirrors) = (
+            np.array(to_host(self._kept[world])),
+            self._plan.symbolic.lower,
+        )
+        if self.is_symmetric and len(mirrors):
+            values[mirrors] = values[slots]
+        transfer(copy := self._backend.empty(values.shape, values.dtype), values)
+        return copy
 
     def _find_reference(self, values: Array) -> tuple[int, np.ndarray | None]:
         for world in range(len(values)):
@@ -292,9 +308,9 @@ class Pivoted(Factorization):
             tables = self._plan, self._rows[0], self._filled()
             (symbolic, maps), memo = analyze_transformed(pivots.transform, *tables), Memo()
             sizes, maps = sizes._replace(slots=len(maps.values.start) - 1), backend.upload(maps)
-            numbers = int(symbolic.counts.sum(dtype=np.int64)) * (1 + general) + sizes.slots
-            require_memory(backend.free_bytes, numbers * worlds * sizes.dtype.itemsize)
             values = backend.empty((worlds, sizes.slots, 1), sizes.dtype)
+        numbers = int(symbolic.counts.sum(dtype=np.int64)) * (1 + general)
+        require_memory(backend.free_bytes, numbers * worlds * sizes.dtype.itemsize)
         if pivots.start is not None:
             start = backend.empty((worlds, sizes.n), sizes.dtype)
             transfer(start, np.tile(pivots.start, (worlds, 1)))
@@ -355,7 +371,7 @@ class Pivoted(Factorization):
         """Whether the one world's new values show that, even before a solve."""
         assert self._reference is not None
         if not sound and not self.verdicts.factored()[0]:
-            return to_host(self.verdicts.failure)[0] != Failure.NOT_SYMMETRIC
+            return not self.verdicts.first_with(ASYMMETRY | BAD_ENTRY, None)
         return to_host(self.verdicts.floored)[0] != self._reference.floored
 
     def _host_matrix(self, values: np.ndarray) -> sp.csr_array:
@@ -377,7 +393,7 @@ class Pivoted(Factorization):
             return None
         rcond, least = self._conditions().copy(), self.singular_epsilons * self._options.epsilon
         longest = 2 * lengths(self._rows[0].start).max()
-        for world in np.flatnonzero((rcond >= least) & (rcond < least * longest)):
+        for world in np.flatnonzero((rcond >= least) & (rcond < least * longest)).tolist():
             A, (left, right) = abs(read_world(stored, stored.dtype, world)), self._scales()
             A = A if stored.pattern.uplo is None else A.maximum(A.T)
             rcond[world] /= (left[world] * (A @ right[world].astype(np.float64))).max()
@@ -423,7 +439,7 @@ class Pivoted(Factorization):
         return figures
 
     def _figure_alone(self, figure: Callable[[Self], np.ndarray], world: int) -> Any:
-        return figure(self._alone(self._kept[world]))[0]
+        return figure(self._alone(self._copy_values(world)))[0]
 
     def _alone(self, values: Array) -> Self:
         options = self._options._replace(batch=None, raises=True)

@@ -102,11 +102,13 @@ def find_unmatched(stored: Stored, world: int) -> Exception | None:
     if not len(rows := np.flatnonzero(maximum_bipartite_matching(A, "column") < 0)):
         return None
     row = int(rows[0])
-    cause = "is all zero" if not A[[row]].nnz else "is one of some rows with too few columns in all"
+    cause = "all zero" if not A[[row]].nnz else "among rows that outnumber the columns they touch"
+    advice = "Look for an equation or a variable that is missing"
+    if stored.pattern.uplo or not find_mismatch(read_world(stored, stored.dtype, world)):
+        advice += ". If it is a constraint that repeats others, pass assume_a='sym'"
     return SingularMatrixError(
-        f"the matrix is structurally singular{name_world(stored.batch, world)}: row {row} {cause}. "
-        "Look for an equation or a variable that is missing. If it is a constraint that repeats "
-        "others in a symmetric matrix, pass assume_a='sym'",
+        f"the matrix is structurally singular{name_world(stored.batch, world)}: row {row} is "
+        f"{cause}. {advice}",
         row,
         None if stored.batch is None else world,
     )

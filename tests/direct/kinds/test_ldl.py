@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import skfem as elements
+from skfem.helpers import ddot, div, dot, grad
 
 import blocksolve as bs
 from tests import patterns
@@ -77,7 +79,7 @@ def test_a_mesh_with_tied_dofs_is_solved_by_supernodes(target, rng, first):
     order = np.r_[order, 180:192] if first == "dofs" else np.r_[180:192, order]
     F = target.factor(K, assume_a="sym", ordering=order)
     assert_solves(K, target.solve(F, b), b)
-    assert (F.inertia, int(fetch(F.floored))) == ((180, 12), 0 if first == "dofs" else 12)
+    assert (F.inertia, int(fetch(F.floored))) == ((180, 12), 0)
 
 
 def test_a_taut_rope_needs_no_perturbation_if_constraints_follow_their_dofs(target):
@@ -149,11 +151,67 @@ def test_a_zero_matrix_solves_only_a_zero_right_hand_side(target):
 
 
 def test_refine_bounds_the_steps_but_never_lets_an_error_pass(target):
-    A, b = np.array([[0.0, 1.0], [1.0, 1.0]]), np.array([1.0, 3.0])
-    with pytest.raises(bs.SingularMatrixError, match="refine=0"):
-        target.solve(target.factor(A, assume_a="sym", refine=0), b)
-    assert_close(target.solve(target.factor(A, assume_a="sym", refine=2), b), [2, 1])
-    assert_close(target.solve(target.factor(A[::-1, ::-1], assume_a="sym", refine=0), b), [3, -2])
+    """The second world has a zero where the first has its pivot."""
+    A, b = bs.CSR(np.array([[[2.0, 1], [1, 1]], [[0, 1], [1, 1]]])), np.array([[3.0, 2], [1, 3]])
+    options = {"assume_a": "sym", "ordering": "natural", "method": "sparse"}
+    with pytest.raises(bs.SingularMatrixError, match=r"world 1.*refine=0"):
+        target.solve(target.factor(A, refine=0, **options), b)
+    F = target.factor(A, refine=2, **options)
+    assert_close(target.solve(F, b), [[1, 1], [2, 1]])
+    np.testing.assert_array_equal(F.inertia, [[2, 1], [0, 1]])
+    assert_close(F.logdet() + 1, [1, 1])
+
+
+@pytest.mark.parametrize("method", ["dense", "sparse"])
+def test_a_matrix_that_needs_two_pairs(target, dtype, method):
+    A = sp.csr_array(np.array([[0, 0, -3, 0], [0, 0, -3, 1], [-3, -3, 0, 0], [0, 1, 0, 0]], dtype))
+    F = target.factor(A, assume_a="sym", method=method)
+    assert_close(target.solve(F, np.ones(4)), [-4 / 3, 1, -1 / 3, 0])
+    assert (F.inertia, int(fetch(F.floored))) == ((2, 2), 0)
+
+
+@pytest.mark.parametrize("n", [2, 5, 14, 35])
+def test_dense_blocks_pivot_in_each_world(target, dtype, n, rng):
+    A = rng.standard_normal((3 if target.machine else 19, n, n)).astype(dtype)
+    A += A.mT
+    A[1:, np.arange(n), np.arange(n)] = 0
+    F, b = target.factor(A, assume_a="sym", errors="status"), A[:, 0]
+    for world, x in enumerate(target.solve(F, b)):
+        assert_solves(A[world], x, b[world])
+    assert not fetch(F.floored).any()
+    np.testing.assert_array_equal(F.inertia, inertia_of(A))
+
+
+@pytest.mark.parametrize("links", [100, 1000])
+@pytest.mark.parametrize("ordering", ["auto", "amd"])
+def test_a_taut_ropes_error_is_in_line_with_its_rcond(fast_target, links, ordering):
+    mass = np.r_[np.ones(links - 1), 1000]
+    K = kkt(sp.diags_array(mass), sp.eye_array(links) - sp.eye_array(links, k=-1))
+    F = fast_target.factor(K.astype(np.float32), assume_a="sym", ordering=ordering)
+    tension, exact = fast_target.solve(F, np.r_[mass, 0 * mass])[links:], mass[::-1].cumsum()[::-1]
+    assert abs(tension / exact - 1).max() < min(np.finfo(np.float32).eps / F.rcond(), 1e-3)
+
+
+def test_a_tiny_regularization_does_not_make_a_matrix_look_singular(target, rng):
+    K = kkt(*jointed_chain(2, rng)).toarray()
+    K = np.array([K - np.diag(np.r_[np.zeros(12), np.full(6, small)]) for small in (0, 1e-30)])
+    rcond = target.factor(K, assume_a="sym").rcond()
+    assert rcond[1] > rcond[0] / 2 > 1e-3
+
+
+@pytest.mark.parametrize("problem", ["mixed Poisson", "Stokes"])
+def test_finite_element_saddle_points(fast_target, problem, rng):
+    mesh, is_mixed = elements.MeshTri().refined(3), problem == "mixed Poisson"
+    flux = elements.ElementTriRT0() if is_mixed else elements.ElementVector(elements.ElementTriP2())
+    u = elements.Basis(mesh, flux)
+    p = u.with_element(elements.ElementTriP0())
+    energy = elements.BilinearForm(
+        lambda a, b, _: dot(a, b) + (0 if is_mixed else ddot(grad(a), grad(b)))
+    )
+    K = kkt(energy.assemble(u), elements.BilinearForm(lambda a, q, _: div(a) * q).assemble(u, p))
+    F, b = fast_target.factor(K), rng.standard_normal(K.shape[0])
+    assert_solves(K, fast_target.solve(F, b), b)
+    assert F.inertia == (u.N, p.N)
 
 
 def test_random_systems_are_never_wrong_in_silence(fast_target, dtype, rng):
@@ -225,7 +283,7 @@ def test_bits_depend_on_neither_threads_nor_neighbours(fast_target, family, dtyp
         F = fast_target.factor(A, assume_a="sym", errors="status")
         return fast_target.solve(F, problem.rhs(3)[worlds])
 
-    expected, worlds = solve(np.arange(9), 1), [8, 0, 0, 7, 1, 2, 6, 0, 3]
+    expected, worlds = solve(np.arange(9), 1), [0, 8, 0, 7, 1, 2, 6, 0, 3]
     assert np.isfinite(expected[5:]).all()
     assert_same_bits(solve(worlds, 3), expected[worlds])
 
@@ -248,6 +306,22 @@ def test_a_definite_factor_has_an_inertia_too(target):
     np.testing.assert_array_equal(F.inertia, [[3, 0], [0, 0]])
 
 
+@pytest.mark.parametrize(
+    ("name", "inertia"),
+    [
+        ("swopf_0000", (83, 92)),
+        ("hydcar20_0000", (99, 99)),
+        ("batch_0574", (48, 73)),
+        ("hahn1_0004", (478, 237)),
+        ("cresc100_0000", (606, 200)),
+    ],
+)
+def test_interior_point_systems_have_their_inertia(fast_target, name, inertia):
+    if not CORPUS:
+        pytest.skip("needs the corpus")
+    assert fast_target.factor(sp.load_npz(f"{CORPUS}/pivoting/ipm_{name}.npz")).inertia == inertia
+
+
 @pytest.mark.parametrize("name", names_in("indefinite"))
 def test_real_kkt_systems_have_a_small_backward_error(fast_target, rng, name):
     A = sp.load_npz(f"{CORPUS}/indefinite/{name}.npz")
@@ -255,6 +329,6 @@ def test_real_kkt_systems_have_a_small_backward_error(fast_target, rng, name):
     b = np.c_[A @ rng.standard_normal(n), rng.standard_normal(n)]
     if "_iter" in name:
         b = np.c_[b, np.load(f"{CORPUS}/indefinite/{name}_rhs.npy")]
-    assert backward_error(A, fast_target.solve(F, b), b) < 1e-13
-    if n < 1000 and not fetch(F.floored):
+    assert backward_error(A, fast_target.solve(F, b), b) < 1e-14
+    if n < 1000:
         assert F.inertia == inertia_of(A.toarray())

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg
+from scipy.linalg import LinAlgWarning
 
 import blocksolve as bs
 from tests import patterns
@@ -126,6 +127,16 @@ def test_one_matrix_plans_again_when_its_pivots_vanish(target, pivot):
     row = F.plan.perm[0]
     problem.values[problem.slot(row, row)] = pivot
     problem.assert_solved(fetch(F.factor_solve(problem.values, target.put(b))), b)
+
+
+def test_a_singular_matrix_that_shows_only_when_it_is_planned_again_is_refused(fast_target):
+    problem = make_general(patterns.band(40, 2))
+    for seed in range(20):
+        F, A = fast_target.factor(problem.matrix, assume_a="gen"), problem.dense
+        A[20], A[21] = 0, 0
+        A[20:22, 19:23] = np.outer([1, 3], np.random.default_rng(seed).integers(1, 9, 4))
+        with pytest.raises((bs.SingularMatrixError, LinAlgWarning)):
+            F.factor_solve(A[problem.pattern.nonzero()], np.ones(40))
 
 
 def test_the_advice_to_plan_again_leads_to_the_answer(fast_target):

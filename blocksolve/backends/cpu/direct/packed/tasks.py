@@ -4,6 +4,7 @@ A pack's factor is an array of vectors. One thread gathers, factors, solves and 
 is in cache.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from blocksolve._runtime.jit import index, inline, task
@@ -42,7 +43,7 @@ GROUP, REGULAR, FIRST, STOP, OFFSET = range(5)
 
 # Each method has its own class of tables, and three steps for a pack.
 Method = Columns | tree_pairs.ColumnPairs | squares.General | rook.Symmetric
-_METHODS = {
+_METHODS: dict[type, tuple[Callable[..., None], ...]] = {
     Columns: (factor.factor, solve.solve, solve.profile),
     tree_pairs.ColumnPairs: (tree_pairs.factor, tree_pairs.solve, tree_pairs.profile),
     squares.General: (squares.factor, squares.solve, squares.profile),
