@@ -26,6 +26,9 @@ def jobs_in(dtype: type, tiny: bool) -> Jobs:
         yield partial(solve, name, sp.csr_array(A, dtype=dtype), worlds)
     for name, A, worlds in _matrices(tiny=True):
         yield partial(take_engine_steps, name, sp.csr_array(A, dtype=dtype), worlds)
+    for name, A, worlds in _matrices(tiny):
+        yield partial(solve_general, name, sp.csr_array(A, dtype=dtype), worlds)
+    yield partial(exchange_rows, dtype)
     yield partial(multiply, dtype)
     yield partial(tour_iterative.follow_edits, dtype)
     yield from tour_iterative.jobs_in(dtype, tiny)
@@ -59,6 +62,30 @@ def take_engine_steps(name: str, A: sp.csr_array, worlds: int) -> None:
         solution = F.factor_solve(2 * values, b, changed=cupy.asarray(changed))
         solution[changed[:, F.plan.block_of_row]] *= 2
         solution_check(A, b.T)(solution.T)
+
+
+def solve_general(name: str, A: sp.csr_array, worlds: int) -> None:
+    """An LU of the matrix with its rows in other units: a transposed solve, and the determinant."""
+    print(name, "as an LU", A.dtype)
+    n = A.shape[0]
+    A = sp.csr_array(sp.diags_array(np.linspace(1, 2, n, dtype=A.dtype)) @ A)
+    batch = bs.CSR((np.tile(A.data, (worlds, 1)), A.indices, A.indptr))
+    F = bs.factor(batch, assume_a="gen", device="cuda", errors="status", refine=1)
+    b = problems.vectors(worlds, n, dtype=A.dtype)
+    solution_check(A.T, b.T)(F.solve(b, transpose=True).T)
+    F.logdet()
+
+
+def exchange_rows(dtype: type) -> None:
+    """Zeros on the diagonal: pivots that are planned for a chain, and searched for in a square."""
+    chain = sp.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(20, 20))
+    A = sp.csr_array(sp.block_diag([chain, 1 - np.eye(40)]), dtype=dtype)
+    print("zeros on the diagonal", A.dtype)
+    b = problems.vectors(A.shape[0], dtype=dtype)
+    for assume_a in "sym", "gen":
+        F = bs.factor(A, assume_a=assume_a, device="cuda")
+        solution_check(A, b)(F.solve(b))
+        F.logdet()
 
 
 def multiply(dtype: type) -> None:

@@ -7,14 +7,15 @@ import numpy as np
 
 from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.storage.rows import Rows
-from blocksolve.analysis.symbolic.groups import Diagonals, Trees, Triangles
+from blocksolve.analysis.symbolic.groups import Diagonals, Squares, TreePairs, Trees, Triangles
 from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.cuda.assembly.sums import CudaAssembly
 from blocksolve.backends.cuda.direct import condition, schur
 from blocksolve.backends.cuda.direct.checks import Sequence
 from blocksolve.backends.cuda.direct.diagonal import DiagonalPart
 from blocksolve.backends.cuda.direct.packed.dense import dense_part
-from blocksolve.backends.cuda.direct.packed.tree import tree_part
+from blocksolve.backends.cuda.direct.packed.squares import squares_part, symmetric_squares_part
+from blocksolve.backends.cuda.direct.packed.tree import tree_pairs_part, tree_part
 from blocksolve.backends.cuda.direct.refining import CudaRefining
 from blocksolve.backends.cuda.direct.supernodal.part import SupernodalPart
 from blocksolve.backends.cuda.iterative import CudaIterative, products
@@ -106,13 +107,22 @@ class CudaBackend:
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
         return SupernodalPart(self.device, tables, sizes, memo)
 
+    def squares(self, tables: Squares, sizes: Sizes, memo: Memo, doubts: Array | None) -> Part:
+        return squares_part(self.device, tables, sizes, memo, doubts)
+
+    def tree_pairs(self, tables: TreePairs, sizes: Sizes, memo: Memo, doubts: Array | None) -> Part:
+        return tree_pairs_part(self.device, tables, sizes, memo, doubts)
+
+    def symmetric_squares(self, tables: Squares, sizes: Sizes, memo: Memo) -> Part:
+        return symmetric_squares_part(self.device, tables, sizes, memo)
+
     def spread(
         self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mixed: Array
     ) -> None:
         schur.spread(self.device, rows, values, shared, sizes, out, mixed)
 
-    def gram(self, left: Array, right: Array, sizes: Sizes, out: Array) -> None:
-        schur.gram(self.device, left, right, sizes, out)
+    def gram(self, left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array) -> None:
+        schur.gram(self.device, left, right, symmetric, sizes, out)
 
     def sequence(
         self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None

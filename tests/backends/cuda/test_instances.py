@@ -9,7 +9,7 @@ import pytest
 import blocksolve as bs
 from blocksolve.analysis.graph.costs import PACKED_ROWS
 from blocksolve.backends import cuda
-from blocksolve.backends.cuda.direct.packed import dense, tree
+from blocksolve.backends.cuda.direct.packed import dense, squares, tree
 from blocksolve.backends.cuda.runtime.kernel import DEFAULT_SHARED_BYTES
 from blocksolve.backends.cuda.runtime.signature import KERNEL_DIRECTORY, instance_source
 from tests.cuda_host.nvrtc import ARCHITECTURES, TUNED_ARCHITECTURE, compile_instances
@@ -45,7 +45,8 @@ def test_every_kernel_has_a_listed_instance():
 def test_the_launchers_ask_only_for_listed_instances(machine, dtype):
     problem = make_problem("mixed", dtype)
     A = problem.matrix.to("cuda")
-    bs.factor(2 * A).solve(A @ problem.rhs())
+    for assume_a in "pos", "sym", "gen":
+        bs.factor(2 * A, assume_a=assume_a, errors="status", refine=0).solve(A @ problem.rhs())
     assert {launch.instance for launch in machine.launches} <= {name for _, name in INSTANCES}
 
 
@@ -60,12 +61,14 @@ def test_the_instances_compile_for_the_oldest_and_the_newest_cards(file):
     others = sorted({*ARCHITECTURES} - {TUNED_ARCHITECTURE})
     reports = compile_instances(file, sorted(LISTED[file]), others)
     assert all(report.shared_bytes <= DEFAULT_SHARED_BYTES for report in reports)
-    # This launcher hands out the rest of a card's shared memory itself.
-    assert file != tree.FILE or all(report.shared_bytes <= tree.STATIC_BYTES for report in reports)
+    # These launchers hand out the rest of a card's shared memory themselves.
+    kept = dict.fromkeys(tree.INSTANCES, tree.STATIC_BYTES) | dict.fromkeys(squares.INSTANCES, 0)
+    assert file not in kept or all(report.shared_bytes <= kept[file] for report in reports)
 
 
 SHARED_CONSTANTS = {
-    "protocols.direct": "GRAM_COLUMNS MIRROR_EPSILONS NO_FAILURE NEWS_SHIFT",
+    "protocols.direct": "GRAM_COLUMNS MIRROR_EPSILONS NO_FAILURE NEWS_SHIFT PROVEN_GROWTH "
+    "DOMINANT_SHARE NULL_EPSILONS NULL_EPSILONS_PER_ROW",
     "protocols.refining": "CONVERGED_EPSILONS ACCURATE_EPSILONS STALLED NORMS",
     "protocols.iterative": "LARGEST_NORMALIZER PENALTY_RATIO SINGULAR_EPSILONS EXPONENT_RANGE "
     "LARGEST_QUANTIZED_BLOCK SAMPLED_ROWS BALANCING_ROUNDS UNIT_RANGE DIAGONAL_DISCOUNT",
@@ -77,6 +80,7 @@ SHARED_CONSTANTS = {
     "cuda.direct.schur": "GRAM_WARPS",
     "cuda.direct.supernodal.tables": "SIDE TILE_ROWS SLICE_COLUMNS SUBTREE_COLUMNS",
     "cuda.iterative.sweeps": "LEVEL_THREADS",
+    "cuda.direct.packed.squares": "SQUARE_THREADS",
     "cuda.direct.packed.tree": "TREE_THREADS",
     "cuda.runtime.launch": "WARP THREADS",
 }

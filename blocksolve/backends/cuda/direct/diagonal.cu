@@ -20,7 +20,7 @@ __global__ void run_diagonal(Diagonals tables, int count, T* storage, Work<T> wo
   } else {
     inverse = storage[position];
   }
-  if (work.operation == LOWER_HALF) inverse = sqrt(inverse);
+  if (work.operation >= LOWER_HALF) inverse = sqrt(inverse);
   long long first = vector_index(work, world, row, 0);
   int findings = 0;  // a lone row has no growth, so only what is not finite counts
   for (int c = 0; c < work.columns; c++) {

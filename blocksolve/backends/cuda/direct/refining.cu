@@ -17,8 +17,15 @@ template <class T>
 struct Balanced {
   Rows rows;
   T* kept;
-  T* scaled;
-  T* scales;
+  T* left;
+  T* right;
+  bool is_scaled;
+};
+
+struct Combination {
+  const int* start;
+  const int* places;
+  const double* weights;
 };
 
 template <class T>
@@ -56,6 +63,11 @@ __device__ __forceinline__ double next_scale(const Rows& rows, int i, const T* v
   return old[i] > 0 ? sqrt(widen(old[i])) / sqrt(weighed) : 1 / weighed;
 }
 
+template <class T>
+__device__ __forceinline__ T as_normal(double scale) {
+  return fmin(fmax(scale, double(Limits<T>::tiny)), double(Limits<T>::largest));
+}
+
 // A thread owns the scale of one row of one world.
 template <class T>
 __global__ void rescale(Rows rows, const T* old, T* scales, Work<T> work) {
@@ -65,29 +77,67 @@ __global__ void rescale(Rows rows, const T* old, T* scales, Work<T> work) {
   double diagonal = fabs(diagonal_of(rows, values, at.row));
   double scale =
       old ? next_scale(rows, at.row, values, old + at.world * work.n) : 1 / sqrt(diagonal);
-  scale = fmin(fmax(scale, double(Limits<T>::tiny)), double(Limits<T>::largest));
-  scales[grid_thread()] = old || diagonal > 0 ? T(scale) : T(0);
+  scales[grid_thread()] = old || diagonal > 0 ? as_normal<T>(scale) : T(0);
 }
 
 // A thread owns one row of one world in `kept` and `scaled`: its slots up to the diagonal.
 template <class T>
-__global__ void balance(Balanced<T> matrix, Work<T> work) {
+__global__ void balance(Balanced<T> matrix, T* scaled, Work<T> work) {
   Place at = find_place(grid_thread(), work.n, 1);
   if (!is_wanted(work, at)) return;
   const Rows& rows = matrix.rows;
   long long first = at.world * work.slots;
-  const T *A = work.values + first, *S = matrix.scales + at.world * work.n;
+  const T *A = work.values + first, *S = matrix.left + at.world * work.n;
   int i = at.row, stop = rows.start[i + 1];
   bool hollow = diagonal_of(rows, A, i) == 0;
   double pull = 0;
   for (int e = rows.start[i]; e < stop; e++) {
     int j = rows.columns[e], slot = rows.slots[e];
     double entry = widen(S[i]) * widen(A[slot]) * widen(S[j]);
-    if (j <= i) matrix.kept[first + slot] = A[slot], matrix.scaled[first + slot] = T(entry);
+    if (j <= i) matrix.kept[first + slot] = A[slot], scaled[first + slot] = T(entry);
     if (!isfinite(A[slot])) report_findings(work, at.world, work.block_of_row[i], BAD_ENTRY);
     if (hollow) pull += entry * entry * (widen(S[j]) * diagonal_of(rows, A, j) * widen(S[j]));
   }
-  if (hollow) matrix.scaled[first + rows.slots[stop - 1]] = T(copysign(0.0, -pull));
+  if (hollow) scaled[first + rows.slots[stop - 1]] = T(copysign(0.0, -pull));
+}
+
+// A thread owns one row of one world: its scale, and its slots in `kept`.
+template <class T>
+__global__ void equilibrate(Rows rows, const T* old, T* scales, T* kept, Work<T> work) {
+  Place at = find_place(grid_thread(), work.n, 1);
+  if (!is_wanted(work, at)) return;
+  double largest = 0;
+  for (int e = rows.start[at.row], stop = rows.start[at.row + 1]; e < stop; e++) {
+    long long slot = at.world * work.slots + rows.slots[e];
+    T entry = work.values[slot];
+    double known = old ? widen(old[at.world * work.n + rows.columns[e]]) : 1;
+    largest = fmax(largest, fabs(widen(entry)) * known);
+    if (!kept) continue;
+    kept[slot] = entry;
+    if (!isfinite(entry)) report_findings(work, at.world, work.block_of_row[at.row], BAD_ENTRY);
+  }
+  scales[grid_thread()] = largest ? as_normal<T>(1 / largest) : T(1);
+}
+
+// A thread owns one entry of `out`, (worlds, rows, columns). A world of `source` has `length` rows.
+template <class T>
+__global__ void combine(Combination combination, const T* source, int length, T* out, int worlds,
+                        int rows, int columns, const bool* where) {
+  Place at = find_place(grid_thread(), rows, columns);
+  if (at.world >= worlds || (where && !where[at.world])) return;
+  const T* given = source + at.world * length * columns + at.column;
+  double total = 0;
+  for (int k = combination.start[at.row], stop = combination.start[at.row + 1]; k < stop; k++)
+    total += combination.weights[k] * widen(given[(long long)combination.places[k] * columns]);
+  out[grid_thread()] = narrow<T>(total);
+}
+
+// A thread owns one block of one world in `out`.
+template <class T>
+__global__ void choose(const bool* doubts, bool* out, Work<T> work) {
+  long long block = grid_thread(), world = block / work.blocks;
+  if (world >= work.worlds) return;
+  out[block] = doubts[block] && (!work.where || work.where[work.by_block ? block : world]);
 }
 
 template <class T>
@@ -130,12 +180,13 @@ __global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> 
   Place at = find_place(position, work.n, work.columns);
   bool wanted = is_wanted(work, at);
   long long system = wanted && !systems.verdict[system_of(work, at)] ? system_of(work, at) : -1;
-  double left = 0, lost = 0, size = 0, scale = 1, solved = 0;
+  double left = 0, lost = 0, size = 0, weight = 1, scale = 1, solved = 0;
   if (system >= 0) {
     const T* values = A.kept + at.world * work.slots;
     const T* x = systems.x + vector_index(work, at.world, 0, at.column);
     constexpr double least = double(Limits<T>::tiny) / Limits<T>::epsilon;
-    scale = widen(A.scales[at.world * work.n + at.row]), solved = widen(systems.x[position]);
+    weight = widen(A.left[at.world * work.n + at.row]), scale = A.is_scaled ? weight : 1;
+    solved = fabs(widen(systems.x[position])) / widen(A.right[at.world * work.n + at.row]);
     left = widen(work.b[position]), size = fabs(left) + least / scale;
     for (int e = A.rows.start[at.row], stop = first ? 0 : A.rows.start[at.row + 1]; e < stop; e++) {
       double known = widen(x[(long long)A.rows.columns[e] * work.columns]);
@@ -146,7 +197,7 @@ __global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> 
   }
   if (wanted) systems.r[position] = narrow<T>(scale * left);
   if (!__any_sync(ALL_LANES, size != 0)) return;
-  double norms[NORMS] = {fabs(left), size, scale * fabs(left), scale * size, fabs(solved) / scale};
+  double norms[NORMS] = {fabs(left), size, weight * fabs(left), weight * size, solved};
   raise_norms(systems.norms, norms, system, work.columns);
 }
 
@@ -192,12 +243,12 @@ __global__ void judge(Systems<T> systems, const int* status, bool first, bool fi
 
 // A thread owns one entry of `systems.x`.
 template <class T>
-__global__ void correct(const T* scales, Systems<T> systems, Work<T> work) {
+__global__ void correct(Balanced<T> A, Systems<T> systems, Work<T> work) {
   long long position = grid_thread();
   Place at = find_place(position, work.n, work.columns);
   if (!is_wanted(work, at) || systems.verdict[system_of(work, at)]) return;
-  double change = widen(scales[at.world * work.n + at.row]) * widen(systems.r[position]);
-  systems.x[position] = narrow<T>(widen(systems.x[position]) + change);
+  double scale = A.is_scaled ? widen(A.right[at.world * work.n + at.row]) : 1;
+  systems.x[position] = narrow<T>(widen(systems.x[position]) + scale * widen(systems.r[position]));
 }
 
 // A team owns `spoiled` for one column of one world, and reports its blocks' findings by atomics.

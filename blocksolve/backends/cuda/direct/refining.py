@@ -6,15 +6,13 @@ from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.launch import cover, in_both_types, instance, team_bits
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import Call, Sizes
-from blocksolve.backends.protocols.refining import Balanced, Systems
+from blocksolve.backends.protocols.refining import Balanced, Combination, Systems
 
 FILE = "direct/refining.cu"
+_FOR_FACTORS = "rescale", "balance", "equilibrate", "combine", "choose"
+_FOR_SOLVES = "residual", "judge", "correct", "report", "deliver"
 INSTANCES: dict[str, tuple[str, ...]] = {
-    FILE: tuple(
-        typed
-        for name in ("rescale", "balance", "residual", "judge", "correct", "report", "deliver")
-        for typed in in_both_types(name)
-    )
+    FILE: tuple(typed for name in _FOR_FACTORS + _FOR_SOLVES for typed in in_both_types(name))
 }
 
 
@@ -25,8 +23,28 @@ class CudaRefining:
     def rescale(self, rows: Rows, old: Array | None, new: Array, sizes: Sizes, call: Call) -> None:
         self._launch("rescale", new.size, sizes, call, rows, old, new)
 
-    def balance(self, matrix: Balanced, sizes: Sizes, call: Call) -> None:
-        self._launch("balance", matrix.scales.size, sizes, call, matrix)
+    def balance(self, matrix: Balanced, scaled: Array, sizes: Sizes, call: Call) -> None:
+        self._launch("balance", matrix.left.size, sizes, call, matrix, scaled)
+
+    def equilibrate(
+        self,
+        rows: Rows,
+        old: Array | None,
+        new: Array,
+        kept: Array | None,
+        sizes: Sizes,
+        call: Call,
+    ) -> None:
+        self._launch("equilibrate", new.size, sizes, call, rows, old, new, kept)
+
+    def combine(
+        self, combination: Combination, source: Array, out: Array, where: Array | None
+    ) -> None:
+        kernel = self._device.kernel(FILE, instance("combine", out.dtype))
+        kernel(*cover(out.size), combination, source, source.shape[1], out, *out.shape, where)
+
+    def choose(self, doubts: Array, out: Array, sizes: Sizes, call: Call) -> None:
+        self._launch("choose", out.size, sizes, call, doubts, out)
 
     def residual(
         self, matrix: Balanced, systems: Systems, first: bool, sizes: Sizes, call: Call
@@ -42,7 +60,7 @@ class CudaRefining:
         )
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, call: Call) -> None:
-        self._launch("correct", systems.x.size, sizes, call, matrix.scales, systems)
+        self._launch("correct", systems.x.size, sizes, call, matrix, systems)
 
     def report(self, systems: Systems, status: Array, sizes: Sizes, call: Call) -> None:
         bits = team_bits(sizes.blocks)

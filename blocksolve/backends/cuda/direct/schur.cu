@@ -48,16 +48,17 @@ __device__ __forceinline__ void multiply(const T* left, const T* right, int n, i
   }
 }
 
-// A thread block owns a square tile of one world's lower triangle, and its mirror. Each
-// GRAM_COLUMNS adjacent threads take a share of the operands' rows, and the shares add up in order.
+// A thread block owns a square tile of one world's result; if that is symmetric, a tile of the
+// lower triangle and its mirror. Each GRAM_COLUMNS adjacent threads take a share of the operands'
+// rows, and the shares add up in order.
 template <class T>
 __global__ void __launch_bounds__(GRAM_WARPS* WARP)
-gram(const T* left, const T* right, int n, int width, T* out, int m) {
+gram(const T* left, const T* right, bool symmetric, int n, int width, T* out, int m) {
   __shared__ T by_warp[GRAM_WARPS][GRAM_COLUMNS][GRAM_COLUMNS];
   int bands = width / GRAM_COLUMNS, r = threadIdx.x % GRAM_COLUMNS;
   long long world = blockIdx.x / bands / bands, start = world * n * width;
   int top = blockIdx.x / bands % bands * GRAM_COLUMNS, first = blockIdx.x % bands * GRAM_COLUMNS;
-  if (first > top) return;
+  if (symmetric && first > top) return;
 
   T sums[GRAM_COLUMNS] = {};
   multiply(left + start + top + r, right + start + first, n, width, threadIdx.x / GRAM_COLUMNS,
@@ -73,6 +74,8 @@ gram(const T* left, const T* right, int n, int width, T* out, int m) {
     int i = top + r, j = first + c;
     T total = 0;
     for (unsigned warp = 0; warp < blockDim.x / WARP; warp++) total += by_warp[warp][c][r];
-    if (j <= i && i < m) out[(world * m + i) * m + j] = out[(world * m + j) * m + i] = total;
+    if (i >= m || j >= (symmetric ? i + 1 : m)) continue;
+    out[(world * m + i) * m + j] = total;
+    if (symmetric) out[(world * m + j) * m + i] = total;
   }
 }

@@ -27,8 +27,10 @@ def spread(
     )
 
 
-def gram(device: Device, left: Array, right: Array, sizes: Sizes, out: Array) -> None:
+def gram(
+    device: Device, left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array
+) -> None:
     worlds, n, width = left.shape
     bands, warps = width // GRAM_COLUMNS, min(1 + n // ROWS_PER_WARP, GRAM_WARPS)
     kernel = device.kernel(FILE, instance("gram", sizes.dtype))
-    kernel(worlds * bands**2, warps * WARP, left, right, n, width, out, out.shape[1])
+    kernel(worlds * bands**2, warps * WARP, left, right, symmetric, n, width, out, out.shape[1])

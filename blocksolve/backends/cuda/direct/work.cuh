@@ -5,7 +5,7 @@
 // As in protocols/direct.py.
 constexpr int ALTERED = NO_FAILURE - 1;
 constexpr int NEWS_SHIFT = 16;
-enum Operation { FULL, LOWER_HALF };
+enum Operation { FULL, TRANSPOSED, LOWER_HALF, UPPER_HALF };
 enum Finding {
   FLOORED = 1 << 0,
   GROWTH = 1 << 1,
@@ -29,6 +29,7 @@ struct Rule {
   T largest;  // a greater one fails, since its reciprocal cannot be kept
   bool floors;
   bool has_signs;  // then its magnitude is compared
+  T substitute;
 };
 
 // Factor if there are values, then solve for `columns` right-hand sides. See work.py.
@@ -114,18 +115,18 @@ __device__ __forceinline__ bool passes(T pivot, T diagonal, const Rule<T>& rule)
   return size > fma(fabs(diagonal), rule.relative, rule.absolute) && size <= rule.largest;
 }
 
+// What a rule that floors makes of any pivot; NaN if its row fails.
 template <class T>
-__device__ __forceinline__ bool perturbs(const Rule<T>& rule) {
-  return rule.floors || rule.has_signs;
+__device__ __forceinline__ T floored_pivot(T pivot, T diagonal, const Rule<T>& rule) {
+  T size = fmax(pivot, rule.relative * diagonal);
+  return isfinite(pivot) && size >= rule.absolute && size <= rule.largest ? size : Limits<T>::nan();
 }
 
-// What a rule that perturbs makes of any pivot; NaN if its row fails.
+// The same for a rule with signs, and a pivot that does not pass.
 template <class T>
-__device__ __forceinline__ T perturbed(T pivot, T diagonal, const Rule<T>& rule) {
-  T least = rule.has_signs ? rule.absolute : rule.relative * diagonal;
-  T size = fmax(rule.has_signs ? fabs(pivot) : pivot, least);
-  if (!(isfinite(pivot) && size >= rule.absolute && size <= rule.largest)) return Limits<T>::nan();
-  return rule.has_signs ? copysign(size, pivot) : size;
+__device__ __forceinline__ T substituted_pivot(T pivot, const Rule<T>& rule) {
+  bool is_replaced = rule.substitute && fabs(pivot) <= rule.largest;
+  return is_replaced ? copysign(rule.substitute, pivot) : Limits<T>::nan();
 }
 
 // Whether the rest of this pivot's column is multiplied by 0.
@@ -139,10 +140,12 @@ template <class T>
 __device__ __forceinline__ T perturb_pivot(const Work<T>& work, int world, const int& row, T pivot,
                                            T diagonal) {
   if (passes(pivot, diagonal, work.rule)) return pivot;
-  T used = perturbs(work.rule) ? perturbed(pivot, diagonal, work.rule) : Limits<T>::nan();
+  T used = work.rule.floors ? floored_pivot(pivot, diagonal, work.rule)
+                            : substituted_pivot(pivot, work.rule);
   if (isnan(used)) {
-    int lost = work.rule.has_signs ? SINGULAR_PIVOT : LOST_PIVOT;
-    report_failure(work, world, row, fabs(pivot) <= work.rule.largest ? BAD_PIVOT : lost);
+    int small = work.rule.has_signs ? SINGULAR_PIVOT : BAD_PIVOT;
+    int lost = work.rule.substitute ? SINGULAR_PIVOT : LOST_PIVOT;
+    report_failure(work, world, row, fabs(pivot) <= work.rule.largest ? small : lost);
   } else if (used != pivot) {
     report_findings(work, world, work.block_of_row[row], work.rule.floors ? FLOORED : 0);
     atomicAdd(work.news + 2 * block_index(work, world, row) + 1, 1);

@@ -20,6 +20,7 @@ class Rule(NamedTuple):
     largest: float
     floors: bool
     has_signs: bool
+    substitute: float
 
 
 class Work(NamedTuple):

@@ -270,7 +270,7 @@ def test_memory_is_counted_and_is_let_go_without_a_collection(host_device):
     F = factor(definite(mesh(4, 4, 5)), host_device)
     F.solve(right_hand_sides(240))
     assert F.nbytes > 8 * (F.plan.nnz + 240)
-    storage = weakref.ref(F._workspace.factorization.parts[0].storage)
+    storage = weakref.ref(F._workspace.factorization._parts[0].storage)
     del F
     assert storage() is None
 

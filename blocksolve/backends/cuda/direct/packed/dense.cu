@@ -27,7 +27,7 @@ __device__ __forceinline__ void solve_columns(const T* L, const T* diagonal, int
 #pragma unroll
     for (int s = 0; s < HELD; s++)
       x[s] = live && s * S::LANES + lane < n ? b[s * S::LANES + lane] : 0;
-    solve<S::LANES>(L, n, lane, work.operation == LOWER_HALF, x);
+    solve<S::LANES>(L, n, lane, work.operation, x);
     Evidence sums;
 #pragma unroll
     for (int s = 0; s < HELD; s++) {

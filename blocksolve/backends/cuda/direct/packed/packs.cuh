@@ -9,6 +9,8 @@
 constexpr int IN_FLIGHT = 8;
 constexpr int SECTOR_BYTES = 32;  // the least that global memory moves
 
+extern __shared__ __align__(16) unsigned char dynamic_shared[];
+
 // As in analysis/symbolic/groups.py.
 struct Groups {
   const int* column_start;
@@ -180,6 +182,13 @@ __device__ __forceinline__ void clear(T* factors, int count) {
 
 // Whether the factor has entries that the matrix lacks.
 __device__ __forceinline__ bool has_fill(const Pack& pack) { return pack.entries < pack.stored; }
+
+// What half a solve multiplies a row by, given its pivot's reciprocal: √D⁻¹ after the forward
+// substitution, or √D before the backward one, which divides by D.
+template <class T>
+__device__ __forceinline__ T half_scale(T inverse, int operation) {
+  return operation == LOWER_HALF ? sqrt(inverse) : rsqrt(inverse);
+}
 
 // Call visit(block, row) for each row of each block, shared out over the thread block.
 template <class Visit>

@@ -1,4 +1,4 @@
-"""The part of a factor that holds packed triangles or trees. See packs.cuh."""
+"""The part of a factor that holds dense blocks or trees. See packs.cuh."""
 
 from typing import NamedTuple
 
@@ -44,7 +44,19 @@ class Family(NamedTuple):
 
     file: str
     profile: str
-    tables: tuple[tuple[Array, ...], ...]
+    tables: tuple[tuple[Array | None, ...], ...]
+
+
+class Proofs(NamedTuple):
+    """The last of an LU's tables. See proofs.cuh."""
+
+    doubts: Array | None
+
+
+def with_proofs(groups: Groups, length: Indices) -> Groups:
+    """Groups whose factors have this `length`, and are followed by what proofs.cuh describes."""
+    rows = np.diff(groups.column_start).astype(np.int64)
+    return groups._replace(factor_start=offsets(length + 2 * rows + 1))
 
 
 def count_blocks(groups: Groups, worlds: int) -> Indices:

@@ -73,8 +73,8 @@ __device__ __forceinline__ void sync_team() {
 // What scales the updates of a column: the reciprocal of its pivot, as the rule leaves that.
 template <class T>
 __device__ __forceinline__ T multiplier(T pivot, const T& diagonal, const Rule<T>& rule) {
-  if (!perturbs(rule)) return 1 / pivot;
-  return drops_column(pivot, rule) ? 0 : 1 / perturbed(pivot, diagonal, rule);
+  if (!rule.floors) return 1 / pivot;
+  return drops_column(pivot, rule) ? 0 : 1 / floored_pivot(pivot, diagonal, rule);
 }
 
 // Publish column j of the tiles `panel`, and subtract its outer product from all later columns.
@@ -151,12 +151,13 @@ __device__ __forceinline__ T from_lane(T value, int lane) {
   else return __shfl_sync(ALL_LANES, value, lane, LANES);
 }
 
-// Both substitutions, by LANES threads of one warp. Row i stays in x[i / LANES] of lane i % LANES.
+// The substitutions, by LANES threads of one warp. Row i stays in x[i / LANES] of lane i % LANES.
 template <int LANES, int HELD, class T>
-__device__ __forceinline__ void solve(const T* L, int n, int lane, bool half, T (&x)[HELD]) {
+__device__ __forceinline__ void solve(const T* L, int n, int lane, int operation, T (&x)[HELD]) {
+  int forward = operation == UPPER_HALF ? 0 : n;
 #pragma unroll
   for (int s = 0; s < HELD; s++) {
-    for (int owner = 0; owner < min(LANES, n - s * LANES); owner++) {
+    for (int owner = 0; owner < min(LANES, forward - s * LANES); owner++) {
       int j = s * LANES + owner;
       T scaled = from_lane<LANES>(x[s], owner) * L[row_start(j) + j];
 #pragma unroll
@@ -166,11 +167,12 @@ __device__ __forceinline__ void solve(const T* L, int n, int lane, bool half, T 
       }
     }
   }
-  if (half) {
+  if (operation >= LOWER_HALF) {
 #pragma unroll
     for (int s = 0; s < HELD; s++)
-      if (s * LANES + lane < n) x[s] *= sqrt(L[row_start(s * LANES + lane + 1) - 1]);
-    return;
+      if (s * LANES + lane < n)
+        x[s] *= half_scale(L[row_start(s * LANES + lane + 1) - 1], operation);
+    if (operation == LOWER_HALF) return;
   }
 #pragma unroll
   for (int s = HELD - 1; s >= 0; s--) {

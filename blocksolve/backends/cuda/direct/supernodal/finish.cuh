@@ -3,6 +3,7 @@
 // A thread block holds the square and TILE_ROWS of the rows below in registers, and eliminates
 // them together with one barrier a column. So each block of a panel factors the square for itself,
 // to the same bits, and none waits for another. A block owns its rows; the first owns the square.
+// It takes both halves of an LU, whose pivots have the same bits.
 #pragma once
 
 #include "panels.cuh"
@@ -60,7 +61,10 @@ struct Scaler {
   __device__ __forceinline__ T scale(T pivot, int column) const {
     if (!PERTURBS) return reciprocal_root(pivot);
     if (drops_column(pivot, rule)) return 0;
-    return reciprocal_root(fabs(perturbed(pivot, diagonal[column], rule)));
+    T used = rule.floors                             ? floored_pivot(pivot, diagonal[column], rule)
+             : passes(pivot, diagonal[column], rule) ? pivot
+                                                     : substituted_pivot(pivot, rule);
+    return reciprocal_root(fabs(used));
   }
   __device__ __forceinline__ bool is_negative(const T& pivot) const {
     return PERTURBS && rule.has_signs && copysign(T(1), pivot) < 0;
@@ -87,14 +91,14 @@ __device__ __forceinline__ void scale_column(Entries<T, GROUPS>& own, int j,
   }
 }
 
-// Subtract the outer product of column k of `group` from all later columns, or add it.
+// Subtract column k of `group` times its twin's transpose from all later columns, or add it.
 template <int GROUPS, class T>
 __device__ __forceinline__ void eliminate_column(Entries<T, GROUPS>& own, int group, int k,
-                                                 bool adds, const T* shared) {
+                                                 bool adds, const T* shared, const T* twin) {
   T right[GROUPS];
 #pragma unroll
   for (int j = 0; j < GROUPS; j++)
-    if (j >= group) right[j] = adds ? shared[j * SIDE + crew()] : -shared[j * SIDE + crew()];
+    if (j >= group) right[j] = adds ? twin[j * SIDE + crew()] : -twin[j * SIDE + crew()];
 #pragma unroll
   for (int i = 0; i < GROUPS + ROW_GROUPS; i++) {
     if (i < group) continue;
@@ -138,37 +142,44 @@ __device__ __forceinline__ void store_square(const Entries<T, GROUPS>& own, cons
 }
 
 // Finish the rows that start `top` rows under the square. If `top` is 0, store the square too.
-template <int GROUPS, class T, bool PERTURBS>
-__device__ __forceinline__ void finish_rows(const Panel<T>& panel, int top, T* pivots,
-                                            Scaler<T, PERTURBS> scaler, FinishSpace<T>& space) {
-  Entries<T, GROUPS> own = load_entries<GROUPS>(panel, top);
+template <int GROUPS, class T, bool PERTURBS, int HALVES>
+__device__ __forceinline__ void finish_rows(const Panel<T>& panel, long long twin, int top,
+                                            T* pivots, Scaler<T, PERTURBS> scaler,
+                                            FinishSpace<T> (&spaces)[HALVES]) {
+  Entries<T, GROUPS> own = load_entries<GROUPS>(panel, top), other;
+  if constexpr (HALVES > 1) other = load_entries<GROUPS>(panel.shifted(twin), top);
 #pragma unroll
   for (int group = 0; group < GROUPS; group++) {
     int count = min(SIDE, panel.width - group * SIDE);
 #pragma unroll 1
     for (int k = 0; k < count; k++) {
-      T* shared = space.columns[k % 2];
+      T *shared = spaces[0].columns[k % 2], *of_other = spaces[HALVES - 1].columns[k % 2];
       if (crew() == k) scale_column(own, group, scaler, shared);
+      if (HALVES > 1 && crew() == k) scale_column(other, group, scaler, of_other);
       __syncthreads();
       if (crew() >= panel.width) continue;
-      eliminate_column(own, group, k, scaler.is_negative(shared[group * SIDE + k]), shared);
+      bool adds = scaler.is_negative(shared[group * SIDE + k]);
+      eliminate_column(own, group, k, adds, shared, of_other);
+      if (HALVES > 1) eliminate_column(other, group, k, adds, of_other, shared);
     }
   }
   store_below(own, panel, top);
   if (top == 0) store_square(own, panel, pivots);
+  if (HALVES > 1) store_below(other, panel.shifted(twin), top);
+  if (HALVES > 1 && top == 0) store_square(other, panel.shifted(twin), pivots + twin);
 }
 
 // As `finish_rows`, for a panel of at most WIDEST columns. Pivots go where their reciprocals will.
-template <int WIDEST, bool PERTURBS, class T>
+template <int WIDEST, bool PERTURBS, class T, int HALVES>
 __device__ __forceinline__ void finish_tile(Factor<T> factor, const Panel<T>& panel, int top,
-                                            const Rule<T>& rule, FinishSpace<T>& space) {
+                                            const Rule<T>& rule, FinishSpace<T> (&spaces)[HALVES]) {
   T* pivots = &factor.reciprocal(panel.first);
   Scaler<T, PERTURBS> scaler{rule, &factor.diagonal(panel.first)};
   if (panel.width <= SIDE) {
-    finish_rows<1>(panel, top, pivots, scaler, space);
+    finish_rows<1>(panel, factor.twin, top, pivots, scaler, spaces);
   } else if (WIDEST <= SUBTREE_COLUMNS || panel.width <= SUBTREE_COLUMNS) {
-    finish_rows<SUBTREE_COLUMNS / SIDE>(panel, top, pivots, scaler, space);
+    finish_rows<SUBTREE_COLUMNS / SIDE>(panel, factor.twin, top, pivots, scaler, spaces);
   } else {
-    finish_rows<WIDEST / SIDE>(panel, top, pivots, scaler, space);
+    finish_rows<WIDEST / SIDE>(panel, factor.twin, top, pivots, scaler, spaces);
   }
 }

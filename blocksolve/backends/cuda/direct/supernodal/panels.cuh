@@ -6,6 +6,8 @@
 // can read the one while a single block writes the other.
 //
 // An indefinite matrix is L S Lᵀ, where S has the signs of the pivots, and so has L's diagonal.
+// An LU is L S Mᵀ. Its two *halves*, L and M, are each stored as a symmetric factor is, and each is
+// the other's *twin*. A symmetric factor has one half, which is its own twin.
 #pragma once
 
 #include "../work.cuh"
@@ -71,21 +73,29 @@ struct Panel {
   }
   // L's entry in the square, below the diagonal.
   __device__ __forceinline__ T& in_square(int row, int column) const { return at(column, row); }
+  __device__ __forceinline__ Panel shifted(long long offset) const {
+    return {values + offset, rows, first, width, height};
+  }
 };
 
-// One world's factor. T is const where it is only read.
+// One half of a world's factor. T is const where it is only read.
 template <class T>
 struct Factor {
   T* values;
   int unknowns;
+  long long twin;  // from an entry to the twin's
 
   __device__ __forceinline__ T& reciprocal(int column) const { return values[column]; }
   __device__ __forceinline__ T& diagonal(int column) const { return (values + unknowns)[column]; }
 };
 
-template <class T>
-__device__ __forceinline__ Factor<T> open_factor(const Layout& layout, T* storage, int world) {
-  return {storage + world * layout.world_length, layout.unknowns};
+// Kernels that need no twin take the second half as a `storage` that starts there.
+template <int HALVES = 1, class T>
+__device__ __forceinline__ Factor<T> open_factor(const Layout& layout, T* storage, int world,
+                                                 int half = 0) {
+  long long apart = HALVES > 1 ? layout.world_length / 2 : 0;
+  return {storage + world * layout.world_length + half * apart, layout.unknowns,
+          half ? -apart : apart};
 }
 
 template <class T>

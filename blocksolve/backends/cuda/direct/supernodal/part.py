@@ -17,12 +17,20 @@ from blocksolve.backends.cuda.direct.supernodal.tables import SIDE, Phase, Table
 from blocksolve.backends.cuda.direct.work import Work, as_work
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.cuda.runtime.device import Device
-from blocksolve.backends.cuda.runtime.kernel import Kernel
+from blocksolve.backends.cuda.runtime.kernel import Extent, Kernel
 from blocksolve.backends.cuda.runtime.launch import WARP, cover, in_both_types, instance, upload
 from blocksolve.backends.cuda.runtime.streams import Replay
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import FULL, Call, Evidence, Profile, Sizes
+from blocksolve.backends.protocols.direct import (
+    LOWER_HALF,
+    TRANSPOSED,
+    UPPER_HALF,
+    Call,
+    Evidence,
+    Profile,
+    Sizes,
+)
 
 PANEL_THREADS = SIDE * SIDE
 FACTOR_FILE, SOLVE_FILE = "direct/supernodal/factor.cu", "direct/supernodal/solve.cu"
@@ -41,12 +49,14 @@ _FILES = {
     "apply_signs": SOLVE_FILE,
     "profile_panels": SOLVE_FILE,
 }
-# These are compiled apart for the rules that perturb pivots, so that the default pays nothing.
-_PERTURBING = "factor_subtrees", "update_tiles", "finish_tiles"
+# These are compiled apart for each variant, so that the default pays nothing for the others. A
+# variant is whether the rule perturbs pivots, and the number of halves.
+_VARYING = "factor_subtrees", "update_tiles", "finish_tiles"
+_VARIANTS = (False, 1), (True, 1), (True, 2)
 
 
-def _constants(name: str, perturbs: bool) -> tuple[str, ...]:
-    return (str(perturbs).lower(),) if name in _PERTURBING else ()
+def _constants(name: str, perturbs: bool, halves: int) -> tuple[str | int, ...]:
+    return (str(perturbs).lower(), halves) if name in _VARYING else ()
 
 
 INSTANCES: dict[str, set[str]] = {
@@ -54,8 +64,8 @@ INSTANCES: dict[str, set[str]] = {
         typed
         for name in _FILES
         if _FILES[name] == file
-        for perturbs in (False, True)
-        for typed in in_both_types(name, *_constants(name, perturbs))
+        for variant in _VARIANTS
+        for typed in in_both_types(name, *_constants(name, *variant))
     }
     for file in (FACTOR_FILE, SOLVE_FILE)
 }
@@ -63,7 +73,7 @@ INSTANCES: dict[str, set[str]] = {
 
 class _Launch(NamedTuple):
     kernel: Kernel
-    blocks: int
+    blocks: Extent
     arguments: tuple[Any, ...]
 
 
@@ -91,15 +101,16 @@ class SupernodalPart:
     def __init__(self, device: Device, panels: Panels, sizes: Sizes, memo: Memo) -> None:
         self._device, self._sizes = device, sizes
         self._tables = memo.get((Tables, device), lambda: upload(device, build_tables(panels)))
-        self._layout, self._entries = Struct(self._tables.layout), Struct(self._tables.entries)
-        self._chunks = Struct(self._tables.chunks)
-        perturbs = sizes.pivoting.floors or sizes.pivoting.has_signs
+        self._layout, self._chunks = Struct(self._tables.layout), Struct(self._tables.chunks)
+        self._entries = [Struct(entries) for entries in self._tables.entries]
+        variant = sizes.pivoting.floors or sizes.pivoting.has_signs, len(self._entries)
         self._kernels = {
-            name: device.kernel(file, instance(name, sizes.dtype, *_constants(name, perturbs)))
+            name: device.kernel(file, instance(name, sizes.dtype, *_constants(name, *variant)))
             for name, file in _FILES.items()
             if name != "apply_signs" or sizes.pivoting.has_signs
         }
-        self.storage = self._allocate(self._tables.layout.world_length)
+        self.storage = self._allocate(length := self._tables.layout.world_length)
+        self._halves = [self.storage[at:] for at in range(0, length, length // len(self._entries))]
         self._mask = device.empty(sizes.worlds * sizes.blocks, np.bool_)
         # A caller's graph may use any of these, so none is ever let go.
         self._workspaces = [self._allocate(self._tables.layout.unknowns)]
@@ -132,11 +143,12 @@ class SupernodalPart:
         tiles, unknowns = self._tables.layout.tile_panel.size, self._tables.layout.unknowns
         if (kind := _kind_of(work, 0)) not in self._factorizers:
             self._factorizers[kind] = self._replay(self._factor_launches(_frozen(work, 0)))
-        arguments = self._layout, self._entries, tiles, self.storage, work
-        self._kernels["gather_entries"](work.worlds * tiles, PANEL_THREADS, *arguments)
+        for entries, half in zip(self._entries, self._halves, strict=True):
+            arguments = self._layout, entries, tiles, half, work
+            self._kernels["gather_entries"](work.worlds * tiles, PANEL_THREADS, *arguments)
         self._factorizers[kind]()
-        pivots = cover(work.worlds * unknowns)
-        self._kernels["invert_pivots"](*pivots, self._layout, self.storage, work)
+        for half in self._halves:
+            self._kernels["invert_pivots"](*cover(work.worlds * unknowns), self._layout, half, work)
 
     def _solve(self, work: Work, columns: _Columns) -> None:
         if (kind := _kind_of(work, columns.width)) not in self._solvers:
@@ -165,24 +177,27 @@ class SupernodalPart:
             order += ("update_tiles", jobs, update), ("finish_tiles", tables.finish_tiles, finish)
         for name, table, stage in order:
             arguments = self._layout, table, stage, self.storage, work
-            yield _Launch(self._kernels[name], worlds * stage.tasks, arguments)
+            halves = len(self._halves) if name == "update_tiles" else 1
+            yield _Launch(self._kernels[name], (worlds * stage.tasks, halves), arguments)
 
     def _solve_launches(self, solutions: Array, work: Struct) -> Iterator[_Launch]:
-        systems = self._sizes.worlds * work.fields.columns
+        systems, operation = self._sizes.worlds * work.fields.columns, work.fields.operation
+        halves = self._halves[::-1] if operation == TRANSPOSED else self._halves
 
-        def substitution(name: str, phase: Phase, direction: int) -> Iterator[_Launch]:
+        def substitution(name: str, phase: Phase, half: Array, direction: int) -> Iterator[_Launch]:
             jobs = Struct(phase.jobs)
             for stage in phase.stages[::direction]:
-                arguments = self._layout, jobs, stage, self.storage, solutions, work
+                arguments = self._layout, jobs, stage, half, solutions, work
                 yield _Launch(self._kernels[name], systems * stage.tasks, arguments)
 
-        yield from substitution("solve_forward", self._tables.forward, 1)
+        if operation != UPPER_HALF:
+            yield from substitution("solve_forward", self._tables.forward, halves[0], 1)
         if self._sizes.pivoting.has_signs:
             blocks = -(-systems * self._tables.layout.unknowns // PANEL_THREADS)
             arguments = self._layout, self.storage, solutions, work
             yield _Launch(self._kernels["apply_signs"], blocks, arguments)
-        if work.fields.operation == FULL:
-            yield from substitution("solve_backward", self._tables.backward, -1)
+        if operation != LOWER_HALF:
+            yield from substitution("solve_backward", self._tables.backward, halves[-1], -1)
 
     def _replay(self, launches: Iterator[_Launch]) -> Replay:
         # A replay that referred to this part would keep its memory until a garbage collection.

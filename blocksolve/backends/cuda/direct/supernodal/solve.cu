@@ -127,7 +127,7 @@ solve_forward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* soluti
   solve_task<T, true>(layout, jobs, stage, storage, solutions, work);
 }
 
-// One stage of Lᵀ x = y, from the root down, with the same owners.
+// One stage of Lᵀ x = y, from the root down, with the same owners. An LU gives it the twin.
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS, SOLVE_BLOCKS)
 solve_backward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions,

@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     caller_row: Indices
     tile_panel: Indices
     tile_top: Indices  # the tile's first row, within its panel
-    world_length: int
+    world_length: int  # of both halves, in an LU
     unknowns: int
 
 
@@ -85,7 +85,7 @@ class Chunks(NamedTuple):
 
 class Tables(NamedTuple):
     layout: Layout
-    entries: TileEntries
+    entries: tuple[TileEntries, ...]  # by half
     chunks: Chunks
     updates: Phase  # by tile; an item is (source, first, stop, begin, end)
     finish_tiles: Indices  # by task; `tile_top` here counts from the first row under the square
@@ -161,19 +161,23 @@ def _lay_out(forest: _Forest) -> Layout:
         caller_row=panels.caller_row,
         tile_panel=tile_panel,
         tile_top=(arange(len(tile_panel)) - forest.tile_start[tile_panel]) * TILE_ROWS,
-        world_length=int(panel_start[-1]),
+        world_length=int(panel_start[-1]) * len(_slots_by_half(panels)),
         unknowns=unknowns,
     )
 
 
-def _place_entries(forest: _Forest) -> TileEntries:
+def _slots_by_half(panels: Panels) -> list[Indices]:
+    return [slots for slots in (panels.entry_slot, panels.entry_mirror) if len(slots)]
+
+
+def _place_entries(forest: _Forest) -> tuple[TileEntries, ...]:
     panels = forest.panels
     tile = np.repeat(forest.tile_start[:-1], np.diff(panels.entry_start))
     tile += panels.entry_row // TILE_ROWS
     place = panels.entry_column.astype(np.uint16) * TILE_ROWS
     place += (panels.entry_row % TILE_ROWS).astype(np.uint16)
     start = np.searchsorted(tile, arange(forest.tile_start[-1] + 1)).astype(np.int32)
-    return TileEntries(start, panels.entry_slot, place)
+    return tuple(TileEntries(start, slots, place) for slots in _slots_by_half(panels))
 
 
 def _plan_updates(forest: _Forest, layout: Layout) -> Phase:

@@ -14,7 +14,7 @@ constexpr int PIECES_AT_ONCE = 32;
 constexpr int SCATTER_GROUPS = 3;
 constexpr int OPERAND_ROWS = TILE_ROWS + PANEL_COLUMNS;
 
-// The source's rows `begin : begin + rows`, times its rows `first : first + columns` transposed.
+// The source's rows `begin : begin + rows`, times its twin's `first : first + columns` transposed.
 template <class T>
 struct Piece {
   Panel<T> source;
@@ -45,11 +45,12 @@ struct Operands {
 
 // Crew c reads the source's column `from + c`. Whatever lies outside the piece is zero.
 template <int GROUPS, bool PERTURBS, class T>
-__device__ __forceinline__ Operands<T, GROUPS> fetch_operands(const Piece<T>& piece, int from) {
+__device__ __forceinline__ Operands<T, GROUPS> fetch_operands(const Piece<T>& piece,
+                                                              long long twin, int from) {
   Operands<T, GROUPS> fetched = {};
   if (from + crew() >= piece.source.width) return fetched;
   const T* left = &piece.source.at(piece.begin, from + crew()) + member();
-  const T* right = &piece.source.at(piece.first, from + crew()) + member();
+  const T* right = &piece.source.at(piece.first, from + crew()) + member() + twin;
   int rows = piece.rows - member(), columns = piece.columns - member();
 #pragma unroll
   for (int i = 0; i < ROW_GROUPS; i++)
@@ -130,10 +131,10 @@ __device__ __forceinline__ void scatter(const Panel<T>& target, const UpdateSpac
 // The next columns are on their way from global memory while these are multiplied. The first
 // barrier also puts this piece after the last one, which other threads scattered.
 template <int GROUPS, bool PERTURBS, class T>
-__device__ __forceinline__ void subtract_piece(const Panel<T>& target, int top,
+__device__ __forceinline__ void subtract_piece(const Panel<T>& target, int top, long long twin,
                                                const Piece<T>& piece, UpdateSpace<T>& space) {
   T sums[ROW_GROUPS][GROUPS] = {};
-  Operands<T, GROUPS> fetched = fetch_operands<GROUPS, PERTURBS>(piece, 0);
+  Operands<T, GROUPS> fetched = fetch_operands<GROUPS, PERTURBS>(piece, twin, 0);
   int row = operand_row(piece), width = piece.source.width;
   bool has_entries = member() < piece.rows && crew() < piece.columns;
   for (int from = 0; from < width; from += SIDE) {
@@ -142,7 +143,7 @@ __device__ __forceinline__ void subtract_piece(const Panel<T>& target, int top,
     if (from == 0 && threadIdx.x < OPERAND_ROWS)
       space.place[threadIdx.x] = place_in_target(target, top, row, space);
     __syncthreads();
-    fetched = fetch_operands<GROUPS, PERTURBS>(piece, from + SIDE);
+    fetched = fetch_operands<GROUPS, PERTURBS>(piece, twin, from + SIDE);
     if (has_entries) multiply(space, min(SIDE, width - from), sums);
   }
   if (!has_entries) return;
@@ -178,11 +179,11 @@ __device__ __forceinline__ void update_tile(const Layout& layout, Factor<T> fact
     for (int i = 0; i < count; i++) {
       const Piece<T>& piece = space.pieces[i];
       if (piece.columns <= SIDE) {
-        subtract_piece<1, PERTURBS>(target, top, piece, space);
+        subtract_piece<1, PERTURBS>(target, top, factor.twin, piece, space);
       } else if (WIDEST <= SUBTREE_COLUMNS || piece.columns <= SUBTREE_COLUMNS) {
-        subtract_piece<SUBTREE_COLUMNS / SIDE, PERTURBS>(target, top, piece, space);
+        subtract_piece<SUBTREE_COLUMNS / SIDE, PERTURBS>(target, top, factor.twin, piece, space);
       } else {
-        subtract_piece<WIDEST / SIDE, PERTURBS>(target, top, piece, space);
+        subtract_piece<WIDEST / SIDE, PERTURBS>(target, top, factor.twin, piece, space);
       }
     }
   }
