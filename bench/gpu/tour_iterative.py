@@ -36,7 +36,7 @@ def jobs_in(dtype: type, tiny: bool) -> Jobs:
 
 
 def follow_edits(dtype: type) -> None:
-    """A solver compares the indices of CuPy's matrix with its copy, and reads the new values."""
+    """A solver compares the indices of CuPy's own matrix with its copy, and reads new values."""
     A = problems.springs(2, 2, 2, stiffness=0.3).astype(dtype)
     print("edits", A.dtype)
     matrix, b = cupyx.scipy.sparse.csr_matrix(A), problems.vectors(A.shape[0], dtype=dtype)

@@ -101,7 +101,18 @@ __global__ void balance(Balanced<T> matrix, T* scaled, Work<T> work) {
   if (hollow) scaled[first + rows.slots[stop - 1]] = T(copysign(0.0, -pull));
 }
 
-// A thread owns one row of one world: its scale, and its slots in `kept`.
+// A store that another thread may make too, with the same value.
+__device__ __forceinline__ void store_bits(float* target, float value) {
+  atomicExch(reinterpret_cast<int*>(target), __float_as_int(value));
+}
+
+__device__ __forceinline__ void store_bits(double* target, double value) {
+  using Bits = unsigned long long;
+  atomicExch(reinterpret_cast<Bits*>(target), Bits(__double_as_longlong(value)));
+}
+
+// A thread owns the scale of one row of one world, and copies that row's slots to `kept`. If only
+// one triangle is stored, two rows share a slot.
 template <class T>
 __global__ void equilibrate(Rows rows, const T* old, T* scales, T* kept, Work<T> work) {
   Place at = find_place(grid_thread(), work.n, 1);
@@ -113,7 +124,7 @@ __global__ void equilibrate(Rows rows, const T* old, T* scales, T* kept, Work<T>
     double known = old ? widen(old[at.world * work.n + rows.columns[e]]) : 1;
     largest = fmax(largest, fabs(widen(entry)) * known);
     if (!kept) continue;
-    kept[slot] = entry;
+    store_bits(kept + slot, entry);
     if (!isfinite(entry)) report_findings(work, at.world, work.block_of_row[at.row], BAD_ENTRY);
   }
   scales[grid_thread()] = largest ? as_normal<T>(1 / largest) : T(1);

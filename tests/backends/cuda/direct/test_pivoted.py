@@ -183,6 +183,12 @@ def test_a_step_with_planned_pivots_is_captured_with_a_mask_by_block(cuda_target
     assert not fetch(F.failure).any()
 
 
+def test_an_lu_of_one_triangle(cuda_target, dtype):
+    problem = make_problem("tree", dtype)
+    F, b = cuda_target.factor(problem.scipy, assume_a="gen", uplo="L"), problem.rhs()
+    problem.assert_solved(cuda_target.solve(F, b), b)
+
+
 def test_the_schur_complement_of_an_lu_is_not_mirrored(cuda_target, rng):
     problem, J = general("tree"), rng.standard_normal((11, 27))
     S = cuda_target.factor(problem.matrix, assume_a="gen").schur(J)

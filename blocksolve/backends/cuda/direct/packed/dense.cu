@@ -82,7 +82,7 @@ run_dense(Groups groups, Spacing spacing, Packs packs, T* storage, Work<T> work)
   using S = Shape<T, SIDE, TILES>;
   __shared__ T triangles[S::TEAMS * S::PITCH], pivots[S::TEAMS][S::ROWS | 1];
   Pack pack = find_pack(groups, packs, work.worlds);
-  int team = threadIdx.x / S::TEAM, busy = pack.live;
+  int team = S::team(), busy = pack.live;
   if (work.where)
     busy = __syncthreads_count(is_live(pack, team, find_block(groups, pack, team), work)) / S::TEAM;
   if (!busy) return;

@@ -21,6 +21,9 @@ struct Shape {
   static constexpr int LANES = TEAM < WARP ? TEAM : WARP;  // that solve for one column
   // From one team's triangle to the next: an odd multiple of LANES, so they start in other banks.
   static constexpr int PITCH = ((ROWS * (ROWS + 1) / 2 + LANES - 1) / LANES | 1) * LANES;
+
+  // This thread's. A lone team's is a constant, which saves a register.
+  static __device__ __forceinline__ int team() { return TEAMS > 1 ? threadIdx.x / TEAM : 0; }
 };
 
 // Every SIDE-th entry of a column. It is an odd number of 16-byte loads, again for the banks.
@@ -128,7 +131,7 @@ __device__ __forceinline__ void factor(T* L, int n, T* pivots, const Rule<T>& ru
   using S = Shape<T, SIDE, TILES>;
   __shared__ Strip<T, TILES> published[SIDE > 1 ? S::TEAMS * 2 * SIDE : 1];
   Strip<T, TILES> own;  // a lone thread publishes to its registers
-  int team = threadIdx.x / S::TEAM, member = threadIdx.x % S::TEAM;
+  int team = S::team(), member = threadIdx.x % S::TEAM;
 
   Tiles<T, SIDE, TILES> tiles;
   tiles.r = member % SIDE, tiles.c = member / SIDE;
