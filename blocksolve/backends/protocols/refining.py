@@ -96,7 +96,8 @@ class Refining(Protocol):
         """new[i] ← 1 / maxⱼ |A[i, j]| old[j], with 1 for no `old`, and 1 for a row of zeros.
 
         NaN and the range are treated as in `rescale`. If there is a `kept`, row i copies its slots
-        of `call.values` there, and reports one that is not finite as a `BAD_ENTRY`.
+        of `call.values` there, and reports one that is not finite as a `BAD_ENTRY`. Under
+        `uplo` two rows share a slot, and both write the same value.
         """
 
     def combine(

@@ -114,6 +114,7 @@ INTRINSIC int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 #define SCALING(T) (T x, int y)
 // The namespace keeps these apart from the C library's functions, which the builtins call.
 inline namespace device_math {
+MATH(cbrt, UNARY, x)
 MATH(sqrt, UNARY, x) MATH(fabs, UNARY, x) MATH(log, UNARY, x) MATH(log2, UNARY, x)
 MATH(exp, UNARY, x) MATH(exp2, UNARY, x) MATH(floor, UNARY, x) MATH(ceil, UNARY, x)
 MATH(rint, UNARY, x) MATH(fmin, BINARY, x, y) MATH(fmax, BINARY, x, y) MATH(hypot, BINARY, x, y)

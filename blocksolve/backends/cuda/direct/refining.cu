@@ -8,9 +8,11 @@
 
 // As in protocols/refining.py, which gives the reasons.
 constexpr int CONVERGED_EPSILONS = 1;
+constexpr int ROW_EPSILONS = 100;
 constexpr int ACCURATE_EPSILONS = 14;
 constexpr double STALLED = 0.9;
-constexpr int NORMS = 5;
+constexpr int WEAK_DIAGONAL = 10;
+constexpr int NORMS = 6;
 constexpr int ENDED = 1 << 15;
 
 template <class T>
@@ -51,6 +53,17 @@ __device__ __forceinline__ double diagonal_of(const Rows& rows, const T* values,
 }
 
 template <class T>
+__device__ __forceinline__ bool is_weak(const Rows& rows, int i, const T* values, double diagonal) {
+  for (int e = rows.start[i], stop = rows.start[i + 1] - 1; e < stop; e++) {
+    double size = fabs(widen(values[rows.slots[e]])) / WEAK_DIAGONAL;
+    if (!(size > diagonal)) continue;
+    double mean = sqrt(fabs(diagonal_of(rows, values, rows.columns[e]))) * sqrt(diagonal);
+    if (0 < mean && mean < size) return true;
+  }
+  return false;
+}
+
+template <class T>
 __device__ __forceinline__ double next_scale(const Rows& rows, int i, const T* values,
                                              const T* old) {
   double weighed = 0, largest = 0;
@@ -77,7 +90,8 @@ __global__ void rescale(Rows rows, const T* old, T* scales, Work<T> work) {
   double diagonal = fabs(diagonal_of(rows, values, at.row));
   double scale =
       old ? next_scale(rows, at.row, values, old + at.world * work.n) : 1 / sqrt(diagonal);
-  scales[grid_thread()] = old || diagonal > 0 ? as_normal<T>(scale) : T(0);
+  bool is_known = old || (diagonal > 0 && !is_weak(rows, at.row, values, diagonal));
+  scales[grid_thread()] = is_known ? as_normal<T>(scale) : T(0);
 }
 
 // A thread owns one row of one world in `kept` and `scaled`: its slots up to the diagonal.
@@ -208,7 +222,8 @@ __global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> 
   }
   if (wanted) systems.r[position] = narrow<T>(scale * left);
   if (!__any_sync(ALL_LANES, size != 0)) return;
-  double norms[NORMS] = {fabs(left), size, weight * fabs(left), weight * size, solved};
+  left = fabs(left);
+  double norms[NORMS] = {left, size, weight * left, weight * size, solved, left ? left / size : 0};
   raise_norms(systems.norms, norms, system, work.columns);
 }
 
@@ -221,7 +236,8 @@ template <class T>
 __device__ __forceinline__ int verdict_of(const double* norms, double given, bool stops, T rcond) {
   constexpr double epsilon = Limits<T>::epsilon;
   if (!isfinite(norms[1] + norms[3])) return ENDED | (isnan(given) ? GIVEN_NAN : OVERFLOW);
-  if (!stops && !within(norms, CONVERGED_EPSILONS * epsilon)) return 0;
+  bool has_rows = norms[5] <= ROW_EPSILONS * epsilon;
+  if (!stops && !(has_rows && within(norms, CONVERGED_EPSILONS * epsilon))) return 0;
   if (!within(norms, ACCURATE_EPSILONS * epsilon)) return ENDED | INACCURACY;
   return ENDED | (rcond * norms[4] > given ? GROWTH : 0);
 }
@@ -239,13 +255,14 @@ __global__ void judge(Systems<T> systems, const int* status, bool first, bool fi
     int& verdict = systems.verdict[system];
     if (verdict) continue;
     double* norms = systems.norms + NORMS * system;
-    bool stalled = !(first || norms[2] < STALLED * systems.last[system]);
+    double left = cbrt(norms[0]) * cbrt(norms[2]) * cbrt(norms[5]);
+    bool stalled = !(first || left < STALLED * systems.last[system]);
     if (first) systems.given[system] = norms[3];
     verdict = status[world]
                   ? ENDED
                   : verdict_of(norms, systems.given[system], final || stalled, work.rcond);
     running |= !verdict;
-    systems.last[system] = norms[2];
+    systems.last[system] = left;
     for (int which = 0; which < NORMS; which++) norms[which] = 0;
   }
   running = team.highest(running);
