@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve.analysis.graph.costs import Kernel
-from blocksolve.analysis.indexing import Indices, arange, lengths
+from blocksolve.analysis.indexing import Indices, lengths
 from blocksolve.analysis.storage.lower import Lower
 from blocksolve.analysis.symbolic.analysis import Symbolic
 from blocksolve.analysis.symbolic.groups import (
@@ -26,7 +26,7 @@ from blocksolve.analysis.symbolic.supernodes import Panels, build_panels
 # Up to this size a dense symmetric block pivots in each world. Its updates are not blocked, so a
 # larger one gains too much from the supernodal kernels.
 PIVOTED_SYMMETRIC_ROWS = 256
-SAMPLED_ROWS = 64
+SAMPLES, GOLDEN = 128, 0.6180339887498949  # irrational, so that it falls in step with no block
 
 
 class Mirrors(NamedTuple):
@@ -76,14 +76,13 @@ def build_schedule(symbolic: Symbolic, pivots: bool = False, general: bool = Fal
 
 
 def sample_slots(symbolic: Symbolic) -> Indices:
-    """The caller's slots of a few entries off the diagonal, their mirrors and both diagonals.
+    """The caller's slots of a few entries, of their mirrors, and of both their diagonals.
 
     One that is not stored has -1. An entry with duplicates is left out.
     """
     start, columns, slots, mirrors = symbolic.lower
-    rows = arange(len(start) - 1)[:: -max(len(start) // SAMPLED_ROWS, 1)]
-    rows = rows[start[rows + 1] - start[rows] > 1]
-    at, diagonal = start[rows], start[rows + 1] - 1
+    at = (np.arange(1, SAMPLES + 1) * GOLDEN % 1 * len(columns)).astype(np.int32)
+    diagonal = start[start.searchsorted(at, "right")] - 1
     cells = np.array([slots[at], mirrors[at], slots[diagonal], slots[start[columns[at] + 1] - 1]])
     if (merge := symbolic.merge) is None:
         return cells

@@ -97,7 +97,7 @@ class Backend(Protocol):
         then those in C each column's. Its growth is the largest entry of U. Whoever factors a block
         writes its bool in `doubts`, `(worlds, blocks)`: whether it has a factor that is not proven.
         With no `doubts`, no solve is judged.
-        A value that is not finite is a `BAD_ENTRY`, and fails the block's first row.
+        An infinity is a `BAD_ENTRY`, and fails the block's first row. A NaN may be left to spread.
 
         A judged solve leaves x = b in a block that is in doubt, and reports nothing for it. Any
         other shows `GROWTH` if the scaled solution's largest entry is over that of the scaled b

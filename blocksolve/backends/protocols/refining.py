@@ -12,8 +12,8 @@ from blocksolve.analysis.storage.rows import Rows
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import Call, Sizes
 
-# A system stops at a backward error of this many ε, which the rounding of x alone can cause.
-CONVERGED_EPSILONS = 1
+# A system stops at a backward error of this many ε, which a step could hardly lower.
+CONVERGED_EPSILONS = 4
 # But it goes on while any row's own is over this many, since no norm sees a tiny component of x.
 ROW_EPSILONS = 100
 # One that stops sooner is accurate if it reached this many. An inconsistent system stalls near √ε.

@@ -46,7 +46,9 @@ class Kind(NamedTuple):
             size = np.maximum(np.sqrt(abs(diagonals[0])) * np.sqrt(abs(diagonals[1])), abs(entry))
             differ = abs(entry - mirror) > 2 * MIRROR_EPSILONS * np.finfo(stored.dtype).eps * size
         if differ.any():  # the narrowest kind finds out whether it is a lone triangle
-            return self._replace(method=LU) if entry.any() and mirror.any() else self
+            return (
+                self._replace(method=LU) if entry[differ].any() and mirror[differ].any() else self
+            )
         return self._replace(method=LDL) if (diagonals[0] <= 0).any() else self
 
     def widened(self, error: Exception, stored: Stored) -> "Kind | None":

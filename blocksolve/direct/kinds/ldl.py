@@ -16,10 +16,11 @@ from blocksolve.backends import to_host
 from blocksolve.backends.protocols.direct import NULL_EPSILONS, Call, Pivoting
 from blocksolve.backends.protocols.refining import Balanced
 from blocksolve.direct.kinds.base import Factorization, Floats, Tuning
-from blocksolve.direct.kinds.delays import plan_pairs
+from blocksolve.direct.kinds.delays import plan_delays
 from blocksolve.direct.kinds.matching import as_scales, match
 from blocksolve.direct.kinds.parts import mirrors_on
 from blocksolve.direct.kinds.pivoted import Layout, Pivoted, Pivots
+from blocksolve.direct.kinds.transform import scale
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
 from blocksolve.direct.verdicts import or_float64
@@ -99,13 +100,11 @@ class LDL(Pivoted):
         self, A: sp.csr_array, scales: np.ndarray, start: Floats | None, world: int
     ) -> Generator[Pivots, None, Pivots]:
         """Ever stricter ones, until they are stable. Return the last."""
-        null, scaled = NULL_EPSILONS * self._options.epsilon, A.copy()
-        scaled.data *= scales.repeat(np.diff(A.indptr))  # a product would drop stored zeros
-        scaled.data *= scales[A.indices]
+        null, scaled = NULL_EPSILONS * self._options.epsilon, scale(A, scales, scales)
         pivots = Pivots(self._own_order.rule._replace(absolute=null), None, start)
         for threshold in self._thresholds():
             if self._has_planned_blocks():
-                pairs = plan_pairs(self._plan.symbolic, scaled, threshold, null)
+                pairs = plan_delays(self._plan.symbolic, scaled, False, threshold, null)
                 pivots = pivots._replace(transform=pairs)
             yield pivots
             if not self._has_planned_blocks() or self._are_stable()[world]:

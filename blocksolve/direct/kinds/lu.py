@@ -11,10 +11,9 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
-from scipy.sparse.linalg import splu
 
 from blocksolve.analysis.graph.costs import BATCHED_ROWS
-from blocksolve.analysis.indexing import Gather, Indices, arange, inverse, lengths, owners
+from blocksolve.analysis.indexing import Gather, lengths, owners
 from blocksolve.analysis.symbolic.schedule import Schedule, pivots_itself
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.memo import Memo
@@ -29,16 +28,21 @@ from blocksolve.backends.protocols.direct import (
 )
 from blocksolve.backends.protocols.refining import Balanced
 from blocksolve.direct.kinds.base import Factorization, Floats, Tuning
+from blocksolve.direct.kinds.delays import plan_delays
 from blocksolve.direct.kinds.matching import as_scales, match
 from blocksolve.direct.kinds.parts import Parts
 from blocksolve.direct.kinds.pivoted import Layout, Pivoted, Pivots
-from blocksolve.direct.kinds.transform import Transform
+from blocksolve.direct.kinds.transform import Transform, scale
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
 from blocksolve.direct.verdicts import or_float64
 from blocksolve.matrix.input.arrays import BOOL
 from blocksolve.matrix.input.faults import find_unmatched
 from blocksolve.matrix.reading import Stored
+
+# If this share of the entries have a mirror, exchanges within the plan's own order add less fill
+# than a matching does. Otherwise most rows might be delayed to the root.
+PAIRED_SHARE = 0.75
 
 
 class LU(Pivoted):
@@ -174,43 +178,66 @@ class LU(Pivoted):
         return Parts(self._backend, schedule, sizes, memo, general=True, doubts=doubts)
 
     def _list_pivots(self, values: np.ndarray | None, world: int) -> Iterator[Pivots]:
-        """The plan's order; then a matching's diagonal; then the rows of threshold pivoting.
+        """The plan's order, and then a matching's. Threshold pivoting may follow each.
 
         In a batch, the dense blocks stay as they are, and owe nothing to the reference.
         """
-        is_dense = pivots_itself(self._plan.symbolic, True)[self._plan.symbolic.block_of_row]
-        is_alone = self._options.batch is None
+        symbolic, own, is_alone = self._plan.symbolic, self._own_order, self._options.batch is None
+        is_dense = pivots_itself(symbolic, True)[symbolic.block_of_row]
         if is_hopeful := values is None or self._has_pivots_in_order(values, is_dense):
-            yield self._own_order
+            yield own
         if values is None or (is_dense.all() and not is_alone):
             return
         A = self._host_matrix(values)
+        if is_hopeful and self._paired(values).sum() >= PAIRED_SHARE * np.count_nonzero(A.data):
+            yield from self._list_exchanges(own, scale(A, *self._scales_of(values)), world)
         if (matching := match(A if is_alone else _with_identity(A, is_dense))) is None:
-            yield from [] if is_hopeful else [self._own_order]
+            yield from [] if is_hopeful and self._laid_out().pivots is own else [own]
             return
         R, C = (as_scales(side, self._sizes.dtype) for side in matching[1:])
         left, right = sp.diags_array(R).tocsr()[matching.row_of], sp.diags_array(C).tocsr()
         logdet = np.log(R).sum() + np.log(C).sum()
-        matched = Transform(left, right, self._plan.request.unpack_ordering(), logdet)
-        yield self._own_order._replace(transform=matched, start=C)
-
-        order = self._laid_out().symbolic.perm.copy()
-        if is_alone:  # a matrix whose entries grow under partial pivoting does so in one order
+        transform = Transform(left, right, self._plan.request.unpack_ordering(), logdet)
+        yield (matched := Pivots(own.rule, transform, C))
+        yield from self._list_exchanges(matched, scale(A, R, C)[matching.row_of], world)
+        if is_alone and is_dense.any() and not self._are_stable()[world]:
+            # Entries that grow under partial pivoting do so only in a special order.
+            order, last = self._laid_out().symbolic.perm.copy(), self._laid_out().pivots.transform
             order[is_dense[order]] = order[is_dense[order]][::-1]
-        T = _with_identity(left @ A @ right, is_dense)
+            yield matched._replace(transform=last and last._replace(ordering=order))
+
+    def _list_exchanges(self, base: Pivots, T: sp.csr_array, world: int) -> Iterator[Pivots]:
+        """Ever stricter ones, until they are stable. `base` is laid out, and makes `T`."""
+        symbolic, before = self._laid_out().symbolic, base.transform
         for threshold in self._thresholds():
-            if self._are_stable()[world] or (taken := _take_pivots(T, order, threshold)) is None:
+            if self._are_stable()[world]:
                 return
-            exchanged = matched._replace(left=left[taken[0]], ordering=taken[1])
-            yield self._own_order._replace(transform=exchanged, start=C)
+            if (after := plan_delays(symbolic, T, True, threshold)) is not None:
+                if before is not None:
+                    after = before._replace(
+                        right=before.right @ after.right, ordering=after.ordering
+                    )
+                yield base._replace(transform=after)
+
+    def _scales_of(self, values: np.ndarray) -> tuple[Floats, Floats]:
+        """R and C, as the kernels would find them. They keep none for a block that has failed."""
+        (start, columns, slots), (_, _, mirrors) = self._rows
+        sizes, scales = abs(values.astype(np.float64)), [np.ones(self._sizes.n)]
+        for side in slots, mirrors:
+            largest = np.maximum.reduceat(sizes[side] * scales[-1][columns], start[:-1])
+            scales.append(1 / np.where(largest > np.finfo(np.float64).tiny, largest, 1))
+        return scales[1], scales[2]
 
     def _has_pivots_in_order(self, values: np.ndarray, is_dense: np.ndarray) -> bool:
         """Not if a zero on the diagonal has no entry beside it whose mirror could fill it."""
-        (start, _, slots), (_, _, mirrors) = self._rows
+        start, _, slots = self._rows[0]
         if (values[slots[start[1:] - 1]].astype(BOOL) | is_dense).all():
             return True
-        are_paired = (values[slots] != 0) & (values[mirrors] != 0)
-        return bool((np.logical_or.reduceat(are_paired, start[:-1]) | is_dense).all())
+        return bool((np.logical_or.reduceat(self._paired(values), start[:-1]) | is_dense).all())
+
+    def _paired(self, values: np.ndarray) -> np.ndarray:
+        """By entry: whether neither it nor its mirror is zero."""
+        return (values != 0)[self._rows[0].slots] & (values != 0)[self._rows[1].slots]
 
     def _filled(self) -> np.ndarray:
         return self._is_filled
@@ -250,17 +277,3 @@ class LU(Pivoted):
 def _with_identity(A: sp.csr_array, replaced: np.ndarray) -> sp.csr_array:
     """The rows that are `replaced` make up whole blocks."""
     return sp.csr_array(sp.diags_array(1.0 * ~replaced) @ A + sp.diags_array(1.0 * replaced))
-
-
-def _take_pivots(
-    T: sp.csr_array, order: Indices, threshold: float
-) -> tuple[Indices, Indices] | None:
-    """The row that SuperLU takes for each column, and the columns' order. None if T is singular."""
-    settings = {"SymmetricMode": True, "Equil": False}
-    try:
-        found = splu(T[order][:, order].tocsc(), "NATURAL", threshold, options=settings)
-    except RuntimeError:
-        return None
-    columns, row_of = order[inverse(found.perm_c)], arange(len(order))
-    row_of[columns] = order[inverse(found.perm_r)]
-    return row_of, columns

@@ -34,6 +34,11 @@ class Maps(NamedTuple):
     back: tuple[Combination, Combination]  # for x: `right`, and if transposed, leftᵀ
 
 
+def scale(A: sp.csr_array, left: np.ndarray, right: np.ndarray) -> sp.csr_array:
+    data = A.data * left.repeat(lengths(A.indptr)) * right[A.indices]
+    return sp.csr_array((data, A.indices, A.indptr), shape=A.shape)
+
+
 def analyze_transformed(
     transform: Transform, plan: PlanData, rows: Rows, filled: np.ndarray | None
 ) -> tuple[Symbolic, Maps]:

@@ -59,9 +59,10 @@ def find_mismatch(
 
 def only_triangle(A: scipy.sparse.csr_array) -> str | None:
     """Which of "lower" and "upper" holds all that is not zero, if either does."""
-    if not scipy.sparse.triu(A, 1).count_nonzero():
+    sides = (A.indices - np.arange(A.shape[0]).repeat(np.diff(A.indptr)))[A.data != 0]
+    if not (sides > 0).any():
         return "lower"
-    return None if scipy.sparse.tril(A, -1).count_nonzero() else "upper"
+    return None if (sides < 0).any() else "upper"
 
 
 def lone_triangle(

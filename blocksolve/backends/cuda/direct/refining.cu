@@ -7,7 +7,7 @@
 #include "work.cuh"
 
 // As in protocols/refining.py, which gives the reasons.
-constexpr int CONVERGED_EPSILONS = 1;
+constexpr int CONVERGED_EPSILONS = 4;
 constexpr int ROW_EPSILONS = 100;
 constexpr int ACCURATE_EPSILONS = 14;
 constexpr double STALLED = 0.9;

@@ -66,7 +66,7 @@ class Pack(NamedTuple):
     first_row: Span  # among those of all worlds
     first_slot: Span  # likewise
     home: Span  # where a lane's block is stored, if it was chosen by a mask
-    entry_of: Span  # by row: its entry in the column that is pulling its updates
+    entry_of: Span  # by row: its entry in the column that is pulling; or workspace by lane
 
 
 @inline

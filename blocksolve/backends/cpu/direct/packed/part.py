@@ -111,7 +111,7 @@ class GroupsPart:
         pack = max(launch.pack for launch in self._launches)
         self._scratch = Scratch(2 * self._room, sizes.dtype)  # x, and the diagonal that judges it
         self._with_pack = Scratch(2 * self._room + pack, sizes.dtype)
-        self._cells = Scratch(LANE_CELLS * len(self._launches[0].lanes) + largest, np.int64)
+        self._cells = Scratch((LANE_CELLS + 1) * len(self._launches[0].lanes) + largest, np.int64)
 
     @property
     def nbytes(self) -> int:

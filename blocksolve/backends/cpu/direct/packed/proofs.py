@@ -37,7 +37,10 @@ def scales_of(pack: Pack, L: Span) -> tuple[Span, Span]:
 
 @inline
 def scale_rows(pack: Pack, R: Span, work: Work, lanes: Lanes) -> int:
-    """Turn each row's `peak` into its scale. Fail and return the lanes where one is not finite."""
+    """Turn each row's largest entry into its scale. Fail and return the lanes with an infinity.
+
+    A NaN is passed over here, since it spreads to a pivot.
+    """
     largest = zero_like(R[0])
     for i in range(pack.size):
         short_loop()

@@ -23,6 +23,7 @@ from blocksolve.backends.cpu.direct.packed.proofs import (
 )
 from blocksolve.backends.cpu.direct.work import Work
 from blocksolve.backends.cpu.llvm.spans import Span, later, numbers, short_loop, vectors
+from blocksolve.backends.cpu.llvm.transposes import lane_starts
 from blocksolve.backends.cpu.llvm.vectors import (
     Lanes,
     Vector,
@@ -31,7 +32,7 @@ from blocksolve.backends.cpu.llvm.vectors import (
     exceeds,
     fms,
     if_over,
-    peak,
+    not_zero,
     repeat,
     unit_scale,
     zero_like,
@@ -64,7 +65,8 @@ def factor(
         for k in range(first, stop):
             pivot, count = later(L, k * n + k), n - k - 1
             exchanges[k] = _find_pivot(pivot, count)
-            _exchange(later(L, first * n + k), later(exchanges, k), n - first, n, lanes)
+            row = later(L, first * n + k)
+            _exchange(row, later(exchanges, k), n - first, n, pack.entry_of, lanes)
             failed |= check_pivot(pack, k, pivot[0], work, lanes)
             largest = absolute(pivot[0])
             for i in range(k):
@@ -106,10 +108,11 @@ def _equilibrate(pack: Pack, L: Span, work: Work, lanes: Lanes) -> int:
     for i in range(n):
         short_loop()
         R[i] = absolute(L[i])
-    for j in range(1, n):
+    for j in range(1, n, 2):
+        column, following = later(L, j * n), later(L, min(j + 1, n - 1) * n)
         for i in range(n):
             short_loop()
-            R[i] = peak(R[i], L[j * n + i])
+            R[i] = at_least(absolute(following[i]), at_least(absolute(column[i]), R[i]))
     failed = scale_rows(pack, R, work, lanes)
     for j in range(n):
         column, largest = later(L, j * n), zero_like(L[0])
@@ -136,14 +139,17 @@ def _find_pivot(column: Span, count: int) -> Vector:
 
 
 @inline
-def _exchange(row: Span, distance: Span, columns: int, n: int, lanes: Lanes) -> None:
+def _exchange(row: Span, distance: Span, columns: int, n: int, offsets: Span, lanes: Lanes) -> None:
     """In each lane, exchange so many entries of a row with those `distance[0]` further down."""
-    for k in range(len(lanes)):
-        short_loop()
-        own, down = numbers(row, k), int(numbers(distance, 0)[k]) * len(lanes)
-        for at in range(0, columns * n * len(lanes) if down else 0, n * len(lanes)):
+    if not_zero(distance[0]):
+        for k in range(len(lanes)):
+            offsets[k] = int(numbers(distance, 0)[k]) * len(lanes)
+        downs = lane_starts(offsets, 1, lanes)
+        for j in range(columns):
             short_loop()
-            own[at], own[at + down] = own[at + down], own[at]
+            own = numbers(row, j * n * len(lanes))
+            for k in range(len(lanes)):
+                own[k], own[k + downs[k]] = own[k + downs[k]], own[k]
 
 
 @inline

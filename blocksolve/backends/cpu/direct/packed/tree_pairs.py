@@ -28,7 +28,6 @@ from blocksolve.backends.cpu.llvm.vectors import (
     absolute,
     at_least,
     exceeds,
-    peak,
     unit_scale,
     zero_like,
 )
@@ -84,7 +83,8 @@ def _equilibrate(columns: Columns, pack: Pack, L: Span, M: Span, work: Work, lan
         largest = absolute(L[diagonal[j]])
         for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
             short_loop()
-            largest, R[row[e]] = peak(largest, M[e]), peak(R[row[e]], L[e])
+            largest = at_least(absolute(M[e]), largest)
+            R[row[e]] = at_least(absolute(L[e]), R[row[e]])
         R[j] = largest
     failed = scale_rows(pack, R, work, lanes)
     for j in range(pack.size - 1, -1, -1):
@@ -92,16 +92,16 @@ def _equilibrate(columns: Columns, pack: Pack, L: Span, M: Span, work: Work, lan
         largest = absolute(L[diagonal[j]] * own)
         for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
             short_loop()
-            largest = at_least(absolute(L[e] * R[row[e]]), largest)
-            C[row[e]] = at_least(absolute(M[e] * own), C[row[e]])
+            L[e], M[e] = below, above = L[e] * R[row[e]], M[e] * own
+            largest = at_least(absolute(below), largest)
+            C[row[e]] = at_least(absolute(above), C[row[e]])
         C[j] = largest
     for j in range(pack.size - 1, -1, -1):
         C[j] = across = unit_scale(C[j])
-        own = R[j]
-        L[diagonal[j]] = M[diagonal[j]] = L[diagonal[j]] * own * across
+        L[diagonal[j]] = M[diagonal[j]] = L[diagonal[j]] * R[j] * across
         for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
             short_loop()
-            L[e], M[e] = L[e] * R[row[e]] * across, M[e] * own * C[row[e]]
+            L[e], M[e] = L[e] * across, M[e] * C[row[e]]
     return failed
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from blocksolve._runtime.jit import inline, task
 from blocksolve.analysis.indexing import Indices
-from blocksolve.analysis.symbolic.supernodes import Panels
+from blocksolve.analysis.symbolic.supernodes import PANEL_COLUMNS, Panels
 from blocksolve.backends.cpu.direct.supernodal.panels import (
     TILE_COLUMNS,
     Blocking,
@@ -27,6 +27,7 @@ from blocksolve.backends.cpu.direct.supernodal.panels import (
     open_panel,
     row_of,
     strip_of,
+    with_signs,
 )
 from blocksolve.backends.cpu.direct.work import (
     Work,
@@ -90,6 +91,7 @@ def room_for_sums(values: int, columns: int, blocking: Blocking) -> tuple[int, i
     """The numbers and the integers that `_open_sums` lays out."""
     lanes, stack = len(blocking.lanes), len(blocking.stack)
     values *= 1 + len(blocking.general)
+    values += PANEL_COLUMNS * len(blocking.stacked) * len(blocking.signed)
     return values + (TILE_COLUMNS * stack + 2) * lanes, columns + 2 * (lanes + 1) * stack
 
 
@@ -160,6 +162,11 @@ def _open_sums(
 
 
 @inline
+def _room_for_signs(sums: _Sums, blocking: Blocking) -> Span:
+    return numbers(sums.values, sums.half * (1 + len(blocking.general)) + len(blocking.lanes))
+
+
+@inline
 def _gather_entries(panels: Panels, p: int, sums: _Sums, values: Span, blocking: Blocking) -> None:
     row, column = panels.entry_row, panels.entry_column
     slot, start = panels.entry_slot, numbers(panels.entry_start, p)
@@ -206,9 +213,11 @@ def _subtract_update(
         for half in range(1 + len(blocking.general)):
             own, ahead = half_of(source, half, apart), top + strips * len(lanes)
             origin = half * sums.half - panel.first * sums.stride
+            whole = Product(top, strips, first, needed, source.width)
+            signed = with_signs(own, whole, _room_for_signs(sums, blocking), blocking)
             for column in range(first, needed, TILE_COLUMNS):
                 product = Product(top, strips, column, needed, source.width)
-                multiply(own, product, strip_of(own, ahead, lanes), sums.products, blocking)
+                multiply(signed, product, strip_of(own, ahead, lanes), sums.products, blocking)
                 ahead = min(ahead + len(lanes), end & -len(lanes))
                 for m in range(strips):
                     short_loop()
@@ -285,7 +294,8 @@ def _update_columns(
     lanes = blocking.lanes
     for top in range(begin, sums.bottom, len(blocking.stacked)):
         product = Product(top, count_strips(top, sums.bottom, blocking), first, stop, first)
-        multiply(panel, product, strip_of(panel, top, lanes), sums.products, blocking)
+        signed = with_signs(panel, product, _room_for_signs(sums, blocking), blocking)
+        multiply(signed, product, strip_of(panel, top, lanes), sums.products, blocking)
         for m in range(product.strips):
             short_loop()
             strip = strip_of(panel, top + m * len(lanes), lanes)

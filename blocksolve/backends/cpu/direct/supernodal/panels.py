@@ -11,10 +11,19 @@ is the other's *twin*. A symmetric factor has one half, which is its own twin.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.symbolic.supernodes import Panels
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch_far, read_stacked, vectors
+from blocksolve.backends.cpu.llvm.spans import (
+    Span,
+    numbers,
+    prefetch_far,
+    read_stacked,
+    short_loop,
+    vectors,
+)
 from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fma, zero_like
 
 # Six sums of two registers each hide the multiply-add's latency within AVX2's sixteen registers.
@@ -107,27 +116,44 @@ def count_strips(top: int, bottom: int, blocking: Blocking) -> int:
 
 
 @inline
+def with_signs(panel: Panel, product: Product, room: Span, blocking: Blocking) -> Panel:
+    """The panel for products with these strips. If pivots have signs, a copy in `room` takes them.
+
+    A sign inside the product would cost a fifth of its speed, and the copy serves many.
+    """
+    if not len(blocking.signed):
+        return panel
+    lanes = blocking.lanes
+    for m in range(product.strips):
+        strip = strip_of(panel, product.top + m * len(lanes), lanes)
+        copy = vectors(room, m * len(lanes) * panel.width, lanes)
+        for k in range(product.depth):
+            short_loop()
+            copy[k] = strip[k] * math.copysign(np.float32(1), panel.inverse[k])
+    values = numbers(room, -product.top * panel.width)
+    return Panel(values, panel.twin, panel.rows, panel.inverse, panel.first, panel.width, 0)
+
+
+@inline
 def multiply(panel: Panel, product: Product, ahead: Span, out: Span, blocking: Blocking) -> None:
     """Column c of strip m goes to `out[c * len(stack) + m]`.
 
     A stack is so fast that it would wait for memory, so it prefetches the strip `ahead` meanwhile.
     """
-    lanes, stack, signed = blocking.lanes, blocking.stack, blocking.signed
+    lanes, stack = blocking.lanes, blocking.stack
     if len(stack) > 1 and product.strips > 1:
-        tile = _sum(panel, product, ahead, lanes, stack, signed)
+        tile = _sum(panel, product, ahead, lanes, stack)
         stacks = vectors(out, 0, blocking.stacked)
         for c in range(TILE_COLUMNS):
             stacks[c] = tile[c]
     else:
-        single = _sum(panel, product, ahead, lanes, (0,), signed)
+        single = _sum(panel, product, ahead, lanes, (0,))
         for c in range(TILE_COLUMNS):
             out[c * len(stack)] = single[c]
 
 
 @inline
-def _sum(
-    panel: Panel, product: Product, ahead: Span, lanes: Lanes, stack: Lanes, signed: Flag
-) -> Tile:
+def _sum(panel: Panel, product: Product, ahead: Span, lanes: Lanes, stack: Lanes) -> Tile:
     """Rows past the product's last repeat it."""
     strip, first, last = strip_of(panel, product.top, lanes), product.first, product.stop - 1
     r0, r1 = row_of(panel, first, lanes), row_of(panel, min(first + 1, last), lanes)
@@ -138,8 +164,6 @@ def _sum(
         a, at = read_stacked(strip, k, panel.width, product.strips, stack), k * len(lanes)
         if len(stack) > 1:
             prefetch_far(ahead, k)
-        if len(signed):
-            a = a * math.copysign(1.0, panel.inverse[k])
         s0, s1, s2 = fma(s0, a, r0[at]), fma(s1, a, r1[at]), fma(s2, a, r2[at])
         s3, s4, s5 = fma(s3, a, r3[at]), fma(s4, a, r4[at]), fma(s5, a, r5[at])
     return s0, s1, s2, s3, s4, s5
