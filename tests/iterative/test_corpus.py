@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from bench.problems import corpus_files, vectors
+from tests.environment import THOROUGH
 from tests.iterative.systems import assert_honest
 
 RTOL = 1e-8
@@ -14,8 +15,8 @@ MOST_ITERATIONS, RESTART = 2000, 40  # the whole corpus then takes under a minut
 CASES = [
     pytest.param(path, method, id=f"{path.stem}-{method}")
     for folder, methods in {"spd": ("cg", "minres"), "nonsym": ("bicgstab", "gmres")}.items()
-    for path in corpus_files(folder)
-    for method in methods
+    for k, path in enumerate(corpus_files(folder))
+    for method in (methods if THOROUGH else [methods[k % 2]])
 ]
 pytestmark = pytest.mark.skipif(not CASES, reason="BLOCKSOLVE_CORPUS is not set")
 

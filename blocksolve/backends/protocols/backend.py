@@ -107,7 +107,8 @@ class Backend(Protocol):
     def tree_pairs(self, tables: TreePairs, sizes: Sizes, memo: Memo, doubts: Array | None) -> Part:
         """The same with no exchange of rows.
 
-        Its growth is the most that a pivot's column times its row subtracts from any entry.
+        Its growth bounds what a pivot's column times its row subtracts from an entry of R A C. The
+        scales may be any that make the proof hold, since they change no rounding here.
         """
 
     def symmetric_squares(self, tables: Squares, sizes: Sizes, memo: Memo) -> Part:

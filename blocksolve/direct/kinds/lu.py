@@ -248,11 +248,13 @@ class LU(Pivoted):
     # What the factor tells of the matrix.
 
     def _scales(self) -> tuple[np.ndarray, np.ndarray]:
+        left, right = to_host(self._matrix.left), to_host(self._matrix.right)
         if not self.fuses:
-            return to_host(self._matrix.left), to_host(self._matrix.right)
+            return left, right
         rows, _, columns = map(to_host, self._laid_out().parts.profile())
+        is_kept = to_host(self._doubts)[:, self._plan.symbolic.block_of_row]
         with np.errstate(all="ignore"):
-            return 1 / abs(rows), 1 / columns
+            return np.where(is_kept, left, 1 / abs(rows)), np.where(is_kept, right, 1 / columns)
 
     def _log_determinants(self) -> Floats:
         parts, transform = self._laid_out().parts, self._laid_out().pivots.transform

@@ -35,7 +35,7 @@ def test_other_vector_widths(monkeypatch, vector_bytes, dtype):
 
 
 @pytest.mark.parametrize("small_panels", [False, True])
-@pytest.mark.parametrize("assume_a", ["pos", "sym"])
+@pytest.mark.parametrize("assume_a", ["pos", "sym", "gen"])
 def test_stacked_strips(monkeypatch, set_threads, rng, assume_a, small_panels):
     """As AVX-512 builds them, on panels of several tiles. Refinement would hide a fault."""
     monkeypatch.setattr(backends, "CPU", CpuBackend(64))
@@ -44,6 +44,7 @@ def test_stacked_strips(monkeypatch, set_threads, rng, assume_a, small_panels):
     )
     signs = rng.choice([1, 1 if assume_a == "pos" else -1], problem.n)
     problem.values[[problem.slot(row, row) for row in range(problem.n)]] *= 4 * signs
+    problem.values[:: 2 if assume_a == "gen" else None] /= 2
     b, results = problem.rhs(19), []
     with lowered(["panels", "pieces"] if small_panels else []):
         for threads in 1, 3:
@@ -54,7 +55,7 @@ def test_stacked_strips(monkeypatch, set_threads, rng, assume_a, small_panels):
     x, complement = np.split(results[0], [problem.n])
     assert_solves(problem.dense, x, b)
     assert_close(complement, b.T @ x, amplification=10)
-    assert F.inertia == (np.sum(signs > 0), np.sum(signs < 0))
+    assert assume_a == "gen" or F.inertia == (np.sum(signs > 0), np.sum(signs < 0))
 
 
 def test_a_layout_does_not_depend_on_what_the_plan_served_before(monkeypatch, empty_cache):

@@ -13,6 +13,7 @@ from blocksolve.backends.cuda.direct.packed import dense, squares, tree
 from blocksolve.backends.cuda.runtime.kernel import DEFAULT_SHARED_BYTES
 from blocksolve.backends.cuda.runtime.signature import KERNEL_DIRECTORY, instance_source
 from tests.cuda_host.nvrtc import ARCHITECTURES, TUNED_ARCHITECTURE, compile_instances
+from tests.environment import THOROUGH
 from tests.problems import make_problem
 
 
@@ -59,7 +60,9 @@ def test_an_instance_compiles_and_does_not_spill(file, instance):
 @pytest.mark.parametrize("file", sorted(LISTED))
 def test_the_instances_compile_for_the_oldest_and_the_newest_cards(file):
     others = sorted({*ARCHITECTURES} - {TUNED_ARCHITECTURE})
-    reports = compile_instances(file, sorted(LISTED[file]), others)
+    names = sorted(LISTED[file], reverse=True)  # so that a double one, the larger, is sampled
+    one_of_each = {name.partition("<")[0]: name for name in names}
+    reports = compile_instances(file, names if THOROUGH else sorted(one_of_each.values()), others)
     assert all(report.shared_bytes <= DEFAULT_SHARED_BYTES for report in reports)
     # These launchers hand out the rest of a card's shared memory themselves.
     kept = dict.fromkeys(tree.INSTANCES, tree.STATIC_BYTES) | dict.fromkeys(squares.INSTANCES, 0)

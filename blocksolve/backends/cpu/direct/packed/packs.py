@@ -53,7 +53,8 @@ class Pack(NamedTuple):
     group: int
     size: int  # rows
     stored: int  # entries of the factor
-    length: int  # those, and what follows them: see `Shape`
+    places: int  # how many of them a matrix can fill: an LU's diagonal is in both its halves
+    length: int  # the entries, and what follows them: see `Shape`
     column_start: int
     factor_start: int
     regular: bool  # see moves.py
@@ -80,6 +81,7 @@ def open_pack(
         group,
         size,
         stored,
+        stored - (shape.halves - 1) * size,
         stored + 1 + shape.per_row * size,
         columns[0],
         entries[0],
@@ -148,7 +150,7 @@ def gather_values(
     """Return where the next pack's values most likely are, for the factorization to prefetch."""
     entry_start = numbers(groups.entry_start, pack.group)
     place, entries = numbers(groups.place, entry_start[0]), entry_start[1] - entry_start[0]
-    if entries < pack.stored:
+    if entries < pack.places:
         for e in range(pack.stored):
             L[e] = zero_like(L[0])
     if pack.regular:

@@ -14,7 +14,6 @@ from blocksolve.backends.cpu.direct.work import (
     doubtful_lanes,
     perturb_pivot,
     report,
-    report_failure,
 )
 from blocksolve.backends.cpu.llvm.spans import Span, later, numbers, short_loop
 from blocksolve.backends.cpu.llvm.vectors import (
@@ -24,33 +23,14 @@ from blocksolve.backends.cpu.llvm.vectors import (
     lane,
     not_zero,
     peak,
-    unit_scale,
     zero_like,
 )
-from blocksolve.backends.protocols.direct import BAD_ENTRY, GIVEN_NAN, GROWTH, OVERFLOW, TRANSPOSED
+from blocksolve.backends.protocols.direct import GIVEN_NAN, GROWTH, OVERFLOW, TRANSPOSED
 
 
 @inline
 def scales_of(pack: Pack, L: Span) -> tuple[Span, Span]:
     return later(L, pack.stored + 1), later(L, pack.stored + 1 + pack.size)
-
-
-@inline
-def scale_rows(pack: Pack, R: Span, work: Work, lanes: Lanes) -> int:
-    """Turn each row's largest entry into its scale. Fail and return the lanes with an infinity.
-
-    A NaN is passed over here, since it spreads to a pivot.
-    """
-    largest = zero_like(R[0])
-    for i in range(pack.size):
-        short_loop()
-        largest, R[i] = peak(largest, R[i]), unit_scale(R[i])
-    failed = not_zero(largest - largest)
-    for k in range(len(lanes) if failed else 0):
-        short_loop()
-        if failed >> k & 1 and not is_padding(pack, k):
-            report_failure(work, pack.world[k], pack.rows[pack.row_start[k]], BAD_ENTRY)
-    return failed
 
 
 @inline
@@ -82,27 +62,42 @@ def record_doubts(
 
 
 @inline
-def scale_given(pack: Pack, L: Span, x: Span, work: Work) -> Vector:
-    """Scale b, and return its norm."""
+def scale_given(pack: Pack, L: Span, x: Span, is_scaled: bool, work: Work) -> Vector:
+    """Return the norm of the scaled b, which replaces it if the factor `is_scaled`."""
     R, C = scales_of(pack, L)
     scales, norm = C if work.operation == TRANSPOSED else R, zero_like(x[0])
     for j in range(pack.size):
         short_loop()
-        x[j] = scaled = x[j] * scales[j]
-        norm = peak(norm, scaled)
+        norm = peak(norm, x[j] * scales[j])
+        if is_scaled:
+            x[j] = x[j] * scales[j]
     return norm
 
 
 @inline
 def finish_solve(
-    pack: Pack, L: Span, x: Span, given: Vector, column: int, work: Work, lanes: Lanes
+    pack: Pack,
+    L: Span,
+    x: Span,
+    is_scaled: bool,
+    given: Vector,
+    column: int,
+    work: Work,
+    lanes: Lanes,
 ) -> None:
     """Scale the solution back, and judge it by the norm that was `given`."""
     R, C = scales_of(pack, L)
-    scales, scaled, solved = R if work.operation == TRANSPOSED else C, given - given, given - given
+    scales, scaled, solved = (
+        R if work.operation == TRANSPOSED else C,
+        zero_like(given),
+        zero_like(given),
+    )
     for j in range(pack.size):
         short_loop()
-        scaled, x[j] = peak(scaled, x[j]), x[j] * scales[j]
+        if is_scaled:
+            scaled, x[j] = peak(scaled, x[j]), x[j] * scales[j]
+        else:
+            scaled = peak(scaled, x[j] / scales[j])
         solved = peak(solved, x[j])
     grown, lost = exceeds(scaled * work.rcond, given), not_zero(solved - solved)
     doubted = not_zero(L[pack.stored])
@@ -120,10 +115,8 @@ def finish_solve(
 
 
 @inline
-def profile_scales(pack: Pack, L: Span, diagonal: Span, pivots: Span, weights: Span) -> None:
-    """Fill a `Profile`, whose `pivots` are so far the scaled matrix's reciprocal ones."""
+def profile_scales(pack: Pack, L: Span, diagonal: Span, weights: Span) -> None:
     R, C = scales_of(pack, L)
     for j in range(pack.size):
         short_loop()
         diagonal[j], weights[j] = 1 / R[j], 1 / C[j]
-        pivots[j] = diagonal[j] / pivots[j] * weights[j]

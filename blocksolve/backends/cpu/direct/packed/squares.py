@@ -11,17 +11,16 @@ entry of several blocks, or several entries of one. Both give the same bits.
 from typing import NamedTuple
 
 from blocksolve._runtime.jit import index, inline
-from blocksolve.backends.cpu.direct.packed.packs import Pack, Shape, Traffic, retire
+from blocksolve.backends.cpu.direct.packed.packs import Pack, Shape, Traffic, is_padding, retire
 from blocksolve.backends.cpu.direct.packed.proofs import (
     check_pivot,
     finish_solve,
     profile_scales,
     record_doubts,
     scale_given,
-    scale_rows,
     scales_of,
 )
-from blocksolve.backends.cpu.direct.work import Work
+from blocksolve.backends.cpu.direct.work import Work, report_failure
 from blocksolve.backends.cpu.llvm.spans import Span, later, numbers, short_loop, vectors
 from blocksolve.backends.cpu.llvm.transposes import lane_starts
 from blocksolve.backends.cpu.llvm.vectors import (
@@ -33,12 +32,13 @@ from blocksolve.backends.cpu.llvm.vectors import (
     fms,
     if_over,
     not_zero,
+    peak,
     repeat,
     unit_scale,
     zero_like,
 )
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import PROVEN_GROWTH, TRANSPOSED
+from blocksolve.backends.protocols.direct import BAD_ENTRY, PROVEN_GROWTH, TRANSPOSED
 
 SHAPE = Shape(halves=1, per_row=3)
 # A panel's own work is slow, so it is narrow, unless the square outgrows the L2 cache.
@@ -113,7 +113,7 @@ def _equilibrate(pack: Pack, L: Span, work: Work, lanes: Lanes) -> int:
         for i in range(n):
             short_loop()
             R[i] = at_least(absolute(following[i]), at_least(absolute(column[i]), R[i]))
-    failed = scale_rows(pack, R, work, lanes)
+    failed = _scale_rows(pack, R, work, lanes)
     for j in range(n):
         column, largest = later(L, j * n), zero_like(L[0])
         for i in range(n):
@@ -123,6 +123,24 @@ def _equilibrate(pack: Pack, L: Span, work: Work, lanes: Lanes) -> int:
         for i in range(n):
             short_loop()
             column[i] = column[i] * R[i] * scale
+    return failed
+
+
+@inline
+def _scale_rows(pack: Pack, R: Span, work: Work, lanes: Lanes) -> int:
+    """Turn each row's largest entry into its scale. Fail and return the lanes with an infinity.
+
+    A NaN is passed over here, since it spreads to a pivot.
+    """
+    largest = zero_like(R[0])
+    for i in range(pack.size):
+        short_loop()
+        largest, R[i] = peak(largest, R[i]), unit_scale(R[i])
+    failed = not_zero(largest - largest)
+    for k in range(len(lanes) if failed else 0):
+        short_loop()
+        if failed >> k & 1 and not is_padding(pack, k):
+            report_failure(work, pack.world[k], pack.rows[pack.row_start[k]], BAD_ENTRY)
     return failed
 
 
@@ -232,12 +250,12 @@ def solve(
     tables: General, pack: Pack, L: Span, x: Span, column: int, work: Work, lanes: Lanes
 ) -> None:
     """In place on x, which holds this column of b."""
-    given = scale_given(pack, L, x, work)
+    given = scale_given(pack, L, x, True, work)
     if work.operation == TRANSPOSED:
         _substitute_transposed(L, pack.size, _exchanges_of(pack, L), x, lanes)
     else:
         _substitute(L, pack.size, _exchanges_of(pack, L), x, lanes, tables.wide)
-    finish_solve(pack, L, x, given, column, work, lanes)
+    finish_solve(pack, L, x, True, given, column, work, lanes)
 
 
 @inline
@@ -277,7 +295,7 @@ def exchange_one(entry: Span, distance: Span, lanes: Lanes) -> None:
 def profile(
     tables: General, pack: Pack, L: Span, diagonal: Span, pivots: Span, weights: Span
 ) -> None:
+    profile_scales(pack, L, diagonal, weights)
     for j in range(pack.size):
         short_loop()
-        pivots[j] = L[j * pack.size + j]
-    profile_scales(pack, L, diagonal, pivots, weights)
+        pivots[j] = diagonal[j] / L[j * pack.size + j] * weights[j]

@@ -2,6 +2,10 @@
 
 It is L D⁻¹ Mᵀ, where both halves are stored as factor.py stores its one, and take their multiples
 from each other. proofs.py has what follows them.
+
+With no exchanges, scaling would not change the rounding, so the matrix is factored as it is. To
+equilibrate it would take as long again, so R and C are those that make its diagonal 1. A block that
+they do not suit shows a large growth, and is in doubt.
 """
 
 from typing import NamedTuple
@@ -16,7 +20,6 @@ from blocksolve.backends.cpu.direct.packed.proofs import (
     profile_scales,
     record_doubts,
     scale_given,
-    scale_rows,
     scales_of,
 )
 from blocksolve.backends.cpu.direct.packed.solve import backward, forward
@@ -28,7 +31,7 @@ from blocksolve.backends.cpu.llvm.vectors import (
     absolute,
     at_least,
     exceeds,
-    unit_scale,
+    sqrt,
     zero_like,
 )
 from blocksolve.backends.protocols.arrays import Array
@@ -51,8 +54,11 @@ def factor(
     diagonal, count, row = columns_of(columns, pack)
     roles = numbers(columns.roles, pack.column_start)
     updates = numbers(columns.updates, pack.column_start)
-    failed = _equilibrate(columns, pack, L, later(L, apart), work, lanes)
-    u, growth = pack.factor_start - pack.column_start, zero_like(L[0])
+    R, C = scales_of(pack, L)
+    for j in range(pack.size):
+        short_loop()
+        R[j] = C[j] = 1 / sqrt(absolute(L[diagonal[j]]))
+    u, growth, failed = pack.factor_start - pack.column_start, zero_like(L[0]), 0
     for j in range(pack.size):
         top, stop, role = diagonal[j], diagonal[j] + count[j], roles[j]
         for half in range(2 if role & PULLS else 0):
@@ -62,55 +68,25 @@ def factor(
         u += updates[j]
         failed |= check_pivot(pack, j, L[top], work, lanes)
         L[top] = L[apart + top] = inverse = 1 / L[top]
-        room[j], update = 0 - inverse, absolute(inverse)
+        room[j], largest = 0 - inverse, _largest(L, later(L, apart), top + 1, stop, row, R)
+        growth = at_least(largest * absolute(inverse) * largest, growth)
         for half in range(2):
             short_loop()
             own, twin = later(L, half * apart), later(L, apart - half * apart)
             ahead, home = later(traffic.ahead, half * apart), later(traffic.home, half * apart)
             moved = Traffic(ahead, home, traffic.streams)
             push(role, own, twin, top, stop, diagonal, row, later(room, j), moved)
-            update = update * _largest(own, top + 1, stop)
-        growth = at_least(update, growth)
     doubted = exceeds(growth, zero_like(growth) + PROVEN_GROWTH) & ~failed
     record_doubts(pack, L, doubted, tables.doubts, traffic, work, lanes)
 
 
 @inline
-def _equilibrate(columns: Columns, pack: Pack, L: Span, M: Span, work: Work, lanes: Lanes) -> int:
-    """Return the lanes that failed. Going from the root, each scale is set before it is raised."""
-    (diagonal, count, row), (R, C) = columns_of(columns, pack), scales_of(pack, L)
-    for j in range(pack.size - 1, -1, -1):
-        largest = absolute(L[diagonal[j]])
-        for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
-            short_loop()
-            largest = at_least(absolute(M[e]), largest)
-            R[row[e]] = at_least(absolute(L[e]), R[row[e]])
-        R[j] = largest
-    failed = scale_rows(pack, R, work, lanes)
-    for j in range(pack.size - 1, -1, -1):
-        own = R[j]
-        largest = absolute(L[diagonal[j]] * own)
-        for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
-            short_loop()
-            L[e], M[e] = below, above = L[e] * R[row[e]], M[e] * own
-            largest = at_least(absolute(below), largest)
-            C[row[e]] = at_least(absolute(above), C[row[e]])
-        C[j] = largest
-    for j in range(pack.size - 1, -1, -1):
-        C[j] = across = unit_scale(C[j])
-        L[diagonal[j]] = M[diagonal[j]] = L[diagonal[j]] * R[j] * across
-        for e in range(diagonal[j] + 1, diagonal[j] + count[j]):
-            short_loop()
-            L[e], M[e] = L[e] * across, M[e] * C[row[e]]
-    return failed
-
-
-@inline
-def _largest(entries: Span, first: int, stop: int) -> Vector:
-    largest = zero_like(entries[0])
+def _largest(L: Span, M: Span, first: int, stop: int, row: Span, S: Span) -> Vector:
+    """Of a column's entries in both halves, each times the scale of its row."""
+    largest = zero_like(L[0])
     for e in range(first, stop):
         short_loop()
-        largest = at_least(absolute(entries[e]), largest)
+        largest = at_least(at_least(absolute(L[e]), absolute(M[e])) * S[row[e]], largest)
     return largest
 
 
@@ -120,10 +96,10 @@ def solve(
 ) -> None:
     """In place on x, which holds this column of b."""
     first = pack.stored // 2 * (work.operation == TRANSPOSED)
-    given = scale_given(pack, L, x, work)
+    given = scale_given(pack, L, x, False, work)
     forward(tables.columns, pack, later(L, first), x)
     backward(tables.columns, pack, later(L, pack.stored // 2 - first), x)
-    finish_solve(pack, L, x, given, column, work, lanes)
+    finish_solve(pack, L, x, False, given, column, work, lanes)
 
 
 @inline
@@ -133,5 +109,5 @@ def profile(
     top = columns_of(tables.columns, pack)[0]
     for j in range(pack.size):
         short_loop()
-        pivots[j] = L[top[j]]
-    profile_scales(pack, L, diagonal, pivots, weights)
+        pivots[j] = 1 / L[top[j]]
+    profile_scales(pack, L, diagonal, weights)
