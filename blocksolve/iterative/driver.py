@@ -78,6 +78,9 @@ class Driver:
         interpreter.fill(control.n, A.n)
         interpreter.fill(control.allowed, parameters.maxiter * max(setting.restart, 1))
         self._reused: dict[tuple[bool, tuple[int, ...]], dict[str, Array]] = {}
+        self._on_host: dict[str, Array] = {  # the fields of a solve with `out=`
+            name: np.empty(worlds * columns, kind) for name, (kind, _) in FIELDS.items()
+        }
         self._on_device: dict[str, Array] = {}  # the fields of a solve that is being captured
         if not backend.iterative.reads_freely:
             for name, (kind, _) in FIELDS.items():
@@ -165,14 +168,12 @@ class Driver:
                 name: number(read(getattr(self._control, name).register).item())
                 for name, (_, number) in FIELDS.items()
             }
-        fields = self._reused.get((recording, systems)) if recording or reused else None
-        if fields is None:
-            if recording:
-                fields = {name: array.reshape(systems) for name, array in self._on_device.items()}
-            else:
-                fields = {name: np.empty(systems, kind) for name, (kind, _) in FIELDS.items()}
-            if recording or reused:
-                self._reused[recording, systems] = fields
+        fields: dict[str, Array]
+        if not recording and not reused:
+            fields = {name: np.empty(systems, kind) for name, (kind, _) in FIELDS.items()}
+        elif not (fields := self._reused.setdefault((recording, systems), {})):
+            kept = self._on_device if recording else self._on_host
+            fields.update((name, array.reshape(systems)) for name, array in kept.items())
         self._copy_fields(fields)
         return fields
 

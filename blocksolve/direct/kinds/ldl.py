@@ -57,15 +57,17 @@ class LDL(Pivoted):
         return super().nbytes + self._scaled.nbytes + 2 * self._next_scales.nbytes
 
     def log_determinants(self) -> Floats:
-        def measure(own: LDL) -> Floats:
-            of_scales = np.log(own._scales()[0], dtype=np.float64).sum(axis=1)
-            return own._laid_out().parts.summarize().logdet - 2 * of_scales
-
-        return self._figures(measure, 0.0)
+        return self._figures(LDL._read_log_determinants, 0.0)
 
     def negative_eigenvalues(self) -> NDArray[np.int64]:
-        counts = self._figures(lambda own: own._laid_out().parts.summarize().negatives, 0.0)
-        return counts.astype(np.int64)
+        return self._figures(LDL._count_negative_pivots, 0.0).astype(np.int64)
+
+    def _read_log_determinants(self) -> Floats:
+        of_scales = np.log(self._scales()[0], dtype=np.float64).sum(axis=1)
+        return self._laid_out().parts.summarize().logdet - 2 * of_scales
+
+    def _count_negative_pivots(self) -> np.ndarray:
+        return self._laid_out().parts.summarize().negatives
 
     def find_fault(self, stored: Stored, world: int, rows: np.ndarray) -> Exception | None:
         fault = find_not_symmetric(stored, self._sizes.dtype, world, rows)
