@@ -23,6 +23,7 @@ from blocksolve.iterative.result import Reason
 from blocksolve.iterative.solver import KrylovSolver
 from blocksolve.matrix.assembly.assembler import Assembler
 from blocksolve.matrix.assembly.hessian import hessian
+from blocksolve.matrix.contacts import ContactMatrix, Jacobian
 from blocksolve.matrix.formats import BSR, CSR
 from blocksolve.matrix.quantized import quantize
 from blocksolve.preconditioners.api import identity, ilu0, jacobi, sgs
@@ -31,8 +32,10 @@ __all__ = [
     "BSR",
     "CSR",
     "Assembler",
+    "ContactMatrix",
     "DeviceError",
     "Failure",
+    "Jacobian",
     "KrylovSolver",
     "NonFiniteError",
     "NotPositiveDefiniteError",

@@ -22,8 +22,10 @@ class Failure(enum.IntEnum):
         A NaN or an infinity came in, or a number overflowed.
     SINGULAR, NOT_POSITIVE_DEFINITE, NOT_SYMMETRIC
         The factorization failed, and `status` has the row.
-    BAD_INDEX, CAPACITY
-        Reserved for matrices whose indices change from step to step.
+    BAD_INDEX
+        A `Jacobian`'s count, or a column in one of its live rows, is out of range.
+    CAPACITY
+        An island of a `ContactMatrix` is larger than its `max_island`.
     """
 
     NONE = 0

@@ -4,10 +4,12 @@ from typing import Any
 
 from blocksolve.analysis.pattern import Uplo
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.direct.contacts import ContactFactor, read_mass
 from blocksolve.direct.factor import Factor, Plan, find_plan
 from blocksolve.direct.kinds import check_kind
 from blocksolve.direct.options import check_options
 from blocksolve.direct.plan import check_request
+from blocksolve.matrix.contacts import ContactMatrix, setting_of
 from blocksolve.matrix.input.arrays import as_array, count_columns
 from blocksolve.matrix.reading import read_matrix
 
@@ -54,7 +56,8 @@ def factor(
     Parameters
     ----------
     A, uplo, ordering, method
-        As for `analyze`.
+        As for `analyze`. `A` may also be a `ContactMatrix`, which is definite, and whose plan is
+        that of its `M`.
     assume_a : {"auto", "pos", "sym", "gen"}
         "pos" is Cholesky, for a positive definite matrix: a pivot fails unless it exceeds
         `4ε·|A[r, r]|`. "sym" is a pivoted LDLᵀ, for one that may be indefinite, as a constraint
@@ -93,11 +96,7 @@ def factor(
     >>> factor([[4.0, 2.0], [2.0, 5.0]]).solve([8.0, 12.0])
     array([1., 2.])
     """
-    stored = read_matrix(A, uplo)
-    options = check_options(stored, device, errors)
-    kind = check_kind(assume_a, pivot_floor, refine, options)
-    plan = find_plan(check_request(stored.pattern, ordering, method))
-    return Factor(plan, stored, options, kind)
+    return _factor(A, None, uplo, ordering, method, assume_a, device, errors, pivot_floor, refine)
 
 
 def solve(
@@ -127,9 +126,37 @@ def solve(
     array
         `x`, shaped as `b` and where it lives, in the matrix's type.
     """
-    stored, b = read_matrix(A, uplo), as_array(b, "b")
-    count_columns(b, stored.batch, stored.pattern.shape[0], "b")
-    options = check_options(stored, device, errors)
+    options = uplo, ordering, method, assume_a, device, errors, pivot_floor, refine
+    return _factor(A, as_array(b, "b"), *options).solve(b)
+
+
+def _factor(
+    A: Any,
+    b: Array | None,
+    uplo: Uplo,
+    ordering: Any,
+    method: str,
+    assume_a: str,
+    device: str | None,
+    errors: str,
+    pivot_floor: float | None,
+    refine: int,
+) -> Factor:
+    """Any `b` is checked before the work starts."""
+    if has_contacts := isinstance(A, ContactMatrix):
+        stored, setting = read_mass(A, uplo, assume_a), setting_of(A)
+        options = check_options(
+            stored._replace(batch=setting.batch), device, errors, setting.backend
+        )
+    else:
+        stored = read_matrix(A, uplo)
+        options = check_options(stored, device, errors)
+    if b is not None:
+        count_columns(b, options.batch, stored.pattern.shape[0], "b")
     kind = check_kind(assume_a, pivot_floor, refine, options)
     plan = find_plan(check_request(stored.pattern, ordering, method))
-    return Factor(plan, stored, options, kind).solve(b)
+    return (
+        ContactFactor(plan, A, options, kind)
+        if has_contacts
+        else Factor(plan, stored, options, kind)
+    )

@@ -4,17 +4,21 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Gather
+from blocksolve.analysis.indexing import Gather, arange
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.backends import backend_of
+from blocksolve.backends import backend_of, to_host
 from blocksolve.backends.cuda.runtime.interop import warp_captures_on_host
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.assembly import Source
 from blocksolve.backends.protocols.backend import Backend
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
 from blocksolve.matrix.input.arrays import BOOL, as_array
+from blocksolve.matrix.input.staging import Staging
+from blocksolve.matrix.reading import Stored
 
 Tables = TypeVar("Tables")
+Shift = Source | float | None  # what is added to the diagonal
 
 
 class RecentTables(Generic[Tables]):
@@ -52,6 +56,7 @@ class ValueMap:
         self._own = plan.memo.get((Gather, backend), lambda: backend.upload(merge))
         self._part: RecentTables[Gather] = RecentTables(backend)
         self._merged: Array | None = None
+        self._shift: tuple[Array, Array] | None = None  # the rows' numbers, and a scalar spread out
         self.pattern = plan.pattern  # what a bare array of values follows
 
     @property
@@ -74,16 +79,34 @@ class ValueMap:
         self._part.add(pattern, gather)
         self.pattern = pattern
 
-    def apply(self, values: Array, where: Array | None) -> Array:
+    def apply(self, values: Array, where: Array | None, shift: Shift = None) -> Array:
         gather = self._own if self.pattern is self._plan.pattern else self._part.use()
-        if gather is None:
+        if gather is None and shift is None:
             return values
         backend, worlds = self._options.backend, self._options.worlds
         if self._merged is None:
             self._merged = backend.empty((worlds, self._plan.slots), self._options.dtype)
         by_world = where if where is not None and where.size == worlds else None
-        backend.gather(gather, values, self._merged, worlds, by_world)
+        if gather is None:
+            backend.copy(self._merged, values.reshape(self._merged.shape))
+        else:
+            backend.gather(gather, values, self._merged, worlds, by_world)
+        if shift is not None and self._merged.size:
+            slots = self._plan.memo.get(("diagonal", backend), self._upload_diagonal)
+            backend.assembly.add_blocks(slots, 1, self._as_source(shift), self._merged)
         return self._merged
+
+    def _upload_diagonal(self) -> Array:
+        return self._options.backend.upload(self._plan.diagonal_slots())
+
+    def _as_source(self, shift: Source | float) -> Source:
+        if isinstance(shift, Source):
+            return shift
+        backend, n = self._options.backend, self.pattern.shape[0]
+        if self._shift is None:
+            self._shift = backend.upload(arange(n)), backend.empty((1, n), self._options.dtype)
+        backend.assembly.fill_slots(self._shift[0], shift, self._shift[1])
+        return Source(self._shift[1], 0)
 
 
 class ReadyArrays:
@@ -144,3 +167,31 @@ def check_mask(mask: Any, name: str, blocks: int, options: Options) -> Array:
     if home != options.backend.name:
         raise ValueError(f"{name} is on {home}, but the factor is on {options.backend.name}")
     return array
+
+
+def read_shift(shift: Any, n: int, options: Options, staging: Staging) -> Shift:
+    if shift is None:
+        return None
+    array = as_array(shift, "shift")
+    if array.shape == () and isinstance(array, np.ndarray):
+        with np.errstate(over="ignore"):
+            return float(array.astype(options.dtype))
+    if array.shape not in ((n,), (options.batch, n)):
+        by_world = "" if options.batch is None else f" or ({options.batch}, {n})"
+        raise ValueError(
+            f"shift must be a number, or have shape ({n},){by_world}, not {array.shape}"
+        )
+    return Source(staging.values(array), n * (array.ndim - 1))
+
+
+def with_shift(stored: Stored, shift: Shift) -> Stored:
+    """The matrix that was factored, on the host, so that an error can speak of it."""
+    if shift is None:
+        return stored
+    pattern, n = stored.pattern, stored.pattern.shape[0]
+    added = to_host(shift.values).reshape(-1, n) if isinstance(shift, Source) else shift
+    parts = to_host(stored.values).reshape(stored.worlds, -1), np.full((stored.worlds, n), added)
+    values = np.hstack(parts, dtype=stored.dtype)
+    indices = (np.append(index, arange(n)).tobytes() for index in pattern.coordinates())
+    whole = Pattern("coo", pattern.shape, next(indices), next(indices), uplo=pattern.uplo)
+    return Stored(whole, values if stored.batch is not None else values[0], stored.batch)

@@ -1,20 +1,34 @@
 """The two public objects of a direct solve. They share a file because each gives the other."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Indices
+from blocksolve.analysis.indexing import Indices, arange, lengths
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.storage.changes import map_part
 from blocksolve.analysis.symbolic.analysis import Symbolic
-from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.direct import FULL, LOWER_HALF, TRANSPOSED, UPPER_HALF
+from blocksolve.backends.protocols.direct import (
+    FULL,
+    LOWER_HALF,
+    TRANSPOSED,
+    UPPER_HALF,
+    Call,
+    Sizes,
+)
 from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct import cache
-from blocksolve.direct.arguments import ReadyArrays, are_apart, check_mask
+from blocksolve.direct.arguments import (
+    ReadyArrays,
+    Shift,
+    are_apart,
+    check_mask,
+    read_shift,
+    with_shift,
+)
 from blocksolve.direct.inverse import INTERRUPTED, Inverse, Transposed
 from blocksolve.direct.kinds import Kind, check_kind
 from blocksolve.direct.options import Options, check_options
@@ -33,7 +47,13 @@ from blocksolve.direct.workspace import Workspace, borrow
 from blocksolve.matrix.input.arrays import made_ready
 from blocksolve.matrix.input.faults import find_non_finite, name_world, read_world
 from blocksolve.matrix.input.sources import Source, if_unsorted
-from blocksolve.matrix.input.staging import Buffers, Vectors, overwrites_input
+from blocksolve.matrix.input.staging import (
+    Buffers,
+    Staging,
+    Vectors,
+    keep_the_rest,
+    overwrites_input,
+)
 from blocksolve.matrix.reading import Stored, read_like, read_update
 
 
@@ -142,6 +162,10 @@ class Factor(Inverse):
     _rcond: np.ndarray | None = None  # kept only while the first values stand
     _source: Source | None = None  # whose order a bare array follows, if SciPy may yet sort it
     _schur: Schur | None = None
+
+    @functools.cached_property
+    def _shift_staging(self) -> Staging:
+        return Staging(self._options.backend, self._options.dtype)
 
     def __init__(self, plan: Plan, stored: Stored, options: Options, kind: Kind) -> None:
         self._set_up(plan, options, kind.after_a_glance(plan._data, stored))
@@ -300,7 +324,9 @@ class Factor(Inverse):
     matmat = _matvec = _matmat = matvec
     rmatmat = _rmatvec = _rmatmat = rmatvec
 
-    def refactor(self, A: Any, *, where: Any = None, replan: bool = False) -> Self:
+    def refactor(
+        self, A: Any, *, where: Any = None, shift: Any = None, replan: bool = False
+    ) -> Self:
         """Factor new values in place of the old, with no condition estimate.
 
         If this raises for the values, so does `solve`, until a `refactor` succeeds. Input of the
@@ -314,6 +340,8 @@ class Factor(Inverse):
             replaces it. The batch, the size and the type never change.
         where : array of bool, optional
             As for `solve`. What it leaves out keeps its old factor. There can be no new entries.
+        shift : number or array, optional
+            Factor `A + diag(shift)`. An array is `(n,)` or `(batch, n)`.
         replan : bool
             Plan the pivots of sparse "sym" and "gen" blocks anew, for the first finite world of
             these values. That is set-up, so it takes no mask, and earlier graphs are invalid. An
@@ -327,44 +355,62 @@ class Factor(Inverse):
         if replan and where is not None:
             raise ValueError("replan=True factors everything anew; leave out the mask")
         with self._lock:
-            if not replan and self._are_ready_values(A) and self._ready.takes_mask(where):
+            is_plain = shift is None and not replan
+            if is_plain and self._are_ready_values(A) and self._ready.takes_mask(where):
                 self._factor(A, where)
             else:
                 stored, mask = self._read(A), self._read_mask(where, "where")
-                values = self._staging.values(stored.values)
+                values, added = self._staging.values(stored.values), self._read_shift(shift)
                 self._take(stored, mask, replan)
-                self._factor(values, mask)
+                self._admit_shift(added, mask)
+                self._factor(values, mask, added)
         return self
 
-    def factor_solve(self, A: Any, b: Any, *, out: Any = None, changed: Any = None) -> Array:
-        """`refactor(A, where=changed)` and then `solve(b, out=out)`.
-
-        With no mask, small blocks take one pass for both.
+    def factor_solve(
+        self,
+        A: Any,
+        b: Any,
+        *,
+        out: Any = None,
+        changed: Any = None,
+        where: Any = None,
+        shift: Any = None,
+    ) -> Array:
+        """`refactor(A)` and then `solve(b, out=out)`. Small blocks take one pass for both.
 
         Parameters
         ----------
-        A, changed
-            As `A` and `where` are for `refactor`.
+        A, shift
+            As for `refactor`.
         b, out
-            As for `solve`. Every world and block is solved.
+            As for `solve`.
+        changed : array of bool, optional
+            A mask for the factorization alone. What it leaves out is solved with its old factor.
+        where : array of bool, optional
+            A mask for both. What it leaves out keeps its factor, and its entries of `out`.
 
         Returns
         -------
         array
             `x`.
         """
-        if changed is None and (x := self._ready.place_for(b, out)) is not None:
+        is_plain = changed is None and where is None and shift is None
+        if is_plain and (x := self._ready.place_for(b, out)) is not None:
             with self._lock:
                 if self._are_ready_values(A) and are_apart(A, x):
-                    self._factor_solve(A, None, b, x, 1, b)
+                    self._factor_solve(A, None, None, b, x, 1, None, b)
                     return x
         vectors = self._check_vectors(b, out)
         with self._lock:
-            stored, mask = self._read(A), self._read_mask(changed, "changed")
+            stored, solved = self._read(A), self._read_mask(where, "where")
+            factored = self._in_both(self._read_mask(changed, "changed"), solved)
             values = self._staging.values(stored.values, vectors)
-            source, target = self._stage(vectors)
-            self._take(stored, mask)
-            self._factor_solve(values, mask, source, target, vectors.columns, vectors.source)
+            added, (source, target) = self._read_shift(shift), self._stage(vectors)
+            self._take(stored, factored)
+            self._admit_shift(added, factored)
+            keep_the_rest(vectors, target, out, solved)
+            columns, given = vectors.columns, vectors.source
+            self._factor_solve(values, factored, added, source, target, columns, solved, given)
             return self._staging.deliver(vectors, target)
 
     def schur(self, J: Any, *, out: Any = None) -> Array:
@@ -453,7 +499,36 @@ class Factor(Inverse):
         if mask is None:
             return None
         blocks = self._workspace.plan.block_count
-        return self._staging.mask(check_mask(mask, name, blocks, self._options))
+        return self._staging.mask(check_mask(mask, name, blocks, self._options), name)
+
+    def _in_both(self, first: Array | None, second: Array | None) -> Array | None:
+        if first is None or second is None:
+            return second if first is None else first
+        worlds, (finer, other) = (
+            self._options.worlds,
+            sorted((first, second), key=lambda m: -m.size),
+        )
+        sizes = Sizes(worlds, 0, 0, self._options.dtype, finer.size // max(worlds, 1))
+        both = self._buffers.get("mask", (worlds, sizes.blocks), finer.dtype)
+        call = Call(
+            None, self._workspace.factorization.verdicts.failures, None, None, 0, None, other
+        )
+        self._options.backend.refining.choose(finer.reshape(both.shape), both, sizes, call)
+        return both
+
+    def _read_shift(self, shift: Any) -> Shift:
+        if shift is None:
+            return None
+        return read_shift(shift, self.shape[0], self._options, self._shift_staging)
+
+    def _admit_shift(self, shift: Shift, mask: Array | None) -> None:
+        """It fills the diagonal, which pivots that were planned without one may not serve."""
+        if shift is not None and not (workspace := self._workspace).is_shifted:
+            diagonal = workspace.plan.diagonal_slots()
+            if mask is not None and not workspace.factorization.serves(diagonal):
+                raise ValueError("the first shift changes this factor's pivots; leave out the mask")
+            workspace.factorization.admit(diagonal)
+            workspace.is_shifted = True
 
     def _stage(self, vectors: Vectors) -> tuple[Array, Array]:
         """What a solve reads and writes. If it may raise, it must not have overwritten `b`."""
@@ -484,8 +559,9 @@ class Factor(Inverse):
         self._options.backend.require_host_access("change the pattern", remedy)
         match = old.plan.compare(pattern)
         gather = map_part(match, old.plan.slots) if match.is_part else None
-        if gather is not None and (mask is None or old.factorization.serves(gather)):
-            old.factorization.admit(gather)
+        filled = arange(0) if gather is None else lengths(gather.start).nonzero()[0]
+        if gather is not None and (mask is None or old.factorization.serves(filled)):
+            old.factorization.admit(filled)
             old.value_map.follow(pattern, gather)
         elif mask is not None:
             raise ValueError(
@@ -501,44 +577,60 @@ class Factor(Inverse):
     # Computing.
 
     def _factor(
-        self, values: Array, mask: Array | None, b: Array = None, x: Array = None, columns: int = 0
+        self,
+        values: Array,
+        mask: Array | None,
+        shift: Shift = None,
+        b: Array = None,
+        x: Array = None,
+        columns: int = 0,
     ) -> bool:
         """Return as `Factorization.run` does."""
         workspace = self._workspace
         self._error, self._rcond = INTERRUPTED, None
-        merged = workspace.value_map.apply(values, mask)
+        merged = workspace.value_map.apply(values, mask, shift)
         sound = workspace.factorization.run(merged, b, x, columns, mask)
-        if self._options.raises and not sound:
-            stored = Stored(workspace.value_map.pattern, values, self._options.batch)
-            error = self._diagnose(stored, mask)
-            if error and mask is None and (wider := workspace.kind.widened(error, stored)):
+        if self._options.raises and not sound and workspace.factorization.verdicts.first_failed():
+            given = Stored(workspace.value_map.pattern, values, self._options.batch)
+            error = self._diagnose(stored := with_shift(given, shift), mask)
+            if mask is None and (wider := workspace.kind.widened(error, stored)):
                 del workspace, merged  # to make room
-                return self._widen(wider, stored, b, x, columns)
+                self._widen(wider, given, shift)
+                return self._workspace.factorization.run(None, b, x, columns)
             self._error = error
             self._require_factor()
         self._error = None
         return sound
 
-    def _widen(self, kind: Kind, stored: Stored, b: Array, x: Array, columns: int) -> bool:
+    def _widen(self, kind: Kind, given: Stored, shift: Shift) -> None:
         """Start again with another kind, which counts as a new plan."""
         wider = Workspace(self._workspace.plan, self._options, kind)
         self._workspace, self._lease = wider, None
-        self._follow(stored.pattern, None)
-        self._factor(stored.values, None)
+        self._follow(given.pattern, None)
+        self._admit_shift(shift, None)
+        self._factor(given.values, None, shift)
         if self._workspace is wider:
-            self._check_condition(stored)
-        return self._workspace.factorization.run(None, b, x, columns)
+            self._check_condition(with_shift(given, shift))
 
     def _factor_solve(
-        self, values: Array, mask: Array | None, b: Array, x: Array, columns: int, given: Array
+        self,
+        values: Array,
+        factored: Array | None,
+        shift: Shift,
+        b: Array,
+        x: Array,
+        columns: int,
+        solved: Array | None,
+        given: Array,
     ) -> None:
-        if mask is None and self._workspace.factorization.fuses:
-            sound = self._factor(values, None, b, x, columns)
+        """`factored` and `solved` are the masks of the two halves."""
+        if factored is solved and self._workspace.factorization.fuses:
+            sound = self._factor(values, solved, shift, b, x, columns)
         else:
-            self._factor(values, mask)
-            sound = self._workspace.factorization.run(None, b, x, columns)
+            self._factor(values, factored, shift)
+            sound = self._workspace.factorization.run(None, b, x, columns, solved)
         if not sound:
-            self._workspace.factorization.check_solve(None, given, "b", warns=True)
+            self._workspace.factorization.check_solve(solved, given, "b", warns=True)
 
     def _solve(self, b: Any, out: Any, where: Any, operation: int, warns: bool) -> Array:
         if (
@@ -562,10 +654,7 @@ class Factor(Inverse):
                     f"assume_a={factorization.name!r}"
                 )
             source, target = self._stage(vectors)
-            if mask is not None and out is None:
-                backend_of(target).clear(target)
-            elif mask is not None and target is not vectors.target:
-                transfer(target, vectors.target)
+            keep_the_rest(vectors, target, out, mask)
             if not factorization.run(None, source, target, vectors.columns, mask, operation):
                 factorization.check_solve(mask, vectors.source, "b", warns)
             return self._staging.deliver(vectors, target)
@@ -580,12 +669,10 @@ class Factor(Inverse):
 
     # Reporting.
 
-    def _diagnose(self, stored: Stored, mask: Array | None) -> Exception | None:
+    def _diagnose(self, stored: Stored, mask: Array | None) -> Exception:
         """The error for the first world whose factorization failed."""
         factorization, (_, dtype, batch, _, _) = self._workspace.factorization, self._options
-        if (failed := factorization.verdicts.first_failed()) is None:
-            return None
-        world, row = failed
+        world, row = factorization.verdicts.first_failed() or (0, 0)
         rows, where = factorization.verdicts.chosen_rows(mask, world), name_world(batch, world)
         if not rows[row]:
             message = f"row {row}{where} failed in an earlier call, and the mask leaves it out"

@@ -38,7 +38,8 @@ class Options(NamedTuple):
             self.backend.require_host_access("raise errors", "make it with errors='status'")
 
 
-def check_options(stored: Stored, device: Any, errors: Any) -> Options:
+def check_options(stored: Stored, device: Any, errors: Any, home: Backend | None = None) -> Options:
+    """By default it computes at `home`, or else where the values are."""
     raises = check_choice("errors", errors, ("raise", "status")) == "raise"
-    backend = choose_backend(device, backend_of(stored.values))
+    backend = choose_backend(device, home or backend_of(stored.values))
     return Options(backend, stored.dtype, stored.batch, raises, stored.pattern.uplo)

@@ -101,6 +101,11 @@ class PlanData:
         merge = self.symbolic.merge
         return self.pattern.nnz if merge is None else len(merge.start) - 1
 
+    def diagonal_slots(self) -> Indices:
+        """By the caller's row."""
+        lower = self.symbolic.lower
+        return lower.slots[lower.start[1:] - 1][inverse(self.symbolic.rows)]
+
     def compare(self, pattern: Pattern) -> Match:
         lower, rows = self.symbolic.lower, self.symbolic.rows
         natural = is_identity(rows)

@@ -27,7 +27,16 @@ Lease = np.ndarray
 class Workspace:
     """All of a factor that is laid out for one plan."""
 
-    __slots__ = ("factorization", "is_exposed", "kind", "lease", "options", "plan", "value_map")
+    __slots__ = (
+        "factorization",
+        "is_exposed",
+        "is_shifted",
+        "kind",
+        "lease",
+        "options",
+        "plan",
+        "value_map",
+    )
     lease: "weakref.ref[Lease]"
 
     def __init__(
@@ -36,6 +45,7 @@ class Workspace:
         self.plan, self.options, self.kind = plan, options, kind
         self.factorization = kind.set_up(plan, options, old)
         self.value_map = ValueMap(plan, options)
+        self.is_shifted = False  # whether the factorization knows that the diagonal is filled
         self.is_exposed = False  # once the caller has a view of it, it is never lent again
 
     def is_free(self) -> bool:

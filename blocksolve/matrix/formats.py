@@ -25,7 +25,13 @@ from blocksolve.matrix.assembly.operands import Workspace
 from blocksolve.matrix.assembly.sums import add
 from blocksolve.matrix.input.arrays import check_dtype, check_same_type, copy_to, made_ready
 from blocksolve.matrix.input.indices import check_blocksize, check_shape, check_size
-from blocksolve.matrix.input.staging import Staging, check_vectors, overlap
+from blocksolve.matrix.input.staging import (
+    Staging,
+    check_vectors,
+    check_world_mask,
+    keep_the_rest,
+    overlap,
+)
 from blocksolve.matrix.operators import product_rows
 from blocksolve.matrix.reading import (
     Checked,
@@ -169,7 +175,7 @@ class Compressed(Checked):
         kind = scipy.sparse.bsr_array if pattern.format == "bsr" else scipy.sparse.csr_array
         return kind((values, pattern.minor, pattern.major), shape=self.shape, copy=True)
 
-    def matvec(self, x: Any, out: Any = None) -> Array:
+    def matvec(self, x: Any, out: Any = None, *, where: Any = None) -> Array:
         """Multiply by one or several vectors. `A @ x` is the same.
 
         Parameters
@@ -178,13 +184,15 @@ class Compressed(Checked):
             `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
         out : array, optional
             Where to put the result. It may be `x`.
+        where : array of bool, optional
+            `(batch,)`. The worlds that it leaves out keep their entries of `out`, or are zero.
 
         Returns
         -------
         array
             The product, in the matrix's type, where `x` lives.
         """
-        return self._multiply(x, out, transpose=False)
+        return self._multiply(x, out, False, where)
 
     def rmatvec(self, x: Any, out: Any = None) -> Array:
         """Multiply the transpose by one or several vectors.
@@ -311,15 +319,18 @@ class Compressed(Checked):
                 self._backend.assembly.overwrite(values, ready)
         return self
 
-    def _multiply(self, x: Any, out: Any, transpose: bool) -> Array:
+    def _multiply(self, x: Any, out: Any, transpose: bool, where: Any = None) -> Array:
         stored = read_matrix(self)
         shape = (self.shape[1], self.shape[0]) if transpose else self.shape
         vectors = check_vectors(x, out, "x", shape, self.batch, self.dtype)
+        mask = None if where is None else check_world_mask(where, self.batch, self._backend)
         rows = product_rows(stored.pattern, transpose, self._backend, self._memo)
         with self._workspace.lock:
             values = self._staging.values(stored.values, vectors)
             source, target = self._staging.vectors(vectors, in_place=False)
-            matvec = Matvec(source, target, stored.worlds, vectors.columns)
+            keep_the_rest(vectors, target, out, mask)
+            gate = self._workspace.gate(mask, vectors.columns, self._backend)
+            matvec = Matvec(source, target, stored.worlds, vectors.columns, gate)
             self._backend.iterative.product(rows, values, matvec)
             return self._staging.deliver(vectors, target)
 

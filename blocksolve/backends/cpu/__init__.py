@@ -11,6 +11,7 @@ from blocksolve.analysis.symbolic.groups import Diagonals, Squares, TreePairs, T
 from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.cpu import host
 from blocksolve.backends.cpu.assembly import CpuAssembly
+from blocksolve.backends.cpu.contacts import CpuContacting
 from blocksolve.backends.cpu.direct import checks, condition, schur
 from blocksolve.backends.cpu.direct.diagonal import DiagonalPart
 from blocksolve.backends.cpu.direct.packed.part import (
@@ -51,6 +52,7 @@ class CpuBackend:
     iterative = CpuIterative()
     assembly = CpuAssembly()
     refining = CpuRefining()
+    contacting = CpuContacting()
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return allocate(shape, dtype)

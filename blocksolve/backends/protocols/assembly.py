@@ -24,12 +24,13 @@ class Contacts(NamedTuple):
 
     J: Source  # `rows` by `width`
     columns: Source | None  # int32 or int64, like J, with -1 for padding; None if J is dense
-    d: Source
+    d: Source | None  # `rows` by `cone`: each cone's block. None where only J is multiplied.
     live: Source | None  # int32 or int64; None if all rows are live
     fixed: Array | None  # a uint8 for each column, which is left out unless that is 0
     rows: int
     width: int
     n: int
+    cone: int = 1  # the rows that one block of d couples
 
 
 class Assembly(Protocol):

@@ -10,6 +10,7 @@ from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType, Tables
 from blocksolve.backends.protocols.assembly import Assembly
+from blocksolve.backends.protocols.contacts import Contacting
 from blocksolve.backends.protocols.direct import (
     BlockStatus,
     Failures,
@@ -39,6 +40,9 @@ class Backend(Protocol):
 
     @property
     def refining(self) -> Refining: ...
+
+    @property
+    def contacting(self) -> Contacting: ...
 
     # Memory.
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...

@@ -43,7 +43,8 @@ LOST_PIVOT = 1 << 5  # it is not finite, as any that follows a bad one may be
 SINGULAR_PIVOT = 1 << 6  # an LU's is zero, or one that could be replaced is not finite
 BAD_PIVOT = 1 << 7
 ASYMMETRY = 1 << 8
-BAD_ENTRY = 1 << 9  # the matrix holds a NaN or an infinity, which explains all else
+BAD_ENTRY = 1 << 9  # the matrix holds a NaN or an infinity, which explains all above
+BAD_INDEX, TOO_LARGE = 1 << 10, 1 << 11  # see `Islander.factor`
 CODES = tuple(
     map(
         int,
@@ -56,6 +57,8 @@ CODES = tuple(
             Failure.NOT_POSITIVE_DEFINITE,
             Failure.NOT_SYMMETRIC,
             Failure.NONFINITE,
+            Failure.BAD_INDEX,
+            Failure.CAPACITY,
         ),
     )
 )

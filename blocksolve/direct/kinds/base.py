@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from blocksolve.analysis.indexing import Gather
+from blocksolve.analysis.indexing import Indices
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import FULL
@@ -104,11 +104,11 @@ class Factorization(abc.ABC):
     def explain_pivot(self, A: scipy.sparse.csr_array, row: int, where: str) -> str:
         """Why a pivot failed in `A`, which has no such fault, and what to do."""
 
-    def serves(self, gather: Gather) -> bool:
-        """Whether its pivots also serve values that come to the plan's slots by this map."""
+    def serves(self, filled: Indices) -> bool:
+        """Whether its pivots also serve values in these of the plan's slots."""
         return True
 
-    def admit(self, gather: Gather) -> None:  # noqa: B027
+    def admit(self, filled: Indices) -> None:  # noqa: B027
         """Get ready for such values. Unless it `serves` them, they will come with no mask."""
 
     def forget_pivots(self) -> None:  # noqa: B027
@@ -133,3 +133,8 @@ class Factorization(abc.ABC):
 def reciprocals(conditions: Floats) -> Floats:
     with np.errstate(all="ignore"):
         return np.fmax(np.minimum(1 / conditions, 1), 0)  # an overflow is a zero
+
+
+def irregular(n: int) -> Floats:
+    """A fixed vector. Its mean is not 0, since null vectors are often nearly constant."""
+    return np.random.default_rng(0).uniform(-0.75, 1.25, n)

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from blocksolve.analysis.graph.costs import BATCHED_ROWS
-from blocksolve.analysis.indexing import Gather, lengths, owners
+from blocksolve.analysis.indexing import Indices, lengths, owners
 from blocksolve.analysis.symbolic.schedule import Schedule, pivots_itself
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.memo import Memo
@@ -93,14 +93,13 @@ class LU(Pivoted):
             return True
         return self._run_and_prove(self._laid_out(), values, b, x, columns, where, operation)
 
-    def serves(self, gather: Gather) -> bool:
-        is_new = (lengths(gather.start) > 0) & ~self._is_filled
-        return not (is_new.any() and self._layout and self._layout.pivots.transform)
+    def serves(self, filled: Indices) -> bool:
+        return self._is_filled[filled].all() or not (self._layout and self._layout.pivots.transform)
 
-    def admit(self, gather: Gather) -> None:
-        if not self.serves(gather):
+    def admit(self, filled: Indices) -> None:
+        if not self.serves(filled):
             self.forget_pivots()
-        self._is_filled = self._is_filled | (lengths(gather.start) > 0)
+        self._is_filled[filled] = True
 
     def log_determinants(self) -> Floats:
         return self._figures(LU._log_determinants, 0.0)
@@ -243,7 +242,7 @@ class LU(Pivoted):
         return self._is_filled
 
     def _take_slots_of(self, other: Self) -> None:
-        self._is_filled = other._is_filled
+        self._is_filled = other._is_filled.copy()
 
     # What the factor tells of the matrix.
 

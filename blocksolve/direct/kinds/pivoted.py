@@ -43,6 +43,7 @@ from blocksolve.direct.kinds.base import (
     Factorization,
     Floats,
     Tuning,
+    irregular,
     reciprocals,
 )
 from blocksolve.direct.kinds.parts import Parts
@@ -349,7 +350,7 @@ class Pivoted(Factorization):
             self._backend.empty((worlds, n), dtype),
             functools.partial(self._solve_parts, FULL),
         )
-        transfer(b, np.broadcast_to(_irregular(n), (worlds, n)))
+        transfer(b, np.broadcast_to(irregular(n), (worlds, n)))
         call = self._call(None, self._refined_blocks(), b, b, 1)
         return not self._refinement.try_out(self._matrix, solver, call)[world]
 
@@ -361,7 +362,7 @@ class Pivoted(Factorization):
         call = self._call(None, self._refined_blocks(), zeros, zeros, 1)
         solver = functools.partial(self._solve_parts, FULL)
         with np.errstate(all="ignore"):
-            x = _irregular(sizes.n) * self._scales()[1]
+            x = irregular(sizes.n) * self._scales()[1]
         errors = self._refinement.backward_errors(self._matrix, solver, x, call)
         most = max(STABLE_SHARE * epsilon**0.5, STABLE_EPSILONS * epsilon)
         allowed = np.clip(self._conditions() / MARGIN, BEST_EPSILONS * epsilon, most)
@@ -407,7 +408,7 @@ class Pivoted(Factorization):
             worlds, n, _, dtype = self._sizes[:4]
             x, scales = self._backend.empty((worlds, n, 1), dtype), self._scales()
             scales = (np.ones(n), np.ones(n)) if self._matrix.is_scaled else scales
-            v, growth = _irregular(n) / np.sqrt(n), np.ones((worlds, 1))
+            v, growth = irregular(n) / np.sqrt(n), np.ones((worlds, 1))
             with np.errstate(all="ignore"):
                 for step in range(INVERSE_ITERATIONS):
                     before, after = scales[step % 2], scales[1 - step % 2]
@@ -462,8 +463,3 @@ class Pivoted(Factorization):
         if pivots is not None:
             self._lay_out(pivots)
         super().load(contents)
-
-
-def _irregular(n: int) -> Floats:
-    """A fixed vector. Its mean is not 0, since null vectors are often nearly constant."""
-    return np.random.default_rng(0).uniform(-0.75, 1.25, n)

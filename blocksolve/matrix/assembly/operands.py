@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from blocksolve._runtime.locks import new_lock
+from blocksolve.analysis.indexing import Gather, arange
 from blocksolve.backends import backend_of
 from blocksolve.backends.cpu import CPU
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.assembly import Source
 from blocksolve.backends.protocols.backend import Backend
-from blocksolve.matrix.input.arrays import as_array, check_out, count_worlds
+from blocksolve.matrix.input.arrays import FLOAT64, INT32, INT64, as_array, check_out, count_worlds
 from blocksolve.matrix.input.staging import Staging
 from blocksolve.matrix.reading import Checked, Stored, read_matrix
 
@@ -54,6 +57,13 @@ def read_operand(thing: Any, shape: tuple[int, ...], name: str) -> Operand:
         return Operand(name, array, array.shape[0])
     batched = f"({', '.join(['batch', *map(str, shape)])}{'' if shape else ','})"
     raise ValueError(f"{name} must have shape {shape} or {batched}, not {array.shape}")
+
+
+def read_integers(thing: Any, shape: tuple[int, ...], name: str) -> Operand:
+    operand = read_operand(thing, shape, name)
+    if operand.array.size and operand.array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {operand.array.dtype}")
+    return operand
 
 
 def values_of(stored: Stored, name: str) -> Operand:
@@ -111,3 +121,25 @@ class Workspace:
         if not backend.is_ready(array, dtype):
             array = self.keep((name, backend, dtype), lambda: Staging(backend, dtype)).values(array)
         return Source(array, array.size // batch if batch else 0)
+
+    def gate(self, mask: Array | None, columns: int, backend: Backend) -> Array | None:
+        """A mask by world, as the gate of a `Matvec`."""
+        if mask is None:
+            return None
+
+        def make() -> tuple[Gather, Array, Array]:
+            to_all = backend.upload(Gather(arange(columns + 1), np.zeros(columns, np.int32)))
+            arrays = (backend.empty((mask.size, k), FLOAT64) for k in (1, columns))
+            return to_all, next(arrays), next(arrays)
+
+        to_all, by_world, by_system = self.keep(("gate", columns), make)
+        backend.copy(by_world, mask.reshape(-1, 1))
+        if columns > 1:
+            backend.gather(to_all, by_world, by_system, mask.size)
+        return (by_world if columns == 1 else by_system).reshape(-1)
+
+    def stage_integers(self, operand: Operand | None, backend: Backend) -> Source | None:
+        """As int32 only if they are. Narrowing could wrap an index that is out of range into it."""
+        if operand is None:
+            return None
+        return self.stage(operand, backend, INT32 if operand.array.dtype == INT32 else INT64)

@@ -11,7 +11,7 @@ from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.backend import Backend
 
 FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
-BOOL = np.dtype(np.bool_)
+BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 
 
 def is_sparse(thing: Any) -> bool:

@@ -67,8 +67,8 @@ class Staging:
     def nbytes(self) -> int:
         return self._buffers.nbytes
 
-    def mask(self, array: Array) -> Array:
-        return array if self._backend.is_ready(array, BOOL) else self._copy("mask", array, BOOL)
+    def mask(self, array: Array, role: str = "where") -> Array:
+        return array if self._backend.is_ready(array, BOOL) else self._copy(role, array, BOOL)
 
     def values(self, array: Array, vectors: Vectors | None = None) -> Array:
         """A matrix's values, which the call's result must not overwrite."""
@@ -114,3 +114,25 @@ def overwrites_input(vectors: Vectors) -> bool:
 def overlap(a: Array, b: Array) -> bool:
     backend = backend_of(a)
     return backend is backend_of(b) and backend.overlap(a, b)
+
+
+def check_world_mask(mask: Any, batch: int | None, backend: Backend) -> Array:
+    """The `where=` of a product."""
+    array = as_array(mask, "where")
+    if array.dtype != BOOL and array.size:
+        raise TypeError(f"where must be an array of bool, not of {array.dtype}")
+    if batch is None:
+        raise ValueError("where chooses worlds, but this matrix has no batch")
+    if array.shape != (batch,):
+        raise ValueError(f"where must have shape ({batch},), one for each world, not {array.shape}")
+    if (home := backend_of(array).name) != backend.name:
+        raise ValueError(f"where is on {home}, but the matrix is on {backend.name}")
+    return array
+
+
+def keep_the_rest(vectors: Vectors, target: Array, out: Any, mask: Array | None) -> None:
+    """Fill what a mask will leave out of `target`: with the entries of `out`, or else with zeros."""
+    if mask is not None and out is None:
+        backend_of(target).clear(target)
+    elif mask is not None and target is not vectors.target:
+        transfer(target, vectors.target)

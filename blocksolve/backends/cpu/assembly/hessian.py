@@ -42,7 +42,7 @@ def add_products(
 
 
 def dense_hessian(cells: Gather | None, M: Source, contacts: Contacts, out: Array) -> None:
-    J, columns, d, count, fixed, rows, width, n = contacts
+    J, columns, d, count, fixed, rows, width, n, _ = contacts
     columns = None if columns is None else flat(columns)
     count = flat(Source(np.array(rows), 0) if count is None else count)
     contacts = Contacts(flat(J), columns, flat(d), count, fixed, rows, width, n)

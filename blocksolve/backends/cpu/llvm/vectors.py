@@ -222,6 +222,17 @@ def exceeds(typing: Any, a: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def differ(typing: Any, a: Any, b: Any) -> Any:
+    """Whether two vectors of integers do, in any lane."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.icmp_signed("!=", *values), ir.IntType(a.width))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(a, b), lower
+
+
+@intrinsic
 def keep(typing: Any, a: Any, first: Any, stop: Any) -> Any:
     """`a`, with zeros outside the lanes `first : stop`."""
 
