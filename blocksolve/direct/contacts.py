@@ -1,4 +1,4 @@
-"""The `Factor` of a `ContactMatrix`. Its plan and its values are M's, and J and d come beside them."""
+"""The `Factor` of a `ContactMatrix`. Its plan and values are M's, and J and d come beside them."""
 
 from typing import Any
 
@@ -25,7 +25,8 @@ def read_mass(H: ContactMatrix, uplo: Any, assume_a: Any) -> Stored:
         )
     if assume_a in ("sym", "gen"):
         raise ValueError(
-            f"a ContactMatrix is factored as assume_a='pos'; for {assume_a!r}, factor bs.hessian(M, J, d)"
+            f"a ContactMatrix is factored as assume_a='pos'; for {assume_a!r}, factor "
+            "bs.hessian(M, J, d)"
         )
     return mass_of(H)
 
@@ -80,7 +81,7 @@ class ContactFactor(Factor):
             self._pending = None
 
     def _diagnose(self, stored: Stored, mask: Array | None) -> Exception:
-        """`stored` is M. The kernels have found the kind of fault, and the host looks for its place."""
+        """`stored` is M. The kernels found the kind of fault, and the host looks for its place."""
         islands, (_, dtype, batch) = self._workspace.factorization, self._options[:3]
         (world, row), H = islands.verdicts.first_failed() or (0, 0), self._pending[0]
         code, where = to_host(islands.verdicts.failure)[world], name_world(batch, world)
@@ -99,8 +100,8 @@ class ContactFactor(Factor):
             )
             return find_non_finite(stored, dtype, world) or NonFiniteError(message)
         message = (
-            f"the matrix is not positive definite{where}: the pivot of row {row}, whose diagonal is "
-            f"{whole[row, row]!s}, is negative or lost in rounding. M must be definite and d must not "
-            "be negative. If stiff contacts round the mass away, use float64 or a pivot_floor"
+            f"the matrix is not positive definite{where}: the pivot of row {row}, whose diagonal "
+            f"is {whole[row, row]!s}, is negative or lost in rounding. M must be definite and d "
+            "must not be negative. If stiff contacts round the mass away, use float64"
         )
         return islands.error_type(message, row, None if batch is None else world)

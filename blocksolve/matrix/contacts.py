@@ -499,8 +499,8 @@ def _read_fixed(fixed: Any, n: int) -> bytes | None:
     array = to_host(as_array(fixed, "fixed"))
     if array.dtype != BOOL or array.shape != (n,):
         raise ValueError(
-            f"fixed must be a bool for each of the {n} columns, as M.fixed is, not {array.dtype} of "
-            f"shape {array.shape}"
+            f"fixed must be a bool for each of the {n} columns, as M.fixed is, not {array.dtype} "
+            f"of shape {array.shape}"
         )
     return array.tobytes()
 

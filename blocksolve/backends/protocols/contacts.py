@@ -1,9 +1,9 @@
 """The kernels of H = M + Jᵀ D J, where each world has its own J and H is never formed.
 
-A live row *touches* its columns that are neither padding nor fixed, or if J is dense, those where it
-is not zero. The rows of a cone count as one. A row's columns may come in any order, and may repeat.
-An *island* is a set of M's blocks that such rows join. It *fits* if it is one block, and each pair of
-columns that a row touches is in M's pattern. Any other is *dense*.
+A live row *touches* its columns that are neither padding nor fixed, or if J is dense, those where
+it is not zero. The rows of a cone count as one. A row's columns may come in any order, and may
+repeat. An *island* is a set of M's blocks that such rows join. It *fits* if it is one block, and
+each pair of columns that a row touches is in M's pattern. Any other is *dense*.
 
 A world's indices are *bad* if its count is not a whole number of cones from 0 to all the rows, or a
 live column is under -1 or not under n. They are never followed.

@@ -1,7 +1,7 @@
 """The factor of M + Jᵀ D J, by each world's own islands. See `Islander`.
 
 An island that fits M's pattern is summed into it, and left to the parts of M's own Cholesky factor.
-So most of a scene costs what M does. The others are dense, in storage whose size follows a capacity.
+So most of a scene costs what M does. The others are dense, in storage that follows a capacity.
 """
 
 from typing import Any

@@ -131,7 +131,7 @@ def check_world_mask(mask: Any, batch: int | None, backend: Backend) -> Array:
 
 
 def keep_the_rest(vectors: Vectors, target: Array, out: Any, mask: Array | None) -> None:
-    """Fill what a mask will leave out of `target`: with the entries of `out`, or else with zeros."""
+    """Fill what a mask will leave out of `target`: with the entries of `out`, or else zeros."""
     if mask is not None and out is None:
         backend_of(target).clear(target)
     elif mask is not None and target is not vectors.target:

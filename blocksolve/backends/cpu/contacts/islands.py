@@ -1,7 +1,7 @@
 """Each world's islands: found by union-find over M's blocks, and then summed one by one.
 
-A worker owns whole worlds. An island that fits is added into M's slots, for M's own kernels. A dense
-one is summed and factored in the worker's memory. See `Islander`.
+A worker owns whole worlds. An island that fits is added into M's slots, for M's own kernels. A
+dense one is summed and factored in the worker's memory. See `Islander`.
 """
 
 from typing import NamedTuple
@@ -160,9 +160,10 @@ def _join(bodies: Bodies, own: World, graph: _Graph, contact: Contact) -> bool:
             first = previous = block_of[contact.columns[0]]
             for k in range(1, count):
                 short_loop()
-                if (block := block_of[contact.columns[k]]) != previous:
-                    a, b = _root_of(graph.root, block), _root_of(graph.root, first)
-                    graph.root[max(a, b)], graph.leaves[first], previous = min(a, b), 1, block
+                other = block_of[contact.columns[k]]
+                if other != previous:
+                    a, b = _root_of(graph.root, other), _root_of(graph.root, first)
+                    graph.root[max(a, b)], graph.leaves[first], previous = min(a, b), 1, other
             if not graph.leaves[first] and not fits(bodies, contact.columns, count, graph.local):
                 graph.leaves[first] = 1
             graph.stop[row], graph.block[row] = stop if are_alike else -stop, first
@@ -214,7 +215,7 @@ def _factor(
     work: Work,
     lanes: Lanes,
 ) -> None:
-    """A worker owns whole worlds of `factor`. Its `room` has a `Contact`, and then a dense island."""
+    """A worker owns whole worlds of `factor`. Its `room` has a `Contact`, then an island."""
     graph, contact = _lay_out(
         own_row(cells, worker), own_row(room, worker), work.blocks, flat, stride
     )
