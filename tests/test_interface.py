@@ -24,6 +24,8 @@ MODULES = {"bs": bs, "bs.mujoco": bs.mujoco, "blocksolve.petsc": blocksolve.pets
 # By what the reference calls an instance.
 CLASSES = {
     "A": [bs.CSR, bs.BSR],
+    "J": [bs.Jacobian],
+    "H": [bs.ContactMatrix],
     "asm": [bs.Assembler],
     "plan": [Plan],
     "block": [Block],
@@ -115,6 +117,7 @@ def test_an_object_shows_only_its_public_names_and_those_of_its_base():
     F, Q = bs.factor(S), bs.quantize(S)
     things = [bs.CSR(S), bs.BSR(S), bs.Assembler(2, [[0, 1]]), F, F.plan, F.plan.blocks[0], Q]
     things += [bs.cache_info(), bs.KrylovSolver(S), bs.cg(S, B), blocksolve.petsc.Preconditioner()]
+    things += [J := bs.Jacobian(S), bs.ContactMatrix(S, J, B)]
     things += [make(A) for make in (bs.identity, bs.jacobi, bs.sgs, bs.ilu0) for A in (S, Q)]
     for thing in things:
         (prefix,) = (name for name, kinds in CLASSES.items() if isinstance(thing, tuple(kinds)))
