@@ -43,6 +43,7 @@ WORKLOADS = {
     "where": Workload("`refactor(where=)`, a tenth", share=True),
     "schur": Workload("`schur`"),
     "assemble": Workload("`assemble`"),
+    "project": Workload("`assemble(project=True)`"),
 }
 
 # What a table calls the peers of the targets.
@@ -57,6 +58,7 @@ PEER_TITLES = {
     "all": "all worlds",
     "solve": "our dense `solve`",
     "scipy": "SciPy's COO route",
+    "eigh": "NumPy's `eigh`, then `assemble`",
 }
 
 
@@ -107,4 +109,5 @@ TARGETS = [
     Target("where", "all", "worst", 1, "random"),
     Target("schur", "solve", "worst", 2),
     Target("assemble", "scipy", "worst", 10),
+    Target("project", "eigh", "worst", 8),
 ]

@@ -4,12 +4,18 @@ Arguments are as in `arrays.py`. `out` is always `(worlds, slots)`, and shares n
 input. Each of its values has one owner.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from blocksolve.analysis.assembly.tiles import BlockGather
 from blocksolve.analysis.assembly.union import Terms
 from blocksolve.analysis.indexing import Gather
-from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.arrays import Array, DType
+
+# An element of m rows counts as semidefinite if it has a Cholesky factor once its diagonal gains
+# this many times m ε of its largest entry. Rounding moves a null space's eigenvalues by less.
+SEMIDEFINITE_EPSILONS = 2
+SWEEPS_PER_ROW = 30  # LAPACK's limit for the QL iteration, which takes about 2
 
 
 class Source(NamedTuple):
@@ -38,6 +44,13 @@ class Assembly(Protocol):
         self, table: BlockGather, source: Source, out: Array, targets: Array | None = None
     ) -> None:
         """Store the table's sum `k` as block `k`, or else add it to block `targets[k]`."""
+
+    def projection(self, m: int, dtype: DType) -> Callable[[Array, Array], None]:
+        """A function `(elements, out)` with its own workspace, for one or more `m × m` matrices.
+
+        Each becomes the nearest symmetric positive semidefinite one, whose bits depend on no other.
+        One that is semidefinite is only made symmetric, and one that is not finite becomes all NaN.
+        """
 
     def spread_blocks(self, origins: Array, area: int, source: Source, out: Array) -> None:
         """Block `k` of `area` values becomes the source's block `origins[k]`, or zeros for -1."""

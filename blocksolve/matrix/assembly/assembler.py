@@ -12,6 +12,7 @@ from blocksolve.analysis.indexing import Indices
 from blocksolve.backends import to_host
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.assembly import Source
 from blocksolve.matrix.assembly.operands import (
     Operand,
     Setting,
@@ -25,6 +26,7 @@ from blocksolve.matrix.assembly.sums import as_pattern
 from blocksolve.matrix.formats import adopt, set_fixed
 from blocksolve.matrix.input.arrays import as_array, float_type
 from blocksolve.matrix.input.indices import MAX_ENTRIES, check_blocksize, check_count
+from blocksolve.matrix.input.staging import Buffers
 from blocksolve.matrix.reading import Stored
 
 BYTES_PER_BLOCK = 36  # of an element matrix: the least that an assembler takes while it is made
@@ -72,7 +74,9 @@ class Assembler:
         self._pattern = as_pattern(blocks, "bsr" if size > 1 else "csr", (n, n), size, None)
         self._start()
 
-    def assemble(self, element_matrices: Any, *, diagonal: Any = None, out: Any = None) -> Any:
+    def assemble(
+        self, element_matrices: Any, *, diagonal: Any = None, project: bool = False, out: Any = None
+    ) -> Any:
         """Sum the element matrices.
 
         Parameters
@@ -81,6 +85,9 @@ class Assembler:
             `(n_elements, m, m)` or `(batch, n_elements, m, m)`, with `m = nodes_each * blocksize`.
         diagonal : array, optional
             `(n,)` or `(batch, n)`, added to the diagonal of the rows that are not fixed.
+        project : bool
+            Sum the nearest symmetric positive semidefinite matrix to each element's, which is its
+            symmetric part with the negative eigenvalues set to zero. `diagonal` is added as it is.
         out : CSR or BSR, optional
             An earlier result, whose values are replaced.
 
@@ -106,7 +113,7 @@ class Assembler:
                 raise ValueError("out has another pattern; pass a matrix that assemble returned")
             check_out_array(stored.values, pattern.values_shape, setting, operands)
         set_fixed(out, self._fixed)
-        self._sum("matrix", self._matrix_sums, operands, setting, stored.values)
+        self._sum("matrix", self._matrix_sums, operands, setting, stored.values, project)
         return out
 
     def assemble_vector(self, element_vectors: Any, *, out: Any = None) -> Array:
@@ -170,7 +177,13 @@ class Assembler:
         return operands
 
     def _sum(
-        self, kind: str, sums: Sums, operands: list[Operand], setting: Setting, values: Array
+        self,
+        kind: str,
+        sums: Sums,
+        operands: list[Operand],
+        setting: Setting,
+        values: Array,
+        project: bool = False,
     ) -> None:
         """`operands` has an array for each gather, and then the diagonal if there is one."""
         backend, out = setting.backend, setting.by_world(values)
@@ -179,11 +192,25 @@ class Assembler:
             sums = workspace.keep((kind, backend), lambda: backend.upload(sums))
             sources = [workspace.stage(operand, backend, setting.dtype) for operand in operands]
             for gather, source, targets in zip(sums.gathers, sources, sums.targets, strict=False):
-                kernels.gather_blocks(gather, source, out, targets)
+                terms = self._projected(source, gather.stride, setting) if project else source
+                kernels.gather_blocks(gather, terms, out, targets)
             if len(sources) > len(sums.gathers):
                 kernels.add_blocks(sums.diagonal, 1, sources[-1], out)
             kernels.fill_slots(sums.zeros, 0.0, out)
             kernels.fill_slots(sums.ones, 1.0, out)
+
+    def _projected(self, source: Source, m: int, setting: Setting) -> Source:
+        """The projections of these element matrices, in a buffer that all their arrays share."""
+        (backend, dtype, _), keep = setting, self._workspace.keep
+        if not (source.values.size and setting.worlds):
+            return source
+        buffers = keep(("projected", backend, dtype), lambda: Buffers(backend))
+        project = keep(
+            ("project", backend, dtype, m), lambda: backend.assembly.projection(m, dtype)
+        )
+        projected = buffers.get("elements", source.values.shape, dtype)
+        project(source.values, projected)
+        return Source(projected, source.stride)
 
 
 def _is_list_of_arrays(elements: Any) -> bool:

@@ -3,10 +3,12 @@
 import numpy as np
 
 from blocksolve.backends.cpu.assembly import hessian, sums
+from blocksolve.backends.cpu.assembly.projection import Projection
 
 
 class CpuAssembly:
     gather_blocks = staticmethod(sums.gather_blocks)
+    projection = Projection
     spread_blocks = staticmethod(sums.spread_blocks)
     add_blocks = staticmethod(sums.add_blocks)
     fill_slots = staticmethod(sums.fill_slots)

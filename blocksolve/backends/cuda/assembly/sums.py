@@ -7,9 +7,10 @@ import numpy as np
 from blocksolve.analysis.assembly.tiles import BlockGather
 from blocksolve.analysis.assembly.union import Terms
 from blocksolve.analysis.indexing import Gather
+from blocksolve.backends.cuda.assembly.projection import Projection
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.launch import cover, in_both_types, instance
-from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.assembly import Contacts, Source
 
 TILE, TILE_THREADS = 32, 128  # as in hessian.cu, which gives the reasons
@@ -63,6 +64,9 @@ class CudaAssembly:
     ) -> None:
         count = (table.start.size - 1) * table.height * table.width
         self._launch(FILE, "gather_blocks", count, out, table, source, targets)
+
+    def projection(self, m: int, dtype: DType) -> Projection:
+        return Projection(self._device, m, dtype)
 
     def spread_blocks(self, origins: Array, area: int, source: Source, out: Array) -> None:
         self._launch(FILE, "spread_blocks", out.shape[1], out, origins, area, source)
