@@ -13,8 +13,8 @@ from blocksolve.analysis.indexing import Gather
 from blocksolve.backends.protocols.arrays import Array, DType
 
 # An element of m rows counts as semidefinite if it has a Cholesky factor once its diagonal gains
-# this many times m ε of its largest entry. Rounding moves a null space's eigenvalues by less.
-SEMIDEFINITE_EPSILONS = 2
+# this many times √m ε of its largest entry. Rounding moves a null space's eigenvalues by less.
+SEMIDEFINITE_EPSILONS = 4
 SWEEPS_PER_ROW = 30  # LAPACK's limit for the QL iteration, which takes about 2
 
 

@@ -129,7 +129,7 @@ def _project(
             _rebuild(pack, _diagonalize(pack, epsilon) / scale)
             waiting -= live
         else:
-            shift = SEMIDEFINITE_EPSILONS * m * epsilon
+            shift = SEMIDEFINITE_EPSILONS * np.sqrt(m) * epsilon
             failed = _cholesky_failures(pack, scale, shift) & ~_spoil_non_finite(pack, largest)
             for k in range(live):
                 short_loop()

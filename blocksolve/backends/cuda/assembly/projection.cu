@@ -4,7 +4,7 @@
 #include "../runtime/team.cuh"
 
 // As in protocols/assembly.py, which gives the reasons.
-constexpr int SEMIDEFINITE_EPSILONS = 2;
+constexpr int SEMIDEFINITE_EPSILONS = 4;
 constexpr int SWEEPS_PER_ROW = 30;
 
 extern __shared__ __align__(16) unsigned char dynamic_shared[];
@@ -57,7 +57,7 @@ __device__ __forceinline__ void load_scaled(const Team& team, const T* A, double
 // Whether Z has a Cholesky factor, once it is shifted by what rounding may have taken from it.
 template <class T>
 __device__ __forceinline__ bool is_semidefinite(const Team& team, const Work<T>& work) {
-  T shift = T(SEMIDEFINITE_EPSILONS * work.m) * Limits<T>::epsilon;
+  T shift = SEMIDEFINITE_EPSILONS * sqrt(T(work.m)) * Limits<T>::epsilon;
   for (int k = 0; k < work.m; k++) {
     team.sync();
     T pivot = work.row(k)[k] + shift;
