@@ -1,4 +1,4 @@
-"""The kinds of factorization. Nothing outside this folder asks which one a factor holds."""
+"""The kinds of factorization. `Factor` never asks which one it holds."""
 
 import numbers
 from typing import Any, NamedTuple
@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blocksolve.analysis.symbolic.schedule import sample_slots
-from blocksolve.backends.protocols.direct import MIRROR_EPSILONS
 from blocksolve.direct.kinds.base import Factorization, Tuning
 from blocksolve.direct.kinds.cholesky import Cholesky
 from blocksolve.direct.kinds.ldl import LDL
@@ -14,7 +13,7 @@ from blocksolve.direct.kinds.lu import LU
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
 from blocksolve.errors import NotPositiveDefiniteError, NotSymmetricError
-from blocksolve.matrix.input.faults import lone_triangle
+from blocksolve.matrix.input.faults import allowed_gaps, lone_triangle
 from blocksolve.matrix.input.indices import check_choice, check_count
 from blocksolve.matrix.reading import Stored
 
@@ -41,15 +40,14 @@ class Kind(NamedTuple):
         if not isinstance(stored.values, np.ndarray) or not plan.symbolic.triangle.has_mirrors:
             return self
         slots = plan.memo.get(sample_slots, lambda: sample_slots(plan.symbolic))
-        entry, mirror, *diagonals = np.where(slots < 0, 0.0, stored.values.flat[slots])
+        entry, mirror, own, far = np.where(slots < 0, 0.0, stored.values.flat[slots])
         with np.errstate(all="ignore"):
-            size = np.maximum(np.sqrt(abs(diagonals[0])) * np.sqrt(abs(diagonals[1])), abs(entry))
-            differ = abs(entry - mirror) > 2 * MIRROR_EPSILONS * np.finfo(stored.dtype).eps * size
+            differ = abs(entry - mirror) > 2 * allowed_gaps(entry, mirror, own, far, stored.dtype)
         if differ.any():  # the narrowest kind finds out whether it is a lone triangle
             return (
                 self._replace(method=LU) if entry[differ].any() and mirror[differ].any() else self
             )
-        return self._replace(method=LDL) if (diagonals[0] <= 0).any() else self
+        return self._replace(method=LDL) if (own <= 0).any() else self
 
     def widened(self, error: Exception, stored: Stored) -> "Kind | None":
         """The next kind to try on a matrix for which this one has an error, if any may help."""

@@ -11,7 +11,6 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from blocksolve.analysis.symbolic.schedule import pivots_itself
 from blocksolve.backends import to_host
 from blocksolve.backends.protocols.direct import NULL_EPSILONS, Call, Pivoting
 from blocksolve.backends.protocols.refining import Balanced
@@ -84,19 +83,26 @@ class LDL(Pivoted):
         them makes the factor a poor one.
         """
         yield self._own_order
-        is_alone, rule = self._options.batch is None, self._own_order.rule
-        if values is None or not (is_alone or self._has_planned_blocks()):
+        if values is None:
             return
-        A, scales = self._host_matrix(values), self._scales()[0][world].copy()
-        planned = yield from self._list_pairs(A, scales, None, world)
-        # In a batch, a dense block's scales may owe nothing to the reference.
-        is_shared = is_alone or not pivots_itself(self._plan.symbolic, False).any()
-        if is_shared and (matching := match(A)) is not None:
-            start = as_scales((matching.left + matching.right) / 2, self._sizes.dtype)
+        A, rule = self._host_matrix(values), self._own_order.rule
+        if self._options.batch is not None and not self._has_planned_blocks():
+            # Dense blocks owe nothing to the reference, but for units that only a matching undoes.
+            if to_host(self.verdicts.floored)[world] and (start := self._match(A)) is not None:
+                yield self._own_order._replace(start=start)
+                yield self._own_order
+            return
+        planned = yield from self._list_pairs(A, self._scales()[0][world].copy(), None, world)
+        if (start := self._match(A)) is not None:
             yield from self._list_pairs(A, start, start, world)
         yield planned._replace(rule=rule._replace(absolute=rule.substitute))
         if not self._are_stable()[world]:
             yield planned
+
+    def _match(self, A: sp.csr_array) -> Floats | None:
+        """Scales that no choice of units changes. With a zero diagonal, Ruiz's are not unique."""
+        matching = match(A)
+        return matching and as_scales((matching.left + matching.right) / 2, self._sizes.dtype)
 
     def _list_pairs(
         self, A: sp.csr_array, scales: np.ndarray, start: Floats | None, world: int

@@ -65,6 +65,7 @@ BEST_EPSILONS = 16  # no pivots do better
 # Threshold pivoting takes a pivot that has this share of its column's largest entry. Each one that
 # it passes over adds fill, so the next share is tried only if the factor is not stable.
 THRESHOLDS = 0.001, 0.05, 0.3
+MOST_REFERENCES = 4  # each costs a set-up of the whole batch
 
 
 class Pivots(NamedTuple):
@@ -267,13 +268,14 @@ class Pivoted(Factorization):
         self.verdicts.clear()
         if values is None:
             values = self._copy_values(0)
-        by_world = values.reshape(self._sizes.worlds, -1)
-        world, found = self._find_reference(by_world)
-        for pivots in self._list_pivots(found, world):
-            self._lay_out(pivots)
-            self._rcond = None
-            self._factor(self._laid_out(), self._call(values, None))
-            if is_regular := found is None or self._suits(world):
+        for world, found in self._list_references(values.reshape(self._sizes.worlds, -1)):
+            for pivots in self._list_pivots(found, world):
+                self._lay_out(pivots)
+                self._rcond = None
+                self._factor(self._laid_out(), self._call(values, None))
+                if is_regular := found is None or self._suits(world):
+                    break
+            if self.verdicts.factored()[world] or not self._has_planned_blocks():
                 break
         self._is_reference = self._options.batch is None
         self._reference = Reference(int(to_host(self.verdicts.floored)[world]), is_regular)
@@ -290,12 +292,19 @@ class Pivoted(Factorization):
         transfer(copy := self._backend.empty(values.shape, values.dtype), values)
         return copy
 
-    def _find_reference(self, values: Array) -> tuple[int, np.ndarray | None]:
+    def _list_references(self, values: Array) -> Iterator[tuple[int, np.ndarray | None]]:
+        """The first finite world; and in case it fails, a few whose zeros lie elsewhere."""
+        tried: list[bytes] = []
         for world in range(len(values)):
             own = to_host(values[world])
-            if np.isfinite(own).all() or np.isfinite(own[self._rows[0].slots]).all():
-                return world, own
-        return 0, None
+            is_finite = np.isfinite(own).all() or np.isfinite(own[self._rows[0].slots]).all()
+            if is_finite and (zeros := (own == 0).tobytes()) not in tried:
+                yield world, own
+                tried.append(zeros)
+            if len(tried) == MOST_REFERENCES:
+                break
+        if not tried:
+            yield 0, None
 
     def _lay_out(self, pivots: Pivots) -> None:
         backend, general, worlds = self._backend, not self.is_symmetric, self._sizes.worlds
@@ -375,9 +384,11 @@ class Pivoted(Factorization):
         return to_host(self.verdicts.floored)[0] != self._reference.floored
 
     def _host_matrix(self, values: np.ndarray) -> sp.csr_array:
+        """Its nonzeros alone: a transform's analysis has no place for the slots that stay empty."""
         start, columns, slots = self._rows[0]
         arrays = values[slots].astype(np.float64), columns.copy(), start.copy()
-        return sp.csr_array(arrays, shape=self._plan.pattern.shape)
+        (A := sp.csr_array(arrays, shape=self._plan.pattern.shape)).eliminate_zeros()
+        return A
 
     # What the factor tells of the matrix.
 

@@ -43,6 +43,18 @@ def find_non_finite(
 
 
 @np.errstate(all="ignore")
+def allowed_gaps(
+    entry: np.ndarray, mirror: np.ndarray, own: np.ndarray, far: np.ndarray, dtype: DType
+) -> np.ndarray:
+    """How far each pair may differ, given its rows' diagonals. See `MIRROR_EPSILONS`."""
+    epsilon = float(np.finfo(dtype).eps)
+    entry, mirror, own, far = (np.abs(a, dtype=np.float64) for a in (entry, mirror, own, far))
+    rounding = MIRROR_EPSILONS * epsilon * np.sqrt(own) * np.sqrt(far)
+    by_diagonals = np.minimum(rounding, epsilon**0.5 * np.minimum(own, far))
+    return np.maximum(by_diagonals, MIRROR_EPSILONS * epsilon * np.minimum(entry, mirror))
+
+
+@np.errstate(all="ignore")
 def find_mismatch(
     A: scipy.sparse.csr_array, sign: int = 1, share: float = 1.0
 ) -> tuple[int, int] | None:
@@ -50,10 +62,9 @@ def find_mismatch(
     gaps = scipy.sparse.tril(A - sign * A.T, format="coo")
     if not gaps.nnz:
         return None
-    roots = np.sqrt(abs(A.diagonal().astype(np.float64)))
-    smaller = np.minimum(abs(A[gaps.row, gaps.col]), abs(A[gaps.col, gaps.row]))
-    scale = np.maximum(roots[gaps.row] * roots[gaps.col], smaller)
-    bad = np.flatnonzero(abs(gaps.data) > share * MIRROR_EPSILONS * np.finfo(A.dtype).eps * scale)
+    diagonal, pair = A.diagonal(), (A[gaps.row, gaps.col], A[gaps.col, gaps.row])
+    allowed = allowed_gaps(*pair, diagonal[gaps.row], diagonal[gaps.col], A.dtype)
+    bad = np.flatnonzero(abs(gaps.data) > share * allowed)
     return (int(gaps.row[bad[0]]), int(gaps.col[bad[0]])) if len(bad) else None
 
 
@@ -84,7 +95,7 @@ def find_not_symmetric(
         return None
     i, j = pair
     entries = f"A[{i}, {j}] is {A[i, j]!s} but A[{j}, {i}] is {A[j, i]!s}{where}"
-    remedy = "factor it with assume_a='gen', or use gmres with an ilu0 preconditioner"
+    remedy = "factor it with assume_a='gen' and no pivot_floor, or use gmres with ilu0"
     if name := lone_triangle(stored, dtype, world, chosen):
         return NotSymmetricError(
             f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; if that "
@@ -105,7 +116,8 @@ def find_unmatched(stored: Stored, world: int) -> Exception | None:
     row = int(rows[0])
     cause = "all zero" if not A[[row]].nnz else "among rows that outnumber the columns they touch"
     advice = "Look for an equation or a variable that is missing"
-    if stored.pattern.uplo or not find_mismatch(read_world(stored, stored.dtype, world)):
+    is_symmetric = stored.pattern.uplo or not find_mismatch(read_world(stored, stored.dtype, world))
+    if is_symmetric and A[[row]].nnz:
         advice += ". If it is a constraint that repeats others, pass assume_a='sym'"
     return SingularMatrixError(
         f"the matrix is structurally singular{name_world(stored.batch, world)}: row {row} is "

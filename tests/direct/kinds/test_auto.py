@@ -101,3 +101,19 @@ def test_redundant_constraints_are_solved_with_a_warning(rng):
         F = bs.factor(K)
     b = K @ rng.standard_normal(K.shape[0])
     assert_solves(K, F.solve(b), b)
+
+
+@pytest.mark.parametrize("family", ["dense", "sparse"])
+def test_a_penalty_hides_no_asymmetry(target, dtype, family):
+    """A convection matrix, whose last value is held by a huge diagonal entry."""
+    penalty = np.finfo(dtype).eps ** -2
+    A, b = np.array([[2.05, -1.05], [-1, penalty]], dtype), np.array([0, penalty], dtype)
+    F = target.factor(A, method=family)
+    assert F.assume_a == "gen"
+    assert_close(target.solve(F, b), np.array([1.05 / 2.05, 1]))
+    for refuse in (
+        lambda: target.factor(A, assume_a="pos", method=family),
+        lambda: bs.cg(A, b, device=target.device),
+    ):
+        with pytest.raises(bs.NotSymmetricError):
+            refuse()

@@ -332,3 +332,13 @@ def test_real_kkt_systems_have_a_small_backward_error(fast_target, rng, name):
     assert backward_error(A, fast_target.solve(F, b), b) < 1e-14
     if n < 1000:
         assert F.inertia == inertia_of(A.toarray())
+
+
+def test_wild_units_on_a_zero_diagonal_do_not_look_singular_in_a_batch(target):
+    plain, units = np.array([[0, 1, 2], [1, 0, 3], [2, 3, 0.0]]), np.array([1, 1, 1e16])
+    A = plain * np.outer(units, units)
+    F = target.factor(np.array([A, 2 * A]), assume_a="sym", errors="status")
+    x = target.solve(F, np.tile(units * (plain @ [2, 4, 6]), (2, 1)))
+    assert_close(x * units, np.array([[2.0, 4, 6], [1, 2, 3]]), 10)
+    assert not fetch(F.floored).any()
+    assert F.inertia[1].tolist() == [2, 2]

@@ -274,3 +274,13 @@ def test_real_matrices_need_no_option(fast_target, rng, folder, name):
         return assert_not_silent(fast_target.factor, A)
     b = np.c_[A @ rng.standard_normal(A.shape[0]), rng.standard_normal(A.shape[0])]
     assert backward_error(A, fast_target.solve(fast_target.factor(A), b), b) < 1e-14
+
+
+def test_a_singular_first_world_is_not_the_reference(fast_target):
+    A = sp.csr_array(np.roll(np.eye(90), 1, axis=1))
+    values, b = np.ones((4, 90)), np.tile(np.arange(90.0), (4, 1))
+    values[:2, 0] = 0
+    F = fast_target.factor(bs.CSR((values, A.indices, A.indptr)), assume_a="gen", errors="status")
+    x = fast_target.solve(F, b)
+    assert fetch(F.failure).tolist() == [bs.Failure.SINGULAR] * 2 + [0] * 2
+    assert_same_bits(x[2:], np.roll(b[2:], 1, axis=1))

@@ -16,6 +16,7 @@ from blocksolve.backends.protocols.direct import (
     ASYMMETRY,
     BAD_ENTRY,
     CODES,
+    MIRROR_EPSILONS,
     NEWS_SHIFT,
     NO_FAILURE,
     SOLVE_FINDINGS,
@@ -79,6 +80,13 @@ def _check_mirrors(worker: int, workers: int, mirrors: Mirrors, work: Work) -> N
 
 
 @inline
+def allowed_gap(own: float, far: float, tolerance: float) -> float:
+    """Between two mirrors, by the sizes of their rows' diagonals. See `MIRROR_EPSILONS`."""
+    rounding = tolerance * math.sqrt(own) * math.sqrt(far)
+    return min(rounding, math.sqrt(tolerance / MIRROR_EPSILONS) * min(own, far))
+
+
+@inline
 def _check_rows(
     mirrors: Mirrors, first: int, stop: int, values: Span, work: Work, world: int
 ) -> None:
@@ -86,12 +94,12 @@ def _check_rows(
     slot, mirror = mirrors.lower.slots, mirrors.lower.mirrors
     tolerance = work.rule.asymmetry
     for i in range(first, stop):
-        allowed = tolerance * math.sqrt(abs(values[slot[start[i + 1] - 1]]))
+        own = abs(values[slot[start[i + 1] - 1]])
         for e in range(start[i], start[i + 1] - 1):
             j, gap = column[e], abs(values[slot[e]] - values[mirror[e]])
             if gap <= tolerance * min(abs(values[slot[e]]), abs(values[mirror[e]])):
                 continue
-            limit = allowed * math.sqrt(abs(values[slot[start[j + 1] - 1]]))
+            limit = allowed_gap(own, abs(values[slot[start[j + 1] - 1]]), tolerance)
             if not gap <= limit:
                 a, b = mirrors.rows[i], mirrors.rows[j]
                 cause = ASYMMETRY if gap + limit < math.inf else BAD_ENTRY

@@ -11,6 +11,7 @@ import numpy as np
 from blocksolve._runtime.jit import inline, kernel
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.block_rows import BlockRows
+from blocksolve.backends.cpu.direct.checks import allowed_gap
 from blocksolve.backends.cpu.llvm.spans import Span, numbers
 from blocksolve.backends.cpu.llvm.vectors import Lanes
 from blocksolve.backends.cpu.runtime.arrays import as_input
@@ -66,7 +67,7 @@ def _find_asymmetry(
                         if tolerance * min(abs(entry), abs(mirrored)) < gap < math.inf:
                             own = A[diagonal[i] * area + r * (size + 1)]
                             far = A[diagonal[rows.columns[e]] * area + c * (size + 1)]
-                            if gap > tolerance * math.sqrt(abs(own)) * math.sqrt(abs(far)):
+                            if gap > allowed_gap(abs(own), abs(far), tolerance):
                                 found[world] = 1
 
 

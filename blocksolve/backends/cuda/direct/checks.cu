@@ -38,7 +38,7 @@ __global__ void check_mirrors(Lower lower, const int* rows, int entries, Work<T>
 
   int i = row_of_entry(lower, work.n, entry), j = lower.columns[entry];
   double tolerance = MIRROR_EPSILONS * double(Limits<T>::epsilon);
-  double allowed = tolerance * row_scale(lower, values, i) * row_scale(lower, values, j);
+  double allowed = allowed_gap<T>(row_scale(lower, values, i), row_scale(lower, values, j));
   double a = values[slot], b = values[mirror], gap = fabs(a - b);
   if (gap <= allowed || gap <= tolerance * fmin(fabs(a), fabs(b))) return;
   int later = work.rank[rows[i]] > work.rank[rows[j]] ? rows[i] : rows[j];

@@ -16,7 +16,7 @@ __device__ __forceinline__ bool differs(const Rows& rows, const int* mirror, con
     if (gap <= tolerance * fmin(fabs(entry), fabs(opposite)) || !isfinite(gap)) continue;
     double own = widen(A[rows.diagonal[i] * area + r * (size + 1)]);
     double far = widen(A[rows.diagonal[rows.columns[e]] * area + c * (size + 1)]);
-    if (gap > tolerance * sqrt(fabs(own)) * sqrt(fabs(far))) return true;
+    if (gap > allowed_gap<T>(sqrt(fabs(own)), sqrt(fabs(far)))) return true;
   }
   return false;
 }

@@ -27,6 +27,14 @@ struct Limits<double> {
   static __device__ __forceinline__ double nan() { return __longlong_as_double(0x7FF8LL << 48); }
 };
 
+// How far two mirrors may differ, by the square roots of the sizes of their rows' diagonals.
+template <class T>
+__device__ __forceinline__ double allowed_gap(double own, double far) {
+  double epsilon = Limits<T>::epsilon, least = fmin(own, far);
+  double rounding = MIRROR_EPSILONS * epsilon * own * far, most = sqrt(epsilon) * least * least;
+  return most < rounding ? most : rounding;
+}
+
 // This thread's number in a one-dimensional grid.
 __device__ __forceinline__ long long grid_thread() {
   return (long long)blockIdx.x * blockDim.x + threadIdx.x;
