@@ -75,7 +75,7 @@ class Plan:
 
     @property
     def perm(self) -> Indices:
-        """The elimination order: `A[perm][:, perm]` is what is factored."""
+        """The elimination order, as in `A[perm][:, perm]`. Pivoting may depart from it."""
         return _read_only(self._data.symbolic.perm)
 
     @property

@@ -41,7 +41,7 @@ DRIFT_AT_GOAL = 0.2
 # as far as rounding to int8 takes it, which is this share of the residual that it started from.
 CYCLE_DRIFT = 0.02
 # A quantized system whose estimate grows by this factor is checked at once.
-GROWTH = 100
+MOST_RISE = 100
 # Exact methods end in about n iterations, and corrected ones do not: they get this many more.
 EXTRA_ITERATIONS = 30
 # A residual that falls quickly by DEEP_FALL shows a b with little in the slowest modes, which the
@@ -315,7 +315,7 @@ class _Switch:
         c = self._control
         self._since.set(self._since + stepped)
         self._fell.set(1, only=c.estimate < DEEP_FALL * self._initial)
-        slow = ~(self._since < self._pace.patience) | (c.estimate > GROWTH * c.true)
+        slow = ~(self._since < self._pace.patience) | (c.estimate > MOST_RISE * c.true)
         return slow & ~c.exact
 
     def consider(self, before: Scalar, reached: Scalar, cycled: bool) -> None:

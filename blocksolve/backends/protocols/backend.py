@@ -77,11 +77,14 @@ class Backend(Protocol):
     def scale(self, alpha: float, values: Array, out: Array) -> None: ...
 
     # Factors. These take host tables, and keep what they derive from them in `memo`.
-    def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part: ...
+    def diagonal(self, tables: Diagonals, sizes: Sizes, memo: Memo) -> Part:
+        """Blocks of one row. Each row of each world has one owner."""
 
-    def dense(self, tables: Triangles, sizes: Sizes, memo: Memo) -> Part: ...
+    def dense(self, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
+        """L D Lᵀ of whole lower triangles, with no exchanges. A block has one owner."""
 
-    def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part: ...
+    def tree(self, tables: Trees, sizes: Sizes, memo: Memo) -> Part:
+        """The same for thin sparse factors, a column at a time along the tables' lists."""
 
     def supernodal(self, tables: Panels, sizes: Sizes, memo: Memo, old: Part | None) -> Part:
         """`old` is the part that this will replace. Its memory may be used, from the first step.
@@ -122,7 +125,8 @@ class Backend(Protocol):
 
     def sequence(
         self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None
-    ) -> Run: ...
+    ) -> Run:
+        """Bind the stages to the arrays in which they report, so that a step is one call."""
 
     # Schur complements.
     def spread(

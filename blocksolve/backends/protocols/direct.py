@@ -12,6 +12,7 @@ from blocksolve.errors import Failure
 
 # A[i, j] and A[j, i] may differ by this many ε · max(√|A[i, i] A[j, j]|, the smaller of the two).
 # The diagonal counts because an assembled entry can cancel to nothing, but not its rounding error.
+# It never allows over √ε of the smaller diagonal, or a penalty would hide a true difference.
 MIRROR_EPSILONS = 64
 NO_FAILURE = MAX_INDEX
 ALTERED = NO_FAILURE - 1  # in `Failures.lowest`: no row failed, but see `BlockStatus`

@@ -154,11 +154,14 @@ class Iterative(Protocol):
         """Whether the host can look at a register at no cost."""
 
     # Krylov solvers, and every product with a stored matrix.
-    def run_pass(self, vector_pass: VectorPass, space: Space) -> None: ...
+    def run_pass(self, vector_pass: VectorPass, space: Space) -> None:
+        """Each chunk of rows has one owner, and a dot adds up its chunks in order."""
 
-    def compute(self, program: Program, space: Space) -> None: ...
+    def compute(self, program: Program, space: Space) -> None:
+        """Scalar arithmetic on the registers. Each system has one owner."""
 
-    def product(self, rows: Product, values: Array, matvec: Matvec) -> None: ...
+    def product(self, rows: Product, values: Array, matvec: Matvec) -> None:
+        """Each row of the result has one owner, and a system whose gate is shut is left out."""
 
     def scale_rows(self, rows: Product, values: Array, scaling: RowScaling) -> None:
         """`rows` has sorted columns, and no duplicates unless it has slots. NaN is passed over."""
