@@ -10,6 +10,7 @@ from blocksolve.analysis.storage.rows import Rows
 from blocksolve.analysis.symbolic.groups import Diagonals, Squares, TreePairs, Trees, Triangles
 from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.cuda.assembly.sums import CudaAssembly
+from blocksolve.backends.cuda.contacts import CudaContacting
 from blocksolve.backends.cuda.direct import condition, schur
 from blocksolve.backends.cuda.direct.checks import Sequence
 from blocksolve.backends.cuda.direct.diagonal import DiagonalPart
@@ -23,6 +24,7 @@ from blocksolve.backends.cuda.runtime import interop, launch
 from blocksolve.backends.cuda.runtime.device import Device, open_device
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType, Tables
+from blocksolve.backends.protocols.contacts import Contacting
 from blocksolve.backends.protocols.direct import (
     BlockStatus,
     Failures,
@@ -46,6 +48,7 @@ class CudaBackend:
         self.iterative: Iterative = CudaIterative(device)
         self.assembly = CudaAssembly(device)
         self.refining: Refining = CudaRefining(device)
+        self.contacting: Contacting = CudaContacting(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_backend, (self.device.index,)

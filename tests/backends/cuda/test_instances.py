@@ -77,6 +77,8 @@ SHARED_CONSTANTS = {
     "protocols.iterative": "LARGEST_NORMALIZER PENALTY_RATIO SINGULAR_EPSILONS EXPONENT_RANGE "
     "LARGEST_QUANTIZED_BLOCK SAMPLED_ROWS BALANCING_ROUNDS UNIT_RANGE DIAGONAL_DISCOUNT",
     "cuda.assembly.sums": "TILE TILE_THREADS",
+    "cuda.contacts.islands": "WORLD_THREADS ISLAND_THREADS GROUP_ROWS",
+    "cuda.contacts.products": "ROW_THREADS SPAN_COLUMNS SPAN_WARPS",
     "cuda.direct.packed.dense": "DENSE_THREADS",
     "cuda.iterative.krylov": "CHUNK_ROWS PASS_THREADS",
     "cuda.quantized.quantize": "SCALING_THREADS",

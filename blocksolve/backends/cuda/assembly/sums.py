@@ -89,7 +89,7 @@ class CudaAssembly:
     def dense_hessian(
         self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
     ) -> None:
-        J, columns, d, count, fixed, *sizes = contacts
+        J, columns, d, count, fixed, *sizes, _ = contacts
         rows = _Rows(J, _integers(columns), d, _integers(count), fixed, *sizes)
         side = -(-contacts.n // TILE)
         tiles = side * (side + 1) // 2

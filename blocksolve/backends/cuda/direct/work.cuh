@@ -17,9 +17,11 @@ enum Finding {
   BAD_PIVOT = 1 << 7,
   ASYMMETRY = 1 << 8,
   BAD_ENTRY = 1 << 9,
+  BAD_INDEX = 1 << 10,
+  TOO_LARGE = 1 << 11,
 };
 constexpr int SOLVE_FINDINGS = GROWTH | INACCURACY | GIVEN_NAN | OVERFLOW;
-constexpr unsigned long long CODES = 0x47654443210;  // a digit for no finding, and then for each
+constexpr unsigned long long CODES = 0x9847654443210;  // a digit for no finding, and then for each
 
 // A pivot passes as it is if it exceeds `relative` · |A[r, r]| + `absolute`. See `Pivoting`.
 template <class T>
