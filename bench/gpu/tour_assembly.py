@@ -1,4 +1,4 @@
-"""The tour's assembler, sums and Hessians."""
+"""The tour's assembler, sums, Hessians and islands."""
 
 from functools import partial
 
@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from bench import problems
+from bench.accuracy import product_check, solution_check
 from bench.gpu.assembly import check_matrix, cloth, contacts
 from bench.gpu.workloads import Jobs
 
@@ -18,6 +19,7 @@ SIDE, WORLDS = 4, 2
 def jobs_in(dtype: type) -> Jobs:
     yield partial(assemble, dtype)
     yield partial(add_contacts, dtype)
+    yield partial(solve_islands, dtype)
 
 
 def assemble(dtype: type) -> None:
@@ -41,3 +43,17 @@ def add_contacts(dtype: type) -> None:
     check_matrix(bs.hessian(mass, sp.csr_array(J[-1]), d).to_scipy(WORLDS - 1), expected)
     for rows in J, (values, columns):
         check_matrix(bs.hessian(mass, rows, d, count=[1, J.shape[1]]).get()[-1], expected)
+
+
+def solve_islands(dtype: type) -> None:
+    """Bodies of three dofs. Rows tie two, or 24, which outgrow shared memory; the last is alone."""
+    print("islands", np.dtype(dtype))
+    M = sp.csr_array(sp.block_diag([1 + np.eye(3)] * 25), dtype=dtype)
+    columns = cupy.asarray(np.tile(3 * np.arange(23)[:, None] + np.arange(6), (WORLDS, 1, 1)))
+    J = bs.Jacobian(problems.vectors(23, 6, dtype=dtype), columns, n=75, count=[1, 23])
+    H, b = bs.ContactMatrix(M, J, np.ones(23, dtype)), problems.vectors(WORLDS, 75, dtype=dtype)
+    x, product = bs.factor(H).solve(b), H @ b
+    for world in range(WORLDS):
+        solution_check(H.to_scipy(world), b[world])(x[world])
+        product_check(H.to_scipy(world), b[world])(product[world])
+    np.testing.assert_array_equal(H.islands().get()[:, -4], [69, 0])

@@ -104,6 +104,17 @@ def test_so_are_its_assembly_and_its_hessian(huge, rng):
     assert_close(H[-1].get(), M + J.T * d @ J)
 
 
+def test_so_are_its_contacts(huge, rng):
+    M, values = sp.csr_array(np.eye(64, dtype=np.float32) + 1), rng.random((64, 32), np.float32)
+    M = sp.block_diag([M[:32, :32], M[32:, 32:]], "csr")
+    columns, d = rng.integers(64, size=(64, 32), dtype=np.int32), rng.random(64, np.float32)
+    J = bs.Jacobian(as_last(huge, values), as_last(huge, columns), n=64)
+    H = bs.ContactMatrix(batch_ending_with(huge, bs.CSR(M)), J, as_last(huge, d))
+    dense, b = H.to_scipy(-1), rng.random((64, 32), np.float32)
+    assert_solves(dense, bs.factor(H, errors="status").solve(as_last(huge, b))[-1].get(), b)
+    assert_close((H @ as_last(huge, b))[-1].get(), dense @ b)
+
+
 def test_more_columns_than_a_loop_can_count_are_refused(huge):
     F = bs.factor(np.eye(1, dtype=np.float32), device="cuda")
     with pytest.raises(ValueError, match=r"columns is 2,147,483,647.*fewer"):
