@@ -8,6 +8,7 @@ extern __shared__ __align__(16) unsigned char dynamic_shared[];  // a packed `Tr
 // The most threads for a world's union-find, and for an island.
 constexpr int WORLD_THREADS = 256;
 constexpr int ISLAND_THREADS = 128;
+constexpr int RESIDENT_ISLANDS = 6;  // left to itself, ptxas aims for more of them, and spills
 constexpr int ENTRY_LANES = 8;  // for one row of M, which has about that many entries
 
 // What `choose_islands` leaves for `factor_islands`, and that kernel's workspace.
@@ -113,7 +114,7 @@ __device__ __forceinline__ void list_dofs(const Bodies& bodies, const int* roots
 // A thread block for each block of each world. That of a chosen root owns its island's dofs and
 // slots in `factor`, and the others leave. Shared memory has room for `packed_rows` rows.
 template <class T>
-__global__ void __launch_bounds__(ISLAND_THREADS)
+__global__ void __launch_bounds__(ISLAND_THREADS, RESIDENT_ISLANDS)
     factor_islands(Contacts<T> contacts, Bodies bodies, Graph<T> graph, IslandFactor<T> factor,
                    int length, int packed_rows, Work<T> work) {
   __shared__ int count;
@@ -123,7 +124,8 @@ __global__ void __launch_bounds__(ISLAND_THREADS)
   long long at = (long long)world * work.n, slice = at + graph.offset[blockIdx.x];
   int *dofs = graph.dofs + slice, *local = graph.local + at, first = bodies.first_row[root];
   bool is_dense = graph.leaves[blockIdx.x], is_too_large = is_dense && size > factor.capacity;
-  if (threadIdx.x < WARP) list_dofs(bodies, graph.root + blockIdx.x - root, root, size, work.n, dofs);
+  const int* roots = graph.root + (long long)world * work.blocks;
+  if (threadIdx.x < WARP) list_dofs(bodies, roots, root, size, work.n, dofs);
   if (threadIdx.x == 0) count = 0;
   __syncthreads();
   for (int k = threadIdx.x; k < size; k += blockDim.x) {
@@ -184,7 +186,8 @@ __global__ void __launch_bounds__(ISLAND_THREADS)
   int first = factor.first[at + dof];
   bool chosen = is_chosen(work, world, dof);
   if (first < 0 || !factor.is_dense[at + dof] || skips_world(work, world)) {
-    if (lane == 0) factor.chosen[position] = chosen, factor.fitting[position] = chosen && first >= 0;
+    if (lane == 0)
+      factor.chosen[position] = chosen, factor.fitting[position] = chosen && first >= 0;
     return;
   }
   if (first != dof) return;

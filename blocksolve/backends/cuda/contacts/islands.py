@@ -50,7 +50,7 @@ class _Graph(NamedTuple):
 
 
 class CudaIslander:
-    """See `Islander`. It allocates at its first call, and when it meets more rows or larger cones."""
+    """See `Islander`. It allocates at first, and when it meets more rows or larger cones."""
 
     def __init__(self, device: Device, bodies: Bodies, sizes: Sizes) -> None:
         self._device, self._bodies, self._sizes = device, Struct(bodies), sizes
@@ -103,7 +103,7 @@ class CudaIslander:
         return _Graph._make([*by_block, *by_dof, staged, island, rows])
 
     def _room(self, name: str, count: int, dtype: type = np.int32) -> Array:
-        """At least `count` numbers for each world. A graph may use an older array, so those stay."""
+        """At least `count` numbers for each world. Older arrays stay, as a graph may use them."""
         arrays = self._arrays.setdefault(name, [])
         if not arrays or arrays[-1].shape[1] < count:
             count = max(count, 2 * arrays[-1].shape[1]) if arrays else count

@@ -2,7 +2,7 @@
 #include "../runtime/team.cuh"
 #include "rows.cuh"
 
-// The most threads for one world's J x.
+// The most threads for one world's J x. With two such blocks resident, no register spills.
 constexpr int ROW_THREADS = 512;
 // Each warp of Jᵀ f reads all of its world's columns, so a wide span saves reading. Four of these
 // in double take 8 KB of shared memory, which leaves a multiprocessor full.
@@ -33,7 +33,7 @@ __device__ __forceinline__ Sum dot_row(const World<T>& own, int row, const Sum* 
 // A thread block takes a world, and a team owns one entry of `out` at a time. A cone's rows are
 // summed anew for each of them, so that no team waits for another.
 template <class T, class Sum>
-__global__ void __launch_bounds__(ROW_THREADS)
+__global__ void __launch_bounds__(ROW_THREADS, 2)
     jacobian_product(Contacts<T> contacts, Vectors<Sum> vectors, bool weighs, int lane_bits) {
   long long world = blockIdx.x, columns = vectors.columns, outputs = contacts.rows * columns;
   if (vectors.where && !vectors.where[world]) return;

@@ -36,7 +36,8 @@ struct World {
 
   __device__ __forceinline__ World(const Contacts<T>& all, long long world)
       : all(all), world(world), J(all.J.of(world)), d(all.d.of(world)) {
-    long long live = all.live.int32 || all.live.int64 ? all.live.at(world * all.live.stride) : all.rows;
+    bool has_count = all.live.int32 || all.live.int64;
+    long long live = has_count ? all.live.at(world * all.live.stride) : all.rows;
     count = 0 <= live && live <= all.rows && int(live) % all.cone == 0 ? int(live) : -1;
   }
 

@@ -1,5 +1,7 @@
 """Contacts on a GPU: in graphs, in any order of threads, and at sizes past a warp."""
 
+import functools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -60,6 +62,18 @@ def test_a_replay_sees_contacts_that_were_rewritten_in_place(cuda_target, cone):
     cuda_target.overwrite(given, 2 * b)
     graph.launch()
     assert_same_bits(fetch(x), solved * [[1], [1], [2], [1]])
+
+
+@pytest.mark.parametrize("make", [bs.CSR, functools.partial(bs.BSR, blocksize=2)])
+def test_a_replay_reads_the_mask_of_a_product(cuda_target, make):
+    scene, one = make_scene(3), make(make_scene(1).mass.worlds[0])
+    A = one.with_values(cuda_target.put([one.data] * 3))
+    x, mask = cuda_target.put(scene.rhs(2)), cuda_target.put(np.zeros(3, bool))
+    out = A.matvec(x, where=mask)
+    graph = capture(cuda_target.xp, lambda: A.matvec(x, out, where=mask))
+    cuda_target.overwrite(mask, np.arange(3) == 1)
+    graph.launch()
+    assert_close(fetch(out), one.to_scipy().toarray() @ scene.rhs(2) * [[[0]], [[1]], [[0]]])
 
 
 def test_a_new_factor_can_be_captured_with_no_warm_up(cuda_target):
