@@ -90,6 +90,7 @@ class CudaAssembly:
         self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
     ) -> None:
         J, columns, d, count, fixed, *sizes, _ = contacts
+        assert d is not None
         rows = _Rows(J, _integers(columns), d, _integers(count), fixed, *sizes)
         side = -(-contacts.n // TILE)
         tiles = side * (side + 1) // 2
