@@ -78,6 +78,8 @@ SHARED_CONSTANTS = {
     "LARGEST_QUANTIZED_BLOCK SAMPLED_ROWS BALANCING_ROUNDS UNIT_RANGE DIAGONAL_DISCOUNT",
     "protocols.assembly": "SEMIDEFINITE_EPSILONS SWEEPS_PER_ROW",
     "cuda.assembly.sums": "TILE TILE_THREADS",
+    "cuda.contacts.islands": "WORLD_THREADS ISLAND_THREADS GROUP_ROWS",
+    "cuda.contacts.products": "ROW_THREADS SPAN_COLUMNS SPAN_WARPS",
     "cuda.direct.packed.dense": "DENSE_THREADS",
     "cuda.iterative.krylov": "CHUNK_ROWS PASS_THREADS",
     "cuda.quantized.quantize": "SCALING_THREADS",
