@@ -97,13 +97,23 @@ class Pattern:
         )
 
     @functools.cached_property
+    def rises(self) -> bool:
+        """Whether compressed indices are sorted in each row, with no duplicates."""
+        return self._first_pair(np.less_equal) is None
+
+    @functools.cached_property
     def descent(self) -> int | None:
         """A place in compressed indices whose successor in its row is lower, if there is one."""
+        return None if self.rises else self._first_pair(np.less)
+
+    def _first_pair(self, compare: np.ufunc) -> int | None:
+        """The first place in compressed indices whose successor in its row compares so with it."""
         indices = self.minor
-        falls = np.zeros(len(indices) + 1, np.bool_)
-        np.less(indices[1:], indices[:-1], out=falls[1:-1])
-        falls[self.major] = False
-        return int(falls.argmax()) - 1 if falls.any() else None
+        falls = np.empty(len(indices) + 1, np.bool_)
+        compare(indices[1:], indices[:-1], out=falls[1:-1])
+        falls.put(self.major, False)  # this includes both ends
+        at = int(falls.argmax())
+        return at - 1 if at else None
 
     @functools.cached_property
     def of_blocks(self) -> "Pattern":

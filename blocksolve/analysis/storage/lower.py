@@ -82,6 +82,8 @@ def find_diagonals(pattern: Pattern, crossings: Indices) -> Indices | None:
 
     Unless it is empty, `crossings` counts the tails in each row.
     """
+    if not pattern.rises:
+        return None
     line_start = pattern.major
     diagonal = np.empty(len(line_start) - 1, np.int32)
     return diagonal if _scan_lines(line_start, pattern.minor, diagonal, crossings) else None
@@ -89,16 +91,21 @@ def find_diagonals(pattern: Pattern, crossings: Indices) -> Indices | None:
 
 @kernel
 def _scan_lines(start: Indices, indices: Indices, diagonal: Indices, crossings: Indices) -> bool:
-    """Fill the tables of `find_diagonals`, and return whether the lines are canonical."""
+    """Fill the tables of `find_diagonals` for rising lines. Return whether each has its diagonal.
+
+    Neighbouring lines are mostly alike, so each search starts as far along as the last one ended.
+    """
+    along = 0
     for i in range(len(diagonal)):
-        at, previous, rises = start[i], -1, True
-        for e in range(start[i], start[i + 1]):
-            rises &= indices[e] > previous
-            at += indices[e] < i
-            previous = indices[e]
-        if not rises or at == start[i + 1] or indices[at] != i:
+        first, last = start[i], start[i + 1] - 1
+        at = min(first + along, last)
+        while at > first and indices[at] > i:
+            at -= 1
+        while at < last and indices[at] < i:
+            at += 1
+        if at < first or indices[at] != i:
             return False
-        diagonal[i] = at
+        diagonal[i], along = at, at - first
         for e in range(at, start[i + 1] if len(crossings) else 0):
             crossings[indices[e]] += 1
     return True
