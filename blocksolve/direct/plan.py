@@ -3,21 +3,24 @@
 A few contacts hardly spoil an order, so it is kept until it makes the factor dear. What else pays
 depends on whether a plan or a factorization costs more. If the plan does, entries that have just
 gone are kept too, since contacts tend to come back. If the factorization does, they would cost more
-than they save, and the order is repaired around the new entries.
+than they save, and the order is repaired around the new entries. Each repair starts from the order
+as it was found, and that is found for the entries that last. So a contact that has gone leaves no
+trace in it.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
 from blocksolve._version import Stamp
 from blocksolve.analysis.indexing import Indices, inverse, is_identity, segment_sums, table_bytes
-from blocksolve.analysis.ordering.reuse import Kept
+from blocksolve.analysis.ordering.reuse import Kept, keep_with_tree
 from blocksolve.analysis.ordering.search import ORDERINGS, has_metis
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.analysis.storage.changes import Match, match_pattern, unite
+from blocksolve.analysis.storage.changes import Match, intersect, match_pattern, unite
 from blocksolve.analysis.storage.lower import renumber
 from blocksolve.analysis.symbolic.analysis import Symbolic, analyze_lower, analyze_pattern
 from blocksolve.backends.memo import Memo
@@ -38,6 +41,9 @@ PLAN_FLOPS, PLAN_FLOPS_PER_ENTRY = 2e7, 500
 # A thorough search for an order takes as long as this many for each pair of coupled nodes. It is
 # made when the drift of the kept order has cost that much in all.
 SEARCH_FLOPS_PER_PAIR = 30_000
+# A first thorough search saves about this share of the flops, once the factor has this many for
+# each of its entries. To go without it therefore counts as a drift.
+THOROUGH_GAIN, GAINFUL_FLOPS_PER_ENTRY = 0.2, 200
 
 
 class Request(NamedTuple):
@@ -67,9 +73,11 @@ def check_request(pattern: Pattern, ordering: Any, method: Any) -> Request:
 class Drift(NamedTuple):
     """What has become of an order while patterns changed."""
 
-    fresh_flops: int  # its cost when it was found
-    fresh_entries: int  # those of the triangle that it was found for
-    excess: int  # the flops beyond the fresh ones, summed over the plans that have kept it
+    fresh_flops: int  # its cost, with any repair, at the last search
+    fresh_entries: int  # those of the triangle at that time
+    excess: int = 0  # the flops beyond the fresh ones, summed since the last thorough search
+    found: Kept | None = None  # the order before any repair, unless it is the plan's own
+    is_thorough: bool = False  # whether a thorough search has been made
 
 
 class PlanData:
@@ -80,9 +88,10 @@ class PlanData:
     def __init__(self, request: Request, symbolic: Symbolic, drift: Drift | None = None) -> None:
         self.request, self.pattern, self.symbolic = request, request.pattern, symbolic
         self.nnz, self.flops = int(symbolic.counts.sum(dtype=np.int64)), symbolic.flops
-        self.drift = drift or Drift(self.flops, len(symbolic.lower.columns), 0)
+        self.drift = drift or Drift(self.flops, len(symbolic.lower.columns))
         self.memo = Memo()  # the tables of numeric factorizations, built when one is first made
-        self._bytes = self.pattern.nbytes + table_bytes(symbolic) - symbolic.triangle.nbytes
+        tables = table_bytes((symbolic, self.drift.found))
+        self._bytes = self.pattern.nbytes + tables - symbolic.triangle.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (Stamp(), self.request, self.symbolic, self.drift)
@@ -125,38 +134,86 @@ def make_plan(request: Request) -> PlanData:
 def grow_plan(plan: PlanData, pattern: Pattern, match: Match) -> PlanData:
     """The plan for a pattern with new entries. It depends on history, so it is never cached."""
     request = plan.request._replace(pattern=pattern)
+    is_large = plan.flops > PLAN_FLOPS + PLAN_FLOPS_PER_ENTRY * len(match.lower.columns)
+    if not isinstance(request.ordering, str) or request.ordering == "natural":
+        return _keep_order(plan, request, match, None, unites=not is_large)
+    if is_large:
+        return _repair_order(plan, request, match)
+    return _keep_order(plan, request, match, Kept(inverse(plan.symbolic.perm)), unites=True)
+
+
+def _keep_order(
+    plan: PlanData, request: Request, match: Match, kept: Kept | None, unites: bool
+) -> PlanData:
+    """With no `kept` order, the request fixes one. If it `unites`, lost entries may stay."""
     ordering, method = request.unpack_ordering(), request.method
-    is_searched = isinstance(ordering, str) and ordering != "natural"
     triangle, entries = (match.lower, match.merge), len(match.lower.columns)
-    is_large = plan.flops > PLAN_FLOPS + PLAN_FLOPS_PER_ENTRY * entries
-    kept = _kept_order(plan.symbolic, repairs=is_large) if is_searched else None
-    fresh_flops, fresh_entries, excess = plan.drift
+    fresh_flops, fresh_entries = plan.drift[:2]
     has_thinned = entries < (1 - LOST_SHARE) * fresh_entries
 
-    union = None if is_large or has_thinned else unite(match, STALE_SHARE * entries)
+    union = unite(match, STALE_SHARE * entries) if unites and not has_thinned else None
     if union is not None:
         symbolic = analyze_lower(union, ordering, method, kept)
         if symbolic.flops <= DRIFT * fresh_flops:
-            return PlanData(request, symbolic, plan.drift)
+            return PlanData(request, symbolic, Drift(fresh_flops, fresh_entries))
 
     symbolic = analyze_lower(triangle, ordering, method, kept)
     flops = symbolic.flops
-    excess += max(flops - fresh_flops, 0)
-    search = PLAN_FLOPS + SEARCH_FLOPS_PER_PAIR * len(symbolic.nodes.lower.columns)
-    search_pays = is_large and excess > search
-    is_good = flops <= DRIFT * fresh_flops and not search_pays
-    if is_searched and (has_thinned or not is_good):
-        fresh = analyze_lower(triangle, ordering, method, thorough=search_pays)
+    is_good = flops <= DRIFT * fresh_flops
+    if kept is not None and (has_thinned or not is_good):
+        fresh = analyze_lower(triangle, ordering, method)
         if fresh.flops < flops:
             return PlanData(request, fresh)
     if not is_good:  # yet there is none better, so it is judged from here on
         return PlanData(request, symbolic)
-    drift = Drift(fresh_flops, entries if has_thinned else fresh_entries, excess)
+    drift = Drift(fresh_flops, entries if has_thinned else fresh_entries)
     return PlanData(request, symbolic, drift)
 
 
-def _kept_order(old: Symbolic, repairs: bool) -> Kept:
-    return Kept(old.rows[old.order], old.parent_step) if repairs else Kept(old.perm)
+def _repair_order(plan: PlanData, request: Request, match: Match) -> PlanData:
+    drift, entries = plan.drift, len(match.lower.columns)
+    found = drift.found or _with_tree(plan.symbolic)
+    triangle = match.lower, match.merge
+    symbolic = analyze_lower(triangle, request.unpack_ordering(), request.method, found)
+
+    flops = symbolic.flops
+    excess = drift.excess + max(flops - drift.fresh_flops, 0)
+    may_gain = request.ordering == "auto" and plan.flops >= GAINFUL_FLOPS_PER_ENTRY * plan.nnz
+    if may_gain and not drift.is_thorough:
+        excess += int(THOROUGH_GAIN * flops)
+    search_pays = excess > PLAN_FLOPS + SEARCH_FLOPS_PER_PAIR * len(symbolic.nodes.lower.columns)
+    has_thinned = entries < (1 - LOST_SHARE) * drift.fresh_entries
+    drift = drift._replace(excess=excess, found=found)
+    if search_pays or has_thinned or flops > DRIFT * drift.fresh_flops:
+        return _search(request, match, symbolic, drift, thorough=search_pays)
+    return PlanData(request, symbolic, drift)
+
+
+def _search(
+    request: Request, match: Match, best: Symbolic, drift: Drift, thorough: bool
+) -> PlanData:
+    """A plan in a new order, unless `best`, which repairs the order of `drift`, is cheaper."""
+    analyze = partial(analyze_lower, ordering=request.unpack_ordering(), method=request.method)
+    triangle, entries = (match.lower, match.merge), len(match.lower.columns)
+    lasting = analyze((intersect(match), match.merge), thorough=thorough)
+    found = _with_tree(lasting)
+    if (repaired := analyze(triangle, kept=found)).flops < best.flops:
+        best, drift = repaired, drift._replace(found=found)
+    drift = drift._replace(fresh_flops=best.flops, fresh_entries=entries)
+    if thorough:
+        drift = drift._replace(excess=0, is_thorough=True)
+    if best.flops <= DRIFT * lasting.flops:
+        return PlanData(request, best, drift)
+    # The new entries weigh so much that an order of their own may be cheaper. It would not suit
+    # the next ones, so later repairs start from it only if it is far cheaper.
+    whole = analyze(triangle)
+    if best.flops > DRIFT * whole.flops:
+        return PlanData(request, whole)
+    return PlanData(request, whole if whole.flops < best.flops else best, drift)
+
+
+def _with_tree(symbolic: Symbolic) -> Kept:
+    return keep_with_tree(symbolic.rows[symbolic.order], symbolic.parent_step)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,18 +22,23 @@ CLIMB_STEPS = 8
 class Kept(NamedTuple):
     """An order of all the caller's rows. With a tree it is a postorder, and is to be repaired."""
 
-    rows: Indices
-    parent_step: Indices | None = None
+    rank: Indices  # by the caller's row
+    tree: tuple[Indices, Indices] | None = None  # by rank: the parent or -1, and the subtree's size
+
+
+def keep_with_tree(rows: Indices, parent_step: Indices) -> Kept:
+    """`rows` are the caller's, in a postorder."""
+    parent = np.where(parent_step > 0, arange(len(rows)) + parent_step, np.int32(-1))
+    return Kept(inverse(rows), (parent, subtree_sizes(parent)))
 
 
 def kept_order(graph: Graph, caller_row: Indices, kept: Kept) -> Indices:
     """The vertices in the kept order. Each goes where its `caller_row` went."""
-    n, rank = len(kept.rows), inverse(kept.rows)[caller_row]
-    if kept.parent_step is None:
+    n, rank = len(kept.rank), kept.rank.take(caller_row)
+    if kept.tree is None:
         return group_by(rank, n)[1]
-    parent = np.where(kept.parent_step > 0, arange(n) + kept.parent_step, np.int32(-1))
     place, steps = 2 * rank + 1, CLIMB_STEPS * (n + len(graph.neighbours))
-    _lift(graph, rank, parent, subtree_sizes(parent), steps, place)
+    _lift(graph, rank, *kept.tree, steps, place)
     return group_by(place, 2 * n + 1)[1]
 
 

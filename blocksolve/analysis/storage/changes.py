@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Gather, Indices, arange, unset
+from blocksolve.analysis.indexing import Gather, Indices, arange, offsets, unset
 from blocksolve.analysis.jit import kernel
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.storage.lower import Lower, read_lower
@@ -50,6 +50,13 @@ def unite(match: Match, most_stale: float) -> tuple[Lower, Gather] | None:
     if mirrored:
         union.mirrors[union.start[1:] - 1] -= count
     return union, _map_entries(lower, match.merge, union, place, len(cells))
+
+
+def intersect(match: Match) -> Lower:
+    """The entries of the new triangle that are known. They keep their slots."""
+    start, columns, slots, _ = match.lower
+    is_known = _locate(match.known, match.lower, most_new=len(columns))[0] >= 0
+    return Lower(offsets(is_known)[start], columns[is_known], slots[is_known], arange(0))
 
 
 def _locate(known: Lower, lower: Lower, most_new: int) -> tuple[Indices, int]:
