@@ -21,7 +21,7 @@ from blocksolve.analysis.ordering.reuse import Kept, keep_with_tree
 from blocksolve.analysis.ordering.search import ORDERINGS, has_metis
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.storage.changes import Match, intersect, match_pattern, unite
-from blocksolve.analysis.storage.lower import renumber
+from blocksolve.analysis.storage.lower import Lower, renumber
 from blocksolve.analysis.symbolic.analysis import Symbolic, analyze_lower, analyze_pattern
 from blocksolve.backends.memo import Memo
 from blocksolve.matrix.input.indices import check_choice, pack_permutation
@@ -185,24 +185,28 @@ def _repair_order(plan: PlanData, request: Request, match: Match) -> PlanData:
     has_thinned = entries < (1 - LOST_SHARE) * drift.fresh_entries
     drift = drift._replace(excess=excess, found=found)
     if search_pays or has_thinned or flops > DRIFT * drift.fresh_flops:
-        return _search(request, match, symbolic, drift, thorough=search_pays)
+        lasting = intersect(match)
+        if plan.drift.found is not None and len(lasting.columns) == len(match.known.columns):
+            lasting = match.lower  # the last contacts have all stayed, and so may these
+        return _search(request, match, lasting, symbolic, drift, thorough=search_pays)
     return PlanData(request, symbolic, drift)
 
 
 def _search(
-    request: Request, match: Match, best: Symbolic, drift: Drift, thorough: bool
+    request: Request, match: Match, lasting: Lower, best: Symbolic, drift: Drift, thorough: bool
 ) -> PlanData:
-    """A plan in a new order, unless `best`, which repairs the order of `drift`, is cheaper."""
+    """A plan in an order for the `lasting` entries, unless `best`, in the old one, is cheaper."""
     analyze = partial(analyze_lower, ordering=request.unpack_ordering(), method=request.method)
     triangle, entries = (match.lower, match.merge), len(match.lower.columns)
-    lasting = analyze((intersect(match), match.merge), thorough=thorough)
-    found = _with_tree(lasting)
-    if (repaired := analyze(triangle, kept=found)).flops < best.flops:
+    fresh = analyze((lasting, match.merge), thorough=thorough)
+    found = _with_tree(fresh)
+    repaired = fresh if lasting is match.lower else analyze(triangle, kept=found)
+    if repaired.flops < best.flops:
         best, drift = repaired, drift._replace(found=found)
     drift = drift._replace(fresh_flops=best.flops, fresh_entries=entries)
     if thorough:
         drift = drift._replace(excess=0, is_thorough=True)
-    if best.flops <= DRIFT * lasting.flops:
+    if best.flops <= DRIFT * fresh.flops:
         return PlanData(request, best, drift)
     # The new entries weigh so much that an order of their own may be cheaper. It would not suit
     # the next ones, so later repairs start from it only if it is far cheaper.
