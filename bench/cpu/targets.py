@@ -41,6 +41,7 @@ WORKLOADS = {
     "start_warm": Workload("New process, kernels on disk", "s", share=True),
     "start_cold": Workload("New process, empty cache", "s", share=True),
     "where": Workload("`refactor(where=)`, a tenth", share=True),
+    "new_contacts": Workload("`refactor`, new contacts at each step", share=True),
     "schur": Workload("`schur`"),
     "assemble": Workload("`assemble`"),
 }
@@ -55,6 +56,7 @@ PEER_TITLES = {
     "pos": 'our `"pos"` step',
     "imports": "importing Numba and SciPy",
     "all": "all worlds",
+    "planned": "our `refactor` on a fresh plan",
     "solve": "our dense `solve`",
     "scipy": "SciPy's COO route",
 }
@@ -105,6 +107,7 @@ TARGETS = [
     Target("start_cold", "imports", "worst", 30),
     Target("where", "all", "worst", 0.2, "contiguous"),
     Target("where", "all", "worst", 1, "random"),
+    Target("new_contacts", "planned", "worst", 1.3),
     Target("schur", "solve", "worst", 2),
     Target("assemble", "scipy", "worst", 10),
 ]
