@@ -13,16 +13,13 @@ from blocksolve.direct.kinds.islands import Islands
 from blocksolve.direct.options import Options
 from blocksolve.errors import Failure, NonFiniteError, NotSymmetricError
 from blocksolve.matrix.assembly.operands import Setting, Workspace
-from blocksolve.matrix.contacts import ContactMatrix, mass_of, parts_on
+from blocksolve.matrix.contacts import ContactMatrix, mass_of, parts_on, refuse_uplo
 from blocksolve.matrix.input.faults import find_non_finite, name_world
 from blocksolve.matrix.reading import Stored, check_update
 
 
 def read_mass(H: ContactMatrix, uplo: Any, assume_a: Any) -> Stored:
-    if uplo is not None:
-        raise ValueError(
-            "a ContactMatrix takes its uplo from M; make that with bs.CSR(M, uplo=...)"
-        )
+    refuse_uplo(uplo)
     if assume_a in ("sym", "gen"):
         raise ValueError(
             f"a ContactMatrix is factored as assume_a='pos'; for {assume_a!r}, factor "

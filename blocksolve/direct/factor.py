@@ -418,8 +418,10 @@ class Factor(Inverse):
 
         Parameters
         ----------
-        J : matrix
-            Sparse or dense, `(m, n)` or `(batch, m, n)`. One with no batch serves every world.
+        J : matrix or Jacobian
+            Sparse or dense, `(m, n)` or `(batch, m, n)`. One with no batch serves every world. A
+            `Jacobian`'s rows that are not live give zeros. A world whose count or live columns are
+            out of range is NaN, or with `errors="raise"` a `ValueError`.
         out : array, optional
             Where to put the result: C-contiguous, of its exact shape and type.
 

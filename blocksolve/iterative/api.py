@@ -33,8 +33,9 @@ def cg(
 
     Parameters
     ----------
-    A : matrix or LinearOperator
-        A stored or a quantized matrix, single or batched, or an unbatched operator.
+    A : matrix, ContactMatrix or LinearOperator
+        A stored, a quantized or a contact matrix, single or batched, or an unbatched operator. A
+        `ContactMatrix` has its diagonal for `D`.
     b : array
         `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
     x0 : array or "Mb", optional

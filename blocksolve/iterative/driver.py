@@ -106,6 +106,7 @@ class Driver:
         self._backend.clear(x)  # a factor heeds no gate
         for apply in operators.values():
             apply(Matvec(x, y, x.shape[0], x.shape[2], gate))
+        operators["exact"](Matvec(x, y, x.shape[0], x.shape[2], gate, b=x))
 
     def solve(
         self,

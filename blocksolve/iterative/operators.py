@@ -18,7 +18,9 @@ from blocksolve.backends.protocols.iterative import Matvec, RowScaling
 from blocksolve.direct.inverse import Inverse, as_operator
 from blocksolve.errors import NotSymmetricError
 from blocksolve.iterative.control import Products
-from blocksolve.matrix.input.arrays import INT32, as_array, copy_to, float_type
+from blocksolve.matrix.contact_operators import ContactProduct, check_cones
+from blocksolve.matrix.contacts import ContactMatrix, Jacobian, operands_of, refuse_uplo, setting_of
+from blocksolve.matrix.input.arrays import INT32, advice_for, as_array, copy_to, float_type
 from blocksolve.matrix.input.faults import find_not_symmetric
 from blocksolve.matrix.input.staging import Buffers, check_apart
 from blocksolve.matrix.operators import Blocked, Exact, check_square, own_blocksize
@@ -73,13 +75,18 @@ def read_operator(A: Any, uplo: Uplo, device: str | None) -> Operator:
     A, home = (A.A, backend_of(as_array(A.b, "b"))) if borrowed else (A, CPU)
     if _is_stored(A):
         return _Stored(A, uplo, device, borrowed)
+    if isinstance(A, Jacobian):
+        raise TypeError(f"a Krylov solver cannot take a Jacobian{advice_for(A)}")
+    if isinstance(A, ContactMatrix):
+        refuse_uplo(uplo)
+        return _Contacts(A, device)
     if uplo is not None:
         raise ValueError("uplo is for a stored matrix; pass it to quantize, or leave it out")
     return _Quantized(A, device) if isinstance(A, Quantized) else _Foreign(A, device, home)
 
 
 def _is_stored(A: Any) -> bool:
-    """Whether it is neither quantized nor the caller's operator."""
+    """Whether it is neither quantized, nor of contacts, nor the caller's operator."""
     return is_matrix(A) or not hasattr(A, "matvec")
 
 
@@ -140,6 +147,42 @@ class _Stored(Operator):
     def _lay_out(self, pattern: Pattern, memo: Memo) -> None:
         exact = Exact(pattern, self.backend, self.dtype, memo)
         self._exact, self._memo, self._blocked, self._pattern = exact, memo, None, pattern
+
+
+class _Contacts(Operator):
+    def __init__(self, H: ContactMatrix, device: str | None) -> None:
+        own = setting_of(H)
+        self.n, self.batch, self.dtype = H.shape[0], own.batch, own.dtype
+        self.backend = choose_backend(device, own.backend)
+        self._H, self._product = H, ContactProduct(own._replace(backend=self.backend))
+
+    def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
+        for name, array, _ in operands_of(self._H):
+            if backend_of(array).name != self.backend.name:
+                remedy = "put all the arrays of M, J and d on the GPU, and edit them in place"
+                self.backend.require_host_access(f"follow {name} through the host", remedy)
+            if target is not None:
+                check_apart(array, target)
+        self._product.load(self._H)
+        return {"exact": self._product.apply}
+
+    def scale_rows(self, scaling: RowScaling) -> None:
+        self._product.scale_rows(scaling)
+
+    def check_symmetry(self) -> None:
+        _Stored(self._H.M, None, self.backend.name, borrowed=True).check_symmetry()
+        check_cones(self._H)
+
+    def updated(self, A: Any) -> Operator:
+        if not is_matrix(A) and _is_stored(A):
+            raise TypeError(
+                "bare values cannot stand for a ContactMatrix; edit its arrays in place, or pass "
+                "another one"
+            )
+        other = super().updated(A)
+        if isinstance(other, _Contacts):
+            other._product = self._product  # whose buffers the solver has rehearsed with
+        return other
 
 
 class _Quantized(Operator):

@@ -33,7 +33,7 @@ class KrylovSolver:
 
     Parameters
     ----------
-    A : matrix or LinearOperator
+    A : matrix, ContactMatrix or LinearOperator
     method : {"cg", "bicgstab", "gmres", "minres"}
     rtol, atol, maxiter, M, callback, history, uplo, device
         As for `cg`.
@@ -112,7 +112,7 @@ class KrylovSolver:
 
         Parameters
         ----------
-        A : matrix, LinearOperator or array
+        A : matrix, ContactMatrix, LinearOperator or array
             A bare array is values, in the stored order of the matrix that was last passed. The
             pattern may change; the batch, the size and the type may not.
 

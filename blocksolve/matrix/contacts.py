@@ -72,6 +72,11 @@ class Jacobian:
     array([-2.])
     """
 
+    _advice = (  # for a call that cannot take one
+        "A Jacobian goes to bs.ContactMatrix(M, J, d), bs.hessian(M, J, d) and F.schur(J), and "
+        "multiplies by matvec and rmatvec"
+    )
+
     def __init__(
         self,
         values: Any,
@@ -230,6 +235,11 @@ class ContactMatrix:
     array([0, 1, 0], dtype=int32)
     """
 
+    _advice = (
+        "A ContactMatrix goes to bs.factor, bs.jacobi and the Krylov solvers. Otherwise use H.M, "
+        "or form the matrix with bs.hessian(H.M, H.J, H.d) or H.to_scipy()"
+    )
+
     def __init__(self, M: Any, J: Jacobian, d: Any, *, max_island: int = 256) -> None:
         if not isinstance(J, Jacobian):
             raise TypeError(f"J must be a bs.Jacobian, not {type(J).__name__}")
@@ -377,6 +387,17 @@ def setting_of(matrix: Jacobian | ContactMatrix) -> Setting:
     return matrix._setting
 
 
+def operands_of(matrix: Jacobian | ContactMatrix) -> list[Operand]:
+    """The caller's arrays that it reads."""
+    if isinstance(matrix, Jacobian):
+        return matrix._operands()
+    return matrix._operands(matrix._mass.stored)
+
+
+def buffers_of(J: Jacobian) -> Workspace:
+    return J._products.workspace
+
+
 def mass_of(H: ContactMatrix) -> Stored:
     """M as it is now. It need not have H's batch."""
     return H._mass.read()
@@ -405,6 +426,13 @@ def parts_on(H: ContactMatrix, setting: Setting, workspace: Workspace) -> tuple[
         values = Source(copies, nnz)
     d, J = workspace.stage(H._d, backend, setting.dtype), rows_on(H._J, setting, workspace)
     return mass._replace(values=values.values, batch=setting.batch), J._replace(d=d, cone=H._cone)
+
+
+def refuse_uplo(uplo: Any) -> None:
+    if uplo is not None:
+        raise ValueError(
+            "a ContactMatrix takes its uplo from M; make that with bs.CSR(M, uplo=...)"
+        )
 
 
 def read_weights(d: Any, rows: int, batch: int | None) -> tuple[Operand, int]:

@@ -15,6 +15,7 @@ from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.backend import Backend
 from blocksolve.matrix.input.arrays import (
+    advice_for,
     as_array,
     check_same_type,
     count_worlds,
@@ -228,7 +229,9 @@ def _read_dense(matrix: Any) -> Stored:
             "(data, indices, indptr) is not a matrix by itself; wrap it in bs.CSR, with its shape"
         )
     if hasattr(matrix, "matvec"):
-        raise TypeError(f"this needs a stored matrix, not a {type(matrix).__name__}")
+        raise TypeError(
+            f"this needs a stored matrix, not a {type(matrix).__name__}{advice_for(matrix)}"
+        )
     if isinstance(matrix, list) and matrix and is_matrix(matrix[0]):
         raise TypeError(
             "a batch is one pattern: pass bs.CSR((values, indices, indptr)), not a list"

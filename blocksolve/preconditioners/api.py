@@ -6,6 +6,7 @@ import numpy as np
 
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.pattern import Uplo
+from blocksolve.matrix.contacts import ContactMatrix, mass_of, refuse_uplo
 from blocksolve.matrix.input.indices import as_indices, check_blocksize
 from blocksolve.matrix.operators import check_square, own_blocksize
 from blocksolve.matrix.quantized import Quantized, quantizer_of
@@ -47,8 +48,9 @@ def jacobi(
 
     Parameters
     ----------
-    A : matrix
-        Square, single or batched. Of a quantized matrix, the exact diagonal blocks are used.
+    A : matrix or ContactMatrix
+        Square, single or batched. Of a quantized matrix, the exact diagonal blocks are used. A
+        `ContactMatrix` has the block size of its M.
     blocksize : int or array of int, optional
         The rows of a block, of which the last may have fewer; or the offsets of the blocks, rising
         from 0 to `n`. By default the matrix's own, which is 1 for CSR.
@@ -69,6 +71,8 @@ def jacobi(
         If a block is singular to working precision.
     NonFiniteError
         If a block holds a NaN or an infinity.
+    ValueError
+        If the count or a live column of a `ContactMatrix` is out of range.
     """
     stored = _read(A, uplo)
     n, own = stored.pattern.shape[0], own_blocksize(stored.pattern)
@@ -113,6 +117,9 @@ def _read(A: Any, uplo: Uplo) -> Stored:
         if uplo is not None:
             raise ValueError("uplo is for a stored matrix; pass it to quantize")
         return quantizer_of(A).packing.diagonal
+    if isinstance(A, ContactMatrix):
+        refuse_uplo(uplo)
+        return mass_of(A)
     stored = read_matrix(A, uplo)
     check_square(stored.pattern)
     return stored

@@ -15,7 +15,9 @@ from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct.inverse import INTERRUPTED, Inverse
 from blocksolve.direct.options import Options, check_options
 from blocksolve.errors import SingularMatrixError
-from blocksolve.matrix.input.arrays import INT32
+from blocksolve.matrix.contact_operators import find_contact_fault
+from blocksolve.matrix.contacts import ContactMatrix, mass_of, setting_of
+from blocksolve.matrix.input.arrays import INT32, advice_for
 from blocksolve.matrix.input.faults import find_non_finite, name_world
 from blocksolve.matrix.input.sources import Source, if_unsorted
 from blocksolve.matrix.quantized import Quantized, Quantizer, quantizer_of
@@ -68,7 +70,8 @@ class Preconditioner(Inverse):
         ----------
         A : matrix or array
             A stored or a quantized matrix, or values in the stored order of the matrix that was
-            last passed. The pattern may change; the batch, the size and the type may not.
+            last passed. The pattern may change; the batch, the size and the type may not. That of
+            `jacobi` or `identity` also takes a `ContactMatrix`.
 
         Returns
         -------
@@ -82,11 +85,19 @@ class Preconditioner(Inverse):
                 with quantizer.lock:
                     check_update(quantizer.packing.whole().diagonal, self.shape, batch, dtype)
                     self._take_quantized(quantizer)
+            elif isinstance(A, ContactMatrix):
+                if A.batch != batch:
+                    raise ValueError(f"the matrix had the batch {batch}, but this has {A.batch}")
+                check_update(mass_of(A)._replace(batch=batch), self.shape, batch, dtype)
+                self._take_contacts(A)
             elif self._pattern is not None or is_matrix(A):
                 pattern = self._pattern or Pattern("dense", self.shape)
                 self._take(read_update(A, pattern, uplo, batch, dtype, self._source), memo_of(A))
             else:
-                raise TypeError("this was made from a quantized matrix; update that, and pass it")
+                raise TypeError(
+                    "this was made from a quantized matrix or a ContactMatrix; update that, and "
+                    "pass it"
+                )
         return self
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -129,7 +140,19 @@ class Preconditioner(Inverse):
         if packing.stored is None:
             self._pattern = None
 
-    def _take(self, stored: Stored, memo: Memo, layout: Any = None, fill: Any = None) -> None:
+    def _take_contacts(self, H: ContactMatrix) -> None:
+        name = type(self).__name__.lower()
+        raise TypeError(f"{name} needs a stored matrix, not a ContactMatrix{advice_for(H)}")
+
+    def _take(
+        self,
+        stored: Stored,
+        memo: Memo,
+        layout: Any = None,
+        fill: Any = None,
+        H: ContactMatrix | None = None,
+    ) -> None:
+        """With `H`, `stored` is its M, and no bare values can follow."""
         backend, dtype, batch, raises = self._options[:4]
         self._options.require_host_to_raise()
         layout = layout or stored.pattern
@@ -139,7 +162,8 @@ class Preconditioner(Inverse):
             self._lay_out(layout, memo)
         if self._error is INTERRUPTED:
             transfer(self._failures.lowest, np.full(self._sizes.worlds, NO_FAILURE, INT32))
-        self._layout, self._pattern, self._error = layout, stored.pattern, INTERRUPTED
+        pattern = stored.pattern if H is None else None
+        self._layout, self._pattern, self._error = layout, pattern, INTERRUPTED
         self._source = if_unsorted(stored.source)
         if self._sizes.worlds and self._sizes.n:
             values = self._staging.values(stored.values)
@@ -150,9 +174,8 @@ class Preconditioner(Inverse):
             row, world = int(status[first]) - 1, None if batch is None else first
             where = name_world(batch, first)
             message = f"the diagonal block of row {row} is singular{where}; {self._remedy}"
-            self._error = find_non_finite(stored, dtype, first) or SingularMatrixError(
-                message, row, world
-            )
+            fault = find_contact_fault(H, first) if H else find_non_finite(stored, dtype, first)
+            self._error = fault or SingularMatrixError(message, row, world)
             self._require_factor()
         self._error = None
 
@@ -177,7 +200,10 @@ class Preconditioner(Inverse):
 def set_up(
     kind: type[Kind], A: Any, stored: Stored, device: Any, errors: Any, *settings: Any
 ) -> Kind:
-    """A new preconditioner. `stored` is `A`, read; or the diagonal blocks of a quantized `A`."""
+    """A new preconditioner. `stored` is `A`, read; or its M; or its diagonal blocks, if quantized."""
+    if isinstance(A, ContactMatrix):
+        options = check_options(stored, device, errors, setting_of(A).backend)
+        return kind(A.shape, options._replace(batch=A.batch, uplo=None), *settings).refactor(A)
     options = check_options(stored, device, errors)
     if isinstance(A, Quantized):
         return kind(A.shape, options._replace(uplo=quantizer_of(A).uplo), *settings).refactor(A)

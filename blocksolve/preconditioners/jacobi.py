@@ -1,6 +1,8 @@
 """The preconditioners that couple no two blocks: the identity, and the inverse block diagonal."""
 
-from typing import Self
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.pattern import Pattern
@@ -9,13 +11,20 @@ from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct.options import Options
+from blocksolve.matrix.assembly.operands import Setting, Workspace
+from blocksolve.matrix.contact_operators import DiagonalBlocks
+from blocksolve.matrix.contacts import ContactMatrix, parts_on
 from blocksolve.matrix.input.arrays import INT32
 from blocksolve.matrix.quantized import Quantizer
+from blocksolve.matrix.reading import memo_of
 from blocksolve.preconditioners.base import Preconditioner
 
 
 class Identity(Preconditioner):
     """No preconditioning. Made by `identity`."""
+
+    def _take_contacts(self, H: ContactMatrix) -> None:
+        """There is nothing to read."""
 
     def _multiply(self, matvec: Matvec) -> None:
         backend = self._options.backend
@@ -28,6 +37,12 @@ class Identity(Preconditioner):
     _adjoint, _rmatvec = _transpose, Preconditioner.matvec
 
 
+class _WithContacts(NamedTuple):
+    """The layout for a `ContactMatrix`."""
+
+    mass: Pattern
+
+
 class Jacobi(Preconditioner):
     """The inverses of the diagonal blocks. Made by `jacobi`."""
 
@@ -36,7 +51,7 @@ class Jacobi(Preconditioner):
 
     def __init__(self, shape: tuple[int, int], options: Options, first: Indices) -> None:
         super().__init__(shape, options)
-        self._first = first
+        self._first, self._contact_buffers = first, Workspace()
 
     def _settings(self) -> tuple[Indices]:
         return (self._first,)
@@ -47,12 +62,24 @@ class Jacobi(Preconditioner):
             raise ValueError(f"with keep_exact=False, blocks must lie within those of {size} rows")
         super()._take_quantized(quantizer)
 
-    def _lay_out(self, layout: Pattern, memo: Memo) -> None:
+    def _take_contacts(self, H: ContactMatrix) -> None:
+        mass, contacts = parts_on(H, Setting(*self._options[:3]), self._contact_buffers)
+
+        def fill(values: Array) -> None:
+            self._fill(self._diagonal.compute(values, contacts))
+
+        self._take(mass, memo_of(H.M), _WithContacts(mass.pattern), fill, H)
+
+    def _lay_out(self, layout: Pattern | _WithContacts, memo: Memo) -> None:
         backend, (worlds, n, _, dtype) = self._options.backend, self._sizes[:4]
-        tables, gather = read_block_diagonal(layout, self._first)
-        self._tables, self._gather = backend.upload((tables, gather))
-        shape = (worlds, int(tables.start[-1]))
-        self._blocks = None if gather is None else backend.empty(shape, dtype)
+        if isinstance(layout, _WithContacts):
+            setting = Setting(*self._options[:3])
+            self._diagonal = DiagonalBlocks(layout.mass, self._first, setting, memo)
+            self._tables, self._gather = self._diagonal.tables, None
+        else:
+            self._tables, self._gather = backend.upload(read_block_diagonal(layout, self._first))
+        shape = (worlds, int(np.square(np.diff(self._first), dtype=np.int64).sum()))
+        self._blocks = None if self._gather is None else backend.empty(shape, dtype)
         self._inverse = backend.empty(shape, dtype)
         self._pivots = backend.empty((worlds, n), INT32)
 

@@ -5,7 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
+from tests.backends.cuda.checking import capture
 from tests.constraints import MAKERS
+from tests.contacts import make_scene
 from tests.oracles import assert_close, assert_same_bits
 from tests.problems import make_problem, random_entries
 from tests.storage import FORMS
@@ -34,6 +36,46 @@ def test_a_jacobian_in_any_form_serves_every_world(target, form, rng):
     problem, J = make_problem("packed", batch=3), random_entries((6, 10), rng)
     S = target.factor(problem.matrix).schur(FORMS[form](sp.csr_array(J)))
     assert_schur(S, problem.dense, J)
+
+
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_a_jacobian_brings_its_count_and_its_fixed_columns(target, is_dense, rng):
+    scene = make_scene(3, seed=1, contacts=3)
+    fixed, H = rng.random(scene.n) < 0.2, scene.on(target)
+    dense = np.where(scene.is_live[..., None] & ~fixed, scene.J, np.nan)
+    rows = map(target.put, (dense,) if is_dense else scene[1:3])
+    J = bs.Jacobian(*rows, n=scene.n, count=scene.count, fixed=fixed)
+    assert_schur(fetch(bs.factor(H.M).schur(J)), scene.mass.dense, scene.J * ~fixed)
+    assert_schur(fetch(bs.factor(H).schur(J)), scene.dense, scene.J * ~fixed)
+
+
+@pytest.mark.parametrize(("count", "column"), [(1, 3), (1, -2), (3, 0), (-1, 0)])
+@pytest.mark.parametrize("assume_a", ["pos", "sym"])
+def test_an_index_out_of_range_is_never_followed(target, count, column, assume_a):
+    M = target.put([np.diag([4.0, 16, 1])] * 2)
+    columns, live = np.int32([[[1], [9]], [[column], [0]]]), np.int32([1, count])
+    J = bs.Jacobian(np.ones((2, 1)), columns, n=3, count=live)
+    F = bs.factor(M, assume_a=assume_a, errors="status")
+    S = F.schur(J)
+    assert_close(S[0], np.diag([1 / 16, 0]))
+    assert np.isnan(S[1]).all()
+    assert fetch(F.failure).tolist() == [0, bs.Failure.NONFINITE]
+    with pytest.raises(ValueError, match=f"{column or count} in .*world 1"):
+        bs.factor(M, assume_a=assume_a).schur(J)
+
+
+def test_replays_see_a_jacobian_change(cuda_target):
+    old, new = (make_scene(2, cone=3, seed=seed, contacts=2) for seed in (1, 2))
+    H = old.on(cuda_target)
+    F = bs.factor(H.M, errors="status")
+    S, whole = F.schur(H.J), bs.hessian(H.M, H.J, H.d)
+    graph = capture(
+        cuda_target.xp, lambda: (F.schur(H.J, out=S), bs.hessian(H.M, H.J, H.d, out=whole))
+    )
+    new.write_into(cuda_target, H)
+    graph.launch()
+    assert_schur(fetch(S), old.mass.dense, new.J)
+    assert_close(fetch(whole), new.dense)
 
 
 def test_one_factor_takes_one_jacobian_after_another(target, rng):

@@ -20,7 +20,8 @@ class Union(NamedTuple):
 class Terms(NamedTuple):
     """Block `k` of Jᵀ D J sums the terms `start[k] : start[k + 1]`, in the order of J's rows.
 
-    J is cut into *pieces* of 1 × size. A term is the outer product of two pieces of one row.
+    J is cut into *pieces* of 1 × size. A term is the outer product of two pieces of one row. With
+    cones, a piece has all the rows of one, and they count as one row.
     """
 
     start: Indices

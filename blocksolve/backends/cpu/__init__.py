@@ -88,6 +88,7 @@ class CpuBackend:
     free_bytes = staticmethod(free_bytes)
     gather = staticmethod(products.gather)
     spread = staticmethod(schur.spread)
+    spread_contacts = staticmethod(schur.spread_contacts)
     gram = staticmethod(schur.gram)
 
     def scale(self, alpha: float, values: Array, out: Array) -> None:

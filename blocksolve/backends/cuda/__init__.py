@@ -24,6 +24,7 @@ from blocksolve.backends.cuda.runtime import interop, launch
 from blocksolve.backends.cuda.runtime.device import Device, open_device
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType, Tables
+from blocksolve.backends.protocols.assembly import Contacts
 from blocksolve.backends.protocols.contacts import Contacting
 from blocksolve.backends.protocols.direct import (
     BlockStatus,
@@ -123,6 +124,9 @@ class CudaBackend:
         self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mixed: Array
     ) -> None:
         schur.spread(self.device, rows, values, shared, sizes, out, mixed)
+
+    def spread_contacts(self, contacts: Contacts, out: Array, mixed: Array) -> None:
+        schur.spread_contacts(self.device, contacts, out, mixed)
 
     def gram(self, left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array) -> None:
         schur.gram(self.device, left, right, symmetric, sizes, out)

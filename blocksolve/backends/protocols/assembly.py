@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from blocksolve.analysis.assembly.tiles import BlockGather
 from blocksolve.analysis.assembly.union import Terms
 from blocksolve.analysis.indexing import Gather
+from blocksolve.analysis.storage.block_rows import BlockDiagonal
 from blocksolve.backends.protocols.arrays import Array
 
 
@@ -61,11 +62,33 @@ class Assembly(Protocol):
         A term is d · (left · right), in float64, which is the same for an entry and its mirror.
         """
 
+    def add_cone_products(
+        self, terms: Terms, targets: Array, size: int, cone: int, J: Source, d: Source, out: Array
+    ) -> None:
+        """The same for pieces of `cone` rows, each cone with the symmetric part of its block of d.
+
+        An entry and its mirror take their factors in one order, and so get the same bits.
+        """
+
+    def add_diagonal_blocks(
+        self,
+        tables: BlockDiagonal,
+        block_of_row: Array,
+        contacts: Contacts,
+        work: Array,
+        out: Array,
+    ) -> None:
+        """Add those of Jᵀ D J, in the order of J's rows. `work` is `(worlds, n)`, of out's type.
+
+        A world whose count or live columns are out of range is filled with NaN.
+        """
+
     def dense_hessian(
         self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
     ) -> None:
         """out ← M + Jᵀ D J. `cells` makes M dense, unless it is already.
 
-        The product's lower triangle serves both. A count or a live column that is out of range
-        is never followed: the host's kernel raises ValueError, and a GPU's gives that world NaN.
+        The product's lower triangle serves both, and a block of d counts by its symmetric part. A
+        live column that is out of range is never followed, nor is a count that is, or that cuts a
+        cone: the host's kernel raises ValueError, and a GPU's gives that world NaN.
         """

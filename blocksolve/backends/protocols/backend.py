@@ -9,7 +9,7 @@ from blocksolve.analysis.symbolic.groups import Diagonals, Squares, TreePairs, T
 from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType, Tables
-from blocksolve.backends.protocols.assembly import Assembly
+from blocksolve.backends.protocols.assembly import Assembly, Contacts
 from blocksolve.backends.protocols.contacts import Contacting
 from blocksolve.backends.protocols.direct import (
     BlockStatus,
@@ -136,6 +136,12 @@ class Backend(Protocol):
 
         Duplicates add up in order. If `shared`, one J's values serve all worlds. `mixed`,
         `(worlds, n)`, gets the sum of the columns, with 1 + frac(k · `MIXING`) as the k-th weight.
+        """
+
+    def spread_contacts(self, contacts: Contacts, out: Array, mixed: Array) -> None:
+        """The same for each world's own J. Rows that are not live are zero.
+
+        A world whose count or live columns are out of range gets NaN in all of J's rows.
         """
 
     def gram(self, left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array) -> None:

@@ -160,6 +160,12 @@ class Iterative(Protocol):
 
     def product(self, rows: Product, values: Array, matvec: Matvec) -> None: ...
 
+    def copy_systems(self, matvec: Matvec) -> None:
+        """The product with the identity. x need not have the type of y and b."""
+
+    def find_open_worlds(self, gate: Array, where: Array) -> None:
+        """Set each world's bool to whether any of its systems has a gate that is not 0."""
+
     def scale_rows(self, rows: Product, values: Array, scaling: RowScaling) -> None:
         """`rows` has sorted columns, and no duplicates unless it has slots. NaN is passed over."""
 

@@ -64,10 +64,10 @@ def add(A: Stored, a_memo: Memo, B: Stored, b_memo: Memo) -> Stored:
     out, kernels = setting.by_world(values), backend.assembly
     kernels.spread_blocks(origins, size**2, a.stage(operands[0], setting, workspace), out)
     kernels.add_blocks(targets, size**2, b.stage(operands[1], setting, workspace), out)
-    return Stored(pattern, values, setting.batch, fixed=_join_fixed(A.fixed, B.fixed))
+    return Stored(pattern, values, setting.batch, fixed=join_fixed(A.fixed, B.fixed))
 
 
-def _join_fixed(a: bytes | None, b: bytes | None) -> bytes | None:
+def join_fixed(a: bytes | None, b: bytes | None) -> bytes | None:
     if a is None or b is None:
         return b if a is None else a
     return (np.frombuffer(a, np.bool_) | np.frombuffer(b, np.bool_)).tobytes()

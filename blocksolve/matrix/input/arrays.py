@@ -24,9 +24,15 @@ def as_array(thing: Any, name: str) -> Array:
     array = thing if type(thing) is np.ndarray else _convert(thing, name)
     if array.dtype.kind not in "fiub":
         found = type(thing).__name__ if array.dtype.kind == "O" else array.dtype
-        raise TypeError(f"{name} must hold real numbers, not {found}")
+        raise TypeError(f"{name} must hold real numbers, not {found}{advice_for(thing)}")
     check_capture(array)
     return array
+
+
+def advice_for(thing: Any) -> str:
+    """The end of the message that refuses it, if its class says where it belongs."""
+    advice = getattr(type(thing), "_advice", None)
+    return f". {advice}" if advice else ""
 
 
 def _convert(thing: Any, name: str) -> Array:

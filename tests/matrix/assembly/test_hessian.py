@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
+from tests.contacts import make_scene
 from tests.oracles import assert_close, assert_same_bits
 from tests.storage import FORMS, unsorted_csr
 from tests.targets import fetch
@@ -117,6 +118,47 @@ def test_an_index_out_of_range_is_never_followed(target, count, column):
         assert np.isnan(H[1]).all()
 
 
+@pytest.mark.parametrize(("cone", "dtype"), [(1, "float64"), (3, "float32"), (6, "float64")])
+def test_a_jacobian_brings_its_count_and_its_fixed_columns(target, rng, cone, dtype):
+    scene = make_scene(3, np.dtype(dtype), cone, seed=1, contacts=13)
+    assert scene.count.max() > 32  # more rows than a GPU stages at once
+    fixed, M = rng.random(scene.n) < 0.2, scene.mass.dense
+    expected = M + (scene.dense - M) * np.outer(~fixed, ~fixed)
+    dense = np.where(scene.is_live[..., None] & ~fixed, scene.J, np.nan).astype(dtype)
+    for rows in (dense,), scene[1:3]:
+        J = bs.Jacobian(*map(target.put, rows), n=scene.n, count=scene.count, fixed=fixed)
+        assert_symmetric_and_close(fetch(bs.hessian(scene.mass.matrix, J, scene.d)), expected)
+
+
+@pytest.mark.parametrize(("size", "cone"), [(1, 2), (3, 3)])
+def test_cones_count_by_their_symmetric_parts_in_every_form(target, rng, size, cone):
+    springs = np.array([[0, 1], [1, 2], [2, 3]])
+    assembler = bs.Assembler(12 // size, springs, blocksize=size, fixed=[1])
+    M = assembler.assemble(target.put(np.ones((3, 2 * size, 2 * size))))
+    J = rng.standard_normal((6, 12)) * (rng.random((6, 12)) < 0.4)
+    d = rng.standard_normal((2, 6 // cone, cone, cone))
+    free = (J * ~M.fixed).reshape(-1, cone, 12)
+    expected = M.to_scipy().toarray() + (free.mT @ (d + d.mT) @ free).sum(axis=1) / 2
+    H = bs.hessian(M, sp.csr_array(J), 0 * d)
+    assert bs.hessian(M, sp.csr_array(J), d, out=H) is H
+    assert_symmetric_and_close(H.to_scipy(1).toarray(), expected[1])
+    for given in J, bs.Jacobian(J, np.tile(np.arange(12), (6, 1)), n=12):
+        assert_symmetric_and_close(fetch(bs.hessian(M, given, d)), expected)
+    with pytest.raises(ValueError, match="other cones"):
+        bs.hessian(M, sp.csr_array(J), np.ones((2, 6)), out=H)
+
+
+def test_a_count_may_not_cut_a_cone(target):
+    J = bs.Jacobian(target.put(np.ones((2, 4, 3))), count=[2, 3])
+    if target.device == "cpu":
+        with pytest.raises(ValueError, match=r"3 in world 1.* 2 rows of a cone"):
+            bs.hessian(np.eye(3), J, np.ones((2, 2, 2)))
+    else:
+        H = fetch(bs.hessian(np.eye(3), J, np.ones((2, 2, 2))))
+        assert_same_bits(H[0], np.eye(3) + 4)
+        assert np.isnan(H[1]).all()
+
+
 def test_no_contacts_and_no_worlds(target):
     M = bs.CSR(np.eye(3)).to(target.device)
     assert_same_bits(bs.hessian(M, sp.csr_array((0, 3)), []).to_scipy().toarray(), np.eye(3))
@@ -154,6 +196,9 @@ FULL = sp.csr_array(ONES[0])
         ({"J": (FULL.data, FULL.indices, FULL.indptr)}, TypeError, "bs.CSR"),
         ({"d": [1, 2, 3]}, ValueError, r"d must have shape \(2,\)"),
         ({"count": [1, 2]}, ValueError, "J has a batch of 1, but count"),
+        ({"d": np.ones((1, 3, 3))}, ValueError, "cones of k rows"),
+        ({"J": bs.Jacobian(ONES), "count": [1]}, ValueError, "its own count"),
+        ({"J": bs.Jacobian(np.eye(2))}, ValueError, "M's 3 columns, not 2"),
         ({"count": [1.0]}, TypeError, "count must hold integers"),
         ({"J": FULL, "count": 1}, ValueError, "dense J"),
         ({"J": FULL, "out": np.eye(3)}, TypeError, "a matrix that hessian returned"),

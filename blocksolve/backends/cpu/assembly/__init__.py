@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blocksolve.backends.cpu.assembly import hessian, sums
+from blocksolve.backends.cpu.assembly import diagonal, hessian, sums
 
 
 class CpuAssembly:
@@ -13,4 +13,6 @@ class CpuAssembly:
     divide = staticmethod(sums.divide)
     overwrite = staticmethod(np.copyto)
     add_products = staticmethod(hessian.add_products)
+    add_cone_products = staticmethod(hessian.add_cone_products)
+    add_diagonal_blocks = staticmethod(diagonal.add_diagonal_blocks)
     dense_hessian = staticmethod(hessian.dense_hessian)

@@ -9,7 +9,7 @@ from blocksolve.analysis.assembly.union import Terms
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.backends.cpu.assembly.sums import flat, prefetch_target
 from blocksolve.backends.cpu.llvm.floats import convert
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
+from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop, vectors
 from blocksolve.backends.cpu.llvm.vectors import Lanes, fma, lanes_of, splat
 from blocksolve.backends.cpu.runtime.scheduler import parallel
 from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
@@ -30,6 +30,7 @@ class _Rows(NamedTuple):
     d: Span
     live: int
     width: int
+    cone: int
 
 
 def add_products(
@@ -41,29 +42,38 @@ def add_products(
         _add_products(workers, terms, targets, size, lanes, flat(J), flat(d), out)
 
 
+def add_cone_products(
+    terms: Terms, targets: Indices, size: int, cone: int, J: Source, d: Source, out: Array
+) -> None:
+    if products := len(out) * len(terms.left) * (size * cone) ** 2:
+        workers = workers_for(NANOSECONDS_PER_PRODUCT * products, products)
+        _add_cone_products(workers, terms, targets, size, cone, flat(J), flat(d), out)
+
+
 def dense_hessian(cells: Gather | None, M: Source, contacts: Contacts, out: Array) -> None:
-    J, columns, d, count, fixed, rows, width, n, _ = contacts
+    J, columns, d, count, fixed, rows, width, n, cone = contacts
     columns = None if columns is None else flat(columns)
     count = flat(Source(np.array(rows), 0) if count is None else count)
-    contacts = Contacts(flat(J), columns, flat(d), count, fixed, rows, width, n)
+    contacts = Contacts(flat(J), columns, flat(d), count, fixed, rows, width, n, cone)
     _check_indices(count, columns, contacts, len(out))
     if not out.size:
         return
     each = NANOSECONDS_PER_DENSE_PRODUCT if columns is None else NANOSECONDS_PER_PRODUCT
-    workers = workers_for(out.size + each * len(out) * rows * width**2, len(out))
+    workers = workers_for(out.size + each * len(out) * rows * cone * width**2, len(out))
     lanes = lanes_of(WIDEST_VECTOR if n >= WIDEST_VECTOR else 1)
     _dense_hessian(workers, cells, flat(M), contacts, count, columns, fixed, lanes, out)
 
 
 def _check_indices(count: Source, columns: Source | None, contacts: Contacts, worlds: int) -> None:
-    rows, width, n = contacts.rows, contacts.width, contacts.n
-    world, entry = _find_bad_index(count, columns, rows, width, n, worlds)
+    rows, width, n, cone = contacts.rows, contacts.width, contacts.n, contacts.cone
+    world, entry = _find_bad_index(count, columns, rows, width, n, cone, worlds)
     if world < 0:
         return
     if columns is None or entry < 0:
+        whole = f", and a multiple of the {cone} rows of a cone" * (cone > 1)
         raise ValueError(
             f"count is {count.values[world * count.stride]} in world {world}, "
-            f"but must be from 0 to the {rows} rows of J"
+            f"but must be from 0 to the {rows} rows of J{whole}"
         )
     raise ValueError(
         f"columns has {columns.values[world * columns.stride + entry]} in row {entry // width} of "
@@ -111,14 +121,64 @@ def _add_products(
         position += stop - first
 
 
+@parallel
+def _add_cone_products(
+    worker: int,
+    workers: int,
+    terms: Terms,
+    targets: Indices,
+    size: int,
+    cone: int,
+    J: Source,
+    d: Source,
+    out: Array,
+) -> None:
+    """The same for pieces of `cone` rows. A term takes the later of its two columns first."""
+    start, cone_of = numbers(terms.start, 0), numbers(terms.rows, 0)
+    left, right, area = numbers(terms.left, 0), numbers(terms.right, 0), cone * size
+    position, end = share_of(len(out) * len(targets), worker, workers)
+    while position < end:
+        world, first, stop = rows_from(position, end, len(targets))
+        pieces, weights = numbers(J.values, world * J.stride), numbers(d.values, world * d.stride)
+        for k in range(first, stop):
+            block = numbers(out, world * out.shape[1] + numbers(targets, 0)[k] * size * size)
+            for r in range(size):
+                for c in range(size):
+                    total = np.float64(block[r * size + c])
+                    for e in range(start[k], start[k + 1]):
+                        a, b = left[e] * area + r, right[e] * area + c
+                        u, v = numbers(pieces, max(a, b)), numbers(pieces, min(a, b))
+                        own = numbers(weights, cone_of[left[e]] * cone * cone)
+                        total += _cone_term(u, own, v, cone, size)
+                    block[r * size + c] = total
+        position += stop - first
+
+
+@inline
+def _cone_term(u: Span, d: Span, v: Span, cone: int, stride: int) -> float:
+    """uᵀ (d + dᵀ) v / 2, in float64."""
+    total = 0.0
+    for p in range(cone):
+        for q in range(cone):
+            short_loop()
+            total += _coupling(d, cone, p, q) * (np.float64(u[p * stride]) * v[q * stride])
+    return total
+
+
+@inline
+def _coupling(d: Span, cone: int, p: int, q: int) -> float:
+    """An entry of the symmetric part of a cone's block, in float64."""
+    return 0.5 * d[p * cone + q] + 0.5 * d[q * cone + p]
+
+
 @kernel
 def _find_bad_index(
-    count: Source, columns: Source | None, rows: int, width: int, n: int, worlds: int
+    count: Source, columns: Source | None, rows: int, width: int, n: int, cone: int, worlds: int
 ) -> tuple[int, int]:
     """The first world with an index out of range, and its entry of `columns`; or -1 for either."""
     for world in range(worlds):
         live = count.values[world * count.stride]
-        if not 0 <= live <= rows:
+        if not 0 <= live <= rows or live % cone:
             return world, -1
         if columns is not None:
             column = numbers(columns.values, world * columns.stride)
@@ -150,7 +210,8 @@ def _dense_hessian(
     for world in range(first, stop):
         H, live = numbers(out, world * n * n), numbers(count.values, 0)[world * count.stride]
         weights = numbers(d.values, world * d.stride)
-        rows = _Rows(numbers(J.values, world * J.stride), weights, live, contacts.width)
+        values = numbers(J.values, world * J.stride)
+        rows = _Rows(values, weights, live, contacts.width, contacts.cone)
         if columns is None:
             _multiply_dense(rows, n, splat(out.dtype.type(0), lanes), lanes, H)
         else:
@@ -175,11 +236,24 @@ def _multiply_dense(rows: _Rows, n: int, zero: Array, lanes: Lanes, H: Span) -> 
             t0 = t1 = t2 = t3 = zero
             for r in range(rows.live):
                 row = numbers(rows.J, r * n)
-                weighted = vectors(row, j, lanes)[0] * rows.d[r]
+                if rows.cone == 1:
+                    weighted = vectors(row, j, lanes)[0] * rows.d[r]
+                else:
+                    weighted = _weigh_by_cone(rows, r, j, zero, lanes)
                 t0, t1 = fma(t0, weighted, row[i0]), fma(t1, weighted, row[i1])
                 t2, t3 = fma(t2, weighted, row[i2]), fma(t3, weighted, row[i3])
             vectors(H, i0 * n + j, lanes)[0], vectors(H, i1 * n + j, lanes)[0] = t0, t1
             vectors(H, i2 * n + j, lanes)[0], vectors(H, i3 * n + j, lanes)[0] = t2, t3
+
+
+@inline
+def _weigh_by_cone(rows: _Rows, r: int, j: int, total: Array, lanes: Lanes) -> Array:
+    """Add a vector of row r of D J, from column j on."""
+    k, top = rows.cone, r - r % rows.cone
+    for q in range(k):
+        weight = type(rows.d[0])(_coupling(numbers(rows.d, top * k), k, r - top, q))
+        total = fma(total, vectors(rows.J, (top + q) * rows.width + j, lanes)[0], weight)
+    return total
 
 
 @inline
@@ -188,17 +262,30 @@ def _multiply_padded(rows: _Rows, columns: Span, n: int, H: Span) -> None:
         H[cell] = 0
     for r in range(rows.live):
         values, column = numbers(rows.J, r * rows.width), numbers(columns, r * rows.width)
+        k, p = rows.cone, r % rows.cone
         for a in range(rows.width):
-            i, weighted = column[a], rows.d[r] * values[a]
+            i, weighted = column[a], rows.d[r * k + p] * values[a]
             if not 0 <= i < n:
                 continue
             H[i * n + i] += weighted * values[a]
-            for b in range(a):
-                j, term = column[b], weighted * values[b]
-                if j == i:  # a repeated column is its own mirror
-                    H[i * n + i] += term + term
-                elif 0 <= j < n:
-                    H[max(i, j) * n + min(i, j)] += term
+            _add_pairs(i, weighted, values, column, a, n, H)
+            for q in range(p):
+                coupled = _coupling(numbers(rows.d, (r - p) * k), k, p, q) * values[a]
+                at = (r - p + q) * rows.width
+                _add_pairs(i, coupled, numbers(rows.J, at), numbers(columns, at), rows.width, n, H)
+
+
+@inline
+def _add_pairs(
+    i: int, weighted: float, values: Span, column: Span, count: int, n: int, H: Span
+) -> None:
+    """Add the terms of one entry of J, in column i, with `count` earlier ones of its cone."""
+    for b in range(count):
+        j, term = column[b], weighted * values[b]
+        if j == i:  # a repeated column is its own mirror
+            H[i * n + i] += term + term
+        elif 0 <= j < n:
+            H[max(i, j) * n + min(i, j)] += term
 
 
 @inline

@@ -79,6 +79,14 @@ def column_at(own: World, row: int, place: int) -> int:
 
 
 @inline
+def has_good_indices(own: World) -> bool:
+    is_bad = own.count < 0
+    for entry in range(0 if own.is_dense else own.count * own.width):
+        is_bad |= (own.columns[entry] < -1) | (own.columns[entry] >= own.n)
+    return not is_bad
+
+
+@inline
 def is_free(own: World, column: int) -> bool:
     """Whether a column that is in range is neither padding nor fixed."""
     return column >= 0 and not (len(own.fixed) and own.fixed[column])

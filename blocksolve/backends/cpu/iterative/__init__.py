@@ -1,6 +1,14 @@
 """The CPU's `Iterative` kernels."""
 
-from blocksolve.backends.cpu.iterative import checks, jacobi, krylov, products, row_scaling, sweeps
+from blocksolve.backends.cpu.iterative import (
+    checks,
+    gates,
+    jacobi,
+    krylov,
+    products,
+    row_scaling,
+    sweeps,
+)
 from blocksolve.backends.cpu.quantized import product as quantized
 from blocksolve.backends.cpu.quantized import quantize
 
@@ -12,6 +20,8 @@ class CpuIterative:
     run_pass = staticmethod(krylov.run_pass)
     compute = staticmethod(krylov.compute)
     product = staticmethod(products.product)
+    copy_systems = staticmethod(gates.copy_systems)
+    find_open_worlds = staticmethod(gates.find_open_worlds)
     scale_rows = staticmethod(row_scaling.scale_rows)
     find_difference = staticmethod(checks.find_difference)
     find_asymmetry = staticmethod(checks.find_asymmetry)

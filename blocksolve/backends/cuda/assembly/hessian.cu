@@ -33,6 +33,36 @@ __global__ void add_products(Terms terms, const int* targets, int size, Source<T
   *target = narrow<T>(total);
 }
 
+// An entry of the symmetric part of a cone's block.
+template <class T>
+__device__ __forceinline__ T coupling(const T* d, int cone, int p, int q) {
+  return p == q ? d[p * cone + p] : T(0.5) * d[p * cone + q] + T(0.5) * d[q * cone + p];
+}
+
+// The same as `add_products`, for pieces of `cone` rows. A term takes the later of its two columns
+// first.
+template <class T>
+__global__ void add_cone_products(Terms terms, const int* targets, int size, int cone, Source<T> J,
+                                  Source<T> d, int count, Target<T> out) {
+  Task task = find_task(count, size * size);
+  if (task.world >= out.worlds) return;
+  T* target = out.of(task.world) + targets[task.block] * size * size + task.cell;
+  int r = task.cell / size, c = task.cell % size;
+  double total = widen(*target);
+  for (int e = terms.start[task.block], stop = terms.start[task.block + 1]; e < stop; e++) {
+    int left = terms.left[e], a = left * cone * size + r, b = terms.right[e] * cone * size + c;
+    const T *u = J.of(task.world) + max(a, b), *v = J.of(task.world) + min(a, b);
+    const T* weights = d.of(task.world) + (long long)terms.rows[left] * cone * cone;
+    for (int p = 0; p < cone; p++) {
+      for (int q = 0; q < cone; q++) {
+        double product = widen(u[p * size]) * widen(v[q * size]);
+        total = fma(widen(coupling(weights, cone, p, q)), product, total);
+      }
+    }
+  }
+  *target = narrow<T>(total);
+}
+
 // The caller's indices, in their own width. They are unchecked. Both are null if there are none.
 struct Integers {
   const int* int32;
@@ -55,6 +85,12 @@ struct Rows {
   int rows;
   int width;
   int n;
+  int cone;
+
+  // D[row, other], of two rows of the cone that starts at `top`.
+  __device__ __forceinline__ T weight(long long world, int top, int row, int other) const {
+    return coupling(d.of(world) + (long long)top * cone, cone, row - top, other - top);
+  }
 
   __device__ __forceinline__ bool takes(long long column) const {
     return column < n && !(fixed && fixed[column]);
@@ -85,9 +121,14 @@ __device__ __forceinline__ void stage_dense(const Rows<T>& rows, long long world
   int lane = threadIdx.x % TILE, i = corner.row + lane, j = corner.column + lane;
   bool takes_i = rows.takes(i), takes_j = rows.takes(j);
   for (int r = threadIdx.x / TILE; r < count; r += TILE_WARPS) {
-    const T* row = rows.J.of(world) + (long long)(first + r) * rows.n;
-    strips[0][r][lane] = takes_i ? row[i] : T(0);
-    strips[1][r][lane] = takes_j ? row[j] * rows.d.of(world)[first + r] : T(0);
+    const T* J = rows.J.of(world);
+    int row = first + r, top = row - row % rows.cone;
+    T weighted = 0;
+    for (int other = top; takes_j && other < top + rows.cone; other++) {
+      weighted += J[(long long)other * rows.n + j] * rows.weight(world, top, row, other);
+    }
+    strips[0][r][lane] = takes_i ? J[(long long)row * rows.n + i] : T(0);
+    strips[1][r][lane] = weighted;
   }
 }
 
@@ -98,25 +139,29 @@ __device__ __forceinline__ void stage_padded(const Rows<T>& rows, long long worl
                                              int first, int count, Strip<T>* strips) {
   int r = threadIdx.x % TILE, side = threadIdx.x / TILE;
   if (r >= count || side > 1) return;
-  T *row = strips[side][r], weight = side ? rows.d.of(world)[first + r] : T(1);
+  T* row = strips[side][r];
+  int own = first + r, top = side ? own - own % rows.cone : own;
   int origin = side ? corner.column : corner.row;
   for (int c = 0; c < TILE; c++) row[c] = 0;
-  for (long long e = (long long)(first + r) * rows.width, stop = e + rows.width; e < stop; e++) {
-    long long column = rows.columns.at(world, e);
-    if (column < -1 || column >= rows.n) {
-      for (int c = 0; c < TILE; c++) row[c] = Limits<T>::nan();
-    } else if (origin <= column && column < origin + TILE && rows.takes(column)) {
-      row[column - origin] += weight * rows.J.of(world)[e];
+  for (int other = top; other < top + (side ? rows.cone : 1); other++) {
+    T weight = side ? rows.weight(world, top, own, other) : T(1);
+    for (long long e = (long long)other * rows.width, stop = e + rows.width; e < stop; e++) {
+      long long column = rows.columns.at(world, e);
+      if (column < -1 || column >= rows.n) {
+        for (int c = 0; c < TILE; c++) row[c] = Limits<T>::nan();
+      } else if (origin <= column && column < origin + TILE && rows.takes(column)) {
+        row[column - origin] += weight * rows.J.of(world)[e];
+      }
     }
   }
 }
 
-// Leaves the tile of Jᵀ D J in strips[0]. A count out of range makes all of it NaN.
+// Leaves the tile of Jᵀ D J in strips[0]. A bad count makes all of it NaN.
 template <class T>
 __device__ __forceinline__ void multiply_tile(const Rows<T>& rows, bool padded, long long world,
                                               Corner corner, Strip<T>* strips) {
   long long live = rows.live.int32 || rows.live.int64 ? rows.live.at(world, 0) : rows.rows;
-  bool valid = 0 <= live && live <= rows.rows;
+  bool valid = 0 <= live && live <= rows.rows && int(live) % rows.cone == 0;
   int lane = threadIdx.x % TILE, top = threadIdx.x / TILE * SUMS;
   T sums[SUMS];
 #pragma unroll

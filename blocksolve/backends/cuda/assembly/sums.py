@@ -1,4 +1,4 @@
-"""One GPU's `Assembly` kernels. See sums.cu and hessian.cu."""
+"""One GPU's `Assembly` kernels. See sums.cu, hessian.cu and diagonal.cu."""
 
 from typing import NamedTuple
 
@@ -7,14 +7,19 @@ import numpy as np
 from blocksolve.analysis.assembly.tiles import BlockGather
 from blocksolve.analysis.assembly.union import Terms
 from blocksolve.analysis.indexing import Gather
+from blocksolve.analysis.storage.block_rows import BlockDiagonal
+from blocksolve.backends.cuda.contacts.rows import flatten
 from blocksolve.backends.cuda.runtime.device import Device
-from blocksolve.backends.cuda.runtime.launch import cover, in_both_types, instance
+from blocksolve.backends.cuda.runtime.launch import WARP, cover, in_both_types, instance
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Contacts, Source
 
 TILE, TILE_THREADS = 32, 128  # as in hessian.cu, which gives the reasons
+# Every warp of a world's diagonal reads all its live columns. A robot takes one, and a mesh few.
+DIAGONAL_SPAN = 256
 
 FILE, HESSIAN_FILE = "assembly/sums.cu", "assembly/hessian.cu"
+DIAGONAL_FILE = "assembly/diagonal.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {
     FILE: (
         *in_both_types("gather_blocks"),
@@ -23,7 +28,12 @@ INSTANCES: dict[str, tuple[str, ...]] = {
         *in_both_types("fill_slots"),
         *in_both_types("divide_values"),
     ),
-    HESSIAN_FILE: (*in_both_types("add_products"), *in_both_types("dense_hessian")),
+    HESSIAN_FILE: (
+        *in_both_types("add_products"),
+        *in_both_types("add_cone_products"),
+        *in_both_types("dense_hessian"),
+    ),
+    DIAGONAL_FILE: in_both_types("add_diagonal_blocks"),
 }
 
 
@@ -50,10 +60,18 @@ class _Rows(NamedTuple):
     rows: int
     width: int
     n: int
+    cone: int
+
+
+class _DiagonalBlocks(NamedTuple):
+    first: Array
+    start: Array
+    block_of_row: Array
+    stored: int
 
 
 class CudaAssembly:
-    """Each kernel but the last has a thread for each value that it writes."""
+    """Each kernel but the last two has a thread for each value that it writes."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -86,10 +104,30 @@ class CudaAssembly:
         count = targets.size * size**2
         self._launch(HESSIAN_FILE, "add_products", count, out, terms, targets, size, J, d)
 
+    def add_cone_products(
+        self, terms: Terms, targets: Array, size: int, cone: int, J: Source, d: Source, out: Array
+    ) -> None:
+        inputs = terms, targets, size, cone, J, d
+        self._launch(HESSIAN_FILE, "add_cone_products", targets.size * size**2, out, *inputs)
+
+    def add_diagonal_blocks(
+        self,
+        tables: BlockDiagonal,
+        block_of_row: Array,
+        contacts: Contacts,
+        work: Array,
+        out: Array,
+    ) -> None:
+        if out.size:
+            (worlds, stored), spans = out.shape, -(-contacts.n // DIAGONAL_SPAN)
+            blocks = _DiagonalBlocks(tables.first, tables.start, block_of_row, stored)
+            kernel = self._device.kernel(DIAGONAL_FILE, instance("add_diagonal_blocks", out.dtype))
+            kernel(worlds * spans, WARP, blocks, flatten(contacts), DIAGONAL_SPAN, spans, out)
+
     def dense_hessian(
         self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
     ) -> None:
-        J, columns, d, count, fixed, *sizes, _ = contacts
+        J, columns, d, count, fixed, *sizes = contacts
         rows = _Rows(J, _integers(columns), d, _integers(count), fixed, *sizes)
         side = -(-contacts.n // TILE)
         tiles = side * (side + 1) // 2

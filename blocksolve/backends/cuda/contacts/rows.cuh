@@ -70,6 +70,15 @@ struct World {
     return all.is_dense && J[entry] == 0 ? -1 : free_column(entry);
   }
 
+  // The free column at a place of a row, or -1 if an earlier place of that row has it too.
+  __device__ __forceinline__ int new_column(int row, int place) const {
+    int start = row * all.width, column = free_column(start + place);
+    for (int e = start; !all.is_dense && column >= 0 && e < start + place; e++) {
+      if (given_column(e) == column) return -1;
+    }
+    return column;
+  }
+
   // J[row, column], with its repeats summed in order.
   __device__ __forceinline__ T value(int row, int column) const {
     if (all.is_dense) return J[row * all.width + column];

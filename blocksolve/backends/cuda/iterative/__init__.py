@@ -2,7 +2,15 @@
 
 from functools import partial
 
-from blocksolve.backends.cuda.iterative import checks, jacobi, krylov, products, row_scaling, sweeps
+from blocksolve.backends.cuda.iterative import (
+    checks,
+    gates,
+    jacobi,
+    krylov,
+    products,
+    row_scaling,
+    sweeps,
+)
 from blocksolve.backends.cuda.quantized import product, quantize
 from blocksolve.backends.cuda.runtime.device import Device
 
@@ -15,6 +23,8 @@ class CudaIterative:
         self.run_pass = partial(krylov.run_pass, device)
         self.compute = partial(krylov.compute, device)
         self.product = partial(products.product, device)
+        self.copy_systems = partial(gates.copy_systems, device)
+        self.find_open_worlds = partial(gates.find_open_worlds, device)
         self.scale_rows = partial(row_scaling.scale_rows, device)
         self.find_difference = partial(checks.find_difference, device)
         self.find_asymmetry = partial(checks.find_asymmetry, device)
