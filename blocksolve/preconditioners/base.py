@@ -200,7 +200,7 @@ class Preconditioner(Inverse):
 def set_up(
     kind: type[Kind], A: Any, stored: Stored, device: Any, errors: Any, *settings: Any
 ) -> Kind:
-    """A new preconditioner. `stored` is `A`, read; or its M; or its diagonal blocks, if quantized."""
+    """A new preconditioner. `stored` is `A`, read; or its M, or if quantized its diagonal."""
     if isinstance(A, ContactMatrix):
         options = check_options(stored, device, errors, setting_of(A).backend)
         return kind(A.shape, options._replace(batch=A.batch, uplo=None), *settings).refactor(A)

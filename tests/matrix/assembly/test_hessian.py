@@ -120,7 +120,7 @@ def test_an_index_out_of_range_is_never_followed(target, count, column):
 
 @pytest.mark.parametrize(("cone", "dtype"), [(1, "float64"), (3, "float32"), (6, "float64")])
 def test_a_jacobian_brings_its_count_and_its_fixed_columns(target, rng, cone, dtype):
-    scene = make_scene(3, np.dtype(dtype), cone, seed=1, contacts=13)
+    scene = make_scene(3, np.dtype(dtype), cone, seed=1, contacts=20)
     assert scene.count.max() > 32  # more rows than a GPU stages at once
     fixed, M = rng.random(scene.n) < 0.2, scene.mass.dense
     expected = M + (scene.dense - M) * np.outer(~fixed, ~fixed)
