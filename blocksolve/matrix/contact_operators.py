@@ -14,7 +14,7 @@ from blocksolve.backends.protocols.direct import MIRROR_EPSILONS
 from blocksolve.backends.protocols.iterative import Matvec, RowScaling
 from blocksolve.errors import NonFiniteError, NotSymmetricError
 from blocksolve.matrix.assembly.operands import Setting, Workspace
-from blocksolve.matrix.contacts import ContactMatrix, mass_of, parts_on
+from blocksolve.matrix.contacts import ContactMatrix, mass_of, parts_on, setting_of
 from blocksolve.matrix.input.arrays import BOOL, FLOAT64
 from blocksolve.matrix.input.faults import find_non_finite, name_world
 from blocksolve.matrix.input.staging import Buffers, Staging
@@ -135,7 +135,7 @@ def check_cones(H: ContactMatrix) -> None:
     count = np.where((count <= rows) & (count % cone == 0), count, 0)
     roots, mirror = np.sqrt(abs(np.diagonal(d, axis1=-2, axis2=-1))), d.swapaxes(-1, -2)
     scale = np.maximum(roots[..., None] * roots[..., None, :], np.minimum(abs(d), abs(mirror)))
-    differs = abs(d - mirror) > MIRROR_EPSILONS * np.finfo(H.dtype).eps * scale
+    differs = abs(d - mirror) > MIRROR_EPSILONS * np.finfo(setting_of(H).dtype).eps * scale
     is_live = np.arange(0, rows, cone) < count[..., None]
     if len(bad := np.argwhere(differs.any(axis=(-1, -2)) & is_live)):
         where = f" in world {bad[0, 0]}" if bad.shape[1] > 1 else ""
@@ -146,13 +146,14 @@ def check_cones(H: ContactMatrix) -> None:
 
 def find_contact_fault(H: ContactMatrix, world: int) -> Exception | None:
     """The error for a world with an index that is out of range, or a number that is not finite."""
+    _, dtype, batch = setting_of(H)
     try:
-        whole = H.to_scipy(None if H.batch is None else world)
+        whole = H.to_scipy(None if batch is None else world)
     except ValueError as bad_index:
         return bad_index
     if np.isfinite(whole.data).all():
         return None
-    return find_non_finite(mass_of(H), H.dtype, world) or NonFiniteError(
-        f"J or d holds a NaN or an infinity{name_world(H.batch, world)}, or their product "
-        f"overflows {H.dtype}"
+    return find_non_finite(mass_of(H), dtype, world) or NonFiniteError(
+        f"J or d holds a NaN or an infinity{name_world(batch, world)}, or their product "
+        f"overflows {dtype}"
     )

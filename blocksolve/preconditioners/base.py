@@ -33,6 +33,7 @@ class Preconditioner(Inverse):
     """
 
     _remedy = ""  # for a singular block
+    _origin = "a quantized matrix"  # of one that takes no bare values
 
     def __init__(self, shape: tuple[int, int], options: Options) -> None:
         super().__init__(shape, options)
@@ -84,20 +85,19 @@ class Preconditioner(Inverse):
                 quantizer = quantizer_of(A)
                 with quantizer.lock:
                     check_update(quantizer.packing.whole().diagonal, self.shape, batch, dtype)
+                    self._origin = "a quantized matrix"
                     self._take_quantized(quantizer)
             elif isinstance(A, ContactMatrix):
-                if A.batch != batch:
-                    raise ValueError(f"the matrix had the batch {batch}, but this has {A.batch}")
+                if (own := setting_of(A).batch) != batch:
+                    raise ValueError(f"the matrix had the batch {batch}, but this one has {own}")
                 check_update(mass_of(A)._replace(batch=batch), self.shape, batch, dtype)
+                self._origin = "a ContactMatrix"
                 self._take_contacts(A)
             elif self._pattern is not None or is_matrix(A):
                 pattern = self._pattern or Pattern("dense", self.shape)
                 self._take(read_update(A, pattern, uplo, batch, dtype, self._source), memo_of(A))
             else:
-                raise TypeError(
-                    "this was made from a quantized matrix or a ContactMatrix; update that, and "
-                    "pass it"
-                )
+                raise TypeError(f"this was made from {self._origin}; update that, and pass it")
         return self
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -105,13 +105,13 @@ class Preconditioner(Inverse):
             if self._error is INTERRUPTED:  # there may be no arrays to copy
                 self._require_factor()
             contents = [np.array(to_host(array)) for array in (self._codes, *self._contents())]
-            facts = self._layout, self._pattern, self._error
+            facts = self._layout, self._pattern, self._origin, self._error
             return Stamp(), self.shape, self._options, self._settings(), facts, contents
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         *_, shape, options, settings, facts, contents = state
         type(self).__init__(self, shape, options, *settings)
-        self._layout, self._pattern, self._error = facts
+        self._layout, self._pattern, self._origin, self._error = facts
         self._lay_out(self._layout, Memo())
         for array, saved in zip((self._codes, *self._contents()), contents, strict=True):
             transfer(array, saved)
@@ -202,8 +202,9 @@ def set_up(
 ) -> Kind:
     """A new preconditioner. `stored` is `A`, read; or its M, or if quantized its diagonal."""
     if isinstance(A, ContactMatrix):
-        options = check_options(stored, device, errors, setting_of(A).backend)
-        return kind(A.shape, options._replace(batch=A.batch, uplo=None), *settings).refactor(A)
+        home, _, batch = setting_of(A)
+        options = check_options(stored, device, errors, home)._replace(batch=batch, uplo=None)
+        return kind(A.shape, options, *settings).refactor(A)
     options = check_options(stored, device, errors)
     if isinstance(A, Quantized):
         return kind(A.shape, options._replace(uplo=quantizer_of(A).uplo), *settings).refactor(A)

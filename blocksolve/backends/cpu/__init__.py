@@ -12,6 +12,7 @@ from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.cpu import host
 from blocksolve.backends.cpu.assembly import CpuAssembly
 from blocksolve.backends.cpu.contacts import CpuContacting
+from blocksolve.backends.cpu.contacts.spread import spread_contacts
 from blocksolve.backends.cpu.direct import checks, condition, schur
 from blocksolve.backends.cpu.direct.diagonal import DiagonalPart
 from blocksolve.backends.cpu.direct.packed.part import (
@@ -88,7 +89,7 @@ class CpuBackend:
     free_bytes = staticmethod(free_bytes)
     gather = staticmethod(products.gather)
     spread = staticmethod(schur.spread)
-    spread_contacts = staticmethod(schur.spread_contacts)
+    spread_contacts = staticmethod(spread_contacts)
     gram = staticmethod(schur.gram)
 
     def scale(self, alpha: float, values: Array, out: Array) -> None:

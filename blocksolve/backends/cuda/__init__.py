@@ -11,6 +11,7 @@ from blocksolve.analysis.symbolic.groups import Diagonals, Squares, TreePairs, T
 from blocksolve.analysis.symbolic.supernodes import Panels
 from blocksolve.backends.cuda.assembly.sums import CudaAssembly
 from blocksolve.backends.cuda.contacts import CudaContacting
+from blocksolve.backends.cuda.contacts.spread import spread_contacts
 from blocksolve.backends.cuda.direct import condition, schur
 from blocksolve.backends.cuda.direct.checks import Sequence
 from blocksolve.backends.cuda.direct.diagonal import DiagonalPart
@@ -126,7 +127,7 @@ class CudaBackend:
         schur.spread(self.device, rows, values, shared, sizes, out, mixed)
 
     def spread_contacts(self, contacts: Contacts, out: Array, mixed: Array) -> None:
-        schur.spread_contacts(self.device, contacts, out, mixed)
+        spread_contacts(self.device, contacts, out, mixed)
 
     def gram(self, left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array) -> None:
         schur.gram(self.device, left, right, symmetric, sizes, out)

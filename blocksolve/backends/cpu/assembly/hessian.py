@@ -52,6 +52,7 @@ def add_cone_products(
 
 def dense_hessian(cells: Gather | None, M: Source, contacts: Contacts, out: Array) -> None:
     J, columns, d, count, fixed, rows, width, n, cone = contacts
+    assert d is not None
     columns = None if columns is None else flat(columns)
     count = flat(Source(np.array(rows), 0) if count is None else count)
     contacts = Contacts(flat(J), columns, flat(d), count, fixed, rows, width, n, cone)
@@ -61,7 +62,7 @@ def dense_hessian(cells: Gather | None, M: Source, contacts: Contacts, out: Arra
     each = NANOSECONDS_PER_DENSE_PRODUCT if columns is None else NANOSECONDS_PER_PRODUCT
     workers = workers_for(out.size + each * len(out) * rows * cone * width**2, len(out))
     lanes = lanes_of(WIDEST_VECTOR if n >= WIDEST_VECTOR else 1)
-    _dense_hessian(workers, cells, flat(M), contacts, count, columns, fixed, lanes, out)
+    _dense_hessian(workers, cells, flat(M), contacts, flat(d), count, columns, fixed, lanes, out)
 
 
 def _check_indices(count: Source, columns: Source | None, contacts: Contacts, worlds: int) -> None:
@@ -195,6 +196,7 @@ def _dense_hessian(
     cells: Gather | None,
     M: Source,
     contacts: Contacts,
+    d: Source,
     count: Source,
     columns: Source | None,
     fixed: Array | None,
@@ -205,7 +207,7 @@ def _dense_hessian(
 
     It leaves Jᵀ D J in the lower triangle, and then adds M to both.
     """
-    J, d, n = contacts.J, contacts.d, contacts.n
+    J, n = contacts.J, contacts.n
     first, stop = share_of(len(out), worker, workers)
     for world in range(first, stop):
         H, live = numbers(out, world * n * n), numbers(count.values, 0)[world * count.stride]

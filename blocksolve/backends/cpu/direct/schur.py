@@ -1,17 +1,7 @@
 """The two ends of a Schur complement: Jᵀ as right-hand sides, and the product of the solutions."""
 
-import math
-
 from blocksolve._runtime.jit import inline
 from blocksolve.analysis.storage.rows import Rows
-from blocksolve.backends.cpu.contacts.rows import (
-    Flat,
-    column_at,
-    flatten,
-    has_good_indices,
-    is_free,
-    open_world,
-)
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, vectors
 from blocksolve.backends.cpu.llvm.vectors import (
     Lanes,
@@ -27,7 +17,6 @@ from blocksolve.backends.cpu.runtime.scheduler import parallel
 from blocksolve.backends.cpu.runtime.shares import share_of
 from blocksolve.backends.cpu.runtime.threads import workers_for
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.assembly import Contacts
 from blocksolve.backends.protocols.direct import GRAM_COLUMNS, MIXING, Sizes
 
 NANOSECONDS_TO_CLEAR, NANOSECONDS_TO_MULTIPLY = 0.5, 0.05
@@ -39,11 +28,6 @@ def spread(rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mi
     slots = 0 if shared else values.size // sizes.worlds
     workers = workers_for(NANOSECONDS_TO_CLEAR * out.size, sizes.worlds)
     _spread(workers, rows, as_input(values), slots, out, mixed)
-
-
-def spread_contacts(contacts: Contacts, out: Array, mixed: Array) -> None:
-    workers = workers_for(NANOSECONDS_TO_CLEAR * out.size, len(out))
-    _spread_contacts(workers, flatten(contacts), out, mixed)
 
 
 def gram(left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array) -> None:
@@ -72,27 +56,6 @@ def _spread(
             for e in range(start[row], start[row + 1]):
                 target[column[e] * width + row] += J[slot[e]]
                 mixed[world, column[e]] += weight * J[slot[e]]
-
-
-@parallel
-def _spread_contacts(worker: int, workers: int, flat: Flat, out: Array, mixed: Array) -> None:
-    """The same for each world's own rows."""
-    worlds, n, width = out.shape
-    begin, end = share_of(worlds, worker, workers)
-    for world in range(begin, end):
-        own, target = open_world(flat, world), numbers(out, world * n * width)
-        is_good = has_good_indices(own)
-        for i in range(n * width):
-            target[i] = 0 if is_good else math.nan
-        for i in range(n):
-            mixed[world, i] = 0 if is_good else math.nan
-        for row in range(own.count if is_good else 0):
-            weight = 1 + (row * MIXING - int(row * MIXING))
-            for place in range(own.width):
-                column = column_at(own, row, place)
-                if is_free(own, column):
-                    target[column * width + row] += own.J[row * own.width + place]
-                    mixed[world, column] += weight * own.J[row * own.width + place]
 
 
 @parallel

@@ -1,5 +1,4 @@
 // The two ends of a Schur complement: Jᵀ as right-hand sides, and the product of the solutions.
-#include "../contacts/rows.cuh"
 #include "work.cuh"
 
 constexpr int GRAM_COLUMNS = 8;  // as in protocols/direct.py
@@ -24,26 +23,6 @@ __global__ void spread(Rows rows, int m, const T* values, int slots, T* out, int
       if (live && (rises || lane == turn)) out[(world * n + column) * width + row] += value;
       __syncwarp();
     }
-  }
-}
-
-// The same for each world's own rows, which `groups` thread blocks share. Of the places that have
-// one column, the first owns it.
-template <class T>
-__global__ void spread_contacts(Contacts<T> contacts, int groups, T* out, int width) {
-  World<T> own(contacts, blockIdx.x / groups);
-  bool is_good = own.has_good_indices();
-  int row = blockIdx.x % groups * (blockDim.x / WARP) + threadIdx.x / WARP;
-  int lane = threadIdx.x % WARP;
-  if (row >= (is_good ? own.count : contacts.rows)) return;
-  T* target = out + own.world * contacts.n * width + row;
-  if (!is_good) {
-    for (long long i = lane; i < contacts.n; i += WARP) target[i * width] = Limits<T>::nan();
-    return;
-  }
-  for (int place = lane; place < contacts.width; place += WARP) {
-    int column = own.new_column(row, place);
-    if (column >= 0) target[(long long)column * width] = own.value(row, column);
   }
 }
 

@@ -1,21 +1,14 @@
 """The two ends of a Schur complement. See schur.cu."""
 
 from blocksolve.analysis.storage.rows import Rows
-from blocksolve.backends.cuda.contacts.rows import flatten
 from blocksolve.backends.cuda.runtime.device import Device
-from blocksolve.backends.cuda.runtime.launch import THREADS, WARP, cover, in_both_types, instance
+from blocksolve.backends.cuda.runtime.launch import WARP, cover, in_both_types, instance
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.assembly import Contacts
 from blocksolve.backends.protocols.direct import GRAM_COLUMNS, Sizes
 
 FILE = "direct/schur.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {
-    FILE: (
-        *in_both_types("spread"),
-        *in_both_types("spread_contacts"),
-        *in_both_types("mix"),
-        *in_both_types("gram"),
-    )
+    FILE: (*in_both_types("spread"), *in_both_types("mix"), *in_both_types("gram"))
 }
 # A tile of the result gets a warp for each of this many rows, so that a robot needs only one.
 ROWS_PER_WARP, GRAM_WARPS = 128, 16
@@ -29,15 +22,12 @@ def spread(
     kernel = device.kernel(FILE, instance("spread", sizes.dtype))
     device.fill_bytes(out)
     kernel(*cover(worlds * m * WARP), rows, m, values, slots, out, worlds, n, width)
-    _mix(device, out, m, mixed)
+    mix(device, out, m, mixed)
 
 
-def spread_contacts(device: Device, contacts: Contacts, out: Array, mixed: Array) -> None:
-    (worlds, _, width), groups = out.shape, cover(contacts.rows * WARP)[0]
-    kernel = device.kernel(FILE, instance("spread_contacts", out.dtype))
-    device.fill_bytes(out)
-    kernel(worlds * groups, THREADS, flatten(contacts), groups, out, width)
-    _mix(device, out, contacts.rows, mixed)
+def mix(device: Device, Jt: Array, m: int, mixed: Array) -> None:
+    kernel = device.kernel(FILE, instance("mix", Jt.dtype))
+    kernel(*cover(mixed.size), Jt, m, Jt.shape[2], mixed, mixed.size)
 
 
 def gram(
@@ -47,8 +37,3 @@ def gram(
     bands, warps = width // GRAM_COLUMNS, min(1 + n // ROWS_PER_WARP, GRAM_WARPS)
     kernel = device.kernel(FILE, instance("gram", sizes.dtype))
     kernel(worlds * bands**2, warps * WARP, left, right, symmetric, n, width, out, out.shape[1])
-
-
-def _mix(device: Device, Jt: Array, m: int, mixed: Array) -> None:
-    kernel = device.kernel(FILE, instance("mix", Jt.dtype))
-    kernel(*cover(mixed.size), Jt, m, Jt.shape[2], mixed, mixed.size)
