@@ -8,10 +8,11 @@ from blocksolve.analysis.assembly.tiles import BlockGather
 from blocksolve.analysis.assembly.union import Terms
 from blocksolve.analysis.indexing import Gather
 from blocksolve.analysis.storage.block_rows import BlockDiagonal
+from blocksolve.backends.cuda.assembly.projection import Projection
 from blocksolve.backends.cuda.contacts.rows import flatten
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.launch import WARP, cover, in_both_types, instance
-from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.assembly import Contacts, Source
 
 TILE, TILE_THREADS = 32, 128  # as in hessian.cu, which gives the reasons
@@ -82,6 +83,9 @@ class CudaAssembly:
         count = (table.start.size - 1) * table.height * table.width
         self._launch(FILE, "gather_blocks", count, out, table, source, targets)
 
+    def projection(self, m: int, dtype: DType) -> Projection:
+        return Projection(self._device, m, dtype)
+
     def spread_blocks(self, origins: Array, area: int, source: Source, out: Array) -> None:
         self._launch(FILE, "spread_blocks", out.shape[1], out, origins, area, source)
 
@@ -128,6 +132,7 @@ class CudaAssembly:
         self, cells: Gather | None, M: Source, contacts: Contacts, out: Array
     ) -> None:
         J, columns, d, count, fixed, *sizes = contacts
+        assert d is not None
         rows = _Rows(J, _integers(columns), d, _integers(count), fixed, *sizes)
         side = -(-contacts.n // TILE)
         tiles = side * (side + 1) // 2
