@@ -22,9 +22,12 @@ def spread(
     kernel = device.kernel(FILE, instance("spread", sizes.dtype))
     device.fill_bytes(out)
     kernel(*cover(worlds * m * WARP), rows, m, values, slots, out, worlds, n, width)
-    device.kernel(FILE, instance("mix", sizes.dtype))(
-        *cover(mixed.size), out, m, width, mixed, mixed.size
-    )
+    mix(device, out, m, mixed)
+
+
+def mix(device: Device, Jt: Array, m: int, mixed: Array) -> None:
+    kernel = device.kernel(FILE, instance("mix", Jt.dtype))
+    kernel(*cover(mixed.size), Jt, m, Jt.shape[2], mixed, mixed.size)
 
 
 def gram(
