@@ -3,6 +3,7 @@
 Both are views of the caller's arrays, which are read anew at every call.
 """
 
+import abc
 import functools
 import operator
 from collections.abc import Callable
@@ -47,7 +48,42 @@ from blocksolve.matrix.operators import check_square, product_rows
 from blocksolve.matrix.reading import Checked, Live, Stored, memo_of, read_matrix
 
 
-class Jacobian:
+class _View(abc.ABC):
+    """A matrix over the caller's arrays."""
+
+    _setting: Setting
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @abc.abstractmethod
+    def matvec(self, x: Any) -> Array: ...
+
+    @property
+    def batch(self) -> int | None:
+        """The number of worlds, or None."""
+        return self._setting.batch
+
+    @property
+    def dtype(self) -> DType:
+        """The type that it computes in."""
+        return self._setting.dtype
+
+    @property
+    def device(self) -> str:
+        """Where it computes: on a GPU if any of its arrays is there."""
+        return self._setting.backend.name
+
+    def __matmul__(self, x: Any) -> Array:
+        return self.matvec(x)
+
+    def __repr__(self) -> str:
+        (rows, columns), worlds = self.shape, f", {self.batch} worlds" * (self.batch is not None)
+        return f"<{type(self).__name__} {rows}×{columns}, {self.dtype}{worlds}, on {self.device}>"
+
+
+class Jacobian(_View):
     """The constraint rows of each world. It shares its arrays, so an engine rewrites them in place.
 
     An array with no batch axis serves every world.
@@ -132,21 +168,6 @@ class Jacobian:
         """`(rows, n)`."""
         return self._shape
 
-    @property
-    def batch(self) -> int | None:
-        """The number of worlds, or None."""
-        return self._setting.batch
-
-    @property
-    def dtype(self) -> DType:
-        """The type that it computes in."""
-        return self._setting.dtype
-
-    @property
-    def device(self) -> str:
-        """Where it computes: on a GPU if any of its arrays is there."""
-        return self._setting.backend.name
-
     def matvec(self, x: Any, out: Any = None, *, where: Any = None) -> Array:
         """`J x`, with zeros in the rows that are not live. `J @ x` is the same.
 
@@ -193,12 +214,6 @@ class Jacobian:
         shape = self._shape[1], self._shape[0]
         return self._products.run(compute, f, "f", out, where, shape, self._operands())
 
-    def __matmul__(self, x: Any) -> Array:
-        return self.matvec(x)
-
-    def __repr__(self) -> str:
-        return _describe(self, self._setting)
-
     def __reduce__(self) -> tuple[Any, ...]:
         make = functools.partial(Jacobian, n=self._shape[1], count=self.count, fixed=self.fixed)
         return make, (self.values, self.columns)
@@ -207,7 +222,7 @@ class Jacobian:
         return [operand for operand in (self._values, self._columns, self._count) if operand]
 
 
-class ContactMatrix:
+class ContactMatrix(_View):
     """`M + Jᵀ D J`, which is never formed. It shares the arrays of all three.
 
     `blocksolve.factor` factors each world by its own *islands*: the blocks of `M` that its live
@@ -282,8 +297,6 @@ class ContactMatrix:
     def shape(self) -> tuple[int, int]:
         """`(n, n)`."""
         return self._mass.stored.pattern.shape
-
-    batch, dtype, device = Jacobian.batch, Jacobian.dtype, Jacobian.device
 
     def matvec(self, x: Any, out: Any = None, *, where: Any = None) -> Array:
         """`M x + Jᵀ D J x`. `H @ x` is the same.
@@ -366,8 +379,6 @@ class ContactMatrix:
         D = sp.bsr_array((blocks, places[:-1], places), shape=(J.shape[0],) * 2)
         return sp.csr_array(M + J.T @ D @ J, dtype=mass.dtype)
 
-    __matmul__, __repr__ = Jacobian.__matmul__, Jacobian.__repr__
-
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(ContactMatrix, max_island=self._max_island), (
             self.M,
@@ -410,7 +421,8 @@ def rows_on(J: Jacobian, setting: Setting, workspace: Workspace) -> Contacts:
         fixed = workspace.keep(flags, lambda: backend.upload(np.frombuffer(flags, np.uint8)))
     values = workspace.stage(J._values, backend, setting.dtype)
     columns, count = (workspace.stage_integers(each, backend) for each in (J._columns, J._count))
-    return Contacts(values, columns, None, count, fixed, *J.values.shape[-2:], J.shape[1])
+    rows, n = J.shape
+    return Contacts(values, columns, None, count, fixed, rows, J.values.shape[-1], n)
 
 
 def parts_on(H: ContactMatrix, setting: Setting, workspace: Workspace) -> tuple[Stored, Contacts]:
@@ -550,12 +562,3 @@ def _check_world(world: Any, batch: int | None) -> int | None:
 def _of_world(operand: Operand, world: int | None) -> np.ndarray:
     array = operand.array if operand.batch is None else operand.array[world : (world or 0) + 1]
     return to_host(array) if operand.batch is None else to_host(array)[0]
-
-
-def _describe(matrix: Any, setting: Setting) -> str:
-    (rows, columns), worlds = (
-        matrix.shape,
-        f", {setting.batch} worlds" * (setting.batch is not None),
-    )
-    kind = f"{type(matrix).__name__} {rows}×{columns}"
-    return f"<{kind}, {setting.dtype}{worlds}, on {setting.backend.name}>"

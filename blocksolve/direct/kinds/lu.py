@@ -94,7 +94,9 @@ class LU(Pivoted):
         return self._run_and_prove(self._laid_out(), values, b, x, columns, where, operation)
 
     def serves(self, filled: Indices) -> bool:
-        return self._is_filled[filled].all() or not (self._layout and self._layout.pivots.transform)
+        return bool(self._is_filled[filled].all()) or not (
+            self._layout and self._layout.pivots.transform
+        )
 
     def admit(self, filled: Indices) -> None:
         if not self.serves(filled):
