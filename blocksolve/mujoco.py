@@ -1,17 +1,52 @@
-"""MuJoCo's inertia matrix, read from its own arrays. MuJoCo itself is never imported."""
+"""MuJoCo's inertia and constraints, read from its own arrays. MuJoCo itself is never imported."""
 
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from blocksolve.analysis.indexing import Indices
+from blocksolve.matrix.contacts import Jacobian
 from blocksolve.matrix.formats import CSR, adopt
 from blocksolve.matrix.reading import read_triple
 
-__all__ = ["inertia"]
+__all__ = ["constraints", "inertia"]
+
+# Of MuJoCo's mjtConstraint. Limits and the other contacts lie between the last two.
+_EQUALITY, _LAST_FRICTION_LOSS, _FIRST_CONTACT, _ELLIPTIC = 0, 2, 5, 7
+_SPARSE, _AUTO, _LEAST_SPARSE_DOFS = 1, 2, 60  # mjtJacobian, and where "auto" turns sparse
+
+
+class Constraints(NamedTuple):
+    """MuJoCo's constraint rows, in its order, as a `ContactMatrix` takes them.
+
+    Each elliptic cone, and each row that is in none, has a *group* of k rows, padded with zeros.
+    k is the largest cone's dimension, or 1. Arrays are `([batch,] groups, k)` unless it says.
+
+    Attributes
+    ----------
+    J : Jacobian
+        `efc_J`, with `groups * k` rows.
+    size : array of int
+        `([batch,] groups)`: how many of a group's rows are MuJoCo's. Only a cone has several.
+    stiffness, reference : array
+        `efc_D` and `efc_aref`.
+    lower, upper : array
+        `([batch,] groups)`: the bounds on the force of a row that is in no cone. That force is
+        `-stiffness * (J @ qacc - reference)`, clipped to them.
+    friction : array
+        For a cone, its contact's `mu` and then its `friction`.
+    """
+
+    J: Jacobian
+    size: np.ndarray
+    stiffness: np.ndarray
+    reference: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    friction: np.ndarray
 
 
 def __dir__() -> list[str]:
@@ -55,6 +90,107 @@ def inertia(model: Any, data: Any) -> CSR:
     # Not through `uplo=`, which would take a diagonal matrix's padding for the wrong triangle.
     lower = dataclasses.replace(stored.pattern, uplo="L")
     return cast(CSR, adopt(stored._replace(pattern=lower)))
+
+
+def constraints(model: Any, data: Any) -> Constraints:
+    """The active constraints, as `mj_forward` or `mj_step` last computed them.
+
+    They are equalities, friction loss, limits and contacts. Any other type is a `ValueError`.
+
+    Parameters
+    ----------
+    model : mujoco.MjModel
+        The model that `data` was made for. Its Jacobian may be sparse or dense.
+    data : mujoco.MjData, or a sequence of them
+        One world, or a batch of them.
+
+    Returns
+    -------
+    Constraints
+        A copy, padded to the world with the most rows.
+    """
+    if not hasattr(model, "dof_parentid"):
+        raise TypeError(f"model must be an MjModel, not {type(model).__name__}")
+    several = isinstance(data, Iterable)
+    worlds = list(data) if several else [data]
+    if not worlds:
+        raise ValueError("data is empty; pass at least one MjData")
+    for w, world in enumerate(worlds):
+        _check_constraints(model, world, f"data[{w}]" if several else "data")
+    starts = [np.flatnonzero(_opens(world, _ELLIPTIC)) for world in worlds]
+    sizes = [np.diff(start, append=world.nefc) for start, world in zip(starts, worlds, strict=True)]
+    entries = [_jacobian_entries(model, world) for world in worlds]
+    shape = len(worlds), max(1, *map(len, sizes)), max(each.max(initial=1) for each in sizes)
+    width = max(lengths.max(initial=1) for lengths, _, _ in entries)
+
+    values, columns = np.zeros((*shape, width)), np.full((*shape, width), -1, np.int32)
+    size, (lower, upper) = np.zeros(shape[:2], np.int32), np.zeros((2, *shape[:2]))
+    stiffness, reference, friction = np.zeros((3, *shape))
+    for w, (world, start) in enumerate(zip(worlds, starts, strict=True)):
+        live, (lengths, indices, numbers) = np.s_[w, : len(start)], entries[w]
+        group, place = _positions(sizes[w])
+        row, at = _positions(lengths)
+        size[live] = sizes[w]
+        values[w, group[row], place[row], at] = numbers
+        columns[w, group[row], place[row], at] = indices
+        # Padding repeats its group's columns, so that kernels take the rows together.
+        is_padding = np.arange(shape[2]) >= size[w, :, None]
+        columns[w] = np.where(is_padding[..., None], columns[w, :, :1], columns[w])
+        stiffness[w, group, place], reference[w, group, place] = world.efc_D, world.efc_aref
+        lower[live], upper[live] = _force_bounds(world, start)
+        cone = world.efc_type == _ELLIPTIC
+        coefficients = np.column_stack([world.contact.mu, world.contact.friction])
+        friction[w, group[cone], place[cone]] = coefficients[world.efc_id[cone], place[cone]]
+
+    chosen = slice(None) if several else 0
+    count = np.array([shape[2] * len(start) for start in starts], np.int32)
+    rows = (array.reshape(len(worlds), -1, width)[chosen] for array in (values, columns))
+    J = Jacobian(*rows, n=model.nv, count=count[chosen, ...])
+    arrays = size, stiffness, reference, lower, upper, friction
+    return Constraints(J, *(array[chosen] for array in arrays))
+
+
+def _check_constraints(model: Any, data: Any, name: str) -> None:
+    if not isinstance(getattr(data, "efc_type", None), np.ndarray):
+        raise TypeError(f"{name} must be MuJoCo's own MjData, not {type(data).__name__}")
+    _check_size(name, "degrees of freedom", len(data.qvel), model.nv)
+    if (kind := data.efc_type.max(initial=0)) > _ELLIPTIC:
+        raise ValueError(
+            f"{name} has a constraint of type mjtConstraint({kind}), which is not an equality, "
+            "friction loss, a limit or a contact"
+        )
+
+
+def _opens(data: Any, least_type: int) -> np.ndarray:
+    """False for each row after the first of a contact, from this type of contact on."""
+    opens = data.efc_type < least_type
+    opens[~opens] = data.contact.efc_address[data.efc_id[~opens]] == np.flatnonzero(~opens)
+    return opens
+
+
+def _positions(lengths: Indices) -> tuple[Indices, Indices]:
+    """For runs of these lengths, end to end: each item's run, and its place in that."""
+    run = np.repeat(np.arange(len(lengths)), lengths)
+    return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]
+
+
+def _jacobian_entries(model: Any, data: Any) -> tuple[Indices, Indices, np.ndarray]:
+    """Each row's number of entries, and all their columns and values."""
+    form = model.opt.jacobian
+    if form == _SPARSE or (form == _AUTO and model.nv >= _LEAST_SPARSE_DOFS):
+        row, place = _positions(data.efc_J_rownnz)
+        slots = data.efc_J_rowadr[row] + place
+        return data.efc_J_rownnz, data.efc_J_colind[slots], data.efc_J[slots]
+    J = data.efc_J[: data.nefc * model.nv].reshape(data.nefc, model.nv)
+    opens = _opens(data, _FIRST_CONTACT)  # a contact's rows get the same columns
+    stored = np.logical_or.reduceat(J != 0, np.flatnonzero(opens))[np.cumsum(opens) - 1]
+    return stored.sum(axis=1), np.nonzero(stored)[1], J[stored]
+
+
+def _force_bounds(data: Any, rows: Indices) -> tuple[np.ndarray, np.ndarray]:
+    kind, loss = data.efc_type[rows], data.efc_frictionloss[rows]
+    upper = np.where((kind > _EQUALITY) & (kind <= _LAST_FRICTION_LOSS), loss, np.inf)
+    return np.where(kind <= _LAST_FRICTION_LOSS, -upper, 0.0), upper
 
 
 def _inertia_of(model: Any, data: Any, name: str) -> tuple[str, Any]:
