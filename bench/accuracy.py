@@ -66,6 +66,22 @@ def residual_check(A: Any, b: np.ndarray, rtol: float = KRYLOV_TOLERANCE) -> Che
     return check
 
 
+def acceleration_check(M: Inertia, exact: np.ndarray, tolerance: float) -> Check:
+    """The same for a contact solve, whose error is `½ ‖a − exact‖²` in M's norm, over M's trace.
+
+    That is the least by which its cost can be too high, in the units of MuJoCo's tolerance.
+    """
+    whole = _block_diagonal(M)
+    traces = whole.diagonal().reshape(exact.shape).sum(axis=1)
+
+    def check(a: np.ndarray) -> float:
+        gap = a - exact
+        energies = (gap * (whole @ gap.ravel()).reshape(gap.shape)).sum(axis=1) / 2
+        return _require_small((energies / traces).max(), tolerance)
+
+    return check
+
+
 def _product_check(A: Any, x: np.ndarray, norm: Any, limit: float) -> Check:
     exact, scale = A.astype(np.float64, copy=False) @ x, norm * abs(x).max()
     return lambda y: _require_small((abs(y.reshape(x.shape) - exact) / scale).max(), limit)

@@ -34,7 +34,7 @@ def piles(cone: str, count: int = 8, height: int = 3, arms: int = 2) -> Any:
     return _compile(f"<mujoco><worldbody>{FLOOR}{bodies}</worldbody></mujoco>", cone)
 
 
-def states(model: Any, worlds: int, steps: tuple[int, int], each: int = 8) -> list[Any]:
+def states(model: Any, worlds: int, steps: tuple[int, int], each: int = 16) -> list[Any]:
     """One `MjData` a world. A rollout starts with a kick, and gives `each` within these steps."""
     import mujoco
 

@@ -23,24 +23,27 @@ class Constraints(NamedTuple):
     """MuJoCo's constraint rows, in its order, as a `ContactMatrix` takes them.
 
     Each elliptic cone, and each row that is in none, has a *group* of k rows, padded with zeros.
-    k is the largest cone's dimension, or 1. Arrays are `([batch,] groups, k)` unless it says.
+    Each array is `([batch,] rows)`.
 
     Attributes
     ----------
     J : Jacobian
-        `efc_J`, with `groups * k` rows.
+        `efc_J`.
+    k : int
+        The largest cone's dimension, or 1.
     size : array of int
-        `([batch,] groups)`: how many of a group's rows are MuJoCo's. Only a cone has several.
+        At a group's first row, how many of its rows are MuJoCo's. Only a cone has several.
     stiffness, reference : array
         `efc_D` and `efc_aref`.
     lower, upper : array
-        `([batch,] groups)`: the bounds on the force of a row that is in no cone. That force is
+        The bounds on the force of a row that is in no cone. That force is
         `-stiffness * (J @ qacc - reference)`, clipped to them.
     friction : array
         For a cone, its contact's `mu` and then its `friction`.
     """
 
     J: Jacobian
+    k: int
     size: np.ndarray
     stiffness: np.ndarray
     reference: np.ndarray
@@ -124,17 +127,17 @@ def constraints(model: Any, data: Any) -> Constraints:
     width = max(lengths.max(initial=1) for lengths, _, _ in entries)
 
     values, columns = np.zeros((*shape, width)), np.full((*shape, width), -1, np.int32)
-    size, (lower, upper) = np.zeros(shape[:2], np.int32), np.zeros((2, *shape[:2]))
-    stiffness, reference, friction = np.zeros((3, *shape))
+    size = np.zeros(shape, np.int32)
+    stiffness, reference, lower, upper, friction = np.zeros((5, *shape))
     for w, (world, start) in enumerate(zip(worlds, starts, strict=True)):
-        live, (lengths, indices, numbers) = np.s_[w, : len(start)], entries[w]
+        live, (lengths, indices, numbers) = np.s_[w, : len(start), 0], entries[w]
         group, place = _positions(sizes[w])
         row, at = _positions(lengths)
         size[live] = sizes[w]
         values[w, group[row], place[row], at] = numbers
         columns[w, group[row], place[row], at] = indices
         # Padding repeats its group's columns, so that kernels take the rows together.
-        is_padding = np.arange(shape[2]) >= size[w, :, None]
+        is_padding = np.arange(shape[2]) >= size[w, :, :1]
         columns[w] = np.where(is_padding[..., None], columns[w, :, :1], columns[w])
         stiffness[w, group, place], reference[w, group, place] = world.efc_D, world.efc_aref
         lower[live], upper[live] = _force_bounds(world, start)
@@ -147,7 +150,9 @@ def constraints(model: Any, data: Any) -> Constraints:
     rows = (array.reshape(len(worlds), -1, width)[chosen] for array in (values, columns))
     J = Jacobian(*rows, n=model.nv, count=count[chosen, ...])
     arrays = size, stiffness, reference, lower, upper, friction
-    return Constraints(J, *(array[chosen] for array in arrays))
+    return Constraints(
+        J, int(shape[2]), *(each.reshape(len(worlds), -1)[chosen] for each in arrays)
+    )
 
 
 def _check_constraints(model: Any, data: Any, name: str) -> None:

@@ -183,10 +183,13 @@ def test_the_flow_matrix_is_the_derivative_of_its_residual(rng):
         ("soft_beam.py", "--length", 1, "length of 2 or more"),
         ("cloth.py", "--size", 7, "must be 8 or more"),
         ("chain.py", "--output", "chain.txt", "must end in .png"),
+        ("contact_newton.py", "--worlds", 0, "must be 1 or more"),
         ("own_cg_loop.py", "--size", 0, "size of 1 or more"),
         ("euler_flow.py", "--size", 1, "size of 2 or more"),
         ("euler_flow.py", "--output", "absent/plot.png", "no folder absent"),
     ],
 )
 def test_a_bad_option_is_refused_in_words(tmp_path, name, option, value, message):
+    if name == "contact_newton.py":
+        require_module("mujoco", "mujoco")
     assert message in run(tmp_path, name, option, value, code=2)

@@ -35,6 +35,7 @@ CLASSES = {
     "bs.Failure": [bs.Failure],
     "P": [Preconditioner],
     "Q": [Quantized],
+    "rows": [bs.mujoco.Constraints],
     "context": [blocksolve.petsc.Preconditioner],
 }
 

@@ -75,12 +75,16 @@ def _hinge_model(M: Inertia) -> Any:
 
 
 @cache
-def _compiled_loop() -> Callable[..., None]:
+def mujoco_library() -> ctypes.CDLL:
     import mujoco
 
     folder = Path(mujoco.__file__).parent
-    library = ctypes.CDLL(str(next(iter([*folder.glob("libmujoco*"), folder / "mujoco.dll"]))))
-    address = ctypes.c_size_t
+    return ctypes.CDLL(str(next(iter([*folder.glob("libmujoco*"), folder / "mujoco.dll"]))))
+
+
+@cache
+def _compiled_loop() -> Callable[..., None]:
+    library, address = mujoco_library(), ctypes.c_size_t
     factor, solve = library.mj_factorM, library.mj_solveM
     factor.argtypes, solve.argtypes = [address] * 2, [address] * 4 + [ctypes.c_int]
     factor.restype = solve.restype = None

@@ -94,8 +94,21 @@ def _workload(key: str, problems: list[Across]) -> Iterator[str]:
         mean = " / ".join(_times(_mean(run)) for run in zip(*problems, strict=True))
         lines.append(["Geometric mean", *[""] * len(columns), mean])
     yield from _table(["Problem", "Size", *columns], lines)
+    yield from _shares(problems)
     if absences := dict.fromkeys(_absences(problems)):
         yield f"\nNot counted: {'; '.join(absences)}."
+
+
+def _shares(problems: list[Across]) -> Iterator[str]:
+    """Where our time goes, for a job of several calls."""
+
+    def share(name: str) -> Callable[[Row], str]:
+        return lambda row: f"{row['figures'][US]['shares'][name]:.0%}"
+
+    if names := list(next(filter(None, problems[0]))["figures"][US].get("shares", ())):
+        lines = [[_problem(row)[0], *(_cell(row, share(n)) for n in names)] for row in problems]
+        yield ""
+        yield from _table(["Share of our time", *names], lines)
 
 
 def _absences(problems: list[Across]) -> Iterator[str]:

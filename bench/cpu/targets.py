@@ -41,6 +41,7 @@ WORKLOADS = {
     "start_warm": Workload("New process, kernels on disk", "s", share=True),
     "start_cold": Workload("New process, empty cache", "s", share=True),
     "where": Workload("`refactor(where=)`, a tenth", share=True),
+    "contacts": Workload("A whole contact solve"),
     "schur": Workload("`schur`"),
     "assemble": Workload("`assemble`"),
 }
@@ -105,6 +106,7 @@ TARGETS = [
     Target("start_cold", "imports", "worst", 30),
     Target("where", "all", "worst", 0.2, "contiguous"),
     Target("where", "all", "worst", 1, "random"),
+    Target("contacts", "mujoco", "worst", 2),
     Target("schur", "solve", "worst", 2),
     Target("assemble", "scipy", "worst", 10),
 ]

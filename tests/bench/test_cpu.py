@@ -44,6 +44,7 @@ def test_the_quick_suite_runs_every_workload_beside_the_installed_peers(tmp_path
     (run,) = report["runs"]
     workloads = set(WORKLOADS) - {"start_cold"} - (set() if find_spec("skfem") else {"sym_step"})
     workloads -= set() if memory.measurable() else {"memory", "lu_memory"}
+    workloads -= set() if find_spec("mujoco") else {"contacts"}
     assert {row["workload"] for row in run["rows"]} == workloads
     ran = {name for row in run["rows"] for name in row["figures"]}
     assert {"blocksolve", "numpy", "superlu", "splu", "pos", "imports"} <= ran

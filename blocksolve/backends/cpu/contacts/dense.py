@@ -71,7 +71,7 @@ def solve(island: Island, column: int, x: Span, work: Work, lanes: Lanes) -> Non
             x[k] *= math.sqrt(island.pivots[dofs[k]])
     for k in range(0 if work.operation == UPPER_HALF else size - 1, 0, -1):
         row, known = vectors(island.rows, dofs[k] * island.length, lanes), x[k]
-        multiple = known / island.pivots[dofs[k]]
+        multiple = known * (1 / island.pivots[dofs[k]])  # the division does not wait for x
         for v in range((k + width - 1) // width if known else 0):
             short_loop()
             wide[v] = fms(wide[v], row[v], multiple)

@@ -13,15 +13,17 @@ from blocksolve.analysis.symbolic.islands import Bodies
 from blocksolve.backends.cpu.contacts import dense
 from blocksolve.backends.cpu.contacts.rows import MOST_ALIKE, Flat, World, flatten, open_world
 from blocksolve.backends.cpu.contacts.terms import (
+    TILE,
     Contact,
+    copy_columns,
     end_of_contact,
     find_in_row,
     fits,
-    has_weight,
     is_symmetric,
+    most_rows,
     read_columns,
     read_values,
-    sum_row,
+    sum_tile,
 )
 from blocksolve.backends.cpu.direct.work import Work, as_work, report_failure, skips_world
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop, vectors
@@ -77,8 +79,8 @@ class CpuIslander:
     def factor(self, contacts: Contacts, factor: IslandFactor, call: Call) -> None:
         workers, sizes, length = self._workers(contacts.rows), self._sizes, factor.rows.shape[2]
         stride = -(-min(sizes.n, contacts.width * contacts.cone) // ROW_MULTIPLE) * ROW_MULTIPLE
-        stride = max(stride, -(-max(contacts.cone, MOST_ALIKE) // ROW_MULTIPLE) * ROW_MULTIPLE)
-        count = (2 * max(contacts.cone, MOST_ALIKE) + 1) * stride + length * (length + ROW_MULTIPLE)
+        stride, rows = max(stride, ROW_MULTIPLE), TILE + 2 * max(contacts.cone, MOST_ALIKE)
+        count = rows * stride + length * (length + ROW_MULTIPLE)
         memory = self._cells(contacts, workers), self._room(sizes.dtype.type, count, workers)
         tables = cut(sizes.worlds, workers), self._bodies, flatten(contacts), _as_bytes(factor)
         _factor(workers, *tables, *memory, stride, as_work(call, sizes), self._lanes)
@@ -131,7 +133,7 @@ def _lay_out(
         numbers(rows, flat.rows),
         numbers(rows, 2 * flat.rows),
     )
-    J, DJ = numbers(room, stride), numbers(room, (1 + max(flat.cone, MOST_ALIKE)) * stride)
+    J, DJ = numbers(room, TILE * stride), numbers(room, (TILE + most_rows(flat.cone)) * stride)
     return graph, Contact(numbers(dofs, 3 * flat.n), numbers(dofs, 4 * flat.n), J, DJ, room, stride)
 
 
@@ -145,6 +147,17 @@ def _root_of(root: Span, block: int) -> int:
 
 
 @inline
+def _read_columns(
+    own: World, row: int, stop: int, are_alike: bool, contact: Contact
+) -> tuple[int, bool]:
+    """How many columns a contact has, or -1 if one is bad; and whether its rows are plain."""
+    count = copy_columns(own, row, contact) if are_alike else -1
+    if count >= 0:
+        return count, True
+    return read_columns(own, row, row + 1 if are_alike else stop, contact), False
+
+
+@inline
 def _join(bodies: Bodies, own: World, graph: _Graph, contact: Contact) -> bool:
     """Fill `root`, `leaves`, and the contacts' lists. Return whether the indices are good."""
     blocks, block_of = len(bodies.first_row), numbers(bodies.block_of_row, 0)
@@ -153,7 +166,7 @@ def _join(bodies: Bodies, own: World, graph: _Graph, contact: Contact) -> bool:
     row, last = index(0), index(-1)
     while row < own.count:
         stop, are_alike = end_of_contact(own, row)
-        count = read_columns(own, row, row + 1 if are_alike else stop, contact)
+        count = _read_columns(own, row, stop, are_alike, contact)[0]
         if count < 0:
             return False
         if count:
@@ -219,7 +232,7 @@ def _factor(
     graph, contact = _lay_out(
         own_row(cells, worker), own_row(room, worker), work.blocks, flat, stride
     )
-    H = numbers(contact.DJ, max(flat.cone, MOST_ALIKE) * stride)
+    H = numbers(contact.DJ, most_rows(flat.cone) * stride)
     world, end = first_piece(pieces, worker)
     while world < end:
         chosen, fitting = own_row(factor.chosen, world), own_row(factor.fitting, world)
@@ -302,12 +315,12 @@ def _sum_island(
     row = graph.first_contact[root]
     while row >= 0:
         stop = abs(graph.stop[row])
-        if not is_symmetric(own, row, work.rule.asymmetry):
+        if not is_symmetric(own, row, stop, work.rule.asymmetry):
             report_failure(work, world, first, ASYMMETRY)
-        if has_weight(own, row, stop):
-            count = read_columns(own, row, row + 1 if graph.stop[row] > 0 else stop, contact)
-            rows = read_values(own, row, stop, count, contact, lanes)
-            _add_term(bodies, contact, count, rows, graph.local, H, stride * is_dense, sums, lanes)
+        count, is_plain = _read_columns(own, row, stop, graph.stop[row] > 0, contact)
+        rows = read_values(own, row, stop, count, is_plain, contact)
+        if rows:
+            _add_term(bodies, contact, count, rows, graph.local, H, stride * is_dense, sums)
         row = graph.next_contact[row]
 
     island = _open_island(factor, world, size, dofs)
@@ -328,7 +341,6 @@ def _add_term(
     H: Span,
     stride: int,
     sums: Span,
-    lanes: Lanes,
 ) -> None:
     """To a dense island's H; or if that has no `stride`, to the `sums` in M's slots."""
     columns, places, is_known = contact.columns, contact.place, False
@@ -336,12 +348,14 @@ def _add_term(
         short_loop()
         places[k] = local[columns[k]]
     for a in range(count - 1, -1, -1):
-        sum_row(contact, a, rows, lanes)
+        if a == count - 1 or a % TILE == TILE - 1:
+            sum_tile(contact, a - a % TILE, rows)
+        term = numbers(contact.sums, a % TILE * contact.stride)
         if stride:
             target = numbers(H, places[a] * stride)
             for b in range(a + 1):
                 short_loop()
-                target[places[b]] += contact.sums[b]
+                target[places[b]] += term[b]
             continue
         if not is_known:
             find_in_row(bodies, columns[a], columns, a + 1, places)
@@ -349,7 +363,7 @@ def _add_term(
         slots = numbers(bodies.lower.slots, numbers(bodies.lower.start, 0)[columns[a]])
         for b in range(a + 1):
             short_loop()
-            sums[slots[places[b]]] += contact.sums[b]
+            sums[slots[places[b]]] += term[b]
 
 
 @inline

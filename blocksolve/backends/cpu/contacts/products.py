@@ -1,9 +1,13 @@
-"""Products with each world's own Jacobian. A worker owns whole worlds of the result."""
+"""Products with each world's own Jacobian. A worker owns whole worlds of the result.
+
+What meets only zeros of the vector is not read, so an island that has converged costs its indices.
+"""
 
 import math
 
 from blocksolve._runtime.jit import index, inline
 from blocksolve.backends.cpu.contacts.rows import (
+    CHUNK,
     MOST_ALIKE,
     Flat,
     World,
@@ -12,9 +16,12 @@ from blocksolve.backends.cpu.contacts.rows import (
     flatten,
     is_free,
     open_world,
+    read_chunk,
     used_width,
 )
+from blocksolve.backends.cpu.llvm.floats import convert
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop
+from blocksolve.backends.cpu.llvm.vectors import absolute, fma, fold, if_over, keep, lane, splat
 from blocksolve.backends.cpu.runtime.arrays import as_input, as_mask
 from blocksolve.backends.cpu.runtime.scheduler import parallel
 from blocksolve.backends.cpu.runtime.shares import Pieces, cut, first_piece, rest_or_next
@@ -63,33 +70,49 @@ def _multiply(
         for k in range(stride if not len(where) or where[world] else 0):
             given = numbers(x, world * flat.n * stride + k)
             y = numbers(out, world * flat.rows * stride + k)
+            _fill(y, flat.rows, stride, zero)
             is_good = own.count >= 0 and _multiply_rows(own, given, y, stride, zero)
-            for row in range(own.count if is_good else 0, flat.rows):
-                y[row * stride] = 0 if is_good else math.nan
+            for row in range(0 if is_good else flat.rows):
+                y[row * stride] = math.nan
             if weighs and is_good:
                 _weigh(own, given, y, stride, zero)
         world, end = rest_or_next(pieces, world + 1, end)
 
 
 @inline
+def _fill(y: Span, count: int, stride: int, value: float) -> None:
+    if stride == 1:
+        for i in range(count):
+            y[i] = value
+    else:
+        for i in range(count):
+            short_loop()
+            y[i * stride] = value
+
+
+@inline
 def _multiply_rows(own: World, x: Span, y: Span, stride: int, zero: float) -> bool:
-    """Return whether the columns are good. Sums for rows that are not alike repeat the last."""
+    """y += J x. Return whether the columns are good."""
     row = index(0)
     while row < own.count:
-        last = row + count_alike(own, row, min(MOST_ALIKE, own.count - row)) - 1
-        r1, r2 = min(row + 1, last), min(row + 2, last)
-        s0 = s1 = s2 = s3 = zero
-        for place in range(used_width(own, row)):
-            short_loop()
-            column = column_at(own, row, place)
-            if not -1 <= column < own.n:
-                return False
-            if is_free(own, column):
-                J, known = numbers(own.J, place), x[column * stride]
-                s0, s1 = s0 + J[row * own.width] * known, s1 + J[r1 * own.width] * known
-                s2, s3 = s2 + J[r2 * own.width] * known, s3 + J[last * own.width] * known
-        y[row * stride], y[r1 * stride], y[r2 * stride], y[last * stride] = s0, s1, s2, s3
-        row = last + 1
+        stop = row + count_alike(own, row, min(MOST_ALIKE, own.count - row))
+        used = used_width(own, row)
+        for place in range(0, used, len(CHUNK)):
+            known, found = splat(zero, CHUNK), False
+            for k in range(min(len(CHUNK), used - place)):
+                short_loop()
+                column = column_at(own, row, place + k)
+                if not -1 <= column < own.n:
+                    return False
+                if is_free(own, column) and x[column * stride] != 0:
+                    known = known + keep(splat(type(zero)(x[column * stride]), CHUNK), k, k + 1)
+                    found = True
+            size = absolute(known)
+            for r in range(row, stop if found else row):
+                short_loop()
+                values = if_over(size, zero, convert(read_chunk(own, r, place), zero), zero)
+                y[r * stride] += fold(values * known)
+        row = stop
     return True
 
 
@@ -128,39 +151,41 @@ def _multiply_transposed(
     where: Array,
 ) -> None:
     """`out` is `(worlds, n, columns)`."""
-    stride = out.shape[2]
+    stride, zero = out.shape[2], out.dtype.type(0)
     world, end = first_piece(pieces, worker)
     while world < end:
         own = open_world(flat, world)
         for k in range(stride if not len(where) or where[world] else 0):
             given = numbers(f, world * flat.rows * stride + k)
             y = numbers(out, world * flat.n * stride + k)
-            for i in range(0 if adds else flat.n):
-                y[i * stride] = 0
-            is_good = own.count >= 0 and _add_rows(own, given, y, stride)
+            _fill(y, 0 if adds else flat.n, stride, zero)
+            is_good = own.count >= 0 and _add_rows(own, given, y, stride, zero)
             for i in range(0 if is_good else flat.n):
                 y[i * stride] = math.nan
         world, end = rest_or_next(pieces, world + 1, end)
 
 
 @inline
-def _add_rows(own: World, f: Span, y: Span, stride: int) -> bool:
-    """Return whether the columns are good. Terms for rows that are not alike have no force."""
+def _add_rows(own: World, f: Span, y: Span, stride: int, zero: float) -> bool:
+    """y += Jᵀ f. Return whether the columns are good."""
     row = index(0)
     while row < own.count:
-        last = row + count_alike(own, row, min(MOST_ALIKE, own.count - row)) - 1
-        r1, r2, f0 = min(row + 1, last), min(row + 2, last), f[row * stride]
-        zero = type(f0)(0)
-        f1, f2 = f[r1 * stride] if r1 > row else zero, f[r2 * stride] if r2 > r1 else zero
-        f3 = f[last * stride] if last > r2 else zero
-        for place in range(used_width(own, row)):
+        stop = row + count_alike(own, row, min(MOST_ALIKE, own.count - row))
+        used, first = used_width(own, row), row
+        while first < stop and f[first * stride] == 0:
             short_loop()
-            column = column_at(own, row, place)
-            if not -1 <= column < own.n:
-                return False
-            if is_free(own, column):
-                J = numbers(own.J, place)
-                pair = J[row * own.width] * f0 + J[r1 * own.width] * f1
-                y[column * stride] += pair + (J[r2 * own.width] * f2 + J[last * own.width] * f3)
-        row = last + 1
+            first += 1
+        for place in range(0, used, len(CHUNK)):
+            sums = splat(zero, CHUNK)
+            for r in range(first, stop):
+                short_loop()
+                sums = fma(sums, convert(read_chunk(own, r, place), zero), f[r * stride])
+            for k in range(min(len(CHUNK), used - place)):
+                short_loop()
+                column = column_at(own, row, place + k)
+                if not -1 <= column < own.n:
+                    return False
+                if first < stop and is_free(own, column):
+                    y[column * stride] += lane(sums, k)
+        row = stop
     return True

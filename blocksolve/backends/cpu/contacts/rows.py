@@ -1,7 +1,7 @@
 """A world's rows of J, as the kernels read them.
 
-The rows of one contact have the same columns. Kernels take such *alike* rows together, so that
-their indices are read and checked once.
+The rows of one contact have the same columns, and so have all the contacts between two bodies.
+Kernels take such *alike* rows together, so that their indices are read and checked once.
 """
 
 from typing import NamedTuple
@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve._runtime.jit import index, inline
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop, vectors
-from blocksolve.backends.cpu.llvm.vectors import differ
+from blocksolve.backends.cpu.llvm.spans import Span, numbers, read_stacked, short_loop, vectors
+from blocksolve.backends.cpu.llvm.vectors import Vector, differ, splat
 from blocksolve.backends.cpu.runtime.arrays import as_input
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Contacts, Source
 
-MOST_ALIKE = 4  # the edges of a friction pyramid
-COMPARED = (0,) * 8  # the lanes in which columns are compared
+MOST_ALIKE = 24  # more than the rows between two boxes, and few enough to stay in L1
+CHUNK = (0,) * 8  # the lanes in which a row's columns and values are read
+_SINGLE = (0,)
 _NO_INTEGERS, _NO_BYTES = as_input(np.empty(0, np.int32)), as_input(np.empty(0, np.uint8))
 
 
@@ -87,20 +88,25 @@ def is_free(own: World, column: int) -> bool:
 @inline
 def count_alike(own: World, row: int, most: int) -> int:
     """How many rows from this one on have its columns, up to `most`."""
-    count, width, lanes = index(1), own.width, len(COMPARED)
+    if own.is_dense:
+        return most
+    count, width, first = index(1), own.width, numbers(own.columns, row * own.width)
+    if width < len(CHUNK):
+        for at in range(width, most * width):
+            short_loop()
+            if first[at] != first[at - width]:
+                return at // width
+        return most
+    last = width - len(CHUNK)
+    middle = min(len(CHUNK), last)
+    a, b, c = _chunk(first, index(0)), _chunk(first, middle), _chunk(first, last)
     while count < most:
-        a, b = numbers(own.columns, row * width), numbers(own.columns, (row + count) * width)
-        found = False
-        if width < lanes:
-            for place in range(0 if own.is_dense else width):
-                short_loop()
-                found |= a[place] != b[place]
-        else:
-            for place in range(0, 0 if own.is_dense else width, lanes):
-                short_loop()
-                at = min(place, width - lanes)
-                found |= differ(vectors(a, at, COMPARED)[0], vectors(b, at, COMPARED)[0])
-        if found:
+        other = numbers(first, count * width)
+        found = differ(a, _chunk(other, index(0))) | differ(b, _chunk(other, middle))
+        for place in range(2 * len(CHUNK), last, len(CHUNK)):
+            short_loop()
+            found |= differ(_chunk(first, place), _chunk(other, place))
+        if found | differ(c, _chunk(other, last)):
             break
         count += 1
     return count
@@ -109,8 +115,27 @@ def count_alike(own: World, row: int, most: int) -> int:
 @inline
 def used_width(own: World, row: int) -> int:
     """A row's width without the padding at its end."""
-    width = own.width
-    while width and not own.is_dense and own.columns[row * own.width + width - 1] == -1:
+    if own.is_dense:
+        return own.width
+    width, columns = own.width, numbers(own.columns, row * own.width)
+    padding = splat(np.int32(-1), CHUNK)
+    while width >= len(CHUNK) and not differ(_chunk(columns, width - len(CHUNK)), padding):
+        width -= len(CHUNK)
+    while width and columns[width - 1] == -1:
         short_loop()
         width -= 1
     return width
+
+
+@inline
+def read_chunk(own: World, row: int, place: int) -> Vector:
+    """A row's values from this place on. Lanes past its end hold anything."""
+    at = row * own.width + place
+    if at + len(CHUNK) <= len(own.J):
+        return _chunk(own.J, at)
+    return read_stacked(vectors(own.J, 0, _SINGLE), at, 1, len(own.J) - at, CHUNK)
+
+
+@inline
+def _chunk(source: Span, at: int) -> Vector:
+    return vectors(source, at, CHUNK)[0]

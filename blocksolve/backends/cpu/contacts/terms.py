@@ -1,4 +1,4 @@
-"""The terms of Jᵀ D J, a *contact* at a time: a cone, or else a few rows that are alike."""
+"""The terms of Jᵀ D J, a *contact* at a time: cones or rows that are alike, or one cone."""
 
 import math
 from typing import NamedTuple
@@ -6,15 +6,19 @@ from typing import NamedTuple
 from blocksolve._runtime.jit import index, inline
 from blocksolve.analysis.symbolic.islands import Bodies
 from blocksolve.backends.cpu.contacts.rows import (
+    CHUNK,
     MOST_ALIKE,
     World,
     column_at,
     count_alike,
     is_free,
+    read_chunk,
     used_width,
 )
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop, vectors
-from blocksolve.backends.cpu.llvm.vectors import Lanes, fma, zero_like
+from blocksolve.backends.cpu.llvm.vectors import fma, zero_like
+
+TILE = 4  # the rows of a term that are summed at once, in registers
 
 
 class Contact(NamedTuple):
@@ -24,18 +28,40 @@ class Contact(NamedTuple):
     place: Span  # by column: where it is among them, if it is. Any other holds anything.
     J: Span  # its rows on those columns, `stride` apart
     DJ: Span
-    sums: Span  # one row of the term
+    sums: Span  # a `TILE` of the term's rows
     stride: int
 
 
 @inline
 def end_of_contact(own: World, row: int) -> tuple[int, bool]:
     """The row after the contact that starts here, and whether all its rows are alike."""
-    if own.cone > 1:
-        return row + own.cone, not own.is_dense and count_alike(own, row, own.cone) == own.cone
-    if own.is_dense:
-        return row + 1, False
-    return row + count_alike(own, row, min(MOST_ALIKE, own.count - row)), True
+    alike = 0 if own.is_dense else count_alike(own, row, min(most_rows(own.cone), own.count - row))
+    if alike < own.cone:
+        return row + own.cone, False
+    return row + (alike if own.cone == 1 else alike - alike % own.cone), True
+
+
+@inline
+def most_rows(cone: int) -> int:
+    return max(cone, MOST_ALIKE)
+
+
+@inline
+def copy_columns(own: World, row: int, contact: Contact) -> int:
+    """Fill `columns` from a *plain* row, whose columns are good, free and rising. Else give -1."""
+    given, count = numbers(own.columns, row * own.width), used_width(own, row)
+    if count > own.n:
+        return -1
+    previous, is_plain = index(-1), True
+    for at in range(count):
+        short_loop()
+        is_plain &= previous < given[at]
+        contact.columns[at] = previous = given[at]
+    is_plain &= previous < own.n
+    for at in range(count if is_plain and len(own.fixed) else 0):
+        short_loop()
+        is_plain &= not own.fixed[given[at]]
+    return count if is_plain else -1
 
 
 @inline
@@ -74,69 +100,114 @@ def _sort(columns: Span, count: int, place: Span) -> None:
 
 
 @inline
-def has_weight(own: World, row: int, stop: int) -> bool:
-    found = False
-    for k in range(row * own.cone, stop * own.cone):
-        short_loop()
-        found |= own.d[k] != 0
-    return found
-
-
-@inline
-def is_symmetric(own: World, row: int, tolerance: float) -> bool:
-    """Whether the d of the cone that starts here is. See `MIRROR_EPSILONS`."""
-    d, k, agrees = numbers(own.d, row * own.cone), own.cone, True
-    for a in range(1, k):
-        for b in range(a):
-            short_loop()
-            gap = abs(d[a * k + b] - d[b * k + a])
-            if gap:
-                mean = math.sqrt(abs(d[a * k + a])) * math.sqrt(abs(d[b * k + b]))
-                agrees &= not gap > tolerance * max(mean, abs(d[a * k + b]))
+def is_symmetric(own: World, row: int, stop: int, tolerance: float) -> bool:
+    """Whether each d of the cones in these rows is. See `MIRROR_EPSILONS`."""
+    k, agrees = own.cone, True
+    while k > 1 and row < stop:
+        d, row = numbers(own.d, row * k), row + k
+        if k == 3 and (d[1] == d[3]) & (d[2] == d[6]) & (d[5] == d[7]):
+            continue
+        for a in range(1, k):
+            for b in range(a):
+                short_loop()
+                gap = abs(d[a * k + b] - d[b * k + a])
+                if gap:
+                    mean = math.sqrt(abs(d[a * k + a])) * math.sqrt(abs(d[b * k + b]))
+                    agrees &= not gap > tolerance * max(mean, abs(d[a * k + b]))
     return agrees
 
 
 @inline
-def read_values(own: World, row: int, stop: int, count: int, contact: Contact, lanes: Lanes) -> int:
-    """Fill J and D J, once the `count` columns are read. Return how many rows they have."""
-    J, DJ, stride = vectors(contact.J, 0, lanes), vectors(contact.DJ, 0, lanes), contact.stride
-    apart, length, kept, k = stride // len(lanes), (count - 1) // len(lanes) + 1, index(0), own.cone
-    width = used_width(own, row) if k == 1 else own.width
-    for r in range(row, stop):
-        if k == 1 and own.d[r] == 0:
+def read_values(
+    own: World, row: int, stop: int, count: int, is_plain: bool, contact: Contact
+) -> int:
+    """Fill J and D J, once the `count` columns are read. Return how many rows have weight."""
+    if is_plain and own.cone == 1:
+        return _copy_rows(own, row, stop, count, contact)
+    if is_plain and own.cone == 3:
+        return _copy_triples(own, row, stop, count, contact)
+    J, DJ = vectors(contact.J, 0, CHUNK), vectors(contact.DJ, 0, CHUNK)
+    apart, length = contact.stride // len(CHUNK), (count + len(CHUNK) - 1) // len(CHUNK)
+    kept, k = index(0), own.cone
+    for top in range(row, stop, k):
+        if not _has_weight(own, top, k):
             continue
-        for v in range(length):
-            short_loop()
-            J[kept * apart + v] = zero_like(J[0])
-        for at in range(width):
-            short_loop()
-            column, value = column_at(own, r, at), own.J[r * own.width + at]
-            if is_free(own, column) and (value != 0 or not own.is_dense):
-                contact.J[kept * stride + contact.place[column]] += value
-        contact.sums[kept], kept = own.d[r], kept + 1
-    for r in range(kept):
-        for v in range(length):
-            short_loop()
-            total = J[r * apart + v] * contact.sums[r] if k == 1 else zero_like(J[0])
-            for other in range(k if k > 1 else 0):
+        for r in range(k):
+            for v in range(length):
                 short_loop()
-                total = fma(total, J[other * apart + v], own.d[(row + r) * k + other])
-            DJ[r * apart + v] = total
+                values = read_chunk(own, top + r, v * len(CHUNK)) if is_plain else zero_like(J[0])
+                J[(kept + r) * apart + v] = values
+            for at in range(0 if is_plain else used_width(own, top + r)):
+                short_loop()
+                column, value = column_at(own, top + r, at), own.J[(top + r) * own.width + at]
+                if is_free(own, column) and (value != 0 or not own.is_dense):
+                    contact.J[(kept + r) * contact.stride + contact.place[column]] += value
+        for r in range(k):
+            for v in range(length):
+                total = zero_like(J[0])
+                for other in range(k):
+                    short_loop()
+                    total = fma(total, J[(kept + other) * apart + v], own.d[(top + r) * k + other])
+                DJ[(kept + r) * apart + v] = total
+        kept += k
     return kept
 
 
 @inline
-def sum_row(contact: Contact, a: int, rows: int, lanes: Lanes) -> None:
-    """Fill `sums` with row a of the term, up to its diagonal."""
-    sums, apart = vectors(contact.sums, 0, lanes), contact.stride // len(lanes)
-    DJ = vectors(contact.DJ, 0, lanes)
-    for v in range(a // len(lanes) + 1):
+def _has_weight(own: World, row: int, k: int) -> bool:
+    for at in range(row * k, (row + k) * k):
         short_loop()
-        total = DJ[v] * contact.J[a]
-        for r in range(1, rows):
+        if own.d[at] != 0:
+            return True
+    return False
+
+
+@inline
+def _copy_rows(own: World, row: int, stop: int, count: int, contact: Contact) -> int:
+    """With no branch on d: a row that has no weight is overwritten by the next."""
+    kept = index(0)
+    for place in range(0, count, len(CHUNK)):
+        kept = index(0)
+        for r in range(row, stop):
             short_loop()
-            total = fma(total, DJ[r * apart + v], contact.J[r * contact.stride + a])
-        sums[v] = total
+            at, values = kept * contact.stride + place, read_chunk(own, r, place)
+            vectors(contact.J, at, CHUNK)[0] = values
+            vectors(contact.DJ, at, CHUNK)[0] = values * own.d[r]
+            kept += own.d[r] != 0
+    return kept
+
+
+@inline
+def _copy_triples(own: World, row: int, stop: int, count: int, contact: Contact) -> int:
+    kept = index(0)
+    for top in range(row, stop, 3):
+        if not _has_weight(own, top, index(3)):
+            continue
+        for place in range(0, count, len(CHUNK)):
+            x, y = read_chunk(own, top, place), read_chunk(own, top + 1, place)
+            rows = x, y, read_chunk(own, top + 2, place)
+            for r in range(3):
+                at, d = (kept + r) * contact.stride + place, numbers(own.d, 3 * (top + r))
+                vectors(contact.J, at, CHUNK)[0] = rows[r]
+                vectors(contact.DJ, at, CHUNK)[0] = fma(fma(x * d[0], y, d[1]), rows[2], d[2])
+        kept += 3
+    return kept
+
+
+@inline
+def sum_tile(contact: Contact, top: int, rows: int) -> None:
+    """Fill `sums` with the term's rows from `top` on, up to their diagonals."""
+    stride = contact.stride
+    for place in range(0, top + 1, len(CHUNK)):
+        s0 = s1 = s2 = s3 = zero_like(vectors(contact.DJ, 0, CHUNK)[0])
+        for r in range(rows):
+            short_loop()
+            J, DJ = numbers(contact.J, r * stride + top), numbers(contact.DJ, r * stride)
+            weighed = vectors(DJ, place, CHUNK)[0]
+            s0, s1 = fma(s0, weighed, J[0]), fma(s1, weighed, J[1])
+            s2, s3 = fma(s2, weighed, J[2]), fma(s3, weighed, J[3])
+        for a, total in enumerate((s0, s1, s2, s3)):
+            vectors(contact.sums, a * stride + place, CHUNK)[0] = total
 
 
 @inline
