@@ -24,7 +24,7 @@ def humanoid(cone: str, boxes: int = 0) -> Any:
 
 
 def piles(cone: str, count: int = 8, height: int = 3, arms: int = 2) -> Any:
-    """Stacks of boxes, which make islands, and arms on the floor, whose contacts fit their trees."""
+    """Stacks of boxes, which make islands, and fallen arms, whose contacts fit their trees."""
     bodies = "".join(_box(p % 4, p // 4, level) for p in range(count) for level in range(height))
     link = '<geom type="capsule" size="0.04" fromto="0 0 0 0.3 0 0"/>'
     joints = '<joint axis="0 1 0" range="-40 40"/><joint axis="0 0 1" range="-40 40"/>'

@@ -54,7 +54,8 @@ class Newton:
 
     def __init__(self, M: bs.CSR, given: Any, tolerance: float = 1e-8) -> None:
         (worlds, rows), n, k = given.size.shape, M.shape[0], given.k
-        self.M, self.J, self.k, self.tolerance = M, given.J, k, tolerance
+        self.M, self.J, self.tolerance = M, given.J, tolerance
+        self.group = (0,) * k  # Numba knows a tuple's length, so it unrolls the loops over a group
         D = np.zeros((worlds, rows // k, k, k))
         self.H = bs.ContactMatrix(M, self.J, D, max_island=32)  # the factor grows if it must
         self.F = bs.factor(self.H)
@@ -102,7 +103,7 @@ class Newton:
         worlds = np.flatnonzero(self.unsolved)
         threads = min(bs.get_num_threads(), 1 + len(worlds) * self.J.shape[0] // ROWS_PER_THREAD)
         own, *shares = np.array_split(worlds, threads) if threads > 1 else [worlds]
-        arguments = *self.flat, self.k, *others
+        arguments = *self.flat, self.group, *others
         helpers = [self.pool.submit(work, share, *arguments) for share in shares]
         work(own, *arguments)
         for helper in helpers:
@@ -115,13 +116,13 @@ def open_islands(
     rows: Rows,
     dofs: Dofs,
     islands: Islands,
-    k: int,
+    group: tuple,
     columns: np.ndarray,
     count: np.ndarray,
     tolerance: float,
 ) -> None:
     """Make the lists, and find the first forces. An island's inertia scales its tolerance."""
-    n, height = len(dofs.a) // len(count), columns.shape[1]
+    n, height, k = len(dofs.a) // len(count), columns.shape[1], len(group)
     for w in worlds:
         islands.first[w] = -1
         for i in range(w * n, (w + 1) * n):
@@ -146,7 +147,9 @@ def open_islands(
 
 
 @kernel
-def close_islands(worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, k: int) -> None:
+def close_islands(
+    worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, group: tuple
+) -> None:
     """Finish each net force, and drop the islands that are solved. Products skip their zeros."""
     for w in worlds:
         following, islands.first[w] = islands.first[w], -1
@@ -161,13 +164,13 @@ def close_islands(worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, 
                 continue
             islands.is_open[islands.flag[island]], row = False, islands.first_row[island]
             while row >= 0:
-                for j in range(k):
+                for j in range(len(group)):
                     rows.surprise[row + j] = 0
                 row = islands.next_row[row]
 
 
 @kernel
-def advance(worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, k: int) -> None:
+def advance(worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, group: tuple) -> None:
     """Move each open island to the least cost along p, and mark those that gain little."""
     for w in worlds:
         island = islands.first[w]
@@ -175,11 +178,7 @@ def advance(worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, k: int
             i, descent = island, 0.0
             while i >= 0:
                 i, descent = islands.next_dof[i], descent + dofs.p[i] * dofs.net[i]
-            first = islands.first_row[island]
-            if k == 1:  # compiled apart, with no loops over a group
-                step = move_rows(rows, islands.next_row, first, descent, np.intp(1))
-            else:
-                step = move_rows(rows, islands.next_row, first, descent, k)
+            step = move_rows(rows, islands.next_row, islands.first_row[island], descent, len(group))
             i = island
             while i >= 0:
                 dofs.a[i], dofs.net[i] = dofs.a[i] + step * dofs.p[i], (1 - step) * dofs.net[i]
@@ -276,7 +275,9 @@ def update_group(rows: Rows, row: int, k: int) -> None:
     x, friction, D, corner = rows.residual, rows.friction, rows.D, row * k
     if k == 1 or rows.size[row] == 1:
         for j in range(1, k * k):
-            D[corner + j] = rows.force[row + j // k] = 0
+            D[corner + j] = 0
+        for j in range(1, k):
+            rows.force[row + j] = 0
         spring = -rows.stiffness[row] * x[row]
         rows.force[row] = force = min(max(spring, rows.lower[row]), rows.upper[row])
         D[corner] = rows.stiffness[row] * (force == spring)

@@ -1,8 +1,8 @@
 """A whole contact solve: `examples/contact_newton.py` against MuJoCo's Newton solver.
 
-Both start from `qacc_smooth`, and end with `qacc`, `efc_force` and `qfrc_constraint`. Both are given
-M, the rows and their references in their own layout, so `blocksolve.mujoco`'s copy is not timed.
-We find the islands in each call, while MuJoCo has them from `mj_island`.
+Both start from `qacc_smooth`, and end with `qacc`, `efc_force` and `qfrc_constraint`. Each is
+given M, the rows and their references in its own layout, so `blocksolve.mujoco`'s copy is not
+timed. We find the islands in each call, while MuJoCo has them from `mj_island`.
 """
 
 import collections
@@ -100,7 +100,7 @@ def _compiled_loop() -> Callable[..., None]:
 
 
 def _shares(solver: Any, solve: Callable[[], Any]) -> dict[str, float]:
-    """Each call's share of a solve. It leaves a clock on those calls, so it comes after the race."""
+    """Each call's share of a solve. It leaves clocks on those calls, so it follows the race."""
     seconds: dict[str, float] = collections.defaultdict(float)
 
     def timed(name: str, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -7,7 +7,8 @@ holds L D up to its diagonal, and then zeros to the end of its last vector.
 import math
 from typing import NamedTuple
 
-from blocksolve._runtime.jit import inline
+from blocksolve._runtime.jit import index, inline
+from blocksolve.backends.cpu.contacts.rows import prefetch_range
 from blocksolve.backends.cpu.direct.work import (
     Work,
     add_row,
@@ -30,6 +31,13 @@ class Island(NamedTuple):
     pivots: Span
     rows: Span
     length: int  # of each of those rows
+
+
+@inline
+def prefetch_factor(island: Island) -> None:
+    """Its rows are far apart, and each would otherwise be a wait for memory."""
+    for k in range(1, island.size):
+        prefetch_range(numbers(island.rows, island.dofs[k] * island.length), index(0), k)
 
 
 @inline

@@ -11,7 +11,16 @@ import numpy as np
 from blocksolve._runtime.jit import index, inline
 from blocksolve.analysis.symbolic.islands import Bodies
 from blocksolve.backends.cpu.contacts import dense
-from blocksolve.backends.cpu.contacts.rows import MOST_ALIKE, Flat, World, flatten, open_world
+from blocksolve.backends.cpu.contacts.rows import (
+    MOST_ALIKE,
+    Flat,
+    World,
+    flatten,
+    open_world,
+    prefetch_next_world,
+    prefetch_range,
+    prefetch_rows,
+)
 from blocksolve.backends.cpu.contacts.terms import (
     TILE,
     Contact,
@@ -39,6 +48,7 @@ from blocksolve.backends.protocols.direct import ASYMMETRY, BAD_INDEX, TOO_LARGE
 
 NANOSECONDS_PER_DOF, NANOSECONDS_PER_ROW = 20, 10
 VECTOR_BYTES = 32  # rows are short, so a wider one would mostly hold padding
+SLOTS_AHEAD = 512  # of M, which are asked for while the world before is at work
 BY_BLOCK, BY_DOF, BY_ROW = 5, 5, 3  # how many tables of `_Graph` and `Contact` there are
 
 
@@ -59,12 +69,16 @@ class _Graph(NamedTuple):
     stop: Span  # negative if its rows are not alike
     block: Span
     next_contact: Span
+    is_packed: (
+        bool  # whether M's slots are just its lower triangle's rows in order, as MuJoCo's are
+    )
 
 
 class CpuIslander:
     def __init__(self, bodies: Bodies, sizes: Sizes) -> None:
         self._bodies, self._sizes = bodies, sizes
         self._lanes = lanes_of(VECTOR_BYTES // sizes.dtype.itemsize)
+        self._is_packed = np.array_equal(bodies.lower.slots, np.arange(len(bodies.lower.slots)))
         self._scratch: dict[type, tuple[int, Scratch]] = {}
 
     @property
@@ -83,7 +97,9 @@ class CpuIslander:
         count = rows * stride + length * (length + ROW_MULTIPLE)
         memory = self._cells(contacts, workers), self._room(sizes.dtype.type, count, workers)
         tables = cut(sizes.worlds, workers), self._bodies, flatten(contacts), _as_bytes(factor)
-        _factor(workers, *tables, *memory, stride, as_work(call, sizes), self._lanes)
+        _factor(
+            workers, *tables, *memory, stride, self._is_packed, as_work(call, sizes), self._lanes
+        )
 
     def solve(self, factor: IslandFactor, call: Call) -> None:
         workers, sizes = self._workers(0, call.columns), self._sizes
@@ -114,7 +130,7 @@ def _as_bytes(factor: IslandFactor) -> IslandFactor:
 
 @inline
 def _lay_out(
-    cells: Span, room: Span, blocks: int, flat: Flat, stride: int
+    cells: Span, room: Span, blocks: int, flat: Flat, stride: int, is_packed: bool
 ) -> tuple[_Graph, Contact]:
     dofs, rows = (
         numbers(cells, BY_BLOCK * blocks),
@@ -132,6 +148,7 @@ def _lay_out(
         rows,
         numbers(rows, flat.rows),
         numbers(rows, 2 * flat.rows),
+        is_packed,
     )
     J, DJ = numbers(room, TILE * stride), numbers(room, (TILE + most_rows(flat.cone)) * stride)
     return graph, Contact(numbers(dofs, 3 * flat.n), numbers(dofs, 4 * flat.n), J, DJ, room, stride)
@@ -170,14 +187,18 @@ def _join(bodies: Bodies, own: World, graph: _Graph, contact: Contact) -> bool:
         if count < 0:
             return False
         if count:
-            first = previous = block_of[contact.columns[0]]
+            first = block_of[contact.columns[0]]
+            root, joins = _root_of(graph.root, first), False
             for k in range(1, count):
                 short_loop()
                 other = block_of[contact.columns[k]]
-                if other != previous:
-                    a, b = _root_of(graph.root, other), _root_of(graph.root, first)
-                    graph.root[max(a, b)], graph.leaves[first], previous = min(a, b), 1, other
-            if not graph.leaves[first] and not fits(bodies, contact.columns, count, graph.local):
+                joins |= other != first
+                if graph.root[other] != root:
+                    other = _root_of(graph.root, other)
+                    graph.root[max(other, root)], root = min(other, root), min(other, root)
+            if joins or not (
+                graph.leaves[first] or fits(bodies, contact.columns, count, graph.local)
+            ):
                 graph.leaves[first] = 1
             graph.stop[row], graph.block[row] = stop if are_alike else -stop, first
             graph.next_contact[row], last = last, row
@@ -205,7 +226,9 @@ def _find(
 ) -> None:
     """A worker owns whole rows of `out`."""
     blocks = len(bodies.first_row)
-    graph, contact = _lay_out(own_row(cells, worker), own_row(room, worker), blocks, flat, index(0))
+    graph, contact = _lay_out(
+        own_row(cells, worker), own_row(room, worker), blocks, flat, index(0), np.bool_(False)
+    )
     world, end = first_piece(pieces, worker)
     while world < end:
         is_good = _join(bodies, open_world(flat, world), graph, contact)
@@ -225,18 +248,21 @@ def _factor(
     cells: Array,
     room: Array,
     stride: int,
+    is_packed: bool,
     work: Work,
     lanes: Lanes,
 ) -> None:
     """A worker owns whole worlds of `factor`. Its `room` has a `Contact`, then an island."""
     graph, contact = _lay_out(
-        own_row(cells, worker), own_row(room, worker), work.blocks, flat, stride
+        own_row(cells, worker), own_row(room, worker), work.blocks, flat, stride, is_packed
     )
     H = numbers(contact.DJ, most_rows(flat.cone) * stride)
     world, end = first_piece(pieces, worker)
     while world < end:
         chosen, fitting = own_row(factor.chosen, world), own_row(factor.fitting, world)
         own = open_world(flat, world)
+        if len(work.where) <= work.worlds and not skips_world(work, world):
+            _prefetch_ahead(flat, factor, work, world, end)
         is_good = not skips_world(work, world) and _join(bodies, own, graph, contact)
         if is_good:
             _choose(bodies, graph, factor, work, world)
@@ -254,6 +280,15 @@ def _factor(
             if root == block and chosen[block]:
                 _sum_island(bodies, own, graph, contact, factor, root, H, work, world, lanes)
         world, end = rest_or_next(pieces, world + 1, end)
+
+
+@inline
+def _prefetch_ahead(flat: Flat, factor: IslandFactor, work: Work, world: int, end: int) -> None:
+    following = prefetch_next_world(flat, world, end, work.where)
+    if following < end:
+        start, count = following * work.slots, min(work.slots, SLOTS_AHEAD)
+        prefetch_range(numbers(work.values, start), index(0), count)
+        prefetch_range(numbers(factor.sums, start), index(0), count)
 
 
 @inline
@@ -299,20 +334,30 @@ def _sum_island(
     if is_too_large:
         report_failure(work, world, first, TOO_LARGE)
         return
+    island, row = _open_island(factor, world, size, dofs), graph.first_contact[root]
+    if row > 0:
+        prefetch_rows(own, row)
+    if is_dense:
+        dense.prefetch_factor(island)
     stride, sums = (size + len(lanes) - 1) // len(lanes) * len(lanes), own_row(factor.sums, world)
     M, start = numbers(work.values, world * work.slots), numbers(bodies.lower.start, 0)
     columns, slots = numbers(bodies.lower.columns, 0), numbers(bodies.lower.slots, 0)
     for v in range(size * stride // len(lanes) if is_dense else 0):
         vectors(H, 0, lanes)[v] = zero_like(vectors(H, 0, lanes)[0])
     for k in range(size):
-        for e in range(start[dofs[k]], start[dofs[k] + 1]):
-            short_loop()
-            if is_dense:
+        begin, stop = start[dofs[k]], start[dofs[k] + 1]
+        if is_dense:
+            for e in range(begin, stop):
+                short_loop()
                 H[k * stride + graph.local[columns[e]]] = M[slots[e]]
-            else:
-                sums[slots[e]] = M[slots[e]]
+            continue
+        while graph.is_packed and begin + len(lanes) <= stop:
+            short_loop()
+            vectors(sums, begin, lanes)[0], begin = vectors(M, begin, lanes)[0], begin + len(lanes)
+        for e in range(begin, stop):
+            short_loop()
+            sums[slots[e]] = M[slots[e]]
 
-    row = graph.first_contact[root]
     while row >= 0:
         stop = abs(graph.stop[row])
         if not is_symmetric(own, row, stop, work.rule.asymmetry):
@@ -320,10 +365,9 @@ def _sum_island(
         count, is_plain = _read_columns(own, row, stop, graph.stop[row] > 0, contact)
         rows = read_values(own, row, stop, count, is_plain, contact)
         if rows:
-            _add_term(bodies, contact, count, rows, graph.local, H, stride * is_dense, sums)
+            _add_term(bodies, contact, count, rows, graph, H, stride * is_dense, sums, lanes)
         row = graph.next_contact[row]
 
-    island = _open_island(factor, world, size, dofs)
     if is_dense:
         dense.factor(island, H, stride, work, lanes)
     for k in range(0 if is_dense else size):
@@ -337,33 +381,47 @@ def _add_term(
     contact: Contact,
     count: int,
     rows: int,
-    local: Span,
+    graph: _Graph,
     H: Span,
     stride: int,
     sums: Span,
+    lanes: Lanes,
 ) -> None:
     """To a dense island's H; or if that has no `stride`, to the `sums` in M's slots."""
     columns, places, is_known = contact.columns, contact.place, False
     for k in range(count if stride else 0):
         short_loop()
-        places[k] = local[columns[k]]
+        places[k] = graph.local[columns[k]]
     for a in range(count - 1, -1, -1):
         if a == count - 1 or a % TILE == TILE - 1:
             sum_tile(contact, a - a % TILE, rows)
         term = numbers(contact.sums, a % TILE * contact.stride)
         if stride:
-            target = numbers(H, places[a] * stride)
-            for b in range(a + 1):
-                short_loop()
-                target[places[b]] += term[b]
+            _add_row(numbers(H, places[a] * stride), places, term, a + 1, lanes)
             continue
         if not is_known:
             find_in_row(bodies, columns[a], columns, a + 1, places)
             is_known = bodies.is_nested[columns[a]] != 0
-        slots = numbers(bodies.lower.slots, numbers(bodies.lower.start, 0)[columns[a]])
+        start = numbers(bodies.lower.start, 0)[columns[a]]
+        if graph.is_packed:
+            _add_row(numbers(sums, start), places, term, a + 1, lanes)
+            continue
         for b in range(a + 1):
             short_loop()
-            sums[slots[places[b]]] += term[b]
+            sums[numbers(bodies.lower.slots, start)[places[b]]] += term[b]
+
+
+@inline
+def _add_row(target: Span, places: Span, term: Span, count: int, lanes: Lanes) -> None:
+    """`places` rise, so the ends of a vector show whether it is unbroken."""
+    b, width = index(0), len(lanes)
+    while b + width <= count and places[b + width - 1] - places[b] == width - 1:
+        short_loop()
+        wide = vectors(target, places[b], lanes)
+        wide[0], b = wide[0] + vectors(term, b, lanes)[0], b + width
+    for rest in range(b, count):
+        short_loop()
+        target[places[rest]] += term[rest]
 
 
 @inline
@@ -408,7 +466,8 @@ def _solve(
                 while dof >= 0:
                     short_loop()
                     dofs[size], dof, size = dof, own_row(factor.following, world)[dof], size + 1
+                island = _open_island(factor, world, size, dofs)
+                dense.prefetch_factor(island)
                 for column in range(work.columns):
-                    island = _open_island(factor, world, size, dofs)
                     dense.solve(island, column, own_row(room, worker), work, lanes)
         world, end = rest_or_next(pieces, world + 1, end)

@@ -9,6 +9,7 @@ from blocksolve._runtime.jit import index, inline
 from blocksolve.backends.cpu.contacts.rows import (
     CHUNK,
     MOST_ALIKE,
+    ROWS_AHEAD,
     Flat,
     World,
     column_at,
@@ -16,11 +17,12 @@ from blocksolve.backends.cpu.contacts.rows import (
     flatten,
     is_free,
     open_world,
+    prefetch_next_world,
     read_chunk,
     used_width,
 )
 from blocksolve.backends.cpu.llvm.floats import convert
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop
+from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, short_loop
 from blocksolve.backends.cpu.llvm.vectors import absolute, fma, fold, if_over, keep, lane, splat
 from blocksolve.backends.cpu.runtime.arrays import as_input, as_mask
 from blocksolve.backends.cpu.runtime.scheduler import parallel
@@ -66,7 +68,7 @@ def _multiply(
     stride, zero = out.shape[2], out.dtype.type(0)
     world, end = first_piece(pieces, worker)
     while world < end:
-        own = open_world(flat, world)
+        own, following = open_world(flat, world), prefetch_next_world(flat, world, end, where)
         for k in range(stride if not len(where) or where[world] else 0):
             given = numbers(x, world * flat.n * stride + k)
             y = numbers(out, world * flat.rows * stride + k)
@@ -76,7 +78,7 @@ def _multiply(
                 y[row * stride] = math.nan
             if weighs and is_good:
                 _weigh(own, given, y, stride, zero)
-        world, end = rest_or_next(pieces, world + 1, end)
+        world, end = rest_or_next(pieces, following, end)
 
 
 @inline
@@ -110,6 +112,7 @@ def _multiply_rows(own: World, x: Span, y: Span, stride: int, zero: float) -> bo
             size = absolute(known)
             for r in range(row, stop if found else row):
                 short_loop()
+                prefetch(own.J, min(r + ROWS_AHEAD, own.count - 1) * own.width + place)
                 values = if_over(size, zero, convert(read_chunk(own, r, place), zero), zero)
                 y[r * stride] += fold(values * known)
         row = stop
@@ -154,7 +157,7 @@ def _multiply_transposed(
     stride, zero = out.shape[2], out.dtype.type(0)
     world, end = first_piece(pieces, worker)
     while world < end:
-        own = open_world(flat, world)
+        own, following = open_world(flat, world), prefetch_next_world(flat, world, end, where)
         for k in range(stride if not len(where) or where[world] else 0):
             given = numbers(f, world * flat.rows * stride + k)
             y = numbers(out, world * flat.n * stride + k)
@@ -162,7 +165,7 @@ def _multiply_transposed(
             is_good = own.count >= 0 and _add_rows(own, given, y, stride, zero)
             for i in range(0 if is_good else flat.n):
                 y[i * stride] = math.nan
-        world, end = rest_or_next(pieces, world + 1, end)
+        world, end = rest_or_next(pieces, following, end)
 
 
 @inline
@@ -179,6 +182,7 @@ def _add_rows(own: World, f: Span, y: Span, stride: int, zero: float) -> bool:
             sums = splat(zero, CHUNK)
             for r in range(first, stop):
                 short_loop()
+                prefetch(own.J, min(r + ROWS_AHEAD, own.count - 1) * own.width + place)
                 sums = fma(sums, convert(read_chunk(own, r, place), zero), f[r * stride])
             for k in range(min(len(CHUNK), used - place)):
                 short_loop()

@@ -9,7 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve._runtime.jit import index, inline
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, read_stacked, short_loop, vectors
+from blocksolve.backends.cpu.llvm.spans import (
+    Span,
+    numbers,
+    prefetch,
+    read_stacked,
+    short_loop,
+    vectors,
+)
 from blocksolve.backends.cpu.llvm.vectors import Vector, differ, splat
 from blocksolve.backends.cpu.runtime.arrays import as_input
 from blocksolve.backends.protocols.arrays import Array
@@ -18,6 +25,8 @@ from blocksolve.backends.protocols.assembly import Contacts, Source
 MOST_ALIKE = 24  # more than the rows between two boxes, and few enough to stay in L1
 CHUNK = (0,) * 8  # the lanes in which a row's columns and values are read
 _SINGLE = (0,)
+# Worlds are too short for the hardware to see a stream, so this many rows are asked for early.
+ROWS_AHEAD = 32
 _NO_INTEGERS, _NO_BYTES = as_input(np.empty(0, np.int32)), as_input(np.empty(0, np.uint8))
 
 
@@ -72,6 +81,34 @@ def open_world(flat: Flat, world: int) -> World:
         flat.n,
         flat.cone,
     )
+
+
+@inline
+def prefetch_range(source: Span, start: int, stop: int) -> None:
+    for at in range(start, stop, len(CHUNK)):  # a cache line of float64
+        short_loop()
+        prefetch(source, at)
+
+
+@inline
+def prefetch_rows(own: World, row: int) -> None:
+    """The values of the live rows from this one on, up to `ROWS_AHEAD`."""
+    prefetch_range(own.J, row * own.width, min(row + ROWS_AHEAD, own.count) * own.width)
+
+
+@inline
+def prefetch_next_world(flat: Flat, world: int, end: int, where: Array) -> int:
+    """Ask for the first rows of the next world that a mask chooses. Return it, or else `end`."""
+    world += 1
+    while world < end and len(where) and not where[world]:
+        world += 1
+    if world < end and not flat.is_dense:
+        own = open_world(flat, world)
+        for at in range(0, min(ROWS_AHEAD, own.count) * own.width, 2 * len(CHUNK)):
+            short_loop()
+            prefetch(own.columns, at)
+        prefetch_rows(own, index(0))
+    return world
 
 
 @inline
