@@ -17,7 +17,7 @@ from blocksolve.backends.cpu.llvm.spans import (
     short_loop,
     vectors,
 )
-from blocksolve.backends.cpu.llvm.vectors import Vector, differ, splat
+from blocksolve.backends.cpu.llvm.vectors import Vector, differ
 from blocksolve.backends.cpu.runtime.arrays import as_input
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Contacts, Source
@@ -27,7 +27,7 @@ CHUNK = (0,) * 8  # the lanes in which a row's columns and values are read
 _SINGLE = (0,)
 # Worlds are too short for the hardware to see a stream, so this many rows are asked for early.
 ROWS_AHEAD = 32
-_NO_INTEGERS, _NO_BYTES = as_input(np.empty(0, np.int32)), as_input(np.empty(0, np.uint8))
+_NO_SOURCE, _NO_BYTES = Source(np.empty(0, np.int32), 0), as_input(np.empty(0, np.uint8))
 
 
 class Flat(NamedTuple):
@@ -59,12 +59,21 @@ class World(NamedTuple):
 
 
 def flatten(contacts: Contacts) -> Flat:
-    J, columns, d, live, fixed, *sizes = contacts
-    sources = J, columns or Source(_NO_INTEGERS, 0), d or J, live or Source(_NO_INTEGERS, 0)
-    values, indices, weights, counts = (as_input(source.values) for source in sources)
-    strides = J.stride, sources[1].stride, sources[2].stride, sources[3].stride
-    fixed = _NO_BYTES if fixed is None else as_input(fixed)
-    return Flat(values, indices, weights, counts, fixed, strides, columns is None, *sizes)
+    J, columns, d, live, fixed, rows, width, n, cone = contacts
+    indices, weights, counts = columns or _NO_SOURCE, d or J, live or _NO_SOURCE
+    return Flat(
+        as_input(J.values),
+        as_input(indices.values),
+        as_input(weights.values),
+        as_input(counts.values),
+        _NO_BYTES if fixed is None else as_input(fixed),
+        (J.stride, indices.stride, weights.stride, counts.stride),
+        columns is None,
+        rows,
+        width,
+        n,
+        cone,
+    )
 
 
 @inline
@@ -155,9 +164,11 @@ def used_width(own: World, row: int) -> int:
     if own.is_dense:
         return own.width
     width, columns = own.width, numbers(own.columns, row * own.width)
-    padding = splat(np.int32(-1), CHUNK)
-    while width >= len(CHUNK) and not differ(_chunk(columns, width - len(CHUNK)), padding):
-        width -= len(CHUNK)
+    while width > len(CHUNK) and columns[width - 1] == -1:
+        last = width - len(CHUNK)
+        if differ(_chunk(columns, last - 1), _chunk(columns, last)):  # so not all are padding
+            break
+        width = last
     while width and columns[width - 1] == -1:
         short_loop()
         width -= 1
