@@ -35,7 +35,7 @@ SLOPE_REDUCTION = 0.01  # a line search ends when the slope is this share of its
 ROUNDING = 16 * np.finfo(float).eps
 ROWS_PER_THREAD = 10_000  # fewer are not worth waking one for
 
-# Kernels see flat arrays, with one world after another. The first six are those of `constraints`.
+# Kernels see flat arrays, with one world after another. Six of `Rows` are from `constraints`.
 # The residual is J a − reference, its rate is J p, and `surprise` is the bracket above.
 Rows = namedtuple(
     "Rows", "size stiffness reference lower upper friction residual rate force surprise D"
@@ -85,7 +85,8 @@ class Newton:
         J, rows, dofs, unsolved = self.J, self.rows, self.dofs, self.unsolved
         dofs.a[:], dofs.mass[:], unsolved[:] = start, self.M.diagonal(), True
         np.subtract(applied, self.M.matvec(dofs.a, out=dofs.net), out=dofs.net)
-        self.H.islands(out=self.islands.of_dof)
+        if self.H.islands(out=self.islands.of_dof).min() < 0:
+            raise ValueError("a count or a column of J is out of range")
         J.matvec(dofs.a, out=rows.residual)
         self.each_world(open_islands, J.columns, J.count, self.tolerance)
         for _ in range(MOST_ITERATIONS):
@@ -122,7 +123,7 @@ def open_islands(
     tolerance: float,
 ) -> None:
     """Make the lists, and find the first forces. An island's inertia scales its tolerance."""
-    n, height, k = len(dofs.a) // len(count), columns.shape[1], len(group)
+    n, height, k = len(dofs.a) // len(count), columns.shape[1], np.intp(len(group))
     for w in worlds:
         islands.first[w] = -1
         for i in range(w * n, (w + 1) * n):
@@ -141,7 +142,7 @@ def open_islands(
             update_group(rows, row, k)
             for r in range(row, row + k):
                 rows.surprise[r] = rows.force[r]
-            if columns[w, top, 0] >= 0:
+            if columns[w, top, 0] >= 0:  # padding comes last, so otherwise it moves nothing
                 island = w * n + islands.of_dof[w * n + columns[w, top, 0]]
                 islands.next_row[row], islands.first_row[island] = islands.first_row[island], row
 
@@ -172,13 +173,14 @@ def close_islands(
 @kernel
 def advance(worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, group: tuple) -> None:
     """Move each open island to the least cost along p, and mark those that gain little."""
+    k = np.intp(len(group))
     for w in worlds:
         island = islands.first[w]
         while island >= 0:
             i, descent = island, 0.0
             while i >= 0:
                 i, descent = islands.next_dof[i], descent + dofs.p[i] * dofs.net[i]
-            step = move_rows(rows, islands.next_row, islands.first_row[island], descent, len(group))
+            step = move_rows(rows, islands.next_row, islands.first_row[island], descent, k)
             i = island
             while i >= 0:
                 dofs.a[i], dofs.net[i] = dofs.a[i] + step * dofs.p[i], (1 - step) * dofs.net[i]

@@ -95,6 +95,9 @@ def test_a_solver_follows_rows_that_are_rewritten(example, scene, cone):
     for array in M.data, given.J.values, given.J.columns, given.J.count, *given[2:]:
         array[:] = array[::-1].copy()
     assert_matches(solver, worlds[::-1])
+    given.J.columns[0, 0, 0] = model.nv
+    with pytest.raises(ValueError, match="out of range"):
+        assert_matches(solver, worlds)
 
 
 def test_threads_change_no_bit(example, scene, monkeypatch, set_threads):
@@ -112,10 +115,10 @@ def test_threads_change_no_bit(example, scene, monkeypatch, set_threads):
 @pytest.mark.parametrize("form", ["dense", "sparse"])
 @pytest.mark.parametrize("cone", CONES)
 def test_worlds_with_no_constraints(mujoco, example, scene, cone, form):
-    ball = '<body pos="0 0 9"><freejoint/><geom size="0.1"/></body>'
+    ball = '<body pos="0 0 9"><freejoint/><geom size="0.1" condim="6"/></body>'
     text = f'<mujoco><worldbody><geom type="plane" size="9 9 1"/>{ball}</worldbody></mujoco>'
     model, worlds = scene(cone, form, 2, text)
-    for counts in [0, 0], [0, 3 if cone == "elliptic" else 4]:
+    for counts in [0, 0], [0, 6 if cone == "elliptic" else 10]:
         given = constraints(model, worlds)
         assert given.J.count.tolist() == counts
         assert_matches(example.Newton(inertia(model, worlds), given), worlds, "qvel")
