@@ -181,7 +181,7 @@ def _join(bodies: Bodies, own: World, graph: _Graph, contact: Contact) -> bool:
     for block in range(blocks):
         graph.root[block], graph.leaves[block], graph.first_contact[block] = block, 0, -1
     row, last = index(0), index(-1)
-    while row < own.count:
+    while row < own.live:
         stop, are_alike = end_of_contact(own, row)
         count = _read_columns(own, row, stop, are_alike, contact)[0]
         if count < 0:
@@ -210,7 +210,7 @@ def _join(bodies: Bodies, own: World, graph: _Graph, contact: Contact) -> bool:
         root, earlier = graph.root[graph.block[last]], graph.next_contact[last]
         graph.next_contact[last], graph.first_contact[root] = graph.first_contact[root], last
         last = earlier
-    return own.count >= 0
+    return own.live >= 0
 
 
 @parallel
@@ -227,7 +227,7 @@ def _find(
     """A worker owns whole rows of `out`."""
     blocks = len(bodies.first_row)
     graph, contact = _lay_out(
-        own_row(cells, worker), own_row(room, worker), blocks, flat, index(0), np.bool_(False)
+        own_row(cells, worker), own_row(room, worker), blocks, flat, index(0), False
     )
     world, end = first_piece(pieces, worker)
     while world < end:

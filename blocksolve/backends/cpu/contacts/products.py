@@ -73,7 +73,7 @@ def _multiply(
             given = numbers(x, world * flat.n * stride + k)
             y = numbers(out, world * flat.rows * stride + k)
             _fill(y, flat.rows, stride, zero)
-            is_good = own.count >= 0 and _multiply_rows(own, given, y, stride, zero)
+            is_good = own.live >= 0 and _multiply_rows(own, given, y, stride, zero)
             for row in range(0 if is_good else flat.rows):
                 y[row * stride] = math.nan
             if weighs and is_good:
@@ -96,8 +96,8 @@ def _fill(y: Span, count: int, stride: int, value: float) -> None:
 def _multiply_rows(own: World, x: Span, y: Span, stride: int, zero: float) -> bool:
     """y += J x. Return whether the columns are good."""
     row = index(0)
-    while row < own.count:
-        stop = row + count_alike(own, row, min(MOST_ALIKE, own.count - row))
+    while row < own.live:
+        stop = row + count_alike(own, row, min(MOST_ALIKE, own.live - row))
         used = used_width(own, row)
         for place in range(0, used, len(CHUNK)):
             known, found = splat(zero, CHUNK), False
@@ -112,7 +112,7 @@ def _multiply_rows(own: World, x: Span, y: Span, stride: int, zero: float) -> bo
             size = absolute(known)
             for r in range(row, stop if found else row):
                 short_loop()
-                prefetch(own.J, min(r + ROWS_AHEAD, own.count - 1) * own.width + place)
+                prefetch(own.J, min(r + ROWS_AHEAD, own.live - 1) * own.width + place)
                 values = if_over(size, zero, convert(read_chunk(own, r, place), zero), zero)
                 y[r * stride] += fold(values * known)
         row = stop
@@ -123,7 +123,7 @@ def _multiply_rows(own: World, x: Span, y: Span, stride: int, zero: float) -> bo
 def _weigh(own: World, x: Span, y: Span, stride: int, zero: float) -> None:
     """y ← D y. A cone's rows are summed anew for each, since nothing here can hold a copy."""
     k = own.cone
-    for row in range(own.count):
+    for row in range(own.live):
         total, top = zero, row - row % k
         for other in range(top, top + k):
             short_loop()
@@ -162,7 +162,7 @@ def _multiply_transposed(
             given = numbers(f, world * flat.rows * stride + k)
             y = numbers(out, world * flat.n * stride + k)
             _fill(y, 0 if adds else flat.n, stride, zero)
-            is_good = own.count >= 0 and _add_rows(own, given, y, stride, zero)
+            is_good = own.live >= 0 and _add_rows(own, given, y, stride, zero)
             for i in range(0 if is_good else flat.n):
                 y[i * stride] = math.nan
         world, end = rest_or_next(pieces, following, end)
@@ -172,8 +172,8 @@ def _multiply_transposed(
 def _add_rows(own: World, f: Span, y: Span, stride: int, zero: float) -> bool:
     """y += Jᵀ f. Return whether the columns are good."""
     row = index(0)
-    while row < own.count:
-        stop = row + count_alike(own, row, min(MOST_ALIKE, own.count - row))
+    while row < own.live:
+        stop = row + count_alike(own, row, min(MOST_ALIKE, own.live - row))
         used, first = used_width(own, row), row
         while first < stop and f[first * stride] == 0:
             short_loop()
@@ -182,7 +182,7 @@ def _add_rows(own: World, f: Span, y: Span, stride: int, zero: float) -> bool:
             sums = splat(zero, CHUNK)
             for r in range(first, stop):
                 short_loop()
-                prefetch(own.J, min(r + ROWS_AHEAD, own.count - 1) * own.width + place)
+                prefetch(own.J, min(r + ROWS_AHEAD, own.live - 1) * own.width + place)
                 sums = fma(sums, convert(read_chunk(own, r, place), zero), f[r * stride])
             for k in range(min(len(CHUNK), used - place)):
                 short_loop()

@@ -51,7 +51,7 @@ class World(NamedTuple):
     columns: Span
     d: Span
     fixed: Span
-    count: int  # the live rows, or -1 if that number is bad
+    live: int  # the live rows, or -1 if that number is bad
     is_dense: bool
     width: int
     n: int
@@ -102,7 +102,7 @@ def prefetch_range(source: Span, start: int, stop: int) -> None:
 @inline
 def prefetch_rows(own: World, row: int) -> None:
     """The values of the live rows from this one on, up to `ROWS_AHEAD`."""
-    prefetch_range(own.J, row * own.width, min(row + ROWS_AHEAD, own.count) * own.width)
+    prefetch_range(own.J, row * own.width, min(row + ROWS_AHEAD, own.live) * own.width)
 
 
 @inline
@@ -113,7 +113,7 @@ def prefetch_next_world(flat: Flat, world: int, end: int, where: Array) -> int:
         world += 1
     if world < end and not flat.is_dense:
         own = open_world(flat, world)
-        for at in range(0, min(ROWS_AHEAD, own.count) * own.width, 2 * len(CHUNK)):
+        for at in range(0, min(ROWS_AHEAD, own.live) * own.width, 2 * len(CHUNK)):
             short_loop()
             prefetch(own.columns, at)
         prefetch_rows(own, index(0))

@@ -35,7 +35,7 @@ class Contact(NamedTuple):
 @inline
 def end_of_contact(own: World, row: int) -> tuple[int, bool]:
     """The row after the contact that starts here, and whether all its rows are alike."""
-    alike = 0 if own.is_dense else count_alike(own, row, min(most_rows(own.cone), own.count - row))
+    alike = 0 if own.is_dense else count_alike(own, row, min(most_rows(own.cone), own.live - row))
     if alike < own.cone:
         return row + own.cone, False
     return row + (alike if own.cone == 1 else alike - alike % own.cone), True
