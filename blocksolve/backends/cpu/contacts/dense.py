@@ -7,7 +7,8 @@ holds L D up to its diagonal, and then zeros to the end of its last vector.
 import math
 from typing import NamedTuple
 
-from blocksolve._runtime.jit import inline
+from blocksolve._runtime.jit import index, inline
+from blocksolve.backends.cpu.contacts.rows import prefetch_range
 from blocksolve.backends.cpu.direct.work import (
     Work,
     add_row,
@@ -30,6 +31,13 @@ class Island(NamedTuple):
     pivots: Span
     rows: Span
     length: int  # of each of those rows
+
+
+@inline
+def prefetch_factor(island: Island) -> None:
+    """Its rows are far apart, and each would otherwise be a wait for memory."""
+    for k in range(1, island.size):
+        prefetch_range(numbers(island.rows, island.dofs[k] * island.length), index(0), k)
 
 
 @inline
@@ -71,7 +79,7 @@ def solve(island: Island, column: int, x: Span, work: Work, lanes: Lanes) -> Non
             x[k] *= math.sqrt(island.pivots[dofs[k]])
     for k in range(0 if work.operation == UPPER_HALF else size - 1, 0, -1):
         row, known = vectors(island.rows, dofs[k] * island.length, lanes), x[k]
-        multiple = known / island.pivots[dofs[k]]
+        multiple = known * (1 / island.pivots[dofs[k]])  # the division does not wait for x
         for v in range((k + width - 1) // width if known else 0):
             short_loop()
             wide[v] = fms(wide[v], row[v], multiple)

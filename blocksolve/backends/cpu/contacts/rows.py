@@ -1,7 +1,7 @@
 """A world's rows of J, as the kernels read them.
 
-The rows of one contact have the same columns. Kernels take such *alike* rows together, so that
-their indices are read and checked once.
+The rows of one contact have the same columns, and so have all the contacts between two bodies.
+Kernels take such *alike* rows together, so that their indices are read and checked once.
 """
 
 from typing import NamedTuple
@@ -9,15 +9,25 @@ from typing import NamedTuple
 import numpy as np
 
 from blocksolve._runtime.jit import index, inline
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop, vectors
-from blocksolve.backends.cpu.llvm.vectors import differ
+from blocksolve.backends.cpu.llvm.spans import (
+    Span,
+    numbers,
+    prefetch,
+    read_stacked,
+    short_loop,
+    vectors,
+)
+from blocksolve.backends.cpu.llvm.vectors import Vector, differ
 from blocksolve.backends.cpu.runtime.arrays import as_input
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Contacts, Source
 
-MOST_ALIKE = 4  # the edges of a friction pyramid
-COMPARED = (0,) * 8  # the lanes in which columns are compared
-_NO_INTEGERS, _NO_BYTES = as_input(np.empty(0, np.int32)), as_input(np.empty(0, np.uint8))
+MOST_ALIKE = 24  # more than the rows between two boxes, and few enough to stay in L1
+CHUNK = (0,) * 8  # the lanes in which a row's columns and values are read
+_SINGLE = (0,)
+# Worlds are too short for the hardware to see a stream, so this many rows are asked for early.
+ROWS_AHEAD = 32
+_NO_SOURCE, _NO_BYTES = Source(np.empty(0, np.int32), 0), as_input(np.empty(0, np.uint8))
 
 
 class Flat(NamedTuple):
@@ -41,7 +51,7 @@ class World(NamedTuple):
     columns: Span
     d: Span
     fixed: Span
-    count: int  # the live rows, or -1 if that number is bad
+    live: int  # the live rows, or -1 if that number is bad
     is_dense: bool
     width: int
     n: int
@@ -49,12 +59,21 @@ class World(NamedTuple):
 
 
 def flatten(contacts: Contacts) -> Flat:
-    J, columns, d, live, fixed, *sizes = contacts
-    sources = J, columns or Source(_NO_INTEGERS, 0), d or J, live or Source(_NO_INTEGERS, 0)
-    values, indices, weights, counts = (as_input(source.values) for source in sources)
-    strides = J.stride, sources[1].stride, sources[2].stride, sources[3].stride
-    fixed = _NO_BYTES if fixed is None else as_input(fixed)
-    return Flat(values, indices, weights, counts, fixed, strides, columns is None, *sizes)
+    J, columns, d, live, fixed, rows, width, n, cone = contacts
+    indices, weights, counts = columns or _NO_SOURCE, d or J, live or _NO_SOURCE
+    return Flat(
+        as_input(J.values),
+        as_input(indices.values),
+        as_input(weights.values),
+        as_input(counts.values),
+        _NO_BYTES if fixed is None else as_input(fixed),
+        (J.stride, indices.stride, weights.stride, counts.stride),
+        columns is None,
+        rows,
+        width,
+        n,
+        cone,
+    )
 
 
 @inline
@@ -74,14 +93,42 @@ def open_world(flat: Flat, world: int) -> World:
 
 
 @inline
+def prefetch_range(source: Span, start: int, stop: int) -> None:
+    for at in range(start, stop, len(CHUNK)):  # a cache line of float64
+        short_loop()
+        prefetch(source, at)
+
+
+@inline
+def prefetch_rows(own: World, row: int) -> None:
+    """The values of the live rows from this one on, up to `ROWS_AHEAD`."""
+    prefetch_range(own.J, row * own.width, min(row + ROWS_AHEAD, own.live) * own.width)
+
+
+@inline
+def prefetch_next_world(flat: Flat, world: int, end: int, where: Array) -> int:
+    """Ask for the first rows of the next world that a mask chooses. Return it, or else `end`."""
+    world += 1
+    while world < end and len(where) and not where[world]:
+        world += 1
+    if world < end and not flat.is_dense:
+        own = open_world(flat, world)
+        for at in range(0, min(ROWS_AHEAD, own.live) * own.width, 2 * len(CHUNK)):
+            short_loop()
+            prefetch(own.columns, at)
+        prefetch_rows(own, index(0))
+    return world
+
+
+@inline
 def column_at(own: World, row: int, place: int) -> int:
     return place if own.is_dense else own.columns[row * own.width + place]
 
 
 @inline
 def has_good_indices(own: World) -> bool:
-    is_bad = own.count < 0
-    for entry in range(0 if own.is_dense else own.count * own.width):
+    is_bad = own.live < 0
+    for entry in range(0 if own.is_dense else own.live * own.width):
         is_bad |= (own.columns[entry] < -1) | (own.columns[entry] >= own.n)
     return not is_bad
 
@@ -95,20 +142,25 @@ def is_free(own: World, column: int) -> bool:
 @inline
 def count_alike(own: World, row: int, most: int) -> int:
     """How many rows from this one on have its columns, up to `most`."""
-    count, width, lanes = index(1), own.width, len(COMPARED)
+    if own.is_dense:
+        return most
+    count, width, first = index(1), own.width, numbers(own.columns, row * own.width)
+    if width < len(CHUNK):
+        for at in range(width, most * width):
+            short_loop()
+            if first[at] != first[at - width]:
+                return at // width
+        return most
+    last = width - len(CHUNK)
+    middle = min(len(CHUNK), last)
+    a, b, c = _chunk(first, index(0)), _chunk(first, middle), _chunk(first, last)
     while count < most:
-        a, b = numbers(own.columns, row * width), numbers(own.columns, (row + count) * width)
-        found = False
-        if width < lanes:
-            for place in range(0 if own.is_dense else width):
-                short_loop()
-                found |= a[place] != b[place]
-        else:
-            for place in range(0, 0 if own.is_dense else width, lanes):
-                short_loop()
-                at = min(place, width - lanes)
-                found |= differ(vectors(a, at, COMPARED)[0], vectors(b, at, COMPARED)[0])
-        if found:
+        other = numbers(first, count * width)
+        found = differ(a, _chunk(other, index(0))) | differ(b, _chunk(other, middle))
+        for place in range(2 * len(CHUNK), last, len(CHUNK)):
+            short_loop()
+            found |= differ(_chunk(first, place), _chunk(other, place))
+        if found | differ(c, _chunk(other, last)):
             break
         count += 1
     return count
@@ -117,8 +169,29 @@ def count_alike(own: World, row: int, most: int) -> int:
 @inline
 def used_width(own: World, row: int) -> int:
     """A row's width without the padding at its end."""
-    width = own.width
-    while width and not own.is_dense and own.columns[row * own.width + width - 1] == -1:
+    if own.is_dense:
+        return own.width
+    width, columns = own.width, numbers(own.columns, row * own.width)
+    while width > len(CHUNK) and columns[width - 1] == -1:
+        last = width - len(CHUNK)
+        if differ(_chunk(columns, last - 1), _chunk(columns, last)):  # so not all are padding
+            break
+        width = last
+    while width and columns[width - 1] == -1:
         short_loop()
         width -= 1
     return width
+
+
+@inline
+def read_chunk(own: World, row: int, place: int) -> Vector:
+    """A row's values from this place on. Lanes past its end hold anything."""
+    at = row * own.width + place
+    if at + len(CHUNK) <= len(own.J):
+        return _chunk(own.J, at)
+    return read_stacked(vectors(own.J, 0, _SINGLE), at, 1, len(own.J) - at, CHUNK)
+
+
+@inline
+def _chunk(source: Span, at: int) -> Vector:
+    return vectors(source, at, CHUNK)[0]

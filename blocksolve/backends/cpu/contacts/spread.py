@@ -37,7 +37,7 @@ def _spread_contacts(worker: int, workers: int, flat: Flat, out: Array, mixed: A
             target[i] = 0 if is_good else math.nan
         for i in range(n):
             mixed[world, i] = 0 if is_good else math.nan
-        for row in range(own.count if is_good else 0):
+        for row in range(own.live if is_good else 0):
             weight = 1 + (row * MIXING - int(row * MIXING))
             for place in range(own.width):
                 column = column_at(own, row, place)
