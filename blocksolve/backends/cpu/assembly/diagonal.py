@@ -53,7 +53,7 @@ def _add_diagonal_blocks(
             blocks[cell] = math.nan
         for i in range(flat.n):
             weighted[i] = 0
-        for row in range(own.count if is_good else 0):
+        for row in range(own.live if is_good else 0):
             _spread(own, row, weighted, True)
             for place in range(own.width):
                 i = column_at(own, row, place)

@@ -51,7 +51,7 @@ def factor(island: Island, H: Span, stride: int, work: Work, lanes: Lanes) -> No
         dof, row, source = island.dofs[k], numbers(H, k * stride), vectors(H, k * stride, lanes)
         pivot, stop = row[k], k
         if not passes(pivot, island.diagonal[dof], work):
-            stop = k if pivot > 0 else 0  # a floor zeroes the rest, and a failure must not spread
+            stop = k if pivot > 0 else 0  # one that is not positive zeroes the rest
             row[k] = perturb_pivot(work, island.world, dof, pivot, island.diagonal[dof])
         island.pivots[dof], inverse = row[k], 1 / row[k]
         kept = vectors(island.rows, dof * island.length, lanes)

@@ -69,9 +69,7 @@ class _Graph(NamedTuple):
     stop: Span  # negative if its rows are not alike
     block: Span
     next_contact: Span
-    is_packed: (
-        bool  # whether M's slots are just its lower triangle's rows in order, as MuJoCo's are
-    )
+    is_packed: bool  # whether M's slots are its lower triangle's rows in order, as MuJoCo's are
 
 
 class CpuIslander:
