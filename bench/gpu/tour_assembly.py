@@ -20,6 +20,8 @@ def jobs_in(dtype: type) -> Jobs:
     yield partial(assemble, dtype)
     yield partial(add_contacts, dtype)
     yield partial(solve_islands, dtype)
+    yield partial(couple_rows, dtype)
+    yield partial(project, dtype)
 
 
 def assemble(dtype: type) -> None:
@@ -57,3 +59,25 @@ def solve_islands(dtype: type) -> None:
         solution_check(H.to_scipy(world), b[world])(x[world])
         product_check(H.to_scipy(world), b[world])(product[world])
     np.testing.assert_array_equal(H.islands().get()[:, -4], [69, 0])
+
+
+def couple_rows(dtype: type) -> None:
+    """One cone of two rows between two bodies, in each call that takes a Jacobian."""
+    print("cones", np.dtype(dtype))
+    M = sp.csr_array(sp.block_diag([1 + np.eye(3)] * 2), dtype=dtype)
+    rows, d = problems.vectors(2, 6, dtype=dtype), np.array([[[2, 1], [1, 2]]], dtype)
+    J, b = bs.Jacobian(cupy.asarray(rows)), problems.vectors(6, dtype=dtype)
+    H, expected = bs.ContactMatrix(M, J, d), M + rows.T @ d[0] @ rows
+    check_matrix(bs.hessian(bs.CSR(M).to("cuda"), sp.csr_array(rows), d).to_scipy(), expected)
+    product_check(rows @ np.linalg.inv(expected) @ rows.T, b[:2])(
+        bs.factor(H).schur(J).get() @ b[:2]
+    )
+    x = bs.cg(H, b, M=bs.jacobi(H, 6), rtol=float(np.finfo(dtype).eps) * 10).x
+    solution_check(sp.csr_array(expected), b)(x)
+
+
+def project(dtype: type) -> None:
+    print("projection", np.dtype(dtype))
+    element = cupy.asarray(np.array([[[1, 3], [3, 1]]], dtype))  # eigenvalues 4 and -2
+    A = bs.Assembler(2, [[0, 1]]).assemble(element, project=True)
+    check_matrix(A.to_scipy(), np.full((2, 2), 2.0))

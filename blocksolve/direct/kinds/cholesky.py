@@ -120,7 +120,10 @@ class Cholesky(Factorization):
         return rcond
 
     def find_fault(self, stored: Stored, world: int, rows: np.ndarray) -> Exception | None:
-        return find_not_symmetric(stored, self._sizes.dtype, world, rows)
+        fault = find_not_symmetric(stored, self._sizes.dtype, world, rows)
+        if fault and self._floor:
+            return type(fault)(f"{fault}. With assume_a='gen', leave out pivot_floor")
+        return fault
 
     def explain_pivot(self, A: scipy.sparse.csr_array, row: int, where: str) -> str:
         diagonal = A[row, row]

@@ -95,7 +95,7 @@ def find_not_symmetric(
         return None
     i, j = pair
     entries = f"A[{i}, {j}] is {A[i, j]!s} but A[{j}, {i}] is {A[j, i]!s}{where}"
-    remedy = "factor it with assume_a='gen' and no pivot_floor, or use gmres with ilu0"
+    remedy = "factor it with assume_a='gen', or use gmres with an ilu0 preconditioner"
     if name := lone_triangle(stored, dtype, world, chosen):
         return NotSymmetricError(
             f"the matrix is not symmetric: {entries}. Only its {name} triangle is stored; if that "

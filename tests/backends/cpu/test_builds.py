@@ -10,7 +10,7 @@ import blocksolve as bs
 from blocksolve import backends
 from blocksolve.backends.cpu import CpuBackend
 from tests import patterns
-from tests.environment import run_python
+from tests.environment import THOROUGH, run_python
 from tests.oracles import assert_close, assert_logdet, assert_same_bits, assert_solves
 from tests.problems import make_problem
 from tests.thresholds import lowered
@@ -70,6 +70,7 @@ def test_a_layout_does_not_depend_on_what_the_plan_served_before(monkeypatch, em
             problem.assert_solved(pickle.loads(pickle.dumps(F)).solve(b), b)
 
 
+@pytest.mark.skipif(not THOROUGH, reason="it compiles every kernel that it runs a second time")
 def test_no_index_is_out_of_bounds():
     script = """
         import numba

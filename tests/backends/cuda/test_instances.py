@@ -51,18 +51,22 @@ def test_the_launchers_ask_only_for_listed_instances(machine, dtype):
     assert {launch.instance for launch in machine.launches} <= {name for _, name in INSTANCES}
 
 
-@pytest.mark.parametrize(("file", "instance"), INSTANCES)
-def test_an_instance_compiles_and_does_not_spill(file, instance):
-    (report,) = compile_instances(file, [instance], [TUNED_ARCHITECTURE])
-    assert report.spill_bytes == 0
+def sampled(file, reverse):
+    """The last instance of each kernel. In reverse that is a double one, and else a float one."""
+    names = sorted(LISTED[file], reverse=reverse)
+    return names if THOROUGH else sorted({name.partition("<")[0]: name for name in names}.values())
+
+
+@pytest.mark.parametrize("file", sorted(LISTED))
+def test_the_instances_compile_and_do_not_spill(file):
+    reports = compile_instances(file, sampled(file, reverse=False), [TUNED_ARCHITECTURE])
+    assert {report.spill_bytes for report in reports} == {0}
 
 
 @pytest.mark.parametrize("file", sorted(LISTED))
 def test_the_instances_compile_for_the_oldest_and_the_newest_cards(file):
     others = sorted({*ARCHITECTURES} - {TUNED_ARCHITECTURE})
-    names = sorted(LISTED[file], reverse=True)  # so that a double one, the larger, is sampled
-    one_of_each = {name.partition("<")[0]: name for name in names}
-    reports = compile_instances(file, names if THOROUGH else sorted(one_of_each.values()), others)
+    reports = compile_instances(file, sampled(file, reverse=True), others)
     assert all(report.shared_bytes <= DEFAULT_SHARED_BYTES for report in reports)
     # These launchers hand out the rest of a card's shared memory themselves.
     kept = dict.fromkeys(tree.INSTANCES, tree.STATIC_BYTES) | dict.fromkeys(squares.INSTANCES, 0)

@@ -125,3 +125,8 @@ def test_a_pivot_of_exactly_zero_has_its_column_zeroed_too(target, dtype, n, met
     stands_for, count, _ = altered(A.astype(np.float64), F.plan.perm, 0.5)
     assert fetch(F.floored) == count == 1
     assert_solves(stands_for, target.solve(F, b), b)
+
+
+def test_the_advice_for_a_nonsymmetric_matrix_drops_the_floor():
+    with pytest.raises(bs.NotSymmetricError, match="'gen', leave out pivot_floor"):
+        bs.factor([[4, 1], [2, 3]], pivot_floor=1e-6)

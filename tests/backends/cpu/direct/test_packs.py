@@ -41,7 +41,7 @@ def test_a_factor_with_columns_of_every_role(dtype):
     pattern[-1, :] = pattern[:, -1] = 1
     problem = make_problem(patterns.pattern_of(pattern), dtype, WORLDS)
     F = bs.factor(problem.matrix, ordering="natural", method="sparse")
-    roles = set(F._workspace.factorization._parts[0]._tables.roles.tolist())
+    roles = set(F._workspace.factorization._parts[0]._method.roles.tolist())
     assert {(bool(role & PUSHES), role & PLACE) for role in roles} == {
         (pushes, place) for pushes in (False, True) for place in range(4)
     }
