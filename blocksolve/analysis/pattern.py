@@ -132,7 +132,9 @@ class Pattern:
         ends = np.array([first // area, -(-stop // area)], np.int32)
         top, bottom = self.major.searchsorted(ends, "right") - 1
         major = top + owners(self.major[top : bottom + 2].clip(*ends))
-        major, minor = block_coordinates(major, self.minor[slice(*ends)], self.block)
+        minor = self.minor[slice(*ends)]
+        if area > 1:
+            major, minor = block_coordinates(major, minor, self.block)
         diagonals = major - minor if self.format == "csc" else minor - major
         return diagonals[first % area :][: stop - first]
 
@@ -145,11 +147,20 @@ class Pattern:
             yield slice(first, stop), diagonals < 0 if triangle == "L" else diagonals > 0
             first = stop
 
+    def _is_diagonal(self) -> bool:
+        """Whether it is just the diagonal, in order, for which a scan would read every slot."""
+        if self.format not in ("csr", "csc") or self.nnz != len(self.major) - 1:
+            return False
+        places = arange(self.nnz + 1)
+        return np.array_equal(self.major, places) and np.array_equal(self.minor, places[:-1])
+
     def first_slot(self, triangle: str) -> int | None:
         """The first that is strictly in this triangle, if any is."""
         if self.format == "dense" and min(self.shape) > 1:
             return self.shape[1] if triangle == "L" else 1
         known = self._first_slots
+        if triangle not in known and self._is_diagonal():
+            known.update(L=None, U=None)
         if triangle not in known:
             found = (run.start + int(at.argmax()) for run, at in self.scan(triangle) if at.any())
             known[triangle] = next(found, None)

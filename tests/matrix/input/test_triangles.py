@@ -99,3 +99,9 @@ def test_the_diagonal_of_each_slot(format, rng):
     rows, columns = pattern.coordinates()
     for first, stop in itertools.combinations(range(pattern.nnz + 1), 2):
         assert pattern.diagonals(first, stop).tolist() == (columns - rows)[first:stop].tolist()
+
+
+def test_one_entry_in_each_row_need_not_be_a_diagonal():
+    bs.CSR(sp.eye_array(3, format="csr"), uplo="L")
+    with pytest.raises(ValueError, match='uplo="U"'):
+        bs.CSR(sp.csr_array(np.eye(3)[[1, 1, 2]]), uplo="L")
