@@ -11,10 +11,11 @@ from blocksolve.direct.factor import Factor, Plan
 from blocksolve.direct.kinds import Kind
 from blocksolve.direct.kinds.islands import Islands
 from blocksolve.direct.options import Options
-from blocksolve.errors import Failure, NonFiniteError, NotSymmetricError
+from blocksolve.errors import Failure, NotSymmetricError
 from blocksolve.matrix.assembly.operands import Setting, Workspace
+from blocksolve.matrix.contact_operators import explain_non_finite
 from blocksolve.matrix.contacts import ContactMatrix, mass_of, parts_on, refuse_uplo
-from blocksolve.matrix.input.faults import find_non_finite, name_world
+from blocksolve.matrix.input.faults import name_world
 from blocksolve.matrix.reading import Stored, check_update
 
 
@@ -92,10 +93,7 @@ class ContactFactor(Factor):
                 f"a block of d{where} is not symmetric, at row {row} of M"
             )
         if code == Failure.NONFINITE:
-            message = (
-                f"J or d holds a NaN or an infinity{where}, or their product overflows {dtype}"
-            )
-            return find_non_finite(stored, dtype, world) or NonFiniteError(message)
+            return explain_non_finite(stored, dtype, batch, world)
         message = (
             f"the matrix is not positive definite{where}: the pivot of row {row}, whose diagonal "
             f"is {whole[row, row]!s}, is negative or lost in rounding. M must be definite and d "

@@ -19,6 +19,7 @@ from blocksolve.backends.protocols.direct import (
     NO_FAILURE,
     OVERFLOW,
     BlockStatus,
+    Call,
     Failures,
     Part,
     Run,
@@ -69,6 +70,17 @@ class Verdicts:
         """The call that takes a step through these stages, which report here."""
         stages = Stages(mirrors, parts, self._perm, self.status if settles else None)
         return self._options.backend.sequence(stages, sizes, self.failures, self.block_status)
+
+    def call(
+        self,
+        values: Array | None,
+        where: Array | None,
+        b: Array | None = None,
+        x: Array | None = None,
+        columns: int = 0,
+    ) -> Call:
+        """The arguments of a single kernel that reports here."""
+        return Call(values, self.failures, b, x, columns, self.block_status, where)
 
     def clear(self) -> None:
         """Forget all that has been reported. Every block must then be factored."""

@@ -19,7 +19,7 @@ from blocksolve.matrix.input.arrays import BOOL, FLOAT64
 from blocksolve.matrix.input.faults import find_non_finite, name_world
 from blocksolve.matrix.input.staging import Buffers, Staging
 from blocksolve.matrix.operators import product_rows
-from blocksolve.matrix.reading import memo_of
+from blocksolve.matrix.reading import Stored, memo_of
 
 
 class DiagonalBlocks:
@@ -151,9 +151,13 @@ def find_contact_fault(H: ContactMatrix, world: int) -> Exception | None:
         whole = H.to_scipy(None if batch is None else world)
     except ValueError as bad_index:
         return bad_index
-    if np.isfinite(whole.data).all():
-        return None
-    return find_non_finite(mass_of(H), dtype, world) or NonFiniteError(
+    is_finite = np.isfinite(whole.data).all()
+    return None if is_finite else explain_non_finite(mass_of(H), dtype, batch, world)
+
+
+def explain_non_finite(mass: Stored, dtype: DType, batch: int | None, world: int) -> Exception:
+    """The error for a world whose sum is not finite: M's if it is at fault, or else J's and d's."""
+    return find_non_finite(mass, dtype, world) or NonFiniteError(
         f"J or d holds a NaN or an infinity{name_world(batch, world)}, or their product "
         f"overflows {dtype}"
     )

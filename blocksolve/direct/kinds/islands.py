@@ -14,7 +14,7 @@ from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Contacts
 from blocksolve.backends.protocols.contacts import ROW_MULTIPLE, IslandFactor
-from blocksolve.backends.protocols.direct import FULL, LOWER_HALF, TOO_LARGE, Call
+from blocksolve.backends.protocols.direct import FULL, LOWER_HALF, TOO_LARGE
 from blocksolve.direct.kinds.base import (
     INVERSE_ITERATIONS,
     Factorization,
@@ -128,16 +128,10 @@ class Islands(Cholesky):
         self._reserve(dumped[0])
         super().load(dumped[1])
 
-    def _call(
-        self, values: Array | None, b: Array, x: Array, columns: int, where: Array | None
-    ) -> Call:
-        verdicts = self.verdicts
-        return Call(values, verdicts.failures, b, x, columns, verdicts.block_status, where)
-
     def _factor_islands(self, values: Array, where: Array | None) -> bool:
         assert self._contacts is not None
         factor = self._factor
-        self._islander.factor(self._contacts, factor, self._call(values, None, None, 0, where))
+        self._islander.factor(self._contacts, factor, self.verdicts.call(values, where))
         self._check_mirrors(values, None, None, 0, factor.chosen)
         self._run_fitting(factor.sums, None, None, 0, factor.fitting)
         return self._settle(factor.sums, None, None, 0, factor.chosen)
@@ -145,7 +139,7 @@ class Islands(Cholesky):
     def _solve(
         self, b: Array, x: Array, columns: int, where: Array | None, operation: int, rcond: float
     ) -> bool:
-        factor, call = self._factor, self._call(None, b, x, columns, where)
+        factor, call = self._factor, self.verdicts.call(None, where, b, x, columns)
         self._islander.solve(factor, call._replace(operation=operation, rcond=rcond))
         self._run_fitting(None, b, x, columns, factor.fitting, operation, rcond)
         return self._settle(None, b, x, columns, factor.chosen, operation, rcond)

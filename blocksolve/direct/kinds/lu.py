@@ -144,10 +144,10 @@ class LU(Pivoted):
         if refinement.looks and not to_host(self._doubts).any():
             return sound
         self._backend.refining.choose(
-            self._doubts, self._chosen, self._sizes, self._call(None, where)
+            self._doubts, self._chosen, self._sizes, self.verdicts.call(None, where)
         )
         if values is not None:
-            self._keep(layout, self._call(values, self._chosen))
+            self._keep(layout, self.verdicts.call(values, self._chosen))
         return self._solve(b, x, columns, self._chosen, operation) if columns else sound
 
     def _factor(self, layout: Layout, call: Call) -> bool:

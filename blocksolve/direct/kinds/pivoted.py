@@ -177,7 +177,7 @@ class Pivoted(Factorization):
             self._plan_pivots(values)
         elif values is not None:
             self._is_reference, self._rcond = False, None
-            sound = self._factor(self._laid_out(), self._call(values, where))
+            sound = self._factor(self._laid_out(), self.verdicts.call(values, where))
             if self._may_replan and where is None and self._has_outgrown_pivots(sound):
                 self._plan_pivots(values)
         return self._solve(b, x, columns, where, operation) if columns else sound
@@ -212,11 +212,6 @@ class Pivoted(Factorization):
         advice = ". Its pivots were planned for other values: refactor with replan=True"
         return advice + ", or factor this world by itself" * (self._options.batch is not None)
 
-    def _call(self, values: Array | None, where: Array | None, *vectors: Any) -> Call:
-        b, x, columns = vectors or (None, None, 0)
-        verdicts = self.verdicts
-        return Call(values, verdicts.failures, b, x, columns, verdicts.block_status, where)
-
     def _laid_out(self) -> Layout:
         assert self._layout is not None
         return self._layout
@@ -231,7 +226,7 @@ class Pivoted(Factorization):
 
     def _solve(self, b: Array, x: Array, columns: int, where: Array | None, operation: int) -> bool:
         self._options.require_host_to_raise()
-        call, operation = self._call(None, where, b, x, columns), self._own(operation)
+        call, operation = self.verdicts.call(None, where, b, x, columns), self._own(operation)
         solver = functools.partial(self._solve_parts, operation)
         sound = self._refinement.solve(self._balanced(operation), solver, call)
         if not sound and self._may_replan and where is None and not self._is_reference:
@@ -273,7 +268,7 @@ class Pivoted(Factorization):
             for pivots in self._list_pivots(found, world):
                 self._lay_out(pivots)
                 self._rcond = None
-                self._factor(self._laid_out(), self._call(values, None))
+                self._factor(self._laid_out(), self.verdicts.call(values, None))
                 if is_regular := found is None or self._suits(world):
                     break
             if self.verdicts.factored()[world] or not self._has_planned_blocks():
@@ -360,7 +355,7 @@ class Pivoted(Factorization):
             functools.partial(self._solve_parts, FULL),
         )
         transfer(b, np.broadcast_to(irregular(n), (worlds, n)))
-        call = self._call(None, self._refined_blocks(), b, b, 1)
+        call = self.verdicts.call(None, self._refined_blocks(), b, b, 1)
         return not self._refinement.try_out(self._matrix, solver, call)[world]
 
     def _are_stable(self) -> np.ndarray:
@@ -368,7 +363,7 @@ class Pivoted(Factorization):
         sizes, epsilon = self._sizes, self._options.epsilon
         zeros = self._backend.empty((sizes.worlds, sizes.n), sizes.dtype)
         self._backend.clear(zeros)
-        call = self._call(None, self._refined_blocks(), zeros, zeros, 1)
+        call = self.verdicts.call(None, self._refined_blocks(), zeros, zeros, 1)
         solver = functools.partial(self._solve_parts, FULL)
         with np.errstate(all="ignore"):
             x = irregular(sizes.n) * self._scales()[1]
