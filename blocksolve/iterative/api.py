@@ -19,6 +19,7 @@ def cg(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
+    null_space: Any = None,
     callback: Callable[[Array], object] | None = None,
     history: bool = False,
     uplo: Uplo = None,
@@ -46,6 +47,10 @@ def cg(
         By default 10 n, as in SciPy.
     M : preconditioner, factor, matrix, LinearOperator or function, optional
         An approximation of the inverse of `A`. A function takes and returns an array like `b`.
+    null_space : "constant" or array, optional
+        Vectors `([batch,] n, k)` that a singular `A` takes to zero. They need not be orthonormal,
+        or independent. `x` has no part in their span. If `Aᵀ` takes them to zero too, `b` loses its
+        part in it, and the residual is that of the projected `b`. Otherwise `b` must be consistent.
     callback : function, optional
         Called with a copy of `x` after each iteration.
     history : bool
@@ -64,6 +69,8 @@ def cg(
     ------
     NotSymmetricError
         If a stored matrix is not symmetric to rounding.
+    ValueError
+        If a vector `v` of `null_space` has `‖A v‖∞ > √ε·‖abs(A) abs(v)‖∞`.
 
     Examples
     --------
@@ -83,6 +90,7 @@ def bicgstab(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
+    null_space: Any = None,
     callback: Callable[[Array], object] | None = None,
     history: bool = False,
     uplo: Uplo = None,
@@ -92,7 +100,7 @@ def bicgstab(
 
     Parameters
     ----------
-    A, b, x0, rtol, atol, maxiter, M, callback, history, uplo, device
+    A, b, x0, rtol, atol, maxiter, M, null_space, callback, history, uplo, device
         As for `cg`.
 
     Returns
@@ -111,6 +119,7 @@ def minres(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
+    null_space: Any = None,
     callback: Callable[[Array], object] | None = None,
     history: bool = False,
     uplo: Uplo = None,
@@ -120,7 +129,7 @@ def minres(
 
     Parameters
     ----------
-    A, b, x0, rtol, atol, maxiter, M, callback, history, uplo, device
+    A, b, x0, rtol, atol, maxiter, M, null_space, callback, history, uplo, device
         As for `cg`. `M` must be positive definite, and `maxiter` is 5 n by default.
 
     Returns
@@ -139,6 +148,7 @@ def gmres(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
+    null_space: Any = None,
     callback: Callable[[Array], object] | None = None,
     history: bool = False,
     uplo: Uplo = None,
@@ -149,7 +159,7 @@ def gmres(
 
     Parameters
     ----------
-    A, b, x0, rtol, atol, maxiter, M, callback, history, uplo, device
+    A, b, x0, rtol, atol, maxiter, M, null_space, callback, history, uplo, device
         As for `cg`. `maxiter` counts restart cycles, and `callback` runs after each.
     restart : int, optional
         The iterations of a cycle, 20 by default. Each keeps a vector, or two with `M`.

@@ -34,6 +34,9 @@ MARGIN = 0.5
 # system has stagnated when STALLS checks in a row have not halved its best residual.
 DROP_NEAR_LIMIT, STALLS = 0.03, 3
 
+# See `_NullSpace.make_consistent`.
+ROUNDING_LEFT = 0.01
+
 # A quantized matrix is abandoned when the estimate has drifted from the truth by too much: at a
 # goal, by this share of the residual at the last checkpoint.
 DRIFT_AT_GOAL = 0.2
@@ -69,6 +72,7 @@ class Setting(NamedTuple):
     preconditioners: int  # 2 if systems on the exact matrix have their own
     foreign: bool  # whether `A` is the caller's operator, which can only multiply
     restart: int
+    nullity: int  # the vectors of the null space
 
     @property
     def switches(self) -> bool:
@@ -81,6 +85,7 @@ class Control:
     def __init__(self, recorder: Recorder, setting: Setting, pace: Pace) -> None:
         self.recorder, self.setting, self._pace = recorder, setting, pace
         self.b, self.x, self.r = (recorder.vector() for _ in range(3))
+        self.null = _NullSpace(recorder, setting.nullity)
         self._product = recorder.vector() if setting.foreign else None
         # `gmres` needs no good iterate to fall back on: its residual cannot grow.
         self.fallback = None if setting.restart else _Fallback(recorder, self.x, setting.epsilon)
@@ -107,6 +112,8 @@ class Control:
             self.recorder.apply("exact", source, target, gate)
 
     def precondition(self, source: Vector, gate: Scalar, target: Vector | None = None) -> Vector:
+        """`source` first loses the part that no product can reach. `M` might magnify it."""
+        self.null.project_residual(source, gate)
         if not self.setting.preconditioners:
             return source
         target = self.recorder.vector() if target is None else target
@@ -114,6 +121,7 @@ class Control:
             self._apply_either("preconditioner", "exact preconditioner", source, target, gate)
         else:
             self.recorder.apply("preconditioner", source, target, gate)
+        self.null.project(target, gate)
         return target
 
     def dot(self, gate: Scalar, *pairs: tuple[Vector, Vector]) -> list[Scalar]:
@@ -131,11 +139,13 @@ class Control:
         recorder, everyone = self.recorder, self.active
         everyone.set(1)
         self.exact.set(not self.setting.switches)
+        self.null.make_consistent(self.b)
         size = self.tests.start(self.b, self.r, everyone)
         if guess == "Mb":
             recorder.assign(self.x, self.precondition(self.b, everyone, self.x), everyone)
         recorder.assign(self.x, ZERO, everyone if guess == "zero" else size <= 0)
         if guess != "zero":
+            self.null.project(self.x, everyone)  # and again below, since that may be most of it
             self.measure(size > 0)
         lost = ~is_finite(size)
         with recorder.when(lost):
@@ -200,6 +210,7 @@ class Control:
 
     def measure(self, gate: Scalar) -> None:
         """Replace the method's residual by the true one, and note its lengths for the verdict."""
+        self.null.project(self.x, gate)
         self.tests.note(self.true_residual(gate, self.r), gate)
 
     def true_residual(self, gate: Scalar, r: Vector) -> Lengths:
@@ -244,6 +255,34 @@ class Control:
         self.estimate.set(true, only=due)
         self.fresh.set(1, only=due)
         due.set(0)
+
+
+class _NullSpace:
+    """An orthonormal basis among each system's vectors. With none, this records nothing."""
+
+    def __init__(self, recorder: Recorder, count: int) -> None:
+        self._recorder, self.basis = recorder, [recorder.vector() for _ in range(count)]
+        self.two_sided = recorder.scalar()  # whether it is the transpose's null space too
+
+    def project(self, v: Vector, gate: Scalar) -> None:
+        """Take it out of `v`."""
+        if self.basis:
+            parts = self._recorder.dot(gate, *((u, v) for u in self.basis))
+            terms = (-part * u for part, u in zip(parts, self.basis, strict=True))
+            self._recorder.assign(v, sum(terms, v), gate)
+
+    def project_residual(self, r: Vector, gate: Scalar) -> None:
+        if self.basis:
+            self.project(r, gate & self.two_sided)
+
+    def make_consistent(self, b: Vector) -> None:
+        """Project twice. If the second takes most of what was left, that was all rounding error."""
+        if self.basis:
+            gate, sizes = self.two_sided, []
+            for _ in range(2):
+                self.project(b, gate)
+                sizes += self._recorder.dot(gate, (b, None))
+            self._recorder.assign(b, ZERO, gate & (sizes[1] < ROUNDING_LEFT * sizes[0]))
 
 
 class _Fallback:

@@ -13,6 +13,7 @@ from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.iterative import Matvec, Program, RowScaling
 from blocksolve.iterative.control import Control, Guess, Setting
 from blocksolve.iterative.methods import bicgstab, cg, gmres, minres
+from blocksolve.iterative.null_space import NullSpace
 from blocksolve.iterative.operators import Operator
 from blocksolve.iterative.result import Reason, Result
 from blocksolve.iterative.trace.interpreter import Interpreter, Operators, Waits, upload
@@ -77,6 +78,7 @@ class Driver:
         interpreter.fill(control.tests.atol, parameters.atol)
         interpreter.fill(control.n, A.n)
         interpreter.fill(control.allowed, parameters.maxiter * max(setting.restart, 1))
+        self._null: NullSpace | None = None
         self._reused: dict[tuple[bool, tuple[int, ...]], dict[str, Array]] = {}
         self._on_host: dict[str, Array] = {  # the fields of a solve with `out=`
             name: np.empty(worlds * columns, kind) for name, (kind, _) in FIELDS.items()
@@ -90,6 +92,20 @@ class Driver:
     def clear_vectors(self) -> None:
         """For the caller's own functions, which are shown the vectors of idle systems too."""
         self._backend.clear(self._interpreter.space.vectors)
+
+    def load(self, null: NullSpace | None) -> None:
+        """Give each system its world's null space, unless it has this one."""
+        if null is None or null is self._null:
+            return
+        self._backend.require_host_access("take a null space", "solve once before the capture")
+        interpreter, own, self._null = self._interpreter, self._control.null, None
+        columns = interpreter.space.vectors.shape[-1]
+        for vector, entries in zip(own.basis, null.basis, strict=True):
+            target = interpreter.vector(vector)
+            transfer(target, np.broadcast_to(entries[..., None], target.shape))
+        flags = np.repeat(null.two_sided, columns).astype(np.float64)
+        transfer(interpreter.register(own.two_sided), flags)
+        self._null = null
 
     def rehearse(self, operators: Operators) -> None:
         """Call each operator with its gates shut, so that it compiles and allocates what it needs.

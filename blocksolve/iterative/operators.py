@@ -20,13 +20,25 @@ from blocksolve.errors import NotSymmetricError
 from blocksolve.iterative.control import Products
 from blocksolve.matrix.contact_operators import ContactProduct, check_cones
 from blocksolve.matrix.contacts import ContactMatrix, Jacobian, operands_of, refuse_uplo, setting_of
-from blocksolve.matrix.input.arrays import INT32, advice_for, as_array, copy_to, float_type
+from blocksolve.matrix.input.arrays import (
+    INT32,
+    advice_for,
+    as_array,
+    copy_to,
+    count_worlds,
+    float_type,
+)
 from blocksolve.matrix.input.faults import find_not_symmetric
 from blocksolve.matrix.input.staging import Buffers, check_apart
-from blocksolve.matrix.operators import Blocked, Exact, check_square, own_blocksize
+from blocksolve.matrix.operators import Blocked, Exact, check_square, own_blocksize, product_rows
 from blocksolve.matrix.quantized import Quantized, quantizer_of
 from blocksolve.matrix.reading import Live, Stored, is_matrix, memo_of, read_matrix, read_update
 from blocksolve.preconditioners.sweeps import ExactSweeps, exact_sweeps
+
+# Random vectors that stand in for the entries of an operator. Each gives a lower bound.
+PROBES = 4
+# From vectors `(worlds or 1, n)` on the host, to each world's ‖A v‖∞ / ‖abs(A) abs(v)‖∞.
+RelativeImage = Callable[[np.ndarray], np.ndarray]
 
 
 class Operator:
@@ -50,6 +62,22 @@ class Operator:
     def check_symmetry(self) -> None:
         """Raise NotSymmetricError for a stored matrix that is not symmetric."""
 
+    def relative_image(self, transpose: bool) -> RelativeImage:
+        """With no entries to read, products with random vectors estimate abs(A), and Aᵀ."""
+        apply, shape = self.products()["exact"], (count_worlds(self.batch), self.n)
+        probes = np.random.default_rng(0).uniform(-1, 1, (PROBES, self.n))
+        times = functools.partial(_multiply_on_host, apply, self.backend, shape, self.dtype)
+        images = [times(probe) for probe in probes] if transpose else []
+
+        def ratio(v: np.ndarray) -> np.ndarray:
+            size = _peaks(np.hstack([times(probe * v) for probe in probes]))
+            if not transpose:
+                return _peaks(times(v)) / size
+            sums = [(v * image).sum(axis=1, dtype=np.float64) for image in images]
+            return _peaks(np.transpose(sums)) / size
+
+        return ratio
+
     def updated(self, A: Any) -> "Operator":
         """The operator of another matrix of this size, batch and type. This one stays usable."""
         other = read_operator(A, None, self.backend.name)
@@ -61,6 +89,32 @@ class Operator:
         if other.dtype != self.dtype:
             raise TypeError(f"the matrix must be {self.dtype}, not {other.dtype}")
         return other
+
+
+def _relative_image(pattern: Pattern, values: Array, worlds: int, transpose: bool) -> RelativeImage:
+    """That of a stored matrix, whose values are ready for a back end."""
+    rows, values = product_rows(pattern, transpose, CPU, Memo()), to_host(values)
+    shape, magnitudes = (worlds, pattern.shape[0]), abs(values)
+
+    def peaks(entries: np.ndarray, v: np.ndarray) -> np.ndarray:
+        apply = functools.partial(CPU.iterative.product, rows, entries)
+        return _peaks(_multiply_on_host(apply, CPU, shape, values.dtype, v))
+
+    return lambda v: peaks(values, v) / peaks(magnitudes, abs(v))
+
+
+def _multiply_on_host(
+    apply: Callable[[Matvec], None], place: Backend, shape: tuple[int, int], dtype: DType, v: Array
+) -> np.ndarray:
+    """From the host and to it, with the operator on any back end."""
+    x = copy_to(place, np.broadcast_to(v, shape)[..., None], dtype)
+    y = place.empty(x.shape, dtype)
+    apply(Matvec(x, y, shape[0], 1))
+    return to_host(y)[..., 0]
+
+
+def _peaks(vectors: np.ndarray) -> np.ndarray:
+    return abs(vectors).max(axis=1)
 
 
 class Borrowed(NamedTuple):
@@ -128,6 +182,10 @@ class _Stored(Operator):
             self.backend.iterative.find_asymmetry(blocked.rows, blocked.mirror, values, self._found)
             _raise_for_asymmetry(stored, self.dtype, self._found)
             self._blocked = blocked if self._is_update else None
+
+    def relative_image(self, transpose: bool) -> RelativeImage:
+        self.products()
+        return _relative_image(self._pattern, self._exact.values, self._stored.worlds, transpose)
 
     def updated(self, A: Any) -> Operator:
         if not _is_stored(A):
@@ -211,6 +269,14 @@ class _Quantized(Operator):
 
     def scale_rows(self, scaling: RowScaling) -> None:
         self.quantizer.scale_rows(scaling)
+
+    def relative_image(self, transpose: bool) -> RelativeImage:
+        with self.quantizer.lock:
+            packing = self.quantizer.follow()
+        if packing.exact is None:
+            return super().relative_image(transpose)
+        worlds = packing.form.worlds
+        return _relative_image(packing.pattern, packing.exact.values, worlds, transpose)
 
     def updated(self, A: Any) -> Operator:
         return super().updated(self.quantizer.like(A) if _is_stored(A) else A)

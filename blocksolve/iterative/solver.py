@@ -14,6 +14,7 @@ from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.workspaces import Workspaces
 from blocksolve.iterative.control import Setting
 from blocksolve.iterative.driver import METHODS, Driver, Parameters
+from blocksolve.iterative.null_space import NullSpace, check_null_space, read_null_space
 from blocksolve.iterative.operators import Borrowed, Operator, Preconditioning, read_operator
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.input.arrays import as_array, count_worlds
@@ -35,7 +36,7 @@ class KrylovSolver:
     ----------
     A : matrix, ContactMatrix or LinearOperator
     method : {"cg", "bicgstab", "gmres", "minres"}
-    rtol, atol, maxiter, M, callback, history, uplo, device
+    rtol, atol, maxiter, M, null_space, callback, history, uplo, device
         As for `cg`.
     restart : int, optional
         As for `gmres`, which alone takes it.
@@ -50,6 +51,7 @@ class KrylovSolver:
         atol: float = 0.0,
         maxiter: int | None = None,
         M: Any = None,
+        null_space: Any = None,
         callback: Callable[[Array], object] | None = None,
         history: bool = False,
         uplo: Uplo = None,
@@ -67,8 +69,8 @@ class KrylovSolver:
         self._needs_host = maxiter is None or callback is not None or bool(history)
 
         borrowed = isinstance(A, Borrowed)
-        self._A = A = read_operator(A, uplo, device)
-        self._check_symmetry(A)
+        self._null: NullSpace | None = None
+        self._take(A := read_operator(A, uplo, device), null_space)
         self._M = Preconditioning(M, A, borrowed)
         if maxiter is None:
             maxiter = (5 if method == "minres" else 10) * A.n  # as in SciPy
@@ -104,7 +106,7 @@ class KrylovSolver:
             raise ValueError(f"x0 must have the shape of b, {shape}, not {x0.shape}")
         return self._in_turn(lambda: self._solve(vectors, x0, reused=out is not None))
 
-    def update(self, A: Any) -> Self:
+    def update(self, A: Any, *, null_space: Any = None) -> Self:
         """Follow other values from now on. The old ones are not written, and `M` stays as it is.
 
         A graph that was captured earlier must be captured again. A solver of a quantized matrix
@@ -115,6 +117,8 @@ class KrylovSolver:
         A : matrix, ContactMatrix, LinearOperator or array
             A bare array is values, in the stored order of the matrix that was last passed. The
             pattern may change; the batch, the size and the type may not.
+        null_space : "constant" or array, optional
+            A new one, such as the modes of a body that has turned. By default the old one stays.
 
         Returns
         -------
@@ -125,14 +129,10 @@ class KrylovSolver:
         ------
         NotSymmetricError
             For `cg` and `minres`, unless under graph capture. The solver keeps its old matrix.
+        ValueError
+            Likewise, if the null space is not the new matrix's.
         """
-
-        def follow() -> None:
-            other = self._A.updated(A)
-            self._check_symmetry(other)
-            self._A = other
-
-        self._in_turn(follow)
+        self._in_turn(lambda: self._take(self._A.updated(A), null_space))
         return self
 
     def _in_turn(self, work: Callable[[], Any]) -> Any:
@@ -148,9 +148,19 @@ class KrylovSolver:
             finally:
                 self._user = 0
 
-    def _check_symmetry(self, A: Operator) -> None:
-        if self._method in ("cg", "minres") and not A.backend.is_recording():
-            A.check_symmetry()
+    def _take(self, A: Operator, null_space: Any) -> None:
+        """Check a matrix, if the host can read it, and only then follow it."""
+        null, symmetric = self._null, self._method in ("cg", "minres")
+        if null_space is not None:
+            A.backend.require_host_access("take a null space", "pass it before the capture")
+        if not A.backend.is_recording():
+            if symmetric:
+                A.check_symmetry()
+            if null_space is not None:
+                null = check_null_space(read_null_space(null_space, A), A, symmetric)
+            elif null is not None:
+                null = check_null_space(null.given, A, symmetric)
+        self._A, self._null = A, null
 
     def _solve(self, vectors: Vectors, x0: Any, reused: bool) -> Result:
         A, (b, x, _, columns) = self._A, vectors
@@ -163,7 +173,9 @@ class KrylovSolver:
         operators = A.products(x) | preconditioners
         length = max(1, min(self._restart, A.n)) if self._method == "gmres" else 0
         epsilon = float(np.finfo(A.dtype).eps)
-        setting = Setting(epsilon, A.products_held, len(preconditioners), not A.ours, length)
+        nullity = 0 if self._null is None else len(self._null.basis)
+        held = A.products_held
+        setting = Setting(epsilon, held, len(preconditioners), not A.ours, length, nullity)
 
         def new_driver() -> Driver:
             backend.require_host_access("make a workspace", "solve once before the capture")
@@ -175,6 +187,7 @@ class KrylovSolver:
             return driver
 
         driver = self._drivers.use((columns, setting), backend.is_recording(), new_driver)
+        driver.load(self._null)
         A.scale_rows(self._scaling)
         systems = b.shape[1:] if A.batch is None else b.shape[:1] + b.shape[2:]
         return driver.solve(operators, vectors, x0, systems, ours=ours, reused=reused)

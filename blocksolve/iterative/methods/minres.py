@@ -59,7 +59,10 @@ def _iterate(
     (alpha,) = recorder.dot(active, (v, older))
     last_beta.set(beta)
     recorder.assign(older, older - (alpha / beta) * newer, active)
-    beta.set(sqrt(recorder.dot(active, (older, c.precondition(older, active, scratch)))[0]))
+    (square,) = recorder.dot(active, (older, c.precondition(older, active, scratch)))
+    if c.setting.nullity:  # a last vector that is all rounding error may lie in the null space
+        square = where(abs(square) < c.setting.epsilon**2 * alpha * alpha, 0, square)
+    beta.set(sqrt(square))
 
     # The last rotation, and then the new one.
     delta, gamma_bar = cosine * delta_bar + sine * alpha, sine * delta_bar - cosine * alpha
