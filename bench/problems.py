@@ -68,6 +68,38 @@ def euler(shape: tuple[int, ...], cfl: float = 25.0, seed: int = 0) -> sp.bsr_ar
     """
     points = np.argwhere(np.ones(shape)).astype(float)
     points += np.random.default_rng(seed).normal(scale=0.1, size=points.shape)
+    tail, head = _edges(shape, _SOLID_STEPS)
+    normals = points.take(head, axis=0) - points.take(tail, axis=0)
+    normals /= np.einsum("fd,fd->f", normals, normals)[:, None]
+    return _rusanov(points, tail, head, normals, cfl)
+
+
+def euler_on_mesh(path: Path, cfl: float = 25.0) -> sp.bsr_array:
+    """The same on the median dual of one of SU2's meshes. In 2-D the blocks are 4×4."""
+    with np.load(path) as mesh:
+        points, cells = mesh["points"], mesh["tets" if "tets" in mesh else "triangles"]
+        if "quads" in mesh:
+            cells = np.vstack([cells, mesh["quads"][:, :3], mesh["quads"][:, [0, 2, 3]]])
+    n, d = points.shape
+    spans = points[cells[:, 1:]] - points[cells[:, :1]]
+    gradients = np.vstack([-np.ones(d), np.eye(d)]) @ np.linalg.inv(spans).swapaxes(1, 2)
+    gradients *= abs(np.linalg.det(spans))[:, None, None]
+    # A simplex's share of the face between two corners lies along their gradients' difference.
+    first, second = np.triu_indices(d + 1, 1)
+    a, b = cells[:, first].astype(np.int64), cells[:, second].astype(np.int64)
+    shares = (gradients[:, second] - gradients[:, first]) * np.sign(b - a)[..., None]
+    edges, owner = np.unique(np.minimum(a, b) * n + np.maximum(a, b), return_inverse=True)
+    normals = np.zeros((len(edges), 3))
+    np.add.at(normals[:, :d], owner.ravel(), shares.reshape(-1, d))
+    A = _rusanov(10 * np.pad(points, [(0, 0), (0, 3 - d)]), *np.divmod(edges, n), normals, cfl)
+    kept = [*range(d + 1), 4]
+    return sp.bsr_array((np.ascontiguousarray(A.data[:, kept][..., kept]), A.indices, A.indptr))
+
+
+def _rusanov(
+    points: np.ndarray, tail: np.ndarray, head: np.ndarray, normals: np.ndarray, cfl: float
+) -> sp.bsr_array:
+    """Each face's normal points from its tail to its head, and has its area."""
     wave, n = np.sin(points / 5), len(points)
     velocity, sound = [0.8, 0.03, 0] + 0.1 * np.roll(wave, -1, axis=1), 1 + 0.05 * wave[:, 0]
 
@@ -75,9 +107,6 @@ def euler(shape: tuple[int, ...], cfl: float = 25.0, seed: int = 0) -> sp.bsr_ar
         flow = np.einsum("fd,fd->f", velocity.take(cells, axis=0), normals)
         return abs(flow) + sound[cells] * np.sqrt(np.einsum("fd,fd->f", normals, normals))
 
-    tail, head = _edges(shape, _SOLID_STEPS)
-    normals = points.take(head, axis=0) - points.take(tail, axis=0)
-    normals /= np.einsum("fd,fd->f", normals, normals)[:, None]
     speed = np.maximum(fastest_wave(tail, normals), fastest_wave(head, normals))
     around = np.bincount(tail, speed, n) + np.bincount(head, speed, n)
     far = np.column_stack([np.bincount(head, d, n) - np.bincount(tail, d, n) for d in normals.T])
