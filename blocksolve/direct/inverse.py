@@ -38,7 +38,7 @@ class Inverse(LinearOperator):
         """
         return self._counts(self._status())
 
-    def solve(self, b: Any, *, out: Any = None) -> Array:
+    def solve(self, b: Any, *, out: Any = None, transpose: bool = False) -> Array:
         """Solve `A x = b`, or for a preconditioner, the system that stands in for it.
 
         Parameters
@@ -47,6 +47,8 @@ class Inverse(LinearOperator):
             `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
         out : array, optional
             Where to put `x`: C-contiguous, of its exact shape and type. It may be `b`.
+        transpose : bool
+            Solve with the transposed matrix.
 
         Returns
         -------
@@ -57,7 +59,8 @@ class Inverse(LinearOperator):
         with self._lock:
             self._require_factor()
             source, target = self._staging.vectors(vectors, self._in_place)
-            self._run(Matvec(source, target, self._options.worlds, vectors.columns))
+            run = self._run_transposed if transpose else self._run
+            run(Matvec(source, target, self._options.worlds, vectors.columns))
             return self._staging.deliver(vectors, target)
 
     # SciPy's own versions of these would copy device arrays to the host, and know of no batch.
@@ -137,8 +140,8 @@ class Transposed(Inverse):
         super().__init__(inverse.shape, inverse._options)
         self._inverse = inverse
 
-    def solve(self, b: Any, *, out: Any = None, **options: Any) -> Array:
-        return self._inverse.solve(b, out=out, transpose=True, **options)
+    def solve(self, b: Any, *, out: Any = None, transpose: bool = False, **options: Any) -> Array:
+        return self._inverse.solve(b, out=out, transpose=not transpose, **options)
 
     def matvec(self, x: Any) -> Array:
         return self._inverse.rmatvec(x)

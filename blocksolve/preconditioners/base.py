@@ -12,7 +12,7 @@ from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import NO_FAILURE, Failures, Sizes, Stages
 from blocksolve.backends.protocols.iterative import Matvec
-from blocksolve.direct.inverse import INTERRUPTED, Inverse
+from blocksolve.direct.inverse import INTERRUPTED, Inverse, Transposed
 from blocksolve.direct.options import Options, check_options
 from blocksolve.errors import SingularMatrixError
 from blocksolve.matrix.contact_operators import find_contact_fault
@@ -47,7 +47,7 @@ class Preconditioner(Inverse):
         self._pattern: Pattern | None = None  # what a bare array of values would follow
         self._source: Source | None = None  # and the matrix whose order that is
 
-    def solve(self, r: Any, *, out: Any = None) -> Array:
+    def solve(self, r: Any, *, out: Any = None, transpose: bool = False) -> Array:
         """Apply the approximate inverse. `P @ r` and `P(r)` are the same.
 
         Parameters
@@ -56,13 +56,32 @@ class Preconditioner(Inverse):
             `(n,)` or `(n, k)`; for a batch, `(batch, n)` or `(batch, n, k)`.
         out : array, optional
             Where to put the result: C-contiguous, of its exact shape and type. It may be `r`.
+        transpose : bool
+            Apply its transpose, as `P.T @ r` does.
 
         Returns
         -------
         array
             In the matrix's type, where `r` lives. A world that failed is all NaN.
         """
-        return super().solve(r, out=out)
+        return super().solve(r, out=out, transpose=transpose)
+
+    def rmatvec(self, x: Any) -> Array:
+        """`solve` with the transpose, under SciPy's name. With a batch it is a `ValueError`.
+
+        Parameters
+        ----------
+        x : array
+            `(n,)` or `(n, k)`.
+
+        Returns
+        -------
+        array
+        """
+        self._require_one_operator()
+        return self.solve(x, transpose=True)
+
+    rmatmat = _rmatvec = _rmatmat = rmatvec
 
     def refactor(self, A: Any) -> Self:
         """Take new values in place of the old.
@@ -133,6 +152,9 @@ class Preconditioner(Inverse):
     def _multiply(self, matvec: Matvec) -> None:
         raise NotImplementedError
 
+    def _multiply_transposed(self, matvec: Matvec) -> None:
+        raise NotImplementedError("this preconditioner has no transpose")
+
     def _take_quantized(self, quantizer: Quantizer) -> None:
         """By default, take the exact matrix if it was kept, and otherwise its diagonal blocks."""
         packing = quantizer.follow()
@@ -179,10 +201,10 @@ class Preconditioner(Inverse):
             self._require_factor()
         self._error = None
 
-    def _rmatvec(self, x: Array) -> Array:
-        raise NotImplementedError(
-            "this preconditioner has no transpose; make a second one from the transposed matrix"
-        )
+    def _transpose(self) -> Inverse:
+        return Transposed(self)
+
+    _adjoint = _transpose
 
     def _status(self) -> Array:
         return self._codes
@@ -190,6 +212,11 @@ class Preconditioner(Inverse):
     def _run(self, matvec: Matvec) -> None:
         if matvec.y.size:
             self._multiply(matvec)
+            self._spoil_failed_worlds(matvec)
+
+    def _run_transposed(self, matvec: Matvec) -> None:
+        if matvec.y.size:
+            self._multiply_transposed(matvec)
             self._spoil_failed_worlds(matvec)
 
     def _spoil_failed_worlds(self, matvec: Matvec) -> None:

@@ -1,6 +1,6 @@
 """The preconditioners that couple no two blocks: the identity, and the inverse block diagonal."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,7 @@ class Identity(Preconditioner):
         if backend.address(matvec.x) != backend.address(matvec.y):
             backend.copy(matvec.y, matvec.x)
 
-    def _transpose(self) -> Self:
-        return self
-
-    _adjoint, _rmatvec = _transpose, Preconditioner.matvec
+    _multiply_transposed = _multiply
 
 
 class _WithContacts(NamedTuple):
