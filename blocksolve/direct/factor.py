@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from blocksolve.analysis.indexing import Indices, arange, lengths
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.storage.changes import map_part
 from blocksolve.analysis.symbolic.analysis import Symbolic
-from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.direct import (
     FULL,
     LOWER_HALF,
@@ -722,6 +722,39 @@ class Factor(Inverse):
         return self if is_symmetric else Transposed(self)
 
     _adjoint = _transpose
+
+
+class Recipe(NamedTuple):
+    """All that decides how bare values are factored, in any batch and on any device."""
+
+    plan: PlanData
+    pattern: Pattern
+    source: Source | None
+    kind: Kind
+    reference: Any = None  # see `Factorization.reference`
+    dtype: DType | None = None  # the one type that the reference serves
+
+    def blank_factor(self, options: Options) -> Factor:
+        """A factor that waits for its first values."""
+        factor = Factor.__new__(Factor)
+        factor._set_up(Plan(self.plan), options, self.kind)
+        factor._follow(self.pattern, None)
+        factor._workspace.factorization.adopt(self.reference)
+        factor._source = self.source
+        return factor
+
+
+def recipe_of(model: Plan | Factor, kind: Kind) -> Recipe:
+    """A plan's with this kind, or a factor's as it is now, with its own."""
+    if isinstance(model, Plan):
+        return Recipe(model._data, model._data.pattern, model._source, kind)
+    with model._lock:
+        model._require_factor()
+        workspace = model._workspace
+        pattern, reference = workspace.value_map.pattern, workspace.factorization.reference()
+        kind = workspace.kind._replace(tuning=workspace.kind.tuning._replace(widens=False))
+        dtype = None if reference is None else workspace.options.dtype
+        return Recipe(workspace.plan, pattern, model._source, kind, reference, dtype)
 
 
 def _read_only(indices: Indices) -> Indices:

@@ -114,6 +114,13 @@ class Factorization(abc.ABC):
     def forget_pivots(self) -> None:  # noqa: B027
         """Let the next factorization, which has no mask, plan them anew."""
 
+    def reference(self) -> Any:
+        """Its planned pivots, if any. They are one object for as long as they stand."""
+        return None
+
+    def adopt(self, reference: Any) -> None:  # noqa: B027
+        """Take another's `reference` in place of planning. None means the plan's own order."""
+
     def require_accuracy(self, mask: Array | None) -> None:  # noqa: B027
         """Raise if the last solve was refused, and so has left x as it was."""
 

@@ -191,6 +191,13 @@ class Pivoted(Factorization):
         self._backend.require_host_access("plan pivots", "do that before the capture")
         self._reference = None
 
+    def reference(self) -> Pivots | None:
+        return self._layout and self._layout.pivots
+
+    def adopt(self, reference: Pivots | None) -> None:
+        self._lay_out(reference or next(self._list_pivots(None, 0)))
+        self._reference = Reference()
+
     def require_accuracy(self, mask: Array | None) -> None:
         batch, dtype = self._options.batch, self._options.dtype
         if self._may_replan and (failed := self.verdicts.first_failed()):  # on planning again

@@ -6,12 +6,21 @@ import numpy as np
 import scipy.sparse
 
 from blocksolve.backends import backend_of, check_capture, import_array, transfer
-from blocksolve.backends.cuda.runtime.interop import is_cupy_sparse, is_jax_array, is_warp_matrix
+from blocksolve.backends.cuda.runtime.interop import (
+    differentiating_library,
+    is_cupy_sparse,
+    is_jax_array,
+    is_warp_matrix,
+)
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.backend import Backend
 
 FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
+_WHY_NOT_PLAIN = {
+    "torch": "requires a gradient, which this call would lose",
+    "jax": "is being traced by JAX, and has no values yet",
+}
 
 
 def is_sparse(thing: Any) -> bool:
@@ -42,6 +51,11 @@ def _convert(thing: Any, name: str) -> Array:
         raise TypeError(f"{name} must be a dense array, not a sparse one; try .toarray()")
     if is_warp_matrix(thing):
         raise TypeError(f"{name} is Warp's BsrMatrix; {_share_warp_matrix(thing)}")
+    if library := differentiating_library(thing):
+        raise TypeError(
+            f"{name} {_WHY_NOT_PLAIN[library]}; use blocksolve.{library}.solve"
+            + ", or if you need no gradient, .detach()" * (library == "torch")
+        )
     try:
         array = None if isinstance(thing, np.ndarray) else import_array(thing)
     except BufferError as error:
