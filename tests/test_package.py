@@ -27,9 +27,9 @@ LAYERS = {
         "backends",
         "matrix",
         "direct",
-        "preconditioners",
+        "gradients preconditioners",
         "iterative",
-        "__init__ __main__ cli io mujoco petsc",
+        "__init__ __main__ cli io jax mujoco petsc torch",
     ],
     "analysis": [
         "__init__ jit indexing pattern",
@@ -135,7 +135,7 @@ def test_a_solve_on_the_cpu_imports_nothing_optional():
         import blocksolve as bs
 
         bs.solve([[4.0, 1.0], [1.0, 3.0]], [1.0, 2.0])
-        print(sorted({"cupy", "mujoco", "pymetis"} & set(sys.modules)))
+        print(sorted({"cupy", "jax", "mujoco", "pymetis", "torch"} & set(sys.modules)))
     """
     assert run_python(script) == "[]"
 
