@@ -9,6 +9,7 @@ from blocksolve.backends import stream
 from blocksolve.backends.cpu.runtime.threads import get_num_threads, set_num_threads
 from blocksolve.direct.api import analyze, factor, solve
 from blocksolve.direct.cache import cache_clear, cache_info
+from blocksolve.direct.native import get_include
 from blocksolve.errors import (
     DeviceError,
     Failure,
@@ -48,6 +49,7 @@ __all__ = [
     "cache_info",
     "cg",
     "factor",
+    "get_include",
     "get_num_threads",
     "gmres",
     "hessian",

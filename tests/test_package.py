@@ -54,6 +54,7 @@ LAYERS = {
         "arguments inverse verdicts",
         "kinds",
         "schur workspace",
+        "native",
         "factor",
         "contacts",
         "api",

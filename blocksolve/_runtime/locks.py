@@ -43,8 +43,12 @@ _LOCKS: "set[weakref.ref[threading.Lock]]" = set()
 def new_lock() -> "threading.Lock":
     """A lock that is released after a fork, where the thread that held it no longer exists."""
     lock: Any = _GuardedLock() if sys.version_info[:2] == (3, 14) else threading.Lock()
-    _LOCKS.add(weakref.ref(lock, _LOCKS.discard))
+    release_after_fork(lock)
     return lock
+
+
+def release_after_fork(lock: Any) -> None:
+    _LOCKS.add(weakref.ref(lock, _LOCKS.discard))
 
 
 def _release_all() -> None:

@@ -1,5 +1,6 @@
 """The `Factor` of a `ContactMatrix`. Its plan and values are M's, and J and d come beside them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class ContactFactor(Factor):
     """A `Factor` by islands. `refactor` and `factor_solve` take a `ContactMatrix` of its shape."""
 
     _pending: Any = None  # the matrix of the call at hand, and its rows as kernels take them
+    _matrix: ContactMatrix | None = None  # the last one, for a native handle to read
 
     def __init__(self, plan: Plan, H: ContactMatrix, options: Options, kind: Kind) -> None:
         self._options, self._contact_buffers = options, Workspace()
@@ -48,6 +50,19 @@ class ContactFactor(Factor):
         mass, contacts = parts_on(H, setting, self._contact_buffers)
         self._pending = H, contacts
         return mass
+
+    def _own_values(self) -> Callable[[], Array]:
+        H, islands = self._matrix, self._workspace.factorization
+        if H is None:
+            raise ValueError("a copy of a factor has no ContactMatrix to read; call refactor first")
+        assert isinstance(islands, Islands)
+
+        def stage() -> Array:
+            mass, contacts = parts_on(H, Setting(*self._options[:3]), self._contact_buffers)
+            islands.take(contacts, H.max_island)
+            return mass.values
+
+        return stage
 
     def _read(self, A: Any) -> Stored:
         if not isinstance(A, ContactMatrix):
@@ -73,6 +88,7 @@ class ContactFactor(Factor):
         (H, contacts), islands = self._pending, self._workspace.factorization
         assert isinstance(islands, Islands)
         try:
+            self._matrix = H
             islands.take(contacts, H.max_island)
             return super()._factor(values, mask, shift, b, x, columns)
         finally:

@@ -1,7 +1,7 @@
 """The two public objects of a direct solve. They share a file because each gives the other."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from blocksolve.analysis.indexing import Indices, arange, lengths
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.storage.changes import map_part
 from blocksolve.analysis.symbolic.analysis import Symbolic
+from blocksolve.backends.cpu.direct.handle import Gate
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.direct import (
     FULL,
@@ -31,6 +32,7 @@ from blocksolve.direct.arguments import (
 )
 from blocksolve.direct.inverse import INTERRUPTED, Inverse, Transposed
 from blocksolve.direct.kinds import Kind, check_kind
+from blocksolve.direct.native import Handle, explain_failure
 from blocksolve.direct.options import Options, check_options
 from blocksolve.direct.plan import (
     Block,
@@ -162,6 +164,7 @@ class Factor(Inverse):
     _rcond: np.ndarray | None = None  # kept only while the first values stand
     _source: Source | None = None  # whose order a bare array follows, if SciPy may yet sort it
     _schur: Schur | None = None
+    _gate: Gate | None = None  # the lock, once native handles share it
 
     @functools.cached_property
     def _shift_staging(self) -> Staging:
@@ -465,8 +468,29 @@ class Factor(Inverse):
             rcond, known = self._workspace.factorization.reciprocal_conditions(), self._rcond
             return self._by_world(rcond if known is None else np.fmin(rcond, known), np.nan)
 
+    def native(self) -> Handle:
+        """A handle through which Numba, C and C++ step with this factor. It keeps it alive.
+
+        This is set-up, for a factor on the CPU that no other thread is using. The handle of a
+        `ContactMatrix` reads the arrays of the one that was last factored.
+
+        Returns
+        -------
+        Handle
+        """
+        if (device := self._options.backend.name) != "cpu":
+            raise ValueError(f"native() needs a factor on the CPU; on {device}, capture a graph")
+        with self._lock:
+            if self._error is INTERRUPTED:
+                self._require_factor()
+            if self._gate is None:
+                self._lock = self._gate = Gate(self._lock)
+        with self._lock:
+            return Handle(self, self._workspace, self._gate, self._own_values())
+
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
+            self._catch_up()
             workspace = self._workspace
             state = workspace.value_map.pattern, workspace.factorization.dump()
             return self._plan, self._options, workspace.kind, *state, self._error, self._rcond
@@ -489,6 +513,10 @@ class Factor(Inverse):
     def _read(self, A: Any) -> Stored:
         _, dtype, batch, _, uplo = self._options
         return read_update(A, self._workspace.value_map.pattern, uplo, batch, dtype, self._source)
+
+    def _own_values(self) -> Callable[[], Array] | None:
+        """What stages a handle's values, if its calls are given none."""
+        return None
 
     def _are_ready_values(self, A: Any) -> bool:
         pattern = self._workspace.value_map.pattern
@@ -554,8 +582,10 @@ class Factor(Inverse):
 
     def _follow(self, pattern: Pattern, mask: Array | None) -> None:
         """Map a pattern's values to the plan's, or if it has new entries, grow the plan."""
-        old = self._workspace
+        old, before = self._workspace, self._workspace.value_map.pattern
         if old.value_map.resume(pattern):
+            if old.value_map.pattern is not before and pattern != before:
+                old.factorization.expire_handles()
             return
         remedy = "refactor with this pattern before the capture"
         self._options.backend.require_host_access("change the pattern", remedy)
@@ -563,6 +593,7 @@ class Factor(Inverse):
         gather = map_part(match, old.plan.slots) if match.is_part else None
         filled = arange(0) if gather is None else lengths(gather.start).nonzero()[0]
         if gather is not None and (mask is None or old.factorization.serves(filled)):
+            old.factorization.expire_handles()
             old.factorization.admit(filled)
             old.value_map.follow(pattern, gather)
         elif mask is not None:
@@ -573,6 +604,7 @@ class Factor(Inverse):
         else:
             data = grow_plan(old.plan, pattern, match)
             plan, workspace = Plan(data), Workspace(data, old.options, old.kind, old.factorization)
+            old.factorization.expire_handles()
             # In one statement, so that no Ctrl-C leaves empty storage passing for a factor.
             self._plan, self._workspace, self._error = plan, workspace, INTERRUPTED
 
@@ -589,7 +621,7 @@ class Factor(Inverse):
     ) -> bool:
         """Return as `Factorization.run` does."""
         workspace = self._workspace
-        self._error, self._rcond = INTERRUPTED, None
+        self._set_error(INTERRUPTED)
         merged = workspace.value_map.apply(values, mask, shift)
         sound = workspace.factorization.run(merged, b, x, columns, mask)
         if self._options.raises and not sound and workspace.factorization.verdicts.first_failed():
@@ -599,14 +631,15 @@ class Factor(Inverse):
                 del workspace, merged  # to make room
                 self._widen(wider, given, shift)
                 return self._workspace.factorization.run(None, b, x, columns)
-            self._error = error
+            self._set_error(error)
             self._require_factor()
-        self._error = None
+        self._set_error(None)
         return sound
 
     def _widen(self, kind: Kind, given: Stored, shift: Shift) -> None:
         """Start again with another kind, which counts as a new plan."""
         wider = Workspace(self._workspace.plan, self._options, kind)
+        self._workspace.factorization.expire_handles()
         self._workspace, self._lease = wider, None
         self._follow(given.pattern, None)
         self._admit_shift(shift, None)
@@ -670,6 +703,22 @@ class Factor(Inverse):
         self._run(matvec, TRANSPOSED)
 
     # Reporting.
+
+    def _set_error(self, error: Exception | None) -> None:
+        """The state of a new factorization."""
+        self._error, self._rcond = error, None
+        if self._gate is not None:
+            self._gate.note(is_finished=error is not INTERRUPTED)
+
+    def _catch_up(self) -> None:
+        """A native handle may have factored since the last call from Python."""
+        if self._gate is not None and self._gate.has_news:
+            self._set_error(explain_failure(self._workspace) if self._options.raises else None)
+
+    def _require_factor(self) -> None:
+        if self._gate is not None or self._error is not None:
+            self._catch_up()
+            super()._require_factor()
 
     def _diagnose(self, stored: Stored, mask: Array | None) -> Exception:
         """The error for the first world whose factorization failed."""

@@ -27,7 +27,7 @@ class Inverse(LinearOperator):
         self._options = options
         self._staging = Staging(options.backend, options.dtype)
         self._error: Exception | None = None  # why there is nothing to solve with
-        self._lock = new_lock()
+        self._lock: Any = new_lock()
 
     @property
     def status(self) -> Array:

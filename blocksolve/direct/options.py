@@ -33,8 +33,11 @@ class Options(NamedTuple):
         return _EPSILON[self.dtype]
 
     def require_host_to_raise(self) -> None:
-        """To raise, the host must read the verdict, which it cannot while a graph is captured."""
-        if self.raises:
+        """To raise, the host must read the verdict, which it cannot while a graph is captured.
+
+        A native handle, which is what the CPU records, never raises.
+        """
+        if self.raises and self.backend.name != "cpu":
             self.backend.require_host_access("raise errors", "make it with errors='status'")
 
 

@@ -27,7 +27,9 @@ from blocksolve.backends.cpu.direct.supernodal.part import SupernodalPart
 from blocksolve.backends.cpu.direct.work import NO_BLOCK_STATUS, as_work
 from blocksolve.backends.cpu.iterative import CpuIterative, products
 from blocksolve.backends.cpu.runtime.frames import Frame
+from blocksolve.backends.cpu.runtime.recording import record_clear, record_copy
 from blocksolve.backends.cpu.runtime.scheduler import TaskList, new_board
+from blocksolve.backends.cpu.runtime.threads import RECORDING
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType, Tables
 from blocksolve.backends.protocols.backend import Backend
@@ -65,10 +67,14 @@ class CpuBackend:
         return flags.c_contiguous and flags.aligned
 
     def copy(self, target: Array, source: Array) -> None:
+        if self.is_recording():
+            return record_copy(target, source)
         with np.errstate(all="ignore"):  # what overflows a float32 is reported as an infinity
             np.copyto(target, source, casting="unsafe")
 
     def clear(self, array: Array) -> None:
+        if self.is_recording():
+            return record_clear(array)
         array.fill(0)
 
     def upload(self, tables: Tables) -> Tables:
@@ -81,10 +87,11 @@ class CpuBackend:
         return array.ctypes.data
 
     def is_recording(self) -> bool:
-        return False
+        return RECORDING.get() is not None
 
     def require_host_access(self, action: str, remedy: str) -> None:
-        """The CPU never records."""
+        if self.is_recording():
+            raise ValueError(f"a native handle cannot {action}; call refactor from Python first")
 
     free_bytes = staticmethod(free_bytes)
     gather = staticmethod(products.gather)

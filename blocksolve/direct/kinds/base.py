@@ -1,6 +1,7 @@
 """The seam between a factor and its method: what every kind of factorization provides."""
 
 import abc
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -103,6 +104,15 @@ class Factorization(abc.ABC):
     @abc.abstractmethod
     def explain_pivot(self, A: scipy.sparse.csr_array, row: int, where: str) -> str:
         """Why a pivot failed in `A`, which has no such fault, and what to do."""
+
+    @functools.cached_property
+    def epoch(self) -> Indices:
+        """One number on the host. A native handle is valid until it changes."""
+        return np.zeros(1, np.int64)
+
+    def expire_handles(self) -> None:
+        """Call this before any change to the kernels or the memory that a step uses."""
+        self.epoch[0] += 1
 
     def serves(self, filled: Indices) -> bool:
         """Whether its pivots also serve values in these of the plan's slots."""

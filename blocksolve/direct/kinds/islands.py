@@ -163,4 +163,5 @@ class Islands(Cholesky):
             transfer(
                 rows, np.pad(to_host(old.rows), [(0, 0), (0, 0), (0, shape[2] - old.rows.shape[2])])
             )
+        self.expire_handles()
         self._factor = old._replace(rows=rows, capacity=capacity)

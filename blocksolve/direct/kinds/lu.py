@@ -141,7 +141,7 @@ class LU(Pivoted):
         if columns:
             refinement.make_room(columns)  # so that a later step need not
             self._options.require_host_to_raise()
-        if refinement.looks and not to_host(self._doubts).any():
+        if refinement.is_idle(self._doubts):
             return sound
         self._backend.refining.choose(
             self._doubts, self._chosen, self._sizes, self.verdicts.call(None, where)

@@ -189,6 +189,7 @@ class Pivoted(Factorization):
 
     def forget_pivots(self) -> None:
         self._backend.require_host_access("plan pivots", "do that before the capture")
+        self.expire_handles()
         self._reference = None
 
     def reference(self) -> Pivots | None:
@@ -382,6 +383,8 @@ class Pivoted(Factorization):
     def _has_outgrown_pivots(self, sound: bool) -> bool:
         """Whether the one world's new values show that, even before a solve."""
         assert self._reference is not None
+        if self._backend.is_recording():
+            return False
         if not sound and not self.verdicts.factored()[0]:
             return not self.verdicts.first_with(ASYMMETRY | BAD_ENTRY, None)
         return to_host(self.verdicts.floored)[0] != self._reference.floored

@@ -1,7 +1,8 @@
 """Iterative refinement, which makes a solve with an inexact factor accurate or refuses it.
 
 Each system's verdict stays on the device, and the worlds that are still running are the mask of the
-next solve. So a graph can record every step, and those after convergence do nothing.
+next solve. So a graph or a native handle can record every step, and those after convergence do
+nothing.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from blocksolve.backends import to_host, transfer
+from blocksolve.backends.cpu.runtime.recording import rejoin, skip_unless
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.direct import FULL, INACCURACY, RCOND_EPSILONS, Call, Sizes
 from blocksolve.backends.protocols.refining import NORMS, Balanced, Systems
@@ -28,7 +30,7 @@ class Refinement:
         self._kernels, self._buffers = options.backend.refining, Buffers(options.backend)
         self._settle, self._rcond = verdicts.link(sizes, []), RCOND_EPSILONS * options.epsilon
         # Where the host may not look, the remaining steps find nothing to do.
-        self.looks = options.raises or options.backend.iterative.reads_freely
+        self._looks = options.raises or options.backend.iterative.reads_freely
         self._systems: Systems | None = None
 
     @property
@@ -54,11 +56,16 @@ class Refinement:
         for done in range(solves + 1):
             kernels.residual(matrix, systems, done == 0, sizes, call)
             kernels.judge(systems, status, done == 0, done == solves, sizes, call)
-            if done == solves or (self.looks and not to_host(systems.running).any()):
+            if done == solves or self.is_idle(systems.running):
                 break
             solver(systems.r, call.where if by_block else systems.running)
             kernels.correct(matrix, systems, sizes, call)
+        rejoin(systems.running)
         return systems
+
+    def is_idle(self, mask: Array) -> bool:
+        """Whether the mask is known to choose nothing. A native handle finds out as it runs."""
+        return not skip_unless(mask) and self._looks and not to_host(mask).any()
 
     def deliver(self, call: Call) -> None:
         self._kernels.deliver(self.make_room(call.columns), self._sizes, call)

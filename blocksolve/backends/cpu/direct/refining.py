@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from blocksolve._runtime.jit import inline, kernel
+from blocksolve._runtime.jit import inline
 from blocksolve.analysis.storage.rows import Rows
 from blocksolve.backends.cpu.direct.work import (
     Work,
@@ -84,8 +84,7 @@ class CpuRefining:
         _combine(workers, combination, source, out, as_mask(where))
 
     def choose(self, doubts: Array, out: Array, sizes: Sizes, call: Call) -> None:
-        chosen = True if call.where is None else call.where.reshape(sizes.worlds, -1)
-        np.logical_and(doubts, chosen, out=out)
+        _choose(1, as_mask(doubts), as_mask(call.where), out.view(np.uint8))
 
     def residual(
         self, matrix: Balanced, systems: Systems, first: bool, sizes: Sizes, call: Call
@@ -96,16 +95,16 @@ class CpuRefining:
     def judge(
         self, systems: Systems, status: Array, first: bool, final: bool, sizes: Sizes, call: Call
     ) -> None:
-        _judge(systems, status, first, final, float(np.finfo(sizes.dtype).eps), call.rcond)
+        _judge(1, systems, status, first, final, float(np.finfo(sizes.dtype).eps), call.rcond)
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, call: Call) -> None:
-        _correct(matrix, systems, as_work(call, sizes))
+        _correct(1, matrix, systems, as_work(call, sizes))
 
     def report(self, systems: Systems, status: Array, sizes: Sizes, call: Call) -> None:
-        _report(systems, status, as_work(call, sizes))
+        _report(1, systems, status, as_work(call, sizes))
 
     def deliver(self, systems: Systems, sizes: Sizes, call: Call) -> None:
-        _deliver(systems, as_work(call, sizes))
+        _deliver(1, systems, as_work(call, sizes))
 
 
 def _workers(rows: Rows, sizes: Sizes, columns: int = 1) -> int:
@@ -257,6 +256,17 @@ def _combine(
 
 
 @parallel
+def _choose(worker: int, workers: int, doubts: Array, where: Array, out: Array) -> None:
+    """One worker fills `out`, which is `(worlds, blocks)`. The other two are flat."""
+    worlds, blocks = out.shape
+    for world in range(worlds):
+        for block in range(blocks):
+            at = world * blocks + block
+            is_chosen = not len(where) or where[at if len(where) > worlds else world] != 0
+            out[world, block] = is_chosen and doubts[at] != 0
+
+
+@parallel
 def _residual(
     worker: int, workers: int, A: Balanced, systems: Systems, bits: Array, first: bool, work: Work
 ) -> None:
@@ -318,9 +328,16 @@ def _raised(
     )
 
 
-@kernel
+@parallel
 def _judge(
-    systems: Systems, status: Array, first: bool, final: bool, epsilon: float, rcond: float
+    worker: int,
+    workers: int,
+    systems: Systems,
+    status: Array,
+    first: bool,
+    final: bool,
+    epsilon: float,
+    rcond: float,
 ) -> None:
     """From each running system's norms to its `verdict`, and its world's `running`."""
     worlds, blocks, columns = systems.verdict.shape
@@ -361,8 +378,8 @@ def _within(norms: Span, error: float) -> bool:
     return norms[0] <= error * norms[1] and norms[2] <= error * norms[3]
 
 
-@kernel
-def _correct(A: Balanced, systems: Systems, work: Work) -> None:
+@parallel
+def _correct(worker: int, workers: int, A: Balanced, systems: Systems, work: Work) -> None:
     """Add to `systems.x`, row by row."""
     for world in range(work.worlds):
         for i in range(work.n if systems.running[world] else 0):
@@ -372,8 +389,8 @@ def _correct(A: Balanced, systems: Systems, work: Work) -> None:
                     systems.x[world, i, k] += scale * systems.r[world, i, k]
 
 
-@kernel
-def _report(systems: Systems, status: Array, work: Work) -> None:
+@parallel
+def _report(worker: int, workers: int, systems: Systems, status: Array, work: Work) -> None:
     """From the verdicts to the block status, and to `spoiled`."""
     for world in range(work.worlds):
         for k in range(work.columns):
@@ -385,8 +402,8 @@ def _report(systems: Systems, status: Array, work: Work) -> None:
                     systems.spoiled[world, k] |= findings != GROWTH
 
 
-@kernel
-def _deliver(systems: Systems, work: Work) -> None:
+@parallel
+def _deliver(worker: int, workers: int, systems: Systems, work: Work) -> None:
     """From `systems.x` to the chosen rows of `work.x`."""
     for world in range(work.worlds):
         x = numbers(work.x, world * work.n * work.columns)

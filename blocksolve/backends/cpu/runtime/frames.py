@@ -26,7 +26,7 @@ from blocksolve.backends.cpu.llvm.spans import SpanType, span_at
 
 _CELL = ir.IntType(64)
 # A frame holds an array's `id`. In NumPy's ABI, the address of its data follows the object's head.
-_DATA_OFFSET = object.__basicsize__
+DATA_OFFSET = object.__basicsize__
 _SCALARS = {bool: ("q", types.boolean), int: ("q", types.intp), float: ("d", types.float64)}
 
 _addresses: dict[Hashable, int] = {}
@@ -35,7 +35,7 @@ _addresses: dict[Hashable, int] = {}
 def _require_known_layout() -> None:
     """Elsewhere a task would read the wrong memory, or take the bits of lanes in reverse."""
     probe = np.empty(1)
-    found = ctypes.c_uint64.from_address(id(probe) + _DATA_OFFSET).value
+    found = ctypes.c_uint64.from_address(id(probe) + DATA_OFFSET).value
     if found != probe.ctypes.data or sys.byteorder != "little":
         raise ImportError(
             f"blocksolve does not know how NumPy {np.__version__} lays out arrays on this Python. "
@@ -78,18 +78,32 @@ def task_address(task: Callable[..., None], job: Frame, work: Frame) -> int:
     """Compile `task(worker, workers, job, work)` for frames like these."""
     key = task, job.key, work.key
     if key not in _addresses:
-        dispatcher: Any = task
         signature = types.intp, types.intp, _FrameType(job.content), _FrameType(work.content)
-        dispatcher.compile(signature)
-        compiled = dispatcher.overloads[signature]
-        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-        if not address:
-            raise RuntimeError(
-                f"Numba {numba.__version__} gives no address for the kernel {task.__name__}; "
-                "try an earlier Numba"
-            )
-        _addresses[key] = address
+        _addresses[key] = _compile(task, signature, "llvm_func_name")
     return _addresses[key]
+
+
+def entry_address(task: Any, frame: Frame) -> int:
+    """Compile `task(frame, ...)` as a function of C, whose other arguments are integers."""
+    key = task, frame.key
+    if key not in _addresses:
+        task.targetoptions["no_cfunc_wrapper"] = False
+        integers = [types.intp] * (task.py_func.__code__.co_argcount - 1)
+        signature = _FrameType(frame.content), *integers
+        _addresses[key] = _compile(task, signature, "llvm_cfunc_wrapper_name")
+    return _addresses[key]
+
+
+def _compile(task: Any, signature: tuple[Any, ...], symbol: str) -> int:
+    task.compile(signature)
+    compiled = task.overloads[signature]
+    address = compiled.library.get_pointer_to_function(getattr(compiled.fndesc, symbol))
+    if not address:
+        raise RuntimeError(
+            f"Numba {numba.__version__} gives no address for the kernel {task.__name__}; "
+            "try an earlier Numba"
+        )
+    return int(address)
 
 
 def task_type(context: Any) -> Any:
@@ -111,6 +125,17 @@ def call_task(typing: Any, address: Any, worker: Any, workers: Any, job: Any, wo
         return context.call_conv._get_return_status(builder, code, builder.load(error)).is_error
 
     return types.boolean(*[types.intp] * 5), lower
+
+
+@intrinsic
+def numbers_at(typing: Any, address: Any, count: Any, like: Any) -> Any:
+    """The span of so many numbers at an address. `like` is their type, or a span of such."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = builder.inttoptr(values[0], context.get_data_type(like.dtype).as_pointer())
+        return span_at(builder, data, values[1])
+
+    return SpanType(like.dtype)(types.intp, types.intp, like), lower
 
 
 def by_class(choices: dict[type, Callable[..., None]]) -> Callable[..., None]:
@@ -229,7 +254,7 @@ def _load_constant(builder: Any, address: Any) -> Any:
 
 
 def _data(builder: Any, array_id: Any, item: Any) -> Any:
-    address = builder.add(array_id, _CELL(_DATA_OFFSET))
+    address = builder.add(array_id, _CELL(DATA_OFFSET))
     return _load_constant(builder, builder.inttoptr(address, item.as_pointer().as_pointer()))
 
 

@@ -51,6 +51,7 @@ ADDRESS, JOB, WORK, WORKERS = range(12, 16)
 TASK_CELLS = 4
 MODE = 16  # the leader's floating-point mode starts here
 BOARD_CELLS = MODE + MODE_CELLS
+MOST_JOB_CELLS = 1024  # that the arguments of a `parallel` kernel take: some 100 arrays
 
 # Some microseconds of spinning: most waits end sooner than a call to the system would.
 SPINS_BEFORE_YIELD = 4000
@@ -74,6 +75,8 @@ def parallel(function: Callable[..., None]) -> Callable[..., None]:
     compiled = kernel(function, _SharingCompiler)
 
     def run(workers: int, *arguments: Any, board: Indices | None = None) -> None:
+        if (recording := threads.RECORDING.get()) is not None:
+            return recording.add_kernel(*_as_task(compiled, arguments), arguments)
         if workers == 1:
             return compiled(0, 1, *arguments)
         board = new_board() if board is None else board
@@ -82,6 +85,13 @@ def parallel(function: Callable[..., None]) -> Callable[..., None]:
         _require_no_fault(board)
 
     return run
+
+
+def _as_task(compiled: Callable[..., None], arguments: tuple[Any, ...]) -> tuple[int, Indices]:
+    """The address of a task that makes this call, and its job. See `_SharingLower`."""
+    cells = np.zeros(2 + MOST_JOB_CELLS, np.int64)
+    compiled(-address_of(cells), 0, *arguments)
+    return cells.item(0), cells[2 : 2 + cells[1]].copy()
 
 
 class Task(NamedTuple):
@@ -216,7 +226,8 @@ class _SharingLower(Lower):
     """Starts a `parallel` kernel with a test of `worker`, so that its body is compiled only once.
 
     A negative one is minus the address of a board. The kernel then leads a list of one task, whose
-    job is a copy of its other arguments on the stack, and whose shares call it again.
+    job is a copy of its other arguments on the stack, and whose shares call it again. With no
+    `workers`, it only writes there the task's address, the job's number of cells, and the job.
     """
 
     def pre_lower(self) -> None:
@@ -224,11 +235,19 @@ class _SharingLower(Lower):
         context, builder = self.context, self.builder
         worker, workers, *others = context.call_conv.get_arguments(self.function)
         with cgutils.if_unlikely(builder, builder.icmp_signed("<", worker, _CELL(0))):
-            job = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, others))
-            task = _define_task(context, self.function, job.type)
-            row = builder.ptrtoint(task, _CELL), builder.ptrtoint(job, _CELL), _CELL(0), workers
-            rows = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, row))
+            packed = cgutils.pack_struct(builder, others)
+            task = _define_task(context, self.function, packed.type.as_pointer())
+            address = builder.ptrtoint(task, _CELL)
             board = builder.inttoptr(builder.neg(worker), _CELL.as_pointer())
+            with builder.if_then(builder.icmp_signed("==", workers, _CELL(0))):
+                cells = -(-context.get_abi_sizeof(packed.type) // 8)
+                assert cells <= MOST_JOB_CELLS
+                call = cgutils.pack_struct(builder, [address, _CELL(cells), packed])
+                builder.store(call, builder.bitcast(board, call.type.as_pointer()))
+                context.call_conv.return_native_none(builder)
+            job = cgutils.alloca_once_value(builder, packed)
+            row = address, builder.ptrtoint(job, _CELL), _CELL(0), workers
+            rows = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, row))
             spans = [
                 span_at(builder, builder.bitcast(rows, board.type), _CELL(TASK_CELLS)),
                 span_at(builder, board, _CELL(BOARD_CELLS)),

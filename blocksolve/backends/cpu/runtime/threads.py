@@ -9,6 +9,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -20,6 +21,9 @@ NANOSECONDS_PER_WORKER = 150_000
 JOBS_PER_SERVER = 16
 # What jobs set to hold every library in the process to a number of threads.
 COMMON_VARIABLES = "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"
+
+# The `Recording` that takes this thread's kernels in place of running them. It is for one thread.
+RECORDING: ContextVar[Any] = ContextVar("recording", default=None)
 
 _count: int | None = None
 _jobs: SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = SimpleQueue()
@@ -70,7 +74,7 @@ def default_count() -> int:
 
 def workers_for(nanoseconds: float, pieces: int) -> int:
     """How many threads are worth using on work of about this length, in this many pieces."""
-    if nanoseconds < 2 * NANOSECONDS_PER_WORKER:
+    if nanoseconds < 2 * NANOSECONDS_PER_WORKER or RECORDING.get() is not None:
         return 1
     return max(1, min(get_num_threads(), pieces, int(nanoseconds // NANOSECONDS_PER_WORKER)))
 
