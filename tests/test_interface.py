@@ -13,6 +13,7 @@ import blocksolve as bs
 import blocksolve.petsc
 from blocksolve.direct.cache import CacheInfo
 from blocksolve.direct.factor import Factor, Plan
+from blocksolve.direct.native import Handle
 from blocksolve.direct.plan import Block
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.quantized import Quantized
@@ -30,6 +31,7 @@ CLASSES = {
     "plan": [Plan],
     "block": [Block],
     "F": [Factor],
+    "h": [Handle],
     "cache": [CacheInfo],
     "solver": [bs.KrylovSolver],
     "result": [Result],
