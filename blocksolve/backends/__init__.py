@@ -8,7 +8,7 @@ import numpy as np
 
 from blocksolve._runtime.memory import allocate
 from blocksolve.backends.cpu import CPU
-from blocksolve.backends.cuda import open_backend
+from blocksolve.backends.cuda import backend_holding, open_backend
 from blocksolve.backends.cuda.runtime import interop
 from blocksolve.backends.cuda.runtime.device import open_device, use_stream
 from blocksolve.backends.protocols.arrays import Array
@@ -104,7 +104,7 @@ def check_capture(array: Array) -> None:
 
 
 def backend_of(array: Array) -> Backend:
-    return CPU if isinstance(array, np.ndarray) else open_backend(array.data.device_id)
+    return CPU if isinstance(array, np.ndarray) else backend_holding(array)
 
 
 def transfer(target: Array, source: Array) -> None:

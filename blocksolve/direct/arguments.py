@@ -7,7 +7,11 @@ import numpy as np
 from blocksolve.analysis.indexing import Gather, arange
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.backends import backend_of, to_host
-from blocksolve.backends.cuda.runtime.interop import warp_captures_on_host
+from blocksolve.backends.cuda.runtime.interop import (
+    is_cupy_array,
+    may_overlap,
+    warp_captures_on_host,
+)
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Source
 from blocksolve.backends.protocols.backend import Backend
@@ -109,6 +113,10 @@ class ValueMap:
         return Source(self._shift[1], 0)
 
 
+def ready_arrays(n: int, options: Options) -> "ReadyArrays":
+    return (ReadyArrays if options.backend.name == "cpu" else ReadyDeviceArrays)(n, options)
+
+
 class ReadyArrays:
     """Spots host arrays that need no further check and no staging.
 
@@ -119,7 +127,7 @@ class ReadyArrays:
     def __init__(self, n: int, options: Options) -> None:
         self._worlds = () if options.batch is None else (options.batch,)
         self._vector, self._raises = (*self._worlds, n), options.raises
-        self._dtype = options.dtype if options.backend.name == "cpu" else None
+        self._backend, self._dtype = options.backend, options.dtype
 
     def takes_values(self, values: Any, shape: tuple[int, ...]) -> bool:
         return self._takes(values, self._worlds + shape) and not warp_captures_on_host()
@@ -145,7 +153,36 @@ class ReadyArrays:
         return array.shape == shape and array.flags.carray
 
 
-def are_apart(a: np.ndarray, b: np.ndarray) -> bool:
+class ReadyDeviceArrays(ReadyArrays):
+    """The same for CuPy's. A call that is captured is left to the general checks."""
+
+    def takes_values(self, values: Any, shape: tuple[int, ...]) -> bool:
+        return self._takes(values, self._worlds + shape) and self._is_eager()
+
+    def place_for(self, b: Any, out: Any) -> Array:
+        if not self._takes(b, self._vector) or not self._is_eager():
+            return None
+        if out is None:
+            return self._backend.empty(self._vector, self._dtype)
+        if b is out:
+            return None if self._raises else out
+        return out if self._takes(out, self._vector) and not may_overlap(b, out) else None
+
+    def takes_mask(self, mask: Any) -> bool:
+        if not is_cupy_array(mask):
+            return mask is None
+        return mask.shape == self._worlds != () and self._backend.is_ready(mask, BOOL)
+
+    def _takes(self, array: Any, shape: tuple[int, ...]) -> bool:
+        return self._backend.is_ready(array, self._dtype) and array.shape == shape
+
+    def _is_eager(self) -> bool:
+        return not (self._backend.is_recording() or warp_captures_on_host())
+
+
+def are_apart(a: Array, b: Array) -> bool:
+    if type(a) is not np.ndarray:
+        return not may_overlap(a, b)
     return a is not b and ((a.flags.owndata and b.flags.owndata) or not np.may_share_memory(a, b))
 
 

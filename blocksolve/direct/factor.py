@@ -23,11 +23,11 @@ from blocksolve.backends.protocols.direct import (
 from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct import cache
 from blocksolve.direct.arguments import (
-    ReadyArrays,
     Shift,
     are_apart,
     check_mask,
     read_shift,
+    ready_arrays,
     with_shift,
 )
 from blocksolve.direct.inverse import INTERRUPTED, Inverse, Transposed
@@ -507,7 +507,7 @@ class Factor(Inverse):
     def _set_up(self, plan: Plan, options: Options, kind: Kind) -> None:
         super().__init__(plan._data.pattern.shape, options)
         self._plan, self._buffers = plan, Buffers(options.backend)
-        self._ready = ReadyArrays(self.shape[0], options)
+        self._ready = ready_arrays(self.shape[0], options)
         self._workspace, self._lease = borrow(plan._data, options, kind)
 
     def _read(self, A: Any) -> Stored:

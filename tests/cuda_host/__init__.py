@@ -11,7 +11,7 @@ overrun from one argument into another is missed when both are slices of one all
 
 from tests.cuda_host.executor import ORDERS, KernelError
 from tests.cuda_host.standin import real_gpu_present, stand_in
-from tests.cuda_host.standin.foreign import ForeignTensor, JaxArray, WarpArray
+from tests.cuda_host.standin.foreign import ForeignTensor, JaxArray, Temporary, WarpArray
 from tests.cuda_host.traffic import Traffic
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "ForeignTensor",
     "JaxArray",
     "KernelError",
+    "Temporary",
     "Traffic",
     "WarpArray",
     "real_gpu_present",

@@ -151,9 +151,16 @@ class CudaBackend:
 
 
 _backends: dict[Device, CudaBackend] = {}
+_holders: dict[tuple[type, int], CudaBackend] = {}
 
 
 def open_backend(index: int | None = None) -> CudaBackend:
     """The back end of GPU `index`, by default CuPy's current one."""
     device = open_device(index)
     return _backends.get(device) or _backends.setdefault(device, CudaBackend(device))
+
+
+def backend_holding(array: Array) -> CudaBackend:
+    """That of a CuPy array, whose GPU need not be looked for again."""
+    key = type(array), array.data.device_id
+    return _holders.get(key) or _holders.setdefault(key, open_backend(key[1]))

@@ -8,6 +8,7 @@ import scipy.sparse
 from blocksolve.backends import backend_of, check_capture, import_array, transfer
 from blocksolve.backends.cuda.runtime.interop import (
     differentiating_library,
+    is_cupy_array,
     is_cupy_sparse,
     is_jax_array,
     is_warp_matrix,
@@ -45,6 +46,8 @@ def advice_for(thing: Any) -> str:
 
 
 def _convert(thing: Any, name: str) -> Array:
+    if is_cupy_array(thing):
+        return thing
     if np.ma.is_masked(thing):
         raise TypeError(f"{name} has masked entries; fill them first")
     if is_sparse(thing):

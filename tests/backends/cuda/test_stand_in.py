@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from blocksolve.backends.cuda.runtime import device as seam
-from blocksolve.backends.cuda.runtime import driver, streams
+from blocksolve.backends.cuda.runtime import driver, loans, streams
 from blocksolve.backends.cuda.runtime.signature import instance_source
 from blocksolve.errors import DeviceError
 from tests.cuda_host import KernelError, real_gpu_present, stand_in, tools
@@ -83,7 +83,9 @@ def test_every_cupy_name_and_keyword_in_the_seam_is_one_that_is_checked():
         return value
 
     calls = 0
-    for node in ast.walk(ast.parse("".join(map(inspect.getsource, (seam, driver, streams))))):
+    for node in ast.walk(
+        ast.parse("".join(map(inspect.getsource, (seam, driver, loans, streams))))
+    ):
         if isinstance(node, ast.Attribute):
             resolve(node)
         if isinstance(node, ast.Call) and (function := resolve(node.func)):

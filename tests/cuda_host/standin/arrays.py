@@ -1,5 +1,6 @@
 """Opaque device arrays: they can be viewed, copied and passed to kernels, and nothing else."""
 
+import functools
 import math
 import mmap
 from typing import NamedTuple
@@ -50,7 +51,7 @@ def _submit(run, *arrays, stream=None):
 
 class MemoryPointer:
     def __init__(self, array):
-        self._allocation = array._allocation
+        self._allocation, self._capsule = array._allocation, array._capsule
         self.ptr = array._view.ctypes.data if self._allocation.bytes.size else 0  # as in CuPy
         self.device_id = array._allocation.device
 
@@ -80,11 +81,12 @@ class Flags(NamedTuple):
 
 
 def _describes(name):
-    return property(lambda array: getattr(array._view, name))
+    """Kept, so that reading it costs about what it does in CuPy."""
+    return functools.cached_property(lambda array: getattr(array._view, name))
 
 
 class ndarray:
-    __slots__ = ("__weakref__", "_allocation", "_view")
+    base = _capsule = None
     __array_ufunc__ = None
     __hash__ = None
 
@@ -99,14 +101,15 @@ class ndarray:
 
     def _viewed_as(self, view):
         array = object.__new__(ndarray)
-        array._allocation, array._view = self._allocation, view
+        array._allocation, array._view, array._capsule = self._allocation, view, self._capsule
+        array.base = self if self.base is None else self.base
         return array
 
-    @property
+    @functools.cached_property
     def flags(self):
         return Flags(self._view.flags.c_contiguous, self._view.flags.f_contiguous)
 
-    @property
+    @functools.cached_property
     def data(self):
         return MemoryPointer(self)
 
@@ -238,18 +241,18 @@ def copyto(dst, src, casting="same_kind"):
 class Capsule:
     """Stands for a DLPack capsule, which NumPy therefore cannot be tricked into reading."""
 
-    def __init__(self, array):
-        self.array = array
+    def __init__(self, array, owner=None):
+        self.array, self._owner = array, owner
 
 
-def export(array, producer, consumer):
+def export(array, producer, consumer, owner=None):
     """Make the stream handle `consumer` wait for the stream `producer`, as DLPack asks."""
     with array.device:
         if consumer != -1 and queue_of(consumer or 1) is not queue_of(producer.ptr):
             waiting = type(producer)(null=True)
             waiting.ptr = consumer or 1
             waiting.wait_event(producer.record())
-    return Capsule(array[...])
+    return Capsule(array, owner)
 
 
 def from_dlpack(array):
@@ -257,6 +260,9 @@ def from_dlpack(array):
         raise BufferError("the array is not on the current GPU")
     stream = get_current_stream().ptr or 1
     try:
-        return array.__dlpack__(stream=stream, max_version=(1, 0), copy=None).array
+        capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=None)
     except TypeError:
-        return array.__dlpack__(stream=stream).array
+        capsule = array.__dlpack__(stream=stream)
+    view = capsule.array[...]
+    view.base, view._capsule = None, capsule  # As in CuPy, its `data` alone keeps the owner alive.
+    return view

@@ -16,10 +16,17 @@ class ForeignTensor:
         return self._array.__dlpack_device__()
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        return export(self._array, self._stream, stream)
+        return export(self._array, self._stream, stream, self)
 
     def __array__(self, *arguments, **options):
         raise TypeError("a GPU tensor cannot be converted to a NumPy array")
+
+
+class Temporary(ForeignTensor):
+    """Once nothing refers to it, its library at once fills the memory with something else."""
+
+    def __del__(self):
+        self._array._view.fill(float("nan"))
 
 
 class WarpArray(ForeignTensor):
@@ -37,6 +44,6 @@ class JaxArray(ForeignTensor):
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if stream is None:
             queue_of(self._stream.ptr).marker()()
-            return Capsule(self._array[...])
+            return Capsule(self._array, self)
         queue_of(stream)
         return super().__dlpack__(stream=stream)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from blocksolve.backends.cuda.runtime.arguments import PackedStruct, pointer_arguments
+from blocksolve.backends.cuda.runtime.arguments import PackedStruct
 from blocksolve.backends.cuda.runtime.signature import read_signature
 from tests.cuda_host.executor import KernelError, Region, load_kernel
 from tests.cuda_host.standin.arrays import ndarray
@@ -57,14 +57,16 @@ class RawKernel:
         self._opted_in[getDevice()] = size
 
     def __call__(self, grid, block, args, *, shared_mem=0):
-        if type(grid) is not tuple or type(block) is not tuple:
-            raise TypeError("the grid and the block must be tuples")
+        if type(grid) is not tuple or type(block) is not tuple or type(args) is not tuple:
+            raise TypeError("the grid, the block and the arguments must be tuples")
+        if machine().idle:
+            return
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         self._check_shape(grid, block, shared_mem)
         if len(args) != len(self._parameters):
             raise KernelError(f"{self.name} takes {len(self._parameters)} arguments")
         values = [self._bytes_of(*pair) for pair in zip(self._parameters, args, strict=True)]
-        pointers = list(pointer_arguments(self._parameters, args))
+        pointers = list(self._pointers(args))
         regions = [self._region(parameter, array) for parameter, array in pointers]
         run = functools.partial(self._load().run, grid, block, values, regions, shared_mem)
         # A GPU's pool reuses memory in stream order, so pending work keeps the bytes it uses.
@@ -90,9 +92,23 @@ class RawKernel:
         if parameter.is_pointer and value is None:
             return bytes(8)
         kind = ndarray if parameter.is_pointer else PackedStruct if parameter.fields else np.generic
-        if not isinstance(value, kind) or value.dtype != parameter.dtype:
+        dtype = (
+            np.dtype((np.void, parameter.dtype.itemsize)) if parameter.fields else parameter.dtype
+        )
+        if not isinstance(value, kind) or value.dtype != dtype:
             raise KernelError(f"{self.name}: {parameter.name} is not a {parameter.spelling}")
         return (np.uint64(value.data.ptr) if parameter.is_pointer else value).tobytes()
+
+    def _pointers(self, arguments):
+        """Each device array with its parameter, inside structs too, whose bytes must agree."""
+        for parameter, value in zip(self._parameters, arguments, strict=True):
+            if parameter.is_pointer and value is not None:
+                yield parameter, value
+            for offset, (field, array) in value.pointers.items() if parameter.fields else ():
+                address = np.frombuffer(value, np.uint64, 1, offset)
+                if array.dtype != field.dtype or address != array.data.ptr:
+                    raise KernelError(f"{self.name}: {field.name} is not a {field.spelling}")
+                yield field, array
 
     def _region(self, parameter, array):
         pointer = array.data

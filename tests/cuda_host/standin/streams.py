@@ -134,13 +134,20 @@ def discard_all_work():
 
 
 class Event:
-    def __init__(self):
+    def __init__(self, block=False, disable_timing=False):
         self._reach = lambda: None
-        self._capture = None
+        self._queue = self._capture = None
 
     def record(self, stream=None):
         queue = active_queue(stream)
         self._reach, self._capture = queue.marker(), queue.captured
+        self._queue, self._count = queue, queue.issued
+
+    @property
+    def done(self):
+        for queue in _capturing:  # as in PyTorch's and Warp's modes of capture
+            queue.refuse_in_capture("asking about an event")
+        return self._queue is None or self._queue.issued - len(self._queue.pending) >= self._count
 
     def synchronize(self):
         self._reach()
@@ -181,6 +188,12 @@ class Stream:
 
     def synchronize(self):
         queue_of(self.ptr).synchronize()
+
+    @property
+    def done(self):
+        queue = queue_of(self.ptr)
+        queue.refuse_in_capture("asking about the stream")
+        return not queue.pending
 
     def record(self, event=None):
         event = event or Event()

@@ -1,11 +1,14 @@
 """Rows that are coupled to nothing. See diagonal.cu."""
 
+from collections.abc import Iterator
+
 from blocksolve._runtime.memory import require_memory
 from blocksolve.analysis.symbolic.groups import Diagonals
 from blocksolve.backends.cuda.direct.work import as_work
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.launch import cover, in_both_types, instance, upload
+from blocksolve.backends.cuda.runtime.streams import Launch
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.direct import Call, Profile, Sizes
 
@@ -27,9 +30,10 @@ class DiagonalPart:
     def nbytes(self) -> int:
         return self.storage.nbytes
 
-    def run(self, call: Call) -> None:
+    def launches(self, call: Call) -> Iterator[Launch]:
         work = as_work(call, self._sizes)
-        self._run(*cover(self.storage.size), self._tables, self._count, self.storage, work)
+        arguments = self._tables, self._count, self.storage, work
+        yield self._run.prepare(*cover(self.storage.size), *arguments)
 
     def profile(self, out: Profile) -> None:
         worlds, n, _, dtype, _, _ = self._sizes

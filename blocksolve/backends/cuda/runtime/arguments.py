@@ -4,7 +4,9 @@ A converter is built once for each parameter, so a launch pays only for a few co
 """
 
 import math
-from collections.abc import Callable, Iterator
+import operator
+import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,10 +37,12 @@ class Struct:
 class PackedStruct(np.ndarray):
     """A struct's bytes, as the one-element array that CuPy passes by value.
 
-    `pointers` pairs each pointer field with the device array whose address it holds.
+    The element has no fields: CuPy asks NumPy to describe it at each launch, which for the 18 of a
+    factor's work would take 24 µs. `pointers` has the field and the array behind each address, by
+    its offset in the bytes.
     """
 
-    pointers: list[tuple[Parameter, Any]]
+    pointers: dict[int, tuple[Parameter, Any]]
 
 
 def converter(parameter: Parameter, label: str, array_type: type, device_index: int) -> Converter:
@@ -120,13 +124,31 @@ def _struct_converter(parameter: Parameter, label: str, array_type: type, index:
     converters = [
         converter(field, f"{label}.{field.name}", array_type, index) for field in parameter.fields
     ]
+    layout, opaque = _layout(parameter), np.dtype((np.void, parameter.dtype.itemsize))
+    indirect = [
+        (place, field, _offset(parameter, field))
+        for place, field in enumerate(parameter.fields)
+        if field.is_pointer or field.fields
+    ]
 
     def pack(fields: Any) -> PackedStruct:
         if not isinstance(fields, tuple) or not hasattr(fields, "_fields"):
             raise _wrong_type(label, f"a named tuple with the fields {names}", fields)
         if fields._fields != names:
             raise TypeError(f"{label} must have the fields {names}, got {fields._fields}")
-        return _pack(parameter, [check(x) for check, x in zip(converters, fields, strict=True)])
+        values, pointers = list(map(operator.call, converters, fields)), {}
+        for place, field, offset in indirect:
+            value = values[place]
+            if value is None:
+                values[place] = 0
+            elif field.is_pointer:
+                values[place], pointers[offset] = value.data.ptr, (field, value)
+            else:
+                values[place] = value.tobytes()
+                pointers.update({offset + at: pair for at, pair in value.pointers.items()})
+        packed = PackedStruct(1, opaque, bytearray(layout.pack(*values)))
+        packed.pointers = pointers
+        return packed
 
     def convert(value: Any) -> PackedStruct:
         if not isinstance(value, Struct):
@@ -139,22 +161,15 @@ def _struct_converter(parameter: Parameter, label: str, array_type: type, index:
     return convert
 
 
-def _pack(parameter: Parameter, values: list[Any]) -> PackedStruct:
-    record = np.zeros(1, parameter.dtype)
-    for field, value in zip(parameter.fields, values, strict=True):
-        if value is not None:
-            record[field.name] = value.data.ptr if field.is_pointer else value
-    packed = record.view(PackedStruct)
-    packed.pointers = list(pointer_arguments(parameter.fields, values))
-    return packed
+def _offset(parameter: Parameter, field: Parameter) -> int:
+    fields: Any = parameter.dtype.fields
+    return fields[field.name][1]
 
 
-def pointer_arguments(
-    parameters: tuple[Parameter, ...], values: list[Any]
-) -> Iterator[tuple[Parameter, Any]]:
-    """Yield each device array among converted `values`, inside structs too, with its parameter."""
-    for parameter, value in zip(parameters, values, strict=True):
-        if parameter.fields:
-            yield from value.pointers
-        elif parameter.is_pointer and value is not None:
-            yield parameter, value
+def _layout(parameter: Parameter) -> struct.Struct:
+    codes, end = "", 0
+    for field in parameter.fields:
+        start, storage = _offset(parameter, field), field.storage
+        codes += f"{start - end}x" + (f"{storage.itemsize}s" if field.fields else storage.char)
+        end = start + storage.itemsize
+    return struct.Struct(f"{codes}{parameter.dtype.itemsize - end}x")

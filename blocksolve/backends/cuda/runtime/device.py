@@ -1,6 +1,6 @@
 """The seam to CuPy: a GPU's memory and kernels.
 
-Only this module, driver.py and streams.py name CuPy's runtime, and only once a GPU is asked for.
+Only this folder names CuPy's runtime, and only once a GPU is asked for.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from blocksolve.backends.cuda.runtime import interop
 from blocksolve.backends.cuda.runtime.driver import INSTALL, device_count, import_cupy
 from blocksolve.backends.cuda.runtime.kernel import Kernel
+from blocksolve.backends.cuda.runtime.loans import Loans
 from blocksolve.backends.cuda.runtime.signature import COMPILE_OPTIONS, instance_source
 from blocksolve.backends.cuda.runtime.streams import Streams
 from blocksolve.errors import DeviceError
@@ -67,6 +68,7 @@ class Device(Streams):
     def __init__(self, cupy: Any, index: int) -> None:
         super().__init__(cupy, index)
         self._kernels: dict[tuple[str | Path, str], Kernel] = {}
+        self._loans = Loans(self, cupy)
         self.array_type: type = cupy.ndarray
         attributes = cupy.cuda.Device(index).attributes
         self.multiprocessors: int = attributes["MultiProcessorCount"]
@@ -110,7 +112,7 @@ class Device(Streams):
         """Set every byte: 0 gives zeros, and 0xFF gives NaN or -1. It can be captured."""
         self._check_destination(array)
         if array.size:
-            with self.activate():
+            with self.queueing():
                 array.data.memset_async(byte, array.nbytes, self.current_stream())
 
     def upload(self, values: ArrayLike, dtype: DTypeLike | None = None) -> DeviceArray:
@@ -154,25 +156,30 @@ class Device(Streams):
 
     def overwrite(self, destination: DeviceArray, source: DeviceArray) -> None:
         """Copy between two arrays on this GPU that do not overlap, of any types and strides."""
-        with self.activate():
+        with self.queueing():
             self._cupy.copyto(destination, source, casting="unsafe")
 
     def import_array(self, tensor: Any) -> DeviceArray:
         """View any library's array on this GPU as a CuPy array, without a copy.
 
-        The current stream waits for the producer's. During capture it may not, so the tensor must
-        then be written on the capturing stream, or be ready when the graph is launched.
+        The current stream waits for the producer's, and the memory is held until that stream is
+        done with it. During capture neither can be, so the tensor must then be written on the
+        capturing stream or be ready when the graph is launched, and must outlive the graph.
         """
         if interop.gpu_index(tensor) != self.index:
             raise ValueError(f"this {type(tensor).__name__} is not an array on {self.name}")
         if isinstance(tensor, self._cupy.ndarray):
             return tensor
-        exporter = interop.UnorderedExport(tensor) if self.is_capturing() else tensor
+        capturing = self.is_capturing()
+        exporter = interop.UnorderedExport(tensor) if capturing else tensor
         try:
             with self.activate():
-                return self._cupy.from_dlpack(exporter)
+                array = self._cupy.from_dlpack(exporter)
         except NotImplementedError as error:  # for bfloat16
             raise BufferError(f"{error} Convert it to float32 or float64") from error
+        if not capturing:
+            self._loans.hold(array)
+        return array
 
     def kernel(self, file: str | Path, instance: str) -> Kernel:
         """Return `instance`, such as "factor<float, 32>", of a .cu file. It is compiled once."""
@@ -205,7 +212,7 @@ class Device(Streams):
         if not same_layout:
             self.overwrite(destination, source)
             return
-        with self.activate():
+        with self.queueing():
             stream = self.current_stream()
             destination.data.copy_from_device_async(source.data, source.nbytes, stream)
 

@@ -72,8 +72,8 @@ def gpu_index(value: Any) -> int | None:
 def address_range(array: Any) -> tuple[int, int]:
     """Return the first address of a CuPy array's elements, and the one past the last."""
     start = array.data.ptr
-    if array.size == 0:
-        return start, start
+    if array.flags.c_contiguous:  # as an empty one is
+        return start, start + array.nbytes
     reach = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     low = start + sum(step for step in reach if step < 0)
     return low, start + sum(step for step in reach if step > 0) + array.dtype.itemsize

@@ -1,14 +1,24 @@
 """Where a GPU's work goes: on its current stream, whichever GPU is current, or into a graph."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from blocksolve.backends.cuda.runtime.interop import capturing_library
 
 _CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906
 _CAPTURING_STREAMS = {"PyTorch": "torch.cuda.current_stream()", "Warp": "wp.get_stream()"}
 _ALREADY_CURRENT = contextlib.nullcontext()
+
+
+class Launch(NamedTuple):
+    """What CuPy is given. Made by `Kernel.prepare`, which has checked it."""
+
+    function: Any
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    arguments: list[Any]
+    shared_bytes: int
 
 
 class Streams:
@@ -25,6 +35,19 @@ class Streams:
         if cuda.runtime.getDevice() == self.index:
             return _ALREADY_CURRENT
         return cuda.Device(self.index)
+
+    def queueing(self) -> contextlib.AbstractContextManager[Any]:
+        """`activate`, for all that queues work. It raises if another library's graph misses it."""
+        if capturing_library(self.index):
+            self.is_capturing()
+        return self.activate()
+
+    def submit(self, launches: Iterable[Launch]) -> None:
+        """Put them on the current stream, but for empty grids, of which CuPy would run a block."""
+        with self.queueing():
+            for function, grid, block, arguments, shared_bytes in launches:
+                if 0 not in grid:
+                    function(grid, block, tuple(arguments), shared_mem=shared_bytes)
 
     def current_stream(self) -> Any:
         return self._cupy.cuda.get_current_stream(self.index)
@@ -83,7 +106,7 @@ class Streams:
             return stream.end_capture()
 
     def launch_graph(self, graph: Any) -> None:
-        with self.activate():
+        with self.queueing():
             graph.launch(self.current_stream())
 
     def _refuse_in_capture(self, action: str) -> None:

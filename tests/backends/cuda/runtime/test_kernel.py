@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import blocksolve as bs
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.cuda.runtime.device import open_device
+from blocksolve.backends.cuda.runtime.kernel import Kernel, Template
 from blocksolve.backends.cuda.runtime.signature import instance_source, read_signature
 from tests.cuda_host.build import CompileError
 
@@ -174,3 +176,31 @@ def test_the_compiler_rejects_a_misread_signature(host_device, tmp_path):
 def test_what_cannot_be_read_is_an_error(code, message):
     with pytest.raises(ValueError, match=message):
         read_signature(code, "k")
+
+
+def test_a_template_launches_on_other_arrays_and_keeps_none(device, samples, x):
+    gather = device.kernel(samples / "correct.cu", "gather<float>")
+    slots, out = device.upload([1, 2], np.int32), device.empty(2, np.float32)
+    models = x[...], out[...]
+    launch = gather.prepare(1, 32, Gather(2, slots, False, models[0], 1), x, models[1])
+    template = Template(device, [launch], models)
+    for weight in 2, 3:
+        weights, out = device.upload(np.full(8, weight, np.float32)), device.empty(2, np.float32)
+        template(weights, out)
+        assert_array_equal(device.download(out), [weight, 2 * weight])
+    references = [weakref.ref(array) for array in (weights, out, *models)]
+    del weights, out, models
+    assert [reference() for reference in references] == [None] * 4
+
+
+def test_a_step_is_checked_once_for_each_shape(host_device, monkeypatch):
+    F = bs.factor(np.stack([np.eye(3)] * 2), device="cuda", errors="status")
+
+    def step(diagonal, *columns):
+        values = host_device.upload(np.stack([diagonal * np.eye(3)] * 2))
+        x = F.factor_solve(values, host_device.upload(np.ones((2, 3, *columns))))
+        assert_array_equal(x.get(), 1 / diagonal)
+
+    step(2), step(2, 5)
+    monkeypatch.delattr(Kernel, "prepare")
+    step(4), step(8, 5)

@@ -1,6 +1,8 @@
 """Streams, graph capture, and arrays that come from other libraries."""
 
 import contextlib
+import sys
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,8 +11,9 @@ from numpy.testing import assert_array_equal
 
 import blocksolve as bs
 from blocksolve.backends.cuda.runtime.device import open_device, use_stream
+from blocksolve.backends.cuda.runtime.loans import MOST_HELD
 from blocksolve.backends.cuda.runtime.streams import Replay
-from tests.cuda_host import ForeignTensor, JaxArray, KernelError, WarpArray
+from tests.cuda_host import ForeignTensor, JaxArray, KernelError, Temporary, WarpArray
 
 LIBRARIES = ForeignTensor, WarpArray, JaxArray
 DISGUISES = {
@@ -237,3 +240,59 @@ def test_a_stream_that_was_set_by_use_stays_current(device):
     finally:
         before.use()
     np.testing.assert_allclose(x, 1, rtol=100 * np.finfo(float).eps)
+
+
+def test_a_temporary_lives_until_our_kernels_have_read_it(host_device):
+    F, stream = bs.factor(2 * np.eye(3), device="cuda", errors="status"), new_stream(host_device)
+    host_device.synchronize()
+    with bs.stream(stream):
+        b = Temporary(host_device.upload(np.ones(3)))
+        lent, x = weakref.ref(b), F.solve(b)
+        del b
+    assert lent() is not None
+    stream.synchronize()
+    assert_array_equal(x.get(), 0.5)
+    host_device.import_array(ForeignTensor(x))
+    assert lent() is None
+
+
+def test_a_matrix_may_be_dropped_before_its_product_has_run(host_device):
+    x = host_device.upload(np.ones(2))
+    y = bs.CSR((Temporary(host_device.upload([2.0, 3.0])), [0, 1], [0, 1, 2])) @ x
+    assert_array_equal(y.get(), [2, 3])
+
+
+def test_a_host_that_runs_ahead_holds_only_so_many_temporaries(host_device):
+    total, lent = host_device.empty(1, np.float64), weakref.WeakSet()
+    for array in [host_device.upload(np.ones(1)) for _ in range(2 * MOST_HELD)]:
+        lent.add(tensor := Temporary(array))
+        host_device.copy(total, host_device.import_array(tensor))
+    assert len(lent) == MOST_HELD
+
+
+def test_dropping_an_import_during_capture_spoils_nothing(host_device):
+    out, views = host_device.empty(1, np.float64), []
+    for _ in range(2):
+        views.append(host_device.import_array(Temporary(host_device.upload(np.ones(1)))))
+    for view in views:
+        host_device.copy(out, view)
+    del view
+    host_device.capture(views.clear)
+    assert host_device.download(out) == 1
+
+
+def test_nothing_is_queued_behind_the_back_of_a_pytorch_capture(host_device, samples, monkeypatch):
+    array, other = (host_device.upload(np.ones(4, np.float32)) for _ in range(2))
+    double = doubling(host_device, samples, array)
+    graph = host_device.capture(double)
+    torch = SimpleNamespace(is_initialized=lambda: True, is_current_stream_capturing=lambda: True)
+    monkeypatch.setitem(sys.modules, "torch.cuda", torch)
+    for work in (
+        double,
+        lambda: host_device.launch_graph(graph),
+        lambda: host_device.fill_bytes(array),
+        lambda: host_device.copy(array, other),
+        lambda: host_device.overwrite(array, other),
+    ):
+        with pytest.raises(RuntimeError, match="PyTorch is capturing"):
+            work()

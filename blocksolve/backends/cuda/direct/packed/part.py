@@ -1,5 +1,6 @@
 """The part of a factor that holds dense blocks or trees. See packs.cuh."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from blocksolve._runtime.memory import require_memory
 from blocksolve.analysis.indexing import Indices, offsets, table_bytes
 from blocksolve.analysis.symbolic.groups import Groups
 from blocksolve.backends.cuda.direct.work import Work, as_work
+from blocksolve.backends.cuda.runtime import streams
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.cuda.runtime.device import Device
 from blocksolve.backends.cuda.runtime.launch import upload
@@ -108,7 +110,7 @@ class PacksPart:
     def nbytes(self) -> int:
         return self.storage.nbytes
 
-    def run(self, call: Call) -> None:
+    def launches(self, call: Call) -> Iterator[streams.Launch]:
         work = as_work(call, self._sizes)
         room = PACKS_PER_MULTIPROCESSOR * self._device.multiprocessors
         for kernel, packs, (_, _, grid, threads, shared_bytes) in self._launches:
@@ -116,7 +118,7 @@ class PacksPart:
             for share in _split(work) if spread > 1 else (work,):
                 extent = (grid, spread) if share.values is None else grid
                 arguments = *self._tables, packs, self.storage, share
-                kernel(extent, threads, *arguments, shared_bytes=shared_bytes)
+                yield kernel.prepare(extent, threads, *arguments, shared_bytes=shared_bytes)
 
     def profile(self, out: Profile) -> None:
         kernel = self._device.kernel(self._family.file, self._family.profile)
