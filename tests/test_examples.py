@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tests.cuda_host.tools import require_module
+from tests.cuda_host.tools import require_module, require_program
 from tests.environment import ROOT, TIMEOUT_SECONDS, run_python
 
 EXAMPLES = ROOT / "examples"
@@ -77,6 +77,12 @@ def test_the_cloth_drapes_over_the_ball_and_its_contacts_change_at_most_steps(si
     assert number(r"changed in (\d+) of 150", printed) > 75
     assert number(r"stretched by more than (\S+)%", printed) < 30
     assert 0 < number(r"(\S+) mm into the ball", printed) < 30
+
+
+def test_the_cpp_engines_ropes_come_to_hang_as_hookes_law_says(simulate):
+    require_program("c++")
+    printed = simulate("cpp_engine", "--worlds", 9, picture=False)
+    assert number(r"within (\S+) m", printed) < 1e-6
 
 
 def test_the_cloths_benchmark_runs_and_its_two_routes_agree(simulate):

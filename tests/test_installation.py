@@ -109,7 +109,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_no_other(wheel):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert packed == expected
-    assert {Path(name).suffix for name in packed} >= {".py", ".cu", ".cuh", ".typed"}
+    assert {Path(name).suffix for name in packed} >= {".py", ".cu", ".cuh", ".h", ".typed"}
     assert wheel.name.endswith("-py3-none-any.whl")
 
 

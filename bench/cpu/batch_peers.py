@@ -33,9 +33,15 @@ class MujocoLoop:
         split(self._step, len(self._worlds), self._threads)
         return self._x
 
+    def repeat_first_world(self, factors: bool) -> np.ndarray:
+        """One step with the first world for each right-hand side, or only its solve."""
+        model, addresses = np.uintp(self._model._address), self._addresses[:1].repeat(len(self._b))
+        _compiled_loop()(model, addresses, self._x, self._b, factors)
+        return self._x
+
     def _step(self, share: slice) -> None:
         model = np.uintp(self._model._address)
-        _compiled_loop()(model, self._addresses[share], self._x[share], self._b[share])
+        _compiled_loop()(model, self._addresses[share], self._x[share], self._b[share], True)
 
 
 def numpy_solve(stack: np.ndarray, b: np.ndarray, threads: int) -> list[np.ndarray]:
@@ -90,9 +96,10 @@ def _compiled_loop() -> Callable[..., None]:
     factor.restype = solve.restype = None
 
     @numba.njit(nogil=True)
-    def loop(model: int, worlds: np.ndarray, x: np.ndarray, b: np.ndarray) -> None:
+    def loop(model: int, worlds: np.ndarray, x: np.ndarray, b: np.ndarray, factors: bool) -> None:
         for world, data in enumerate(worlds):
-            factor(model, data)
+            if factors:
+                factor(model, data)
             solve(model, data, x[world].ctypes.data, b[world].ctypes.data, 1)
 
     return loop

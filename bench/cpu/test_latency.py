@@ -1,4 +1,4 @@
-"""What a small job waits for: one humanoid against SuperLU, and a new process's first answer."""
+"""What a small job waits for: one humanoid from Python and from Numba, and a first answer."""
 
 import compileall
 import os
@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -17,10 +18,11 @@ from scipy.sparse.linalg import splu
 import blocksolve as bs
 from bench import problems, robots
 from bench.accuracy import solution_check
+from bench.cpu.batch_peers import MujocoLoop
 from bench.cpu.race import US, Contestant
 
 # One call takes microseconds, so a sample is this many in a row.
-CALLS = 100
+CALLS, COMPILED_CALLS = 100, 1000
 # The imports are timed this many times before our one process with an empty cache, and after it.
 IMPORTS_EACH_SIDE = 2
 
@@ -61,6 +63,16 @@ def test_ready_factor(race: Callable, record: Callable, problem: str) -> None:
     record("ready_factor", _race_calls(race, calls, A, b, partial(x.fill, np.nan)), n=A.shape[0])
 
 
+@pytest.mark.parametrize("problem", ["humanoid"])
+def test_native_step(race: Callable, record: Callable, problem: str) -> None:
+    _race_compiled(race, record, "native_step", factors=True)
+
+
+@pytest.mark.parametrize("problem", ["humanoid"])
+def test_native_solve(race: Callable, record: Callable, problem: str) -> None:
+    _race_compiled(race, record, "native_solve", factors=False)
+
+
 @pytest.mark.parametrize("problem", SMALL)
 def test_start_warm(race: Callable, record: Callable, tmp_path: Path, problem: str) -> None:
     A = SMALL[problem]()
@@ -81,6 +93,29 @@ def test_start_cold(record: Callable, pytestconfig: Any, tmp_path: Path, problem
     record("start_cold", {each.name: each.figures() for each in (ours, peer)}, n=A.shape[0])
 
 
+def _race_compiled(race: Callable, record: Callable, workload: str, factors: bool) -> None:
+    pytest.importorskip("mujoco")
+    M = robots.humanoids(1)
+    b = problems.vectors(COMPILED_CALLS, M.n)
+    x, h = np.empty_like(b), bs.factor(bs.CSR((M.values[0], *M[1:]), uplo="L")).native()
+    (peer := MujocoLoop(M, b, x, 1)).repeat_first_world(factors=True)
+    calls = {
+        US: partial(_step_each, h, M.values[0], b, x, factors),
+        "mujoco": partial(peer.repeat_first_world, factors),
+    }
+    record(workload, _race_calls(race, calls, M.dense()[0], b, partial(x.fill, np.nan)), n=M.n)
+
+
+@numba.njit(nogil=True)
+def _step_each(h: Any, values: np.ndarray, b: np.ndarray, x: np.ndarray, factors: bool) -> Any:
+    for k in range(len(b)):
+        if factors:
+            h.factor_solve(values, b[k], x[k])
+        else:
+            h.solve(b[k], x[k])
+    return x
+
+
 def _race_calls(
     race: Callable, calls: dict[str, Callable], A: Any, b: np.ndarray, *prepare: Callable
 ) -> dict[str, Any]:
@@ -92,8 +127,8 @@ def _race_calls(
     )
     figures = race(ours, [peer])
     for figure in figures.values():
-        figure["value"] /= CALLS
-        figure["samples"] = [seconds / CALLS for seconds in figure["samples"]]
+        figure["value"] /= len(b)
+        figure["samples"] = [seconds / len(b) for seconds in figure["samples"]]
     return figures
 
 

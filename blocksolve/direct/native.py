@@ -302,6 +302,8 @@ def _check_type(h: HandleType, name: str, kind: Any) -> tuple[list[str], int]:
 @intrinsic(prefer_literal=True)
 def _call(typing: Any, h: Any, method: Any, transpose: Any, arguments: Any) -> Any:
     """Call one of the header's functions, if the arguments have the factor's shapes."""
+    if not isinstance(method, types.StringLiteral):  # Numba tries again with plain types
+        return None
     names = _PARAMETERS[method.literal_value]
     checked = [_check_type(h, name, kind) for name, kind in zip(names, arguments, strict=True)]
 
