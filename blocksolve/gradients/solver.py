@@ -88,6 +88,7 @@ def list_entries(pattern: Pattern, is_symmetric: bool) -> Entries:
     if not is_symmetric:
         return Entries(own[None], 1.0)
     rows, columns = own.astype(np.int64)
+    own = np.sort(own, axis=0)  # mirrors add their terms in one order, and so round alike
     own = np.where(np.isin(columns * n + rows, rows * n + columns), own, n)  # a lone one stays 0
     return Entries(np.array([own, own[::-1]]), 0.5)
 

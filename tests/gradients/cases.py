@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from tests import patterns
+from tests.test_interface import REFERENCE, entries_of, signature_of
 
 # The kind, `uplo` and the storage. Each is small, and shares its kernels with the other tests.
 CASES = {
@@ -45,11 +46,12 @@ class Case(NamedTuple):
         return (change @ flat.T / copies).reshape(self.values.shape)
 
 
-def make_case(name, batch=None, columns=None, seed=0):
+def make_case(name, batch=None, columns=None, seed=0, order=range(6)):
     kind, uplo, storage = CASES[name]
     rng, n = np.random.default_rng(seed), 6
     filled = patterns.side_by_side(patterns.full(4), patterns.full(2)).toarray() != 0
     filled[3, 0] = filled[0, 3] = False
+    filled = filled[np.ix_(order, order)]
     rows, cols = np.nonzero(np.tril(filled) if storage == "triangle" else filled)
     if storage == "duplicates":
         order = rng.permutation(2 * len(rows))
@@ -92,3 +94,11 @@ def needs_a_matching(n=150):
     A = sp.diags_array(bands, offsets=[-1, 0, 1], format="csr")[np.roll(np.arange(n), 3)]
     A.sort_indices()
     return A
+
+
+def assert_documented(solve):
+    """As `test_interface.py` does for the names that cost nothing to import."""
+    signature = signature_of(solve)
+    entry = f"`{solve.__module__}.solve{signature}`".replace("'", '"')
+    assert entry in REFERENCE.read_text(encoding="utf-8")
+    assert entries_of(solve.__doc__, "Parameters") == list(signature.parameters)

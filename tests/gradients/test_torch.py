@@ -15,7 +15,7 @@ from blocksolve.direct.factor import Factor
 from blocksolve.gradients import solver
 from tests.cuda_host.tools import require_module
 from tests.environment import THOROUGH
-from tests.gradients.cases import CASES, make_case, needs_a_matching
+from tests.gradients.cases import CASES, assert_documented, make_case, needs_a_matching
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 close = partial(np.testing.assert_allclose, rtol=1e-11, atol=1e-13, equal_nan=False)
@@ -144,12 +144,14 @@ def test_an_unrolled_simulation_keeps_each_steps_factor_until_its_graph_is_freed
     assert_same([each.grad for each in inputs], expected)
 
 
-def test_a_graph_whose_saved_tensors_are_copied_factors_again():
+def test_a_graph_whose_saved_tensors_are_copied_or_dropped_factors_again():
     case = make_case("gen")
     ours, dense = (partial(simulate, f, steps=3) for f in both(case))
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda tensor: tensor):
         found = gradients(ours, case.values, case.b)
     assert_same(found, gradients(dense, case.values, case.b))
+    checkpointed = partial(torch.utils.checkpoint.checkpoint, ours, use_reentrant=False)
+    assert_same(gradients(checkpointed, case.values, case.b), found)
 
 
 def test_threads_share_a_plan():
@@ -173,7 +175,7 @@ def test_compile_makes_one_graph_that_follows_its_plans_and_never_raises(backend
         return solve(plan, values, solve(plan, 2 * values, x, assume_a=kind), assume_a=kind)
 
     compiled = torch.compile(step, fullgraph=True, backend=backend)
-    for case in first, second, first:
+    for case in first, make_case("pos", 3, order=[5, 0, 3, 1, 4, 2]), second, first:
         functions = (partial(f, case.plan, case.kind) for f in (compiled, step))
         assert_same(*(gradients(f, case.values, case.b) for f in functions))
     first.values[1] *= -1
@@ -226,6 +228,22 @@ def test_a_factor_lends_its_pivots_and_no_call_changes_anothers():
         solve(F, *leaves(values, b), assume_a="sym")
 
 
+def test_on_a_gpu_a_loan_serves_the_backward_pass_on_the_callers_stream(cuda_target):
+    """What the operator calls, since the stand-in for CuPy cannot make a CUDA tensor."""
+    case = make_case("gen", 3, 2)
+    A, own = case.matrix(case.values), solver.find_solver(case.plan, "gen")
+    values, b, x, adjoint = map(cuda_target.put, [case.values, case.b, 0 * case.b, 0 * case.b])
+    cuda_target.xp.cuda.get_current_stream().synchronize()
+    stream = cuda_target.xp.cuda.Stream(non_blocking=True)
+    loan = own.solve((values, b, x), stream.ptr, raises=True)
+    assert own.solve((values, b, x), stream.ptr) is not loan
+    assert own.solve((values, b, adjoint), stream.ptr, transpose=True, loan=loan) is loan
+    assert not (cuda_target.machine and adjoint.get().any())  # nothing has waited for it
+    stream.synchronize()
+    close(A @ x.get(), case.b)
+    close(A.mT @ adjoint.get(), case.b)
+
+
 def test_x_has_the_type_of_the_values_and_any_strides_or_sizes_will_do():
     case = make_case("pos", 3, 2)
     values, b = torch.tensor(case.values.T.copy()).T, torch.tensor(case.b.mT.copy()).mT
@@ -236,6 +254,10 @@ def test_x_has_the_type_of_the_values_and_any_strides_or_sizes_will_do():
         x, *found = gradients(both(case)[0], *arrays)
         assert [each.shape for each in found] == [each.shape for each in arrays]
         assert not found[0].any()
+
+
+def test_the_reference_has_the_signature():
+    assert_documented(solve)
 
 
 def test_bad_arguments_are_named():
