@@ -72,6 +72,15 @@ def test_the_beams_stiffness_is_the_derivative_of_its_force_in_any_orientation(m
     np.testing.assert_allclose(beam._elasticity()[1], expected, atol=1e-5 * abs(expected).max())
 
 
+def test_gradient_descent_finds_the_beams_stiffness(simulate):
+    require_module("jax", "jax")
+    printed = simulate("fit_stiffness", "--cells", 2)
+    found, true = np.array(re.findall(r"has (\d+) kPa; the truth is (\d+)", printed), float).T
+    assert len(found) == 4
+    np.testing.assert_allclose(found, true, rtol=0.1)
+    assert number(r"to (\S+) mm", printed) < 0.3, "the noise is 0.2 mm"
+
+
 def test_the_cloth_drapes_over_the_ball_and_its_contacts_change_at_most_steps(simulate):
     printed = simulate("cloth", "--size", 20, "--steps", 150)
     assert number(r"changed in (\d+) of 150", printed) > 75
