@@ -48,6 +48,9 @@ WORKLOADS = {
     "schur": Workload("`schur`"),
     "assemble": Workload("`assemble`"),
     "project": Workload("`assemble(project=True)`"),
+    "torch_gradient": Workload("Value and gradient in PyTorch"),
+    "jax_gradient": Workload("Value and gradient in JAX"),
+    "jax_scan": Workload("One humanoid in `jax.lax.scan`", "µs"),
 }
 
 # What a table calls the peers of the targets.
@@ -64,6 +67,7 @@ PEER_TITLES = {
     "solve": "our dense `solve`",
     "scipy": "SciPy's COO route",
     "eigh": "NumPy's `eigh`, then `assemble`",
+    "cholesky": "that library's dense Cholesky",
 }
 
 
@@ -119,4 +123,7 @@ TARGETS = [
     Target("schur", "solve", "worst", 2),
     Target("assemble", "scipy", "worst", 10),
     Target("project", "eigh", "worst", 8),
+    Target("torch_gradient", "cholesky", "worst", 4),
+    Target("jax_gradient", "cholesky", "worst", 4),
+    Target("jax_scan", "cholesky", "worst", 1),
 ]

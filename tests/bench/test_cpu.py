@@ -45,6 +45,8 @@ def test_the_quick_suite_runs_every_workload_beside_the_installed_peers(tmp_path
     workloads = set(WORKLOADS) - {"start_cold"} - (set() if find_spec("skfem") else {"sym_step"})
     workloads -= set() if memory.measurable() else {"memory", "lu_memory"}
     workloads -= set() if find_spec("mujoco") else {"contacts"}
+    workloads -= set() if find_spec("torch") else {"torch_gradient"}
+    workloads -= set() if find_spec("jax") else {"jax_gradient", "jax_scan"}
     assert {row["workload"] for row in run["rows"]} == workloads
     ran = {name for row in run["rows"] for name in row["figures"]}
     assert {"blocksolve", "numpy", "superlu", "splu", "pos", "imports"} <= ran
