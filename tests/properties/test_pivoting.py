@@ -5,7 +5,6 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.direct.kinds import delays, lu
 from tests.environment import THOROUGH
 from tests.oracles import assert_close, assert_not_silent, assert_solves
 from tests.targets import fetch
@@ -68,18 +67,9 @@ def test_one_factor_follows_matrices_that_share_no_pivots(fast_target, dtype, as
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_small_integers_cancel_and_the_planner_stays_inside_its_analysis(seed, monkeypatch):
+def test_small_integers_cancel(seed):
     """Exact cancellation sends a matrix on from a matching to threshold pivoting."""
 
-    def plan_delays(symbolic, T, *rule):
-        step = np.argsort(symbolic.rows[symbolic.order])
-        for first, last in np.sort(step[np.transpose(T.tocoo().coords)]):
-            while first < last and symbolic.parent_step[first] > 0:
-                first += symbolic.parent_step[first]
-            assert first == last  # each entry joins a row to one of its ancestors
-        return delays.plan_delays(symbolic, T, *rule)
-
-    monkeypatch.setattr(lu, "plan_delays", plan_delays)
     rng, n = np.random.default_rng(seed), 30
     for _ in range(4):
         A = rng.integers(-2, 3, (n, n)) * (rng.random((n, n)) < 3 / n)

@@ -103,7 +103,8 @@ class Backend(Protocol):
         It factors R A C, where the powers of two in R bring each row's largest entry to [1, 2), and
         then those in C each column's. Its growth is the largest entry of U. Whoever factors a block
         writes its bool in `doubts`, `(worlds, blocks)`: whether it has a factor that is not proven.
-        With no `doubts`, no solve is judged.
+        A pivot under ε^¾ may be a rounded zero, and so spoils the proof. With no `doubts`, no solve
+        is judged.
         An infinity is a `BAD_ENTRY`, and fails the block's first row. A NaN may be left to spread.
 
         A judged solve leaves x = b in a block that is in doubt, and reports nothing for it. Any

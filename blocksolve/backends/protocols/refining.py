@@ -25,7 +25,8 @@ STALLED = 0.9
 # A diagonal entry is no measure of its row, as a constraint's regularization is not, if another
 # entry is this many times larger than it, and than the geometric mean of both diagonals.
 WEAK_DIAGONAL = 10
-NORMS = 6  # see `Refining.residual`
+SETTLED = 0.01  # a row whose largest scaled entry is this near to 1 keeps its scale
+NORMS = 7  # see `Refining.residual`
 # A system's verdict is 0 while it runs, and then this bit with its findings.
 ENDED = 1 << 15
 
@@ -72,8 +73,8 @@ class Refining(Protocol):
 
         With no `old`, new[i] ← 1 / √|A[i, i]|, or 0 if that entry is 0, or is a `WEAK_DIAGONAL`
         beside one that is not 0. Otherwise, with m = maxⱼ |A[i, j]| old[j], it is √old[i] / √m; or
-        1 / m if old[i] is 0; or, if m is 0, 1 / √maxⱼ |A[i, j]|, and 1 for a row of zeros. Maxima
-        ignore NaN, and a result is clamped to the normal numbers of the type.
+        old[i] if that is `SETTLED`; or 1 / m if old[i] is 0; or, if m is 0, 1 / √maxⱼ |A[i, j]|,
+        and 1 for a row of zeros. Maxima ignore NaN, and a result is clamped to the normal numbers.
         """
 
     def balance(self, matrix: Balanced, scaled: Array, sizes: Sizes, call: Call) -> None:
@@ -114,10 +115,15 @@ class Refining(Protocol):
         """r ← b − A x for running systems, times R if `is_scaled`, and 0 for the others.
 
         If `first`, x is 0. Raise the norms to the largest of |b − A x|, of |b| + |A| |x|, of R
-        times each, of |x| / C, and of the first over the second. NaN is the largest of all. A row's
-        sum is compensated, so its error does not grow with its length. Under the smallest normal
-        number, digits are lost whatever is done, so that number over ε is added to |x|, and to |b|
-        as it is in r.
+        times each, of |x| / C, of the first over the second, and of the last correction over C. NaN
+        is the largest of all. A row's products and sum are compensated, so its error does not grow
+        with its length. Under the smallest normal number, digits are lost whatever is done, so that
+        number over ε is added to |x|, and to |b| as it is in r.
+
+        Without diagonals, many scales equilibrate a matrix. An entry of R A C that is under √ε, and
+        joins two diagonals under 1 / `WEAK_DIAGONAL`, may be as large as any in other units. Its
+        row is *adrift*, and no norm vouches for it: if its own error is over √ε, |x| / C becomes
+        infinite. An LU is spared that where b is 0, since such a row is often nothing but rounding.
         """
 
     def judge(
@@ -129,6 +135,11 @@ class Refining(Protocol):
         world has a status, or its norms are not finite, or it has converged or stalled (never at
         `first`), or this is `final`. One that a mask leaves out has zero norms, and ends at once.
         An accurate one shows `GROWTH` if ‖x / C‖∞ / ‖R b‖∞ is over 1 / `call.rcond`.
+
+        A b that is almost consistent hides a singular matrix from that test. But each correction
+        then adds the same null vector again. So if the ratio is over 1 / √ε, a system has not
+        converged, and shows `GROWTH`, while its last correction is over ε / `call.rcond` of x. At
+        `final` that is not asked, since x may be its only correction.
         """
 
     def correct(self, matrix: Balanced, systems: Systems, sizes: Sizes, call: Call) -> None:

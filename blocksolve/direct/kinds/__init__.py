@@ -15,6 +15,7 @@ from blocksolve.direct.plan import PlanData
 from blocksolve.errors import NotPositiveDefiniteError, NotSymmetricError
 from blocksolve.matrix.input.faults import allowed_gaps, lone_triangle
 from blocksolve.matrix.input.indices import check_choice, check_count
+from blocksolve.matrix.input.triangles import lacks_only
 from blocksolve.matrix.reading import Stored
 
 KINDS: dict[str, type[Factorization]] = {kind.name: kind for kind in (Cholesky, LDL, LU)}
@@ -44,9 +45,10 @@ class Kind(NamedTuple):
         with np.errstate(all="ignore"):
             differ = abs(entry - mirror) > 2 * allowed_gaps(entry, mirror, own, far, stored.dtype)
         if differ.any():  # the narrowest kind finds out whether it is a lone triangle
-            return (
-                self._replace(method=LU) if entry[differ].any() and mirror[differ].any() else self
-            )
+            beside = slots[0] != slots[1]  # the diagonal
+            has_both = entry[beside].any() and mirror[beside].any()
+            is_general = has_both and not any(lacks_only(stored.pattern, side) for side in "LU")
+            return self._replace(method=LU) if is_general else self
         return self._replace(method=LDL) if (own <= 0).any() else self
 
     def widened(self, error: Exception, stored: Stored) -> "Kind | None":

@@ -20,10 +20,6 @@ from blocksolve.matrix.reading import Stored
 
 Floats = NDArray[np.float64]
 
-# The first step turns a probe towards the weakest direction, and the second measures it. A singular
-# direction outgrows the others so fast that more steps would tell nothing new.
-INVERSE_ITERATIONS = 2
-
 
 class Tuning(NamedTuple):
     """The options that only some kinds read."""

@@ -1,22 +1,47 @@
-"""The condition of Â, a definite matrix scaled to a unit diagonal, as the device estimates it."""
+"""Estimates of a matrix's condition. Â is a definite one, scaled to a unit diagonal."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from blocksolve.analysis.indexing import Indices, group_by
-from blocksolve.backends import to_host
+from blocksolve.backends import to_host, transfer
 from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.backend import Backend
-from blocksolve.backends.protocols.direct import Run, Sizes
-from blocksolve.direct.kinds.base import INVERSE_ITERATIONS, Floats
+from blocksolve.backends.protocols.direct import FULL, TRANSPOSED, Run, Sizes
+from blocksolve.direct.kinds.base import Floats, irregular, reciprocals
 from blocksolve.direct.kinds.parts import Parts, new_summary
 from blocksolve.matrix.input.arrays import FLOAT64
 from blocksolve.matrix.reading import Stored
 
+# The first step turns a probe towards the weakest direction, and the second measures it. A singular
+# direction outgrows the others so fast that more steps would tell nothing new.
+INVERSE_ITERATIONS = 2
 BULK = 2**20  # the entries, over several worlds, whose energy is summed at once
 
 
+@np.errstate(all="ignore")
+def iterate_inverse(
+    backend: Backend,
+    sizes: Sizes,
+    solve: Callable[[Array, int], object],
+    left: np.ndarray | float,
+    right: np.ndarray | float,
+) -> Floats:
+    """1 / ‖(R A C)⁻¹‖₂ from above, by world. `solve` is with A or Aᵀ, in place on one column."""
+    worlds, n, _, dtype = sizes[:4]
+    x, v = backend.empty((worlds, n, 1), dtype), irregular(n) / np.sqrt(n)
+    growth = np.ones((worlds, 1))
+    for step in range(INVERSE_ITERATIONS):
+        transfer(x, (v / growth / left)[..., None])
+        solve(x, TRANSPOSED if step % 2 else FULL)
+        v = to_host(x)[..., 0].astype(np.float64) / right
+        growth, left, right = np.sqrt(np.einsum("wi,wi->w", v, v))[:, None], right, left
+    return reciprocals(growth[:, 0])
+
+
 class Probe:
-    """The workspace of an estimate. `x` is left near the weakest direction."""
+    """The workspace of an estimate on the device. `x` is left near the weakest direction."""
 
     def __init__(self, backend: Backend, sizes: Sizes, parts: Parts) -> None:
         self._backend, self._sizes = backend, sizes

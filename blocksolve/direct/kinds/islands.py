@@ -15,15 +15,9 @@ from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Contacts
 from blocksolve.backends.protocols.contacts import ROW_MULTIPLE, IslandFactor
 from blocksolve.backends.protocols.direct import FULL, LOWER_HALF, TOO_LARGE
-from blocksolve.direct.kinds.base import (
-    INVERSE_ITERATIONS,
-    Factorization,
-    Floats,
-    Tuning,
-    irregular,
-    reciprocals,
-)
+from blocksolve.direct.kinds.base import Factorization, Floats, Tuning
 from blocksolve.direct.kinds.cholesky import Cholesky
+from blocksolve.direct.kinds.condition import iterate_inverse
 from blocksolve.direct.kinds.parts import mirrors_on
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
@@ -105,18 +99,16 @@ class Islands(Cholesky):
             return np.log(pivots, dtype=np.float64).sum(axis=1)
 
     def reciprocal_conditions(self) -> Floats:
-        """By inverse iteration, with the diagonal scaled to ones."""
-        worlds, n, _, dtype = self._sizes[:4]
-        x, v = self._options.backend.empty((worlds, n), dtype), irregular(n) / np.sqrt(max(n, 1))
-        growth = np.ones((worlds, 1))
+        """With the diagonal scaled to ones."""
+        if not self._parts:
+            return np.ones(self._sizes.worlds)
+
+        def solve(x: Array, _: int) -> None:
+            self._solve(x, x, 1, None, FULL, 0.0)
+
         with np.errstate(all="ignore"):
-            roots = np.sqrt(to_host(self._factor.diagonal), dtype=np.float64)
-            for _ in range(INVERSE_ITERATIONS if self._parts else 0):
-                transfer(x, v / growth * roots)
-                self._solve(x, x, 1, None, FULL, 0.0)
-                v = to_host(x) * roots
-                growth = np.linalg.norm(v, axis=1, keepdims=True)
-        return reciprocals(growth[:, 0])
+            scales = 1 / np.sqrt(to_host(self._factor.diagonal), dtype=np.float64)
+        return iterate_inverse(self._options.backend, self._sizes, solve, scales, scales)
 
     def first_conditions(self, stored: Stored) -> Floats:
         return self.reciprocal_conditions()

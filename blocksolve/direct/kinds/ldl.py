@@ -15,11 +15,10 @@ from blocksolve.backends import to_host
 from blocksolve.backends.protocols.direct import NULL_EPSILONS, Call, Pivoting
 from blocksolve.backends.protocols.refining import Balanced
 from blocksolve.direct.kinds.base import Factorization, Floats, Tuning
-from blocksolve.direct.kinds.delays import plan_delays
+from blocksolve.direct.kinds.delays import Entries, plan_delays
 from blocksolve.direct.kinds.matching import as_scales, match
 from blocksolve.direct.kinds.parts import mirrors_on
 from blocksolve.direct.kinds.pivoted import Layout, Pivoted, Pivots
-from blocksolve.direct.kinds.transform import scale
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
 from blocksolve.direct.verdicts import or_float64
@@ -85,30 +84,31 @@ class LDL(Pivoted):
         yield self._own_order
         if values is None:
             return
-        A, rule = self._host_matrix(values), self._own_order.rule
+        rule = self._own_order.rule
         if self._options.batch is not None and not self._has_planned_blocks():
             # Dense blocks owe nothing to the reference, but for units that only a matching undoes.
-            if to_host(self.verdicts.floored)[world] and (start := self._match(A)) is not None:
+            if to_host(self.verdicts.floored)[world] and (start := self._match(values)) is not None:
                 yield self._own_order._replace(start=start)
                 yield self._own_order
             return
-        planned = yield from self._list_pairs(A, self._scales()[0][world].copy(), None, world)
-        if (start := self._match(A)) is not None:
-            yield from self._list_pairs(A, start, start, world)
+        planned = yield from self._list_pairs(values, self._scales()[0][world].copy(), None, world)
+        if (start := self._match(values)) is not None:
+            yield from self._list_pairs(values, start, start, world)
         yield planned._replace(rule=rule._replace(absolute=rule.substitute))
         if not self._are_stable()[world]:
             yield planned
 
-    def _match(self, A: sp.csr_array) -> Floats | None:
+    def _match(self, values: np.ndarray) -> Floats | None:
         """Scales that no choice of units changes. With a zero diagonal, Ruiz's are not unique."""
-        matching = match(A)
+        matching = match(self._host_matrix(values))
         return matching and as_scales((matching.left + matching.right) / 2, self._sizes.dtype)
 
     def _list_pairs(
-        self, A: sp.csr_array, scales: np.ndarray, start: Floats | None, world: int
+        self, values: np.ndarray, scales: np.ndarray, start: Floats | None, world: int
     ) -> Generator[Pivots, None, Pivots]:
         """Ever stricter ones, until they are stable. Return the last."""
-        null, scaled = NULL_EPSILONS * self._options.epsilon, scale(A, scales, scales)
+        null, rows = NULL_EPSILONS * self._options.epsilon, self._rows[0]
+        scaled = Entries(rows, rows.slots, values, scales, scales)
         pivots = Pivots(self._own_order.rule._replace(absolute=null), None, start)
         for threshold in self._thresholds():
             if self._has_planned_blocks():

@@ -12,8 +12,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from blocksolve._runtime.jit import routine
 from blocksolve.analysis.graph.costs import BATCHED_ROWS
 from blocksolve.analysis.indexing import Indices, lengths, owners
+from blocksolve.analysis.storage.rows import Rows, whole_rows
+from blocksolve.analysis.symbolic.analysis import Symbolic
 from blocksolve.analysis.symbolic.schedule import Schedule, pivots_itself
 from blocksolve.backends import to_host, transfer
 from blocksolve.backends.memo import Memo
@@ -28,11 +31,11 @@ from blocksolve.backends.protocols.direct import (
 )
 from blocksolve.backends.protocols.refining import Balanced
 from blocksolve.direct.kinds.base import Factorization, Floats, Tuning
-from blocksolve.direct.kinds.delays import plan_delays
+from blocksolve.direct.kinds.delays import Entries, plan_delays
 from blocksolve.direct.kinds.matching import as_scales, match
 from blocksolve.direct.kinds.parts import Parts
 from blocksolve.direct.kinds.pivoted import Layout, Pivoted, Pivots
-from blocksolve.direct.kinds.transform import Transform, scale
+from blocksolve.direct.kinds.transform import Transform
 from blocksolve.direct.options import Options
 from blocksolve.direct.plan import PlanData
 from blocksolve.direct.verdicts import or_float64
@@ -43,6 +46,7 @@ from blocksolve.matrix.reading import Stored
 # If this share of the entries have a mirror, exchanges within the plan's own order add less fill
 # than a matching does. Otherwise most rows might be delayed to the root.
 PAIRED_SHARE = 0.75
+TINY = float(np.finfo(np.float64).tiny)
 
 
 class LU(Pivoted):
@@ -185,60 +189,60 @@ class LU(Pivoted):
         """
         symbolic, own, is_alone = self._plan.symbolic, self._own_order, self._options.batch is None
         is_dense = pivots_itself(symbolic, True)[symbolic.block_of_row]
-        if is_hopeful := values is None or self._has_pivots_in_order(values, is_dense):
+        if is_tried := values is None or not self._starts_with_zero(values, is_dense):
             yield own
         if values is None or (is_dense.all() and not is_alone):
             return
+        if not (is_tried and self._are_stable()[world]):
+            entries, paired = _survey(*self._rows, np.require(values, np.float64, "CW"))
+            is_hopeful = (is_dense | (paired > 0)).all()  # a mirror can fill a zero on the diagonal
+            if is_hopeful and paired.sum() >= PAIRED_SHARE * np.count_nonzero(values):
+                yield from self._list_exchanges(own, symbolic, entries, world)
         A = self._host_matrix(values)
-        if is_hopeful and self._paired(values).sum() >= PAIRED_SHARE * np.count_nonzero(A.data):
-            yield from self._list_exchanges(own, scale(A, *self._scales_of(values)), world)
         if (matching := match(A if is_alone else _with_identity(A, is_dense))) is None:
-            yield from [] if is_hopeful and self._laid_out().pivots is own else [own]
+            yield own
             return
         R, C = (as_scales(side, self._sizes.dtype) for side in matching[1:])
         left, right = sp.diags_array(R).tocsr()[matching.row_of], sp.diags_array(C).tocsr()
         logdet = np.log(R).sum() + np.log(C).sum()
         transform = Transform(left, right, self._plan.request.unpack_ordering(), logdet)
         yield (matched := Pivots(own.rule, transform, C))
-        yield from self._list_exchanges(matched, scale(A, R, C)[matching.row_of], world)
+        if not self._are_stable()[world]:
+            symbolic, T = self._laid_out().symbolic, self._laid_out().values
+            rows = self._rows if T is None else whole_rows(symbolic.lower, symbolic.rows, True)
+            values, ones = values if T is None else to_host(T[world])[:, 0], np.ones(len(R))
+            entries = Entries(rows[0], rows[1].slots, np.array(values), ones, ones)
+            yield from self._list_exchanges(matched, symbolic, entries, world)
         if is_alone and is_dense.any() and not self._are_stable()[world]:
             # Entries that grow under partial pivoting do so only in a special order.
             order, last = self._laid_out().symbolic.perm.copy(), self._laid_out().pivots.transform
             order[is_dense[order]] = order[is_dense[order]][::-1]
             yield matched._replace(transform=last and last._replace(ordering=order))
 
-    def _list_exchanges(self, base: Pivots, T: sp.csr_array, world: int) -> Iterator[Pivots]:
-        """Ever stricter ones, until they are stable. `base` is laid out, and makes `T`."""
-        symbolic, before = self._laid_out().symbolic, base.transform
+    def _list_exchanges(
+        self, base: Pivots, symbolic: Symbolic, T: Entries, world: int
+    ) -> Iterator[Pivots]:
+        """Ever stricter ones, until they are stable. `base` makes `T`, and `symbolic` is T's."""
+        before = base.transform
         for threshold in self._thresholds():
-            if self._are_stable()[world]:
-                return
             if (after := plan_delays(symbolic, T, True, threshold)) is not None:
                 if before is not None:
                     after = before._replace(
                         right=before.right @ after.right, ordering=after.ordering
                     )
                 yield base._replace(transform=after)
+                if self._are_stable()[world]:
+                    return
 
-    def _scales_of(self, values: np.ndarray) -> tuple[Floats, Floats]:
-        """R and C, as the kernels would find them. They keep none for a block that has failed."""
-        (start, columns, slots), (_, _, mirrors) = self._rows
-        sizes, scales = abs(values.astype(np.float64)), [np.ones(self._sizes.n)]
-        for side in slots, mirrors:
-            largest = np.maximum.reduceat(sizes[side] * scales[-1][columns], start[:-1])
-            scales.append(1 / np.where(largest > np.finfo(np.float64).tiny, largest, 1))
-        return scales[1], scales[2]
-
-    def _has_pivots_in_order(self, values: np.ndarray, is_dense: np.ndarray) -> bool:
-        """Not if a zero on the diagonal has no entry beside it whose mirror could fill it."""
-        start, _, slots = self._rows[0]
-        if (values[slots[start[1:] - 1]].astype(BOOL) | is_dense).all():
-            return True
-        return bool((np.logical_or.reduceat(self._paired(values), start[:-1]) | is_dense).all())
-
-    def _paired(self, values: np.ndarray) -> np.ndarray:
-        """By entry: whether neither it nor its mirror is zero."""
-        return (values != 0)[self._rows[0].slots] & (values != 0)[self._rows[1].slots]
+    def _starts_with_zero(self, values: np.ndarray, is_dense: np.ndarray) -> bool:
+        """Whether the plan's order must fail, since a leaf of its tree has no pivot."""
+        (start, _, slots), symbolic = self._rows[0], self._plan.symbolic
+        if not (is_zero := (values[slots[start[1:] - 1]] == 0) & ~is_dense).any():
+            return False
+        is_zero = is_zero[symbolic.rows[symbolic.order]]
+        children = symbolic.parent_step.nonzero()[0]
+        is_zero[children + symbolic.parent_step[children]] = False
+        return bool(is_zero.any())
 
     def _filled(self) -> np.ndarray:
         return self._is_filled
@@ -275,6 +279,26 @@ class LU(Pivoted):
             return min(of_doubted, figure(self)[world]) if is_proven.any() else of_doubted
         pivots = to_host(self._laid_out().parts.profile().pivots[world])[is_proven]
         return of_doubted + np.log(abs(pivots), dtype=np.float64).sum()
+
+
+@routine
+def _survey(rows: Rows, transposed: Rows, values: Floats) -> tuple[Entries, Indices]:
+    """The matrix with the scales that kernels would find, and each row's nonzeros with a mirror."""
+    n = len(rows.start) - 1
+    left, right, paired = np.empty(n), np.empty(n), np.zeros(n, np.int32)
+    for i in range(n):
+        largest = 0.0
+        for e in range(rows.start[i], rows.start[i + 1]):
+            largest = max(largest, abs(values[rows.slots[e]]))
+        left[i] = 1 / largest if largest > TINY else 1
+    for j in range(n):
+        largest = 0.0
+        for e in range(rows.start[j], rows.start[j + 1]):
+            mirror = values[transposed.slots[e]]
+            largest = max(largest, abs(mirror) * left[rows.columns[e]])
+            paired[j] += (mirror != 0) & (values[rows.slots[e]] != 0)
+        right[j] = 1 / largest if largest > TINY else 1
+    return Entries(rows, transposed.slots, values, left, right), paired
 
 
 def _with_identity(A: sp.csr_array, replaced: np.ndarray) -> sp.csr_array:

@@ -39,13 +39,12 @@ from blocksolve.backends.protocols.direct import (
 from blocksolve.backends.protocols.refining import Balanced
 from blocksolve.direct import cache
 from blocksolve.direct.kinds.base import (
-    INVERSE_ITERATIONS,
     Factorization,
     Floats,
     Tuning,
     irregular,
-    reciprocals,
 )
+from blocksolve.direct.kinds.condition import iterate_inverse
 from blocksolve.direct.kinds.parts import Parts
 from blocksolve.direct.kinds.refinement import Refinement
 from blocksolve.direct.kinds.transform import Maps, Transform, analyze_transformed
@@ -320,6 +319,7 @@ class Pivoted(Factorization):
         if pivots.transform is not None:
             tables = self._plan, self._rows[0], self._filled()
             (symbolic, maps), memo = analyze_transformed(pivots.transform, *tables), Memo()
+        if maps is not None:
             sizes, maps = sizes._replace(slots=len(maps.values.start) - 1), backend.upload(maps)
             values = backend.empty((worlds, sizes.slots, 1), sizes.dtype)
         numbers = int(symbolic.counts.sum(dtype=np.int64)) * (1 + general)
@@ -368,7 +368,9 @@ class Pivoted(Factorization):
 
     def _are_stable(self) -> np.ndarray:
         """By world."""
-        sizes, epsilon = self._sizes, self._options.epsilon
+        sizes, epsilon, factored = self._sizes, self._options.epsilon, self.verdicts.factored()
+        if not factored.any():
+            return factored
         zeros = self._backend.empty((sizes.worlds, sizes.n), sizes.dtype)
         self._backend.clear(zeros)
         call = self.verdicts.call(None, self._refined_blocks(), zeros, zeros, 1)
@@ -378,7 +380,7 @@ class Pivoted(Factorization):
         errors = self._refinement.backward_errors(self._matrix, solver, x, call)
         most = max(STABLE_SHARE * epsilon**0.5, STABLE_EPSILONS * epsilon)
         allowed = np.clip(self._conditions() / MARGIN, BEST_EPSILONS * epsilon, most)
-        return self.verdicts.factored() & (errors <= allowed)
+        return factored & (errors <= allowed)
 
     def _has_outgrown_pivots(self, sound: bool) -> bool:
         """Whether the one world's new values show that, even before a solve."""
@@ -390,11 +392,9 @@ class Pivoted(Factorization):
         return to_host(self.verdicts.floored)[0] != self._reference.floored
 
     def _host_matrix(self, values: np.ndarray) -> sp.csr_array:
-        """Its nonzeros alone: a transform's analysis has no place for the slots that stay empty."""
         start, columns, slots = self._rows[0]
         arrays = values[slots].astype(np.float64), columns.copy(), start.copy()
-        (A := sp.csr_array(arrays, shape=self._plan.pattern.shape)).eliminate_zeros()
-        return A
+        return sp.csr_array(arrays, shape=self._plan.pattern.shape)
 
     # What the factor tells of the matrix.
 
@@ -419,20 +419,13 @@ class Pivoted(Factorization):
         return rcond
 
     def _conditions(self) -> Floats:
-        """1 / ‖(R A C)⁻¹‖₂ from above, by inverse iteration with the factor and its transpose."""
         if self._rcond is None:
-            worlds, n, _, dtype = self._sizes[:4]
-            x, scales = self._backend.empty((worlds, n, 1), dtype), self._scales()
-            scales = (np.ones(n), np.ones(n)) if self._matrix.is_scaled else scales
-            v, growth = irregular(n) / np.sqrt(n), np.ones((worlds, 1))
-            with np.errstate(all="ignore"):
-                for step in range(INVERSE_ITERATIONS):
-                    before, after = scales[step % 2], scales[1 - step % 2]
-                    transfer(x, np.broadcast_to(v / growth / before, (worlds, n))[..., None])
-                    self._solve_parts(self._own((FULL, TRANSPOSED)[step % 2]), x, None)
-                    v = to_host(x)[..., 0].astype(np.float64) / after
-                    growth = np.sqrt(np.einsum("wi,wi->w", v, v))[:, None]
-            self._rcond = reciprocals(growth[:, 0])
+
+            def solve(x: Array, operation: int) -> None:
+                self._solve_parts(self._own(operation), x, None)
+
+            scales = (1.0, 1.0) if self._matrix.is_scaled else self._scales()
+            self._rcond = iterate_inverse(self._backend, self._sizes, solve, *scales)
         return self._rcond
 
     def _figures(self, figure: Callable[[Self], np.ndarray], if_empty: float) -> np.ndarray:

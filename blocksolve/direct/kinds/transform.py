@@ -10,10 +10,20 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from blocksolve.analysis.indexing import Indices, arange, lengths, offsets, owners, ranges
+from blocksolve.analysis.indexing import (
+    Indices,
+    arange,
+    inverse,
+    is_identity,
+    lengths,
+    offsets,
+    owners,
+    ranges,
+)
 from blocksolve.analysis.pattern import Pattern
+from blocksolve.analysis.storage.lower import renumber
 from blocksolve.analysis.storage.rows import Rows
-from blocksolve.analysis.symbolic.analysis import Symbolic, analyze_pattern
+from blocksolve.analysis.symbolic.analysis import Symbolic, analyze_lower, analyze_pattern
 from blocksolve.analysis.symbolic.schedule import pivots_itself
 from blocksolve.backends.protocols.refining import Combination
 from blocksolve.direct.plan import PlanData
@@ -34,16 +44,20 @@ class Maps(NamedTuple):
     back: tuple[Combination, Combination]  # for x: `right`, and if transposed, leftᵀ
 
 
-def scale(A: sp.csr_array, left: np.ndarray, right: np.ndarray) -> sp.csr_array:
-    data = A.data * left.repeat(lengths(A.indptr)) * right[A.indices]
-    return sp.csr_array((data, A.indices, A.indptr), shape=A.shape)
-
-
 def analyze_transformed(
     transform: Transform, plan: PlanData, rows: Rows, filled: np.ndarray | None
-) -> tuple[Symbolic, Maps]:
-    """T's analysis. For an LU, `filled` says which of A's slots can hold anything."""
+) -> tuple[Symbolic, Maps | None]:
+    """T's analysis. For an LU, `filled` says which of A's slots can hold anything.
+
+    If T is A, it needs no maps, and the kernels read A's own slots.
+    """
     left, right, general = transform.left, transform.right, filled is not None
+    if _is_unit(left) and _is_unit(right):
+        old, ordering = plan.symbolic, transform.ordering
+        lower = old.lower if is_identity(old.rows) else renumber(old.lower, inverse(old.rows))
+        symbolic = analyze_lower((lower, None), ordering, plan.request.method)
+        if (pivots_itself(symbolic, general) >= pivots_itself(old, general)).all():
+            return symbolic, None
     row, column, slot = owners(rows.start), rows.columns, rows.slots
     if filled is not None:  # a permutation would turn each mirror that is not stored into two
         row, column, slot = (table[filled[slot]] for table in (row, column, slot))
@@ -66,6 +80,10 @@ def analyze_transformed(
     values = Combination(offsets(counts)[start], slot[term[counts]], weight[term[counts]])
     into, back = (left, right.T), (right, left.T)
     return symbolic, Maps(values, *(_combinations(*pair) for pair in (into, back)))
+
+
+def _is_unit(matrix: sp.csr_array) -> bool:
+    return matrix.nnz == matrix.shape[0] and bool((matrix.diagonal() == 1).all())
 
 
 def _spread(matrix: sp.csr_array, sources: Indices) -> tuple[Indices, Indices, np.ndarray]:

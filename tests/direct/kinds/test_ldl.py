@@ -342,3 +342,17 @@ def test_wild_units_on_a_zero_diagonal_do_not_look_singular_in_a_batch(target):
     assert_close(x * units, np.array([[2.0, 4, 6], [1, 2, 3]]), 10)
     assert not fetch(F.floored).any()
     assert F.inertia[1].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("method", ["dense", "sparse"])
+def test_a_world_in_other_units_than_the_reference_is_right_or_flagged(target, method, rng):
+    plain, units = (
+        np.array([[0, 1, 2], [1, 0, 3], [2, 3, 0.0]]),
+        10 ** rng.uniform(-20, 20, (12, 3)),
+    )
+    units[:3] = [1, 1, 1], [1, 1, 1e8], [1, 1, 1e16]
+    A = plain * (units[:, None] * units[..., None])
+    F = target.factor(A, assume_a="sym", errors="status", method=method)
+    x, passed = target.solve(F, units * (plain @ [2, 4, 6])), fetch(F.failure) == 0
+    assert passed[:2].all()
+    assert abs((x * units)[passed] - [2, 4, 6]).max() < 1e-6

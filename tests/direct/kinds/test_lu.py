@@ -284,3 +284,15 @@ def test_a_singular_first_world_is_not_the_reference(fast_target):
     x = fast_target.solve(F, b)
     assert fetch(F.failure).tolist() == [bs.Failure.SINGULAR] * 2 + [0] * 2
     assert_same_bits(x[2:], np.roll(b[2:], 1, axis=1))
+
+
+@pytest.mark.parametrize("assume_a", ["gen", "sym"])
+@pytest.mark.parametrize("method", ["dense", "sparse"])
+def test_a_load_almost_in_balance_does_not_hide_a_singular_matrix(target, assume_a, method, rng):
+    """Its solution grows by too little to be suspect, yet has no correct digit."""
+    weights = np.triu(rng.uniform(1, 2, (6, 9, 9)), 1) * np.tri(9, k=2)
+    weights += weights.mT
+    A, b = np.eye(9) * weights.sum(axis=2)[:, None] - weights, rng.standard_normal((6, 9))
+    F = target.factor(A, assume_a=assume_a, errors="status", method=method)
+    target.solve(F, b - b.mean(axis=1, keepdims=True) + 1e-5)
+    assert fetch(F.failure).all()

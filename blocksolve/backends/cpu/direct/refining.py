@@ -21,6 +21,7 @@ from blocksolve.backends.cpu.direct.work import (
 )
 from blocksolve.backends.cpu.llvm.atomics import atomic_max
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop
+from blocksolve.backends.cpu.llvm.vectors import fms, lane, splat
 from blocksolve.backends.cpu.runtime.arrays import as_mask
 from blocksolve.backends.cpu.runtime.scheduler import parallel
 from blocksolve.backends.cpu.runtime.shares import rows_from, share_of
@@ -41,6 +42,7 @@ from blocksolve.backends.protocols.refining import (
     ENDED,
     NORMS,
     ROW_EPSILONS,
+    SETTLED,
     STALLED,
     WEAK_DIAGONAL,
     Balanced,
@@ -136,7 +138,9 @@ def _rescale(
                 if starts and (not diagonal > 0 or _is_weak(rows, i, values, diagonal)):
                     new[world, i] = 0
                 else:
-                    scale = diagonal**-0.5 if starts else _next_scale(rows, i, values, known)
+                    scale = (
+                        1 / math.sqrt(diagonal) if starts else _next_scale(rows, i, values, known)
+                    )
                     new[world, i] = min(max(scale, least), most)
         position += stop - first
 
@@ -147,10 +151,10 @@ def _is_weak(rows: Rows, i: int, values: Span, diagonal: float) -> bool:
     is_weak = False
     for e in range(start[i], start[i + 1] - 1):
         short_loop()
-        size = abs(values[slot[e]]) / WEAK_DIAGONAL
-        if size > diagonal:
+        size = 1.0 * abs(values[slot[e]])
+        if size > WEAK_DIAGONAL * diagonal:
             other = 1.0 * abs(values[slot[start[column[e] + 1] - 1]])
-            is_weak |= 0 < math.sqrt(other) * math.sqrt(diagonal) < size
+            is_weak |= 0 < WEAK_DIAGONAL * math.sqrt(other) * math.sqrt(diagonal) < size
     return is_weak
 
 
@@ -159,11 +163,14 @@ def _next_scale(rows: Rows, i: int, values: Span, old: Span) -> float:
     start, column, slot = numbers(rows.start, i), numbers(rows.columns, 0), numbers(rows.slots, 0)
     weighed = largest = 0.0
     for e in range(start[0], start[1]):
+        short_loop()
         size = 1.0 * abs(values[slot[e]])
         largest = size if size > largest else largest
         weighed = size * old[column[e]] if size * old[column[e]] > weighed else weighed
     if weighed == 0:
         return 1 / math.sqrt(largest) if largest > 0 else 1.0
+    if abs(weighed * old[i] - 1) < SETTLED:
+        return 1.0 * old[i]
     return math.sqrt(1.0 * old[i]) / math.sqrt(weighed) if old[i] > 0 else 1 / weighed
 
 
@@ -183,6 +190,7 @@ def _balance(worker: int, workers: int, matrix: Balanced, out: Array, work: Work
                 continue
             diagonal, pull = slot[start[i + 1] - 1], 0.0
             for e in range(start[i], start[i + 1]):
+                short_loop()
                 j = column[e]
                 entry = 1.0 * S[i] * A[slot[e]] * S[j]
                 if j <= i:
@@ -273,7 +281,7 @@ def _residual(
     """Workers share out the rows of r. All raise `bits`: the norms as integers, in one order."""
     start, column = numbers(A.rows.start, 0), numbers(A.rows.columns, 0)
     slot, stride = numbers(A.rows.slots, 0), work.columns
-    least = work.rule.tiny / work.rule.epsilon
+    least, root = work.rule.tiny / work.rule.epsilon, math.sqrt(work.rule.epsilon)
     position, end = share_of(work.worlds * work.n, worker, workers)
     while position < end:
         world, top, bottom = rows_from(position, end, work.n)
@@ -286,18 +294,27 @@ def _residual(
             while i < bottom:  # a run of one block's rows at a time
                 block, chosen = block_of(work, i), is_chosen(work, world, i)
                 running = chosen and not systems.verdict[world, block, k]
-                norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+                norms: tuple[float, ...] = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
                 while i < bottom and block_of(work, i) == block:
                     if running:
                         left, scale = 1.0 * b[i * stride], R[i] if A.is_scaled else 1.0
                         size, lost = abs(left) + least / scale, 0.0
                         for e in range(start[i], 0 if first else start[i + 1]):
-                            entry, known = 1.0 * values[slot[e]], x[column[e] * stride]
-                            left, error = _two_sum(left, -entry * known)
+                            short_loop()
+                            entry, known = 1.0 * values[slot[e]], 1.0 * x[column[e] * stride]
+                            left, error = _less_product(left, entry, known)
                             size, lost = size + abs(entry) * (abs(known) + least), lost + error
                         left += lost
-                        r[i * stride], solved = scale * left, 1.0 * abs(x[i * stride]) / C[i]
-                        norms = _raised(norms, abs(left), size, solved, 1.0 * R[i])
+                        solved = step = 0.0
+                        if not first:
+                            unit = 1 / (1.0 * C[i])
+                            solved = abs(x[i * stride]) * unit
+                            step = abs(r[i * stride]) * (1.0 if A.is_scaled else unit)
+                            counts = abs(left) > root * size and (A.is_scaled or b[i * stride] != 0)
+                            if counts and _is_adrift(A, world, i, root):
+                                solved = math.inf
+                        r[i * stride] = scale * left
+                        norms = _raised(norms, abs(left), size, solved, step, 1.0 * R[i])
                     elif chosen:
                         r[i * stride] = 0
                     i += 1
@@ -307,16 +324,37 @@ def _residual(
 
 
 @inline
-def _two_sum(a: float, b: float) -> tuple[float, float]:
-    """The rounded sum, and exactly what the rounding lost (Knuth)."""
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
+def _less_product(total: float, a: float, b: float) -> tuple[float, float]:
+    """total − a b, rounded, and what the two roundings lost (Knuth; Dekker)."""
+    product = a * b
+    left = total - product
+    part = left - total
+    of_product = lane(fms(splat(product, (0,)), a, b), 0)
+    return left, (total - (left - part)) - (product + part) + of_product
+
+
+@inline
+def _is_adrift(A: Balanced, world: int, i: int, faint: float) -> bool:
+    if not _has_weak_diagonal(A, world, i):
+        return False
+    for e in range(A.rows.start[i], A.rows.start[i + 1] - 1):
+        short_loop()
+        j, entry = A.rows.columns[e], 1.0 * abs(A.kept[world, A.rows.slots[e]])
+        size = A.left[world, i] * entry * A.right[world, j]
+        if entry > 0 and size < faint and _has_weak_diagonal(A, world, j):
+            return True
+    return False
+
+
+@inline
+def _has_weak_diagonal(A: Balanced, world: int, i: int) -> bool:
+    diagonal = 1.0 * abs(A.kept[world, A.rows.slots[A.rows.start[i + 1] - 1]])
+    return A.left[world, i] * diagonal * A.right[world, i] * WEAK_DIAGONAL < 1
 
 
 @inline
 def _raised(
-    norms: tuple[float, ...], left: float, size: float, x: float, scale: float
+    norms: tuple[float, ...], left: float, size: float, x: float, step: float, scale: float
 ) -> tuple[float, ...]:
     return (
         larger(norms[0], left),
@@ -325,6 +363,7 @@ def _raised(
         larger(norms[3], scale * size),
         larger(norms[4], x),
         larger(norms[5], left / size if left else 0.0),
+        larger(norms[6], step),
     )
 
 
@@ -353,16 +392,18 @@ def _judge(
             stalled = not (first or left < STALLED * last[system])
             if first:
                 given[system] = norms[3]
+            is_large = not final and math.sqrt(epsilon) * norms[4] > given[system]
+            moves = is_large and rcond * norms[6] > epsilon * norms[4]
             if status[world]:
                 verdict[system] = ENDED
             elif not norms[1] + norms[3] < math.inf:
                 verdict[system] = ENDED | (GIVEN_NAN if math.isnan(given[system]) else OVERFLOW)
-            elif not (final or stalled or _has_converged(norms, epsilon)):
+            elif not (final or stalled or (_has_converged(norms, epsilon) and not moves)):
                 systems.running[world] = True
             elif not _within(norms, ACCURATE_EPSILONS * epsilon):
                 verdict[system] = ENDED | INACCURACY
             else:
-                verdict[system] = ENDED | GROWTH * (rcond * norms[4] > given[system])
+                verdict[system] = ENDED | GROWTH * (moves or rcond * norms[4] > given[system])
             last[system] = left
             for which in range(NORMS):
                 norms[which] = 0.0

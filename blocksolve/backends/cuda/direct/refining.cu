@@ -12,7 +12,8 @@ constexpr int ROW_EPSILONS = 100;
 constexpr int ACCURATE_EPSILONS = 14;
 constexpr double STALLED = 0.9;
 constexpr int WEAK_DIAGONAL = 10;
-constexpr int NORMS = 6;
+constexpr double SETTLED = 0.01;
+constexpr int NORMS = 7;
 constexpr int ENDED = 1 << 15;
 
 template <class T>
@@ -73,6 +74,7 @@ __device__ __forceinline__ double next_scale(const Rows& rows, int i, const T* v
     weighed = fmax(weighed, size * widen(old[rows.columns[e]]));
   }
   if (weighed == 0) return largest > 0 ? 1 / sqrt(largest) : 1;
+  if (fabs(weighed * widen(old[i]) - 1) < SETTLED) return widen(old[i]);
   return old[i] > 0 ? sqrt(widen(old[i])) / sqrt(weighed) : 1 / weighed;
 }
 
@@ -191,11 +193,27 @@ __device__ __forceinline__ void raise_norms(double* norms, double (&own)[NORMS],
     if (own[which] != 0) atomicMax(bits + which, Bits(__double_as_longlong(own[which])));
 }
 
-// The rounded sum. What the rounding lost is added to `lost` (Knuth).
-__device__ __forceinline__ double two_sum(double a, double b, double& lost) {
-  double total = a + b, part = total - a;
-  lost += (a - (total - part)) + (b - part);
-  return total;
+// total - a b, rounded. What the two roundings lost is added to `lost` (Knuth; Dekker). A plain
+// product would be fused with the sums.
+__device__ __forceinline__ double less_product(double total, double a, double b, double& lost) {
+  double product = fma(a, b, 0.0), left = total - product, part = left - total;
+  lost += (total - (left - part)) - (product + part) + fma(-a, b, product);
+  return left;
+}
+
+template <class T>
+__device__ __forceinline__ bool is_adrift(const Rows& rows, const T* A, const T* R, const T* C,
+                                          int i, double faint) {
+  auto has_weak_diagonal = [&](int j) {
+    return widen(R[j]) * fabs(diagonal_of(rows, A, j)) * widen(C[j]) * WEAK_DIAGONAL < 1;
+  };
+  if (!has_weak_diagonal(i)) return false;
+  for (int e = rows.start[i], stop = rows.start[i + 1] - 1; e < stop; e++) {
+    int j = rows.columns[e];
+    double entry = fabs(widen(A[rows.slots[e]]));
+    if (entry > 0 && widen(R[i]) * entry * widen(C[j]) < faint && has_weak_diagonal(j)) return true;
+  }
+  return false;
 }
 
 // A thread owns one entry of r, and raises its system's norms by atomics.
@@ -205,25 +223,35 @@ __global__ void residual(Balanced<T> A, Systems<T> systems, bool first, Work<T> 
   Place at = find_place(position, work.n, work.columns);
   bool wanted = is_wanted(work, at);
   long long system = wanted && !systems.verdict[system_of(work, at)] ? system_of(work, at) : -1;
-  double left = 0, lost = 0, size = 0, weight = 1, scale = 1, solved = 0;
+  double left = 0, lost = 0, size = 0, weight = 1, scale = 1, solved = 0, step = 0;
   if (system >= 0) {
     const T* values = A.kept + at.world * work.slots;
     const T* x = systems.x + vector_index(work, at.world, 0, at.column);
     constexpr double least = double(Limits<T>::tiny) / Limits<T>::epsilon;
     weight = widen(A.left[at.world * work.n + at.row]), scale = A.is_scaled ? weight : 1;
-    solved = fabs(widen(systems.x[position])) / widen(A.right[at.world * work.n + at.row]);
+    double unit = 1 / widen(A.right[at.world * work.n + at.row]);
+    if (!first) {
+      solved = fabs(widen(systems.x[position])) * unit;
+      step = fabs(widen(systems.r[position])) * (A.is_scaled ? 1 : unit);
+    }
     left = widen(work.b[position]), size = fabs(left) + least / scale;
     for (int e = A.rows.start[at.row], stop = first ? 0 : A.rows.start[at.row + 1]; e < stop; e++) {
       double known = widen(x[(long long)A.rows.columns[e] * work.columns]);
       double entry = widen(values[A.rows.slots[e]]);
-      left = two_sum(left, -entry * known, lost), size += fabs(entry) * (fabs(known) + least);
+      left = less_product(left, entry, known, lost), size += fabs(entry) * (fabs(known) + least);
     }
     left += lost;
+    double root = sqrt(double(Limits<T>::epsilon));
+    const T *R = A.left + at.world * work.n, *C = A.right + at.world * work.n;
+    bool counts = !first && fabs(left) > root * size && (A.is_scaled || work.b[position] != 0);
+    if (counts && is_adrift(A.rows, values, R, C, at.row, root))
+      solved = __longlong_as_double(0x7FFLL << 52);  // infinity
   }
   if (wanted) systems.r[position] = narrow<T>(scale * left);
   if (!__any_sync(ALL_LANES, size != 0)) return;
   left = fabs(left);
-  double norms[NORMS] = {left, size, weight * left, weight * size, solved, left ? left / size : 0};
+  double error = left ? left / size : 0;
+  double norms[NORMS] = {left, size, weight * left, weight * size, solved, error, step};
   raise_norms(systems.norms, norms, system, work.columns);
 }
 
@@ -233,13 +261,16 @@ __device__ __forceinline__ bool within(const double* norms, double error) {
 
 // The verdict on a running system in a world that has not failed.
 template <class T>
-__device__ __forceinline__ int verdict_of(const double* norms, double given, bool stops, T rcond) {
+__device__ __forceinline__ int verdict_of(const double* norms, double given, bool stalled,
+                                          bool final, T rcond) {
   constexpr double epsilon = Limits<T>::epsilon;
   if (!isfinite(norms[1] + norms[3])) return ENDED | (isnan(given) ? GIVEN_NAN : OVERFLOW);
   bool has_rows = norms[5] <= ROW_EPSILONS * epsilon;
-  if (!stops && !(has_rows && within(norms, CONVERGED_EPSILONS * epsilon))) return 0;
+  bool moves = !final && sqrt(epsilon) * norms[4] > given && rcond * norms[6] > epsilon * norms[4];
+  bool has_converged = has_rows && !moves && within(norms, CONVERGED_EPSILONS * epsilon);
+  if (!(stalled || final || has_converged)) return 0;
   if (!within(norms, ACCURATE_EPSILONS * epsilon)) return ENDED | INACCURACY;
-  return ENDED | (rcond * norms[4] > given ? GROWTH : 0);
+  return ENDED | (moves || rcond * norms[4] > given ? GROWTH : 0);
 }
 
 // A team owns a world's `running`, and each lane the verdicts and norms of some of its systems.
@@ -260,7 +291,7 @@ __global__ void judge(Systems<T> systems, const int* status, bool first, bool fi
     if (first) systems.given[system] = norms[3];
     verdict = status[world]
                   ? ENDED
-                  : verdict_of(norms, systems.given[system], final || stalled, work.rcond);
+                  : verdict_of(norms, systems.given[system], stalled, final, work.rcond);
     running |= !verdict;
     systems.last[system] = left;
     for (int which = 0; which < NORMS; which++) norms[which] = 0;

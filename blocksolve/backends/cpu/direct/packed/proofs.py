@@ -46,6 +46,14 @@ def check_pivot(pack: Pack, j: int, pivot: Vector, work: Work, lanes: Lanes) -> 
 
 
 @inline
+def in_doubt(growth: Vector, limit: float, least_pivot: Vector, work: Work) -> int:
+    """The lanes that grew too much, or whose least scaled pivot may be a rounded zero."""
+    zero, epsilon = zero_like(growth), work.rule.epsilon
+    faint = math.sqrt(epsilon * math.sqrt(epsilon))
+    return exceeds(growth, zero + limit) | exceeds(zero + faint, least_pivot)
+
+
+@inline
 def record_doubts(
     pack: Pack, L: Span, doubted: int, doubts: Span, traffic: Traffic, work: Work, lanes: Lanes
 ) -> None:

@@ -15,6 +15,7 @@ from blocksolve.backends.cpu.direct.packed.packs import Pack, Shape, Traffic, is
 from blocksolve.backends.cpu.direct.packed.proofs import (
     check_pivot,
     finish_solve,
+    in_doubt,
     profile_scales,
     record_doubts,
     scale_given,
@@ -28,7 +29,7 @@ from blocksolve.backends.cpu.llvm.vectors import (
     Vector,
     absolute,
     at_least,
-    exceeds,
+    at_most,
     fms,
     if_over,
     not_zero,
@@ -60,6 +61,7 @@ def factor(
 ) -> None:
     n, wide, exchanges = pack.size, tables.wide, _exchanges_of(pack, L)
     failed, growth = _equilibrate(pack, L, work, lanes), zero_like(L[0])
+    least = growth + 1
     for first in range(0, n, _panel_width(n)):
         stop = min(first + _panel_width(n), n)
         for k in range(first, stop):
@@ -69,6 +71,7 @@ def factor(
             _exchange(row, later(exchanges, k), n - first, n, pack.entry_of, lanes)
             failed |= check_pivot(pack, k, pivot[0], work, lanes)
             largest = absolute(pivot[0])
+            least = at_most(largest, least)
             for i in range(k):
                 short_loop()
                 largest = at_least(absolute(L[k * n + i]), largest)
@@ -87,7 +90,7 @@ def factor(
         _update(L, n, stop, whole, first, stop, lanes, wide)
         if len(wide) > len(lanes):
             _update(L, n, whole, n, first, stop, lanes, lanes)
-    doubted = exceeds(growth, zero_like(growth) + max(PROVEN_GROWTH, 2 * n)) & ~failed
+    doubted = in_doubt(growth, max(PROVEN_GROWTH, 2 * n), least, work) & ~failed
     record_doubts(pack, L, doubted, tables.doubts, traffic, work, lanes)
 
 

@@ -17,6 +17,7 @@ from blocksolve.backends.cpu.direct.packed.packs import Pack, Shape, Traffic
 from blocksolve.backends.cpu.direct.packed.proofs import (
     check_pivot,
     finish_solve,
+    in_doubt,
     profile_scales,
     record_doubts,
     scale_given,
@@ -30,7 +31,7 @@ from blocksolve.backends.cpu.llvm.vectors import (
     Vector,
     absolute,
     at_least,
-    exceeds,
+    at_most,
     sqrt,
     zero_like,
 )
@@ -59,6 +60,7 @@ def factor(
         short_loop()
         R[j] = C[j] = 1 / sqrt(absolute(L[diagonal[j]]))
     u, growth, failed = pack.factor_start - pack.column_start, zero_like(L[0]), 0
+    least = growth + 1
     for j in range(pack.size):
         top, stop, role = diagonal[j], diagonal[j] + count[j], roles[j]
         for half in range(2 if role & PULLS else 0):
@@ -67,6 +69,7 @@ def factor(
             pull(columns, pack, own, twin, j, u, u + updates[j])
         u += updates[j]
         failed |= check_pivot(pack, j, L[top], work, lanes)
+        least = at_most(absolute(L[top]) * R[j] * R[j], least)
         L[top] = L[apart + top] = inverse = 1 / L[top]
         room[j], largest = 0 - inverse, _largest(L, later(L, apart), top + 1, stop, row, R)
         growth = at_least(largest * absolute(inverse) * largest, growth)
@@ -76,7 +79,7 @@ def factor(
             ahead, home = later(traffic.ahead, half * apart), later(traffic.home, half * apart)
             moved = Traffic(ahead, home, traffic.streams)
             push(role, own, twin, top, stop, diagonal, row, later(room, j), moved)
-    doubted = exceeds(growth, zero_like(growth) + PROVEN_GROWTH) & ~failed
+    doubted = in_doubt(growth, PROVEN_GROWTH, least, work) & ~failed
     record_doubts(pack, L, doubted, tables.doubts, traffic, work, lanes)
 
 

@@ -85,9 +85,13 @@ __device__ __forceinline__ bool factor(const WideTeam& team, Square<T> A, const 
       growth = fmax(growth, eliminate(team, A, k, stop, block, work));
     if (stop < A.n) apply_panel(team, A, first);
   }
-  for (int i = team.index; i < A.n; i += team.count)
+  bool is_faint = false;
+  for (int i = team.index; i < A.n; i += team.count) {
+    is_faint |= fabs(A(i, i)) * faint_pivot<T>() > 1;
     for (int j = i + 1; j < A.n; j++) growth = fmax(growth, fabs(A(i, j)));
-  return team.any(growth > max(PROVEN_GROWTH, 2 * A.n)) && !isnan(A(A.n - 1, A.n - 1));
+  }
+  bool doubted = is_faint || growth > max(PROVEN_GROWTH, 2 * A.n);
+  return team.any(doubted) && !isnan(A(A.n - 1, A.n - 1));
 }
 
 // In place, between barriers. The first thread makes the exchanges.

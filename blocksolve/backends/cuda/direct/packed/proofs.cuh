@@ -7,6 +7,12 @@
 
 constexpr int PROVEN_GROWTH = 16;  // as in protocols/direct.py
 
+// A scaled pivot under this may be a rounded zero.
+template <class T>
+__device__ __forceinline__ T faint_pivot() {
+  return sqrt(Limits<T>::epsilon * sqrt(Limits<T>::epsilon));
+}
+
 struct Proofs {
   bool* doubts;  // (worlds, blocks), or null
 };

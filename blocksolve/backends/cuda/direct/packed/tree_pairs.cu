@@ -91,7 +91,8 @@ __device__ __forceinline__ void eliminate(const Traversal& traversal, const Pack
   }
 }
 
-// A block's growth, for the first of its movers; NaN if a pivot failed. For the whole thread block.
+// A block's growth, for the first of its movers. It is too large if a pivot is faint, and NaN if one
+// failed. For the whole thread block.
 template <class T, class Vector>
 __device__ __forceinline__ double find_growth(const Tree<T, Vector>& tree, Mover mover, int rows) {
   Evidence sums;
@@ -101,7 +102,8 @@ __device__ __forceinline__ double find_growth(const Tree<T, Vector>& tree, Mover
 #pragma unroll 1
     for (int e = column.top + 1; e < column.top + column.count; e++)
       down = fmax(down, fabs(tree.L[e])), across = fmax(across, fabs(tree.twin[e]));
-    sums.solved = peak(sums.solved, double(down) * across * tree.L[column.top]);
+    double product = fmax(double(down) * across, double(PROVEN_GROWTH * faint_pivot<T>()));
+    sums.solved = peak(sums.solved, product * tree.L[column.top]);
   }
   return add_movers(mover, sums).solved;
 }
