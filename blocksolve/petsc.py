@@ -96,7 +96,6 @@ class Preconditioner:
         """Let go of the matrix and its factor."""
         self._reader: Reader | None = None
         self._inverse: Any = None
-        self._transposed: Any = None  # made when it is first applied
         self._is_ready = False  # whether the last set-up succeeded
         self._failure: str | None = None
 
@@ -115,7 +114,7 @@ class Preconditioner:
         if self._reader is None or self._reader.form != rows.form:
             self.reset(pc)
             self._reader = Reader(rows.form, in_blocks=self._settings.type in _INCOMPLETE)
-        self._failure, self._transposed, self._is_ready = None, None, False
+        self._failure, self._is_ready = None, False
         pc.setFailedReason(pc.FailedReason.NOERROR)
         try:
             self._update(self._reader.read(rows))
@@ -202,7 +201,7 @@ class Preconditioner:
                     # As a preconditioner, whose answers PETSc judges.
                     x[...] = (self._inverse.rmatvec if transpose else self._inverse.matvec)(b)
                 else:
-                    self._incomplete_for(transpose).solve(b, out=x)
+                    self._inverse.solve(b, out=x, transpose=transpose)
                 return
         except tuple(_FAILURES) as error:
             self._fail(pc, error)
@@ -215,14 +214,6 @@ class Preconditioner:
                 "the left or the right, or for a positive definite matrix pass assume_a='pos'"
             )
         self._inverse.half_solve(b, transpose=transpose, out=x)
-
-    def _incomplete_for(self, transpose: bool) -> Any:
-        assert self._reader is not None
-        if not transpose or self._reader.form.upper:
-            return self._inverse
-        if self._transposed is None:
-            self._transposed = self._invert(self._reader.matrix.T, self._settings.type)
-        return self._transposed
 
     def _fail(self, pc: Any, error: Exception) -> None:
         from petsc4py import PETSc

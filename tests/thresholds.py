@@ -10,6 +10,7 @@ from blocksolve.analysis.graph import costs
 from blocksolve.analysis.symbolic import supernodes
 from blocksolve.backends.cpu.direct.packed import part as packed_part
 from blocksolve.backends.cpu.direct.supernodal import part as supernodal_part
+from blocksolve.backends.cpu.iterative import sweeps
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cuda.direct.supernodal import tables
 from blocksolve.direct import cache, plan
@@ -29,6 +30,7 @@ LOWERED = {
     "chunks": [(packed_part, "CHUNK_NUMBERS", 64), (packed_part, "FEWEST_NUMBERS", 0)],
     "streams": [(packed_part, "STREAMED_BYTES", 0)],
     "repairs": [(plan, "PLAN_FLOPS", 0), (plan, "PLAN_FLOPS_PER_ENTRY", 0)],
+    "levels": [(sweeps, "LEAST_SHARED", 0), (sweeps, "LEAST_RUN", 0), (sweeps, "PIECE_VALUES", 32)],
     "cache": [(cache, "MAX_PLANS", 1)],
 }
 

@@ -32,7 +32,7 @@ def installed() -> bool:
 
 
 class Ranks:
-    """Resident ranks that hold a BSR file as a BAIJ matrix, and the vector `b`."""
+    """Resident ranks that hold a CSR or BSR file as an AIJ or BAIJ matrix, and the vector `b`."""
 
     def __init__(self, matrix: Path, b: np.ndarray, count: int, folder: Path) -> None:
         np.save(folder / "b.npy", b)
@@ -48,7 +48,7 @@ class Ranks:
         self.reply = self._receive()  # they have assembled the matrix
 
     def run(self, work: str, **settings: Any) -> np.ndarray:
-        """Multiply by `b` ("product"), or solve by the named method. `reply` has the figures."""
+        """Do a step of `petsc_rank`, or solve by the named method. `reply` has the figures."""
         self._x[:] = np.nan
         for pipe in self._orders:
             os.write(pipe, json.dumps({"work": work, **settings}).encode() + b"\n")

@@ -1,7 +1,7 @@
 """One of `petsc_peer`'s ranks: `mpiexec -n 2 python -m bench.cpu.petsc_rank MATRIX.npz FOLDER`.
 
-PETSc starts from an assembled BAIJ matrix, its own format. A solve's time includes making the
-solver and inverting the diagonal blocks.
+PETSc starts from an assembled AIJ or BAIJ matrix, its own formats. A solve's time includes making
+the solver and inverting the diagonal blocks.
 """
 
 import json
@@ -27,12 +27,21 @@ def serve(matrix: Path, folder: Path) -> None:
     own = slice(*A.getOwnershipRange())
     b.array[:] = np.load(folder / "b.npy")[own]
     answer = np.load(folder / "x.npy", mmap_mode="r+")
+    incomplete = PETSc.PC()
+    steps = {
+        "product": lambda: A.mult(b, x),
+        "ilu0_setup": lambda: _set_up_ilu(incomplete, A),
+        "ilu0_apply": lambda: incomplete.apply(b, x),
+    }
     with open(folder / f"orders{WORLD.rank}") as orders:
         _reply(folder, {})
         for order in map(json.loads, orders):
             x.zeroEntries()
-            product = order["work"] == "product"
-            figures = _timed(lambda: A.mult(b, x)) if product else _solve(A, b, x, **order)
+            if (work := order["work"]) == "ilu0_setup":
+                incomplete.destroy()
+            figures = _timed(steps[work]) if work in steps else _solve(A, b, x, **order)
+            if work == "ilu0_setup":
+                incomplete.apply(b, x)
             answer[own] = x.array_r
             _reply(folder, figures)
 
@@ -44,17 +53,25 @@ def _take_a_core() -> None:
         os.sched_setaffinity(0, cores[WORLD.rank :: WORLD.size] or cores)
 
 
-def _assemble(whole: sp.bsr_array) -> Any:
+def _assemble(whole: sp.bsr_array | sp.csr_array) -> Any:
     """This rank's even share of the block rows."""
-    size, nodes = whole.blocksize[0], len(whole.indptr) - 1
+    size, nodes = whole.blocksize[0] if whole.format == "bsr" else 1, len(whole.indptr) - 1
     first, last = (nodes * rank // WORLD.size for rank in (WORLD.rank, WORLD.rank + 1))
     blocks = slice(whole.indptr[first], whole.indptr[last])
     indptr = (whole.indptr[first : last + 1] - blocks.start).astype(PETSc.IntType)
     csr = indptr, whole.indices[blocks].astype(PETSc.IntType), whole.data[blocks].ravel()
     rows = size * (last - first), size * nodes
-    A = PETSc.Mat().createBAIJ((rows, rows), size, csr=csr, comm=WORLD)
+    create = PETSc.Mat().createBAIJ if size > 1 else PETSc.Mat().createAIJ
+    A = create((rows, rows), size, csr=csr, comm=WORLD)
     A.assemble()
     return A
+
+
+def _set_up_ilu(pc: Any, A: Any) -> None:
+    pc.create(WORLD)
+    pc.setType("ilu")
+    pc.setOperators(A)
+    pc.setUp()
 
 
 def _solve(A: Any, b: Any, x: Any, work: str, rtol: float, restart: int) -> dict[str, Any]:

@@ -77,6 +77,18 @@ def test_product(race: Callable, record: Callable, systems: Callable, problem: s
     record("bytes", {name: {"value": v, "counted": True} for name, v in nbytes.items()}, n=len(x))
 
 
+@pytest.mark.parametrize("problem", ["poisson3d", "solid"])
+def test_scalar_product(race: Callable, record: Callable, systems: Callable, problem: str) -> None:
+    matrix, x, ranks = systems(problem)
+    A, y, check = bs.CSR(matrix), np.empty_like(x), product_check(matrix, x)
+    ours = Contestant(US, partial(A.matvec, x, out=y), check, partial(y.fill, np.nan))
+    peers = [Contestant("scipy", lambda: matrix @ x, check, counted=not ranks)]
+    if ranks:
+        product = partial(ranks.run, "product")
+        peers.append(Contestant("petsc", product, check, clock=ranks.seconds, warms_up=True))
+    record("product_csr", race(ours, peers), ceilings.multiplying(matrix, A.nbytes), n=len(x))
+
+
 @pytest.mark.parametrize(
     ("method", "problem"), [("bicgstab", "euler"), ("gmres", "euler"), ("cg", "springs")]
 )

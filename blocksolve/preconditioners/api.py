@@ -100,6 +100,9 @@ def sgs(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = "
 def ilu0(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = "raise") -> Ilu0:
     """The incomplete LU factor on the pattern of the matrix's own blocks, in their natural order.
 
+    A pivot that is zero is replaced by one of its row's size. If zeros on the diagonal make that
+    order a poor one, an unbatched scalar matrix has its rows exchanged by a matching instead.
+
     Parameters
     ----------
     A, uplo, device, errors

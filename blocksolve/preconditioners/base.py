@@ -38,10 +38,11 @@ class Preconditioner(Inverse):
     def __init__(self, shape: tuple[int, int], options: Options) -> None:
         super().__init__(shape, options)
         backend, self._sizes = options.backend, Sizes(options.worlds, shape[0], 0, options.dtype)
-        worlds, natural = self._sizes.worlds, backend.upload(arange(shape[0]))
-        self._failures = Failures(backend.upload(np.full(worlds, NO_FAILURE, INT32)), natural)
+        worlds = self._sizes.worlds
+        self._row_of = backend.upload(arange(shape[0]))  # the caller's row, by the kernels' row
+        self._failures = Failures(backend.upload(np.full(worlds, NO_FAILURE, INT32)), self._row_of)
         self._codes = backend.upload(np.zeros(worlds, INT32))
-        settling = Stages(None, [], natural, self._codes)
+        settling = Stages(None, [], self._row_of, self._codes)
         self._settle = backend.sequence(settling, self._sizes, self._failures, None)
         self._layout: Any = None  # what the arrays were laid out for
         self._pattern: Pattern | None = None  # what a bare array of values would follow

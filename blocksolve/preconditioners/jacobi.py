@@ -91,5 +91,9 @@ class Jacobi(Preconditioner):
         arrays = values, self._inverse, self._pivots
         backend.iterative.invert_blocks(self._tables, *arrays, self._failures)
 
-    def _multiply(self, matvec: Matvec) -> None:
-        self._options.backend.iterative.multiply_blocks(self._tables, self._inverse, matvec)
+    def _multiply(self, matvec: Matvec, transpose: bool = False) -> None:
+        iterative = self._options.backend.iterative
+        iterative.multiply_blocks(self._tables, self._inverse, matvec, transpose)
+
+    def _multiply_transposed(self, matvec: Matvec) -> None:
+        self._multiply(matvec, transpose=True)

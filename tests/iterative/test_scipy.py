@@ -41,10 +41,13 @@ def test_scipys_solvers_take_our_matrices_and_preconditioners(name, kind):
     assert_close(x, np.linalg.solve(system.dense, b), np.linalg.cond(system.dense))
 
 
-def test_those_that_need_a_transpose_are_told_that_there_is_none(inverting_kind):
+def test_those_that_need_a_transpose_take_every_preconditioner(kind):
     system = make_system(symmetric=False)
-    with pytest.raises(NotImplementedError, match="transpose"):
-        spla.bicg(system.matrix, system.rhs(), M=getattr(bs, inverting_kind)(system.matrix))
+    A, b = system.scipy, system.rhs()
+    P, plain = getattr(bs, kind)(A), bs.identity(A)
+    for x, info in spla.bicg(A, b, M=P, rtol=1e-14), spla.qmr(A, b, M1=P, M2=plain, rtol=1e-14):
+        assert info == 0
+        assert_close(x, np.linalg.solve(system.dense, b), np.linalg.cond(system.dense))
 
 
 def test_scipys_solvers_solve_the_quantized_system(method):

@@ -1,10 +1,13 @@
 """Each preconditioner is the operator that its name says."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
+from blocksolve.backends.cpu.iterative import sweeps
 from tests import patterns
 from tests.iterative import formulas
 from tests.iterative.formulas import FORMULAS
@@ -28,6 +31,8 @@ def test_every_shape_follows_the_formula(target, kind, dtype, blocksize, batch, 
     operators = [FORMULAS[kind](A, blocksize) for A in system.dense.reshape(-1, 27, 27)]
     assert z.dtype == dtype
     assert_close(z, (operators @ r.reshape(batch or 1, 27, -1)).reshape(r.shape))
+    z = target.solve(P.T, r)
+    assert_close(z, (np.array(operators).mT @ r.reshape(batch or 1, 27, -1)).reshape(r.shape))
     assert_same_bits(fetch(P.status), np.zeros(batch or (), np.int32))
 
 
@@ -38,6 +43,7 @@ def test_the_pattern_need_not_be_symmetric(target, inverting_kind, blocksize, rn
     P = precondition(target, inverting_kind, sp.bsr_array(A, blocksize=(blocksize, blocksize)))
     r = rng.standard_normal(len(A))
     assert_close(target.solve(P, r), FORMULAS[inverting_kind](A, blocksize) @ r)
+    assert_close(target.solve(P.T, r), FORMULAS[inverting_kind](A, blocksize).T @ r)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -90,6 +96,31 @@ def test_ilu0_fills_a_missing_diagonal(target):
     assert_close(dense_of(target, precondition(target, "ilu0", sp.csr_array(A))), np.linalg.inv(A))
 
 
+def test_ilu0_matches_rows_whose_order_is_poor(fast_target, rng):
+    target, order = fast_target, rng.permutation(400)
+    old, new = (make_system(False, seed=s, pattern=patterns.mesh(20, 20)).scipy for s in (1, 2))
+    old, new = (sp.csr_array(A + sp.diags_array(A.diagonal())) for A in (old, new))
+    P, r = precondition(target, "ilu0", old[order]), rng.standard_normal((400, 2))
+    P = pickle.loads(pickle.dumps(P.refactor(new[order].data)))
+    rows, columns = np.hstack([new.nonzero(), [order, np.arange(400)]])  # with the old diagonal
+    roomy = sp.coo_array((np.append(new.data, np.zeros(400)), (rows, columns)))
+    unshuffled = precondition(target, "ilu0", roomy)
+    assert_close(target.solve(P, r[order]), target.solve(unshuffled, r))
+    assert_close(target.solve(P.T, r), target.solve(unshuffled.T, r)[order])
+    new.data[slice(*new.indptr[7:9])] = 0
+    with pytest.raises(bs.SingularMatrixError) as caught:
+        P.refactor(new[order].data)
+    assert order[caught.value.row] == 7
+
+
+def test_ilu0_keeps_the_order_of_a_saddle_point_that_it_suits(target):
+    K = make_system(pattern=patterns.chain(24)).dense
+    A = sp.block_array([[K, np.eye(24, 6)], [np.eye(6, 24), None]], format="csr")
+    single, batch = (bs.CSR((values, A.indices, A.indptr)) for values in (A.data, A.data[None]))
+    P, natural = precondition(target, "ilu0", single), precondition(target, "ilu0", batch)
+    assert_same_bits(dense_of(target, P), dense_of(target, natural, 1)[0])
+
+
 def test_a_positive_definite_matrix_gives_a_positive_definite_operator(target, kind):
     P = dense_of(target, precondition(target, kind, in_blocks(make_system(pattern=GRID), 3)))
     assert_close(P, P.T)
@@ -131,6 +162,18 @@ def test_calling_and_multiplying_mean_solving(target, kind):
         assert not np.shares_memory(z, r)
 
 
+def test_the_transpose_is_a_view_under_each_of_its_names(target, kind):
+    old, new = (make_system(symmetric=False, seed=seed) for seed in (1, 2))
+    P, r = precondition(target, kind, old.matrix), old.rhs()
+    view, in_place = P.T, r.copy()
+    view.solve(r)
+    P.refactor(new.values).solve(in_place, out=in_place, transpose=True)
+    for z in view @ r, P.H @ r, P.rmatvec(r), in_place:
+        assert_close(z, FORMULAS[kind](new.dense, 1).T @ r)
+    assert view.T is P
+    assert_same_bits(view.solve(r, transpose=True), P.solve(r))
+
+
 def test_a_world_depends_neither_on_its_place_nor_on_the_others(target, inverting_kind):
     first, second = (make_system(False, batch=3, seed=seed, pattern=GRID) for seed in (1, 2))
     second.values[2], second.values[1] = first.values[0], np.nan
@@ -151,7 +194,9 @@ def test_a_world_depends_neither_on_its_place_nor_on_the_others(target, invertin
     ],
     ids=["CSR", "BSR", "int8"],
 )
-def test_the_thread_count_changes_no_bit(set_threads, inverting_kind, form, batch):
+def test_the_thread_count_changes_no_bit(set_threads, monkeypatch, inverting_kind, form, batch):
+    monkeypatch.setattr(sweeps, "LEAST_SHARED", 0)
+    monkeypatch.setattr(sweeps, "LEAST_RUN", 0)
     # Shuffling the nodes makes the levels few and wide, so that threads share each of them.
     nodes = patterns.shuffled(patterns.mesh(60, 60))
     pattern = patterns.pattern_of(sp.kron(nodes, patterns.full(3)))
@@ -159,7 +204,8 @@ def test_the_thread_count_changes_no_bit(set_threads, inverting_kind, form, batc
     A, results = form(system), []
     for count in 1, 2, 5:
         set_threads(count)
-        results.append(getattr(bs, inverting_kind)(A).solve(system.rhs(2)))
+        P, r = getattr(bs, inverting_kind)(A), system.rhs(2)
+        results.append(np.concatenate([P @ r, P.T @ r, P @ r[..., :1]], axis=-1))
     for result in results[1:]:
         assert_same_bits(result, results[0])
 

@@ -110,6 +110,7 @@ def test_sgs_sweeps_over_the_quantized_blocks(target, dtype, symmetric):
     rows, columns = system.pattern.nonzero()
     system = system.with_values(system.values * units[rows] * units[columns] * 1000)
     Q = bs.quantize(system.matrix, keep_exact=False, device=target.device)
+    assert_close(dense_of(target, bs.sgs(Q).T, 2), dense_of(target, bs.sgs(Q), 2).mT)
     found = dense_of(target, bs.sgs(Q), 2), dense_of(target, Q, 2), system.dense
     for P, quantized, exact in zip(*found, strict=True):
         L, _, U = formulas.split(quantized, 3)

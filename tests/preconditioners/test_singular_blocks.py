@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from tests import patterns
-from tests.iterative.systems import in_blocks, make_system, precondition
-from tests.oracles import assert_same_bits
+from tests.iterative.systems import dense_of, in_blocks, make_system, precondition
+from tests.oracles import assert_close, assert_same_bits
 from tests.problems import B, S
 from tests.targets import fetch
 
@@ -56,10 +56,24 @@ def test_an_inverse_that_overflows_fails(target, inverting_kind):
         precondition(target, inverting_kind, np.diag(np.float32([1, 1e-42])))
 
 
-def test_ilu0_fails_on_a_pivot_that_the_elimination_cancels(target):
-    with pytest.raises(bs.SingularMatrixError) as caught:
-        precondition(target, "ilu0", np.array([[1.0, 1, 0], [1, 1, 1], [0, 1, 1]]))
-    assert caught.value.row == 1
+@pytest.mark.parametrize(
+    ("A", "blocksize", "shift"),
+    [
+        ([[0, 1, -3], [1, 2, 0], [1, 0, 2]], 1, [3, 0, 0]),
+        ([[1, 1, 0], [1, 1, 2], [0, 1, 1]], 1, [0, 2, 0]),
+        ([[0.3, 0.7, 0], [0.9, 2.1, 2], [0, 1, 1]], 1, [0, 2, 0]),
+        ([[2, 0, 1, 0], [0, 0, 0, 4], [1, 0, 3, 0], [0, 1, 0, 3]], 2, [0, 4, 0, 0]),
+        ([[1, -1, 1, 0], [1, -1, 0, 4], [1, 0, 3, 0], [0, 1, 0, 3]], 2, [2, -5, 0, 0]),
+    ],
+    ids=["zero", "cancelled", "rounded", "zero in a block", "singular block"],
+)
+def test_ilu0_boosts_a_singular_pivot(target, dtype, A, blocksize, shift):
+    """With every block stored there is no fill to drop, so the factor is exact."""
+    A = bs.BSR(np.array([A, 2.0**-40 * np.array(A)], dtype), blocksize=blocksize)
+    boosted = A.to_scipy(0).toarray() + np.diag(shift)
+    P = dense_of(target, precondition(target, "ilu0", A), 2)
+    assert_close(P[0], np.linalg.inv(boosted), np.linalg.cond(boosted))
+    assert_same_bits(P[1], P[0] * 2.0**40)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])

@@ -52,6 +52,14 @@ def find_mirrors(rows: BlockRows) -> Indices:
     return mirror
 
 
+def transpose_rows(rows: BlockRows) -> tuple[BlockRows, Indices]:
+    """The rows of the transposed matrix, and for each of their blocks, which of `rows` it is."""
+    start, source = group_by(rows.columns, len(rows.diagonal))
+    columns = owners(rows.start)[source]
+    diagonal = np.flatnonzero(columns == rows.columns[source]).astype(np.int32)
+    return BlockRows(start, columns, diagonal, rows.size), source
+
+
 def find_levels(rows: BlockRows, forward: bool) -> Levels:
     """The levels of a sweep over the blocks left of the diagonal, or else right of it."""
     level = np.zeros(len(rows.diagonal), np.int32)

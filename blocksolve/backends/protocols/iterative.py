@@ -133,14 +133,24 @@ Multiplier = Callable[[Packed, Matvec], None]
 class Sweeper(Protocol):
     """The operator (D + U)⁻¹ D (D + L)⁻¹ of one batch, level by level. It owns what that needs."""
 
-    def factor(self, values: Array, inverse: Array, failures: Failures, eliminate: bool) -> None:
-        """Invert the diagonal blocks, and report the rows that are singular or not finite.
+    slots: int  # the numbers of one world's `blocks`, whose layout is the back end's own
+    in_place: bool  # whether that is the layout of `values`, so that they may be one array
 
-        With `eliminate`, first turn `values` in place into the incomplete factor with no fill:
-        row i takes `A[i, j] -= A[i, k] D[k]⁻¹ A[k, j]` for each k < i in turn.
+    def factor(
+        self, values: Array, blocks: Array, inverse: Array, failures: Failures, eliminate: bool
+    ) -> None:
+        """Fill `blocks` and `inverse`, and report the rows that are singular or not finite.
+
+        With `eliminate`, they get the incomplete factor with no fill: row i takes
+        `A[i, j] -= A[i, k] D[k]⁻¹ A[k, j]` for each k < i in turn. An entry of D that falls to
+        `SINGULAR_EPSILONS` of what it was is zero. If D is then singular, its scalar rows with a
+        zero diagonal are *boosted*, and if it still is, all of them: the diagonal becomes the sum
+        of the row's magnitudes in D, plus the largest outside D. A row with none there is left.
         """
 
-    def apply(self, blocks: Array | Packed, inverse: Array, matvec: Matvec) -> None:
+    def apply(
+        self, blocks: Array | Packed, inverse: Array, matvec: Matvec, transpose: bool = False
+    ) -> None:
         """L and U are the off-diagonal `blocks`, and D⁻¹ is `inverse`. y may be x."""
 
 
@@ -192,7 +202,9 @@ class Iterative(Protocol):
     ) -> None:
         """Gauss-Jordan with scaled partial pivoting. `pivots` is int32 workspace, `(worlds, n)`."""
 
-    def multiply_blocks(self, tables: BlockDiagonal, blocks: Array, matvec: Matvec) -> None: ...
+    def multiply_blocks(
+        self, tables: BlockDiagonal, blocks: Array, matvec: Matvec, transpose: bool = False
+    ) -> None: ...
 
     def sweeper(self, rows: BlockRows, worlds: int) -> Sweeper:
         """This alone takes host tables."""

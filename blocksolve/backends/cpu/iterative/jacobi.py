@@ -7,6 +7,7 @@ import numpy as np
 from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.block_rows import BlockDiagonal
+from blocksolve.backends.cpu.iterative.streaming import LINE_NUMBERS
 from blocksolve.backends.cpu.llvm.atomics import atomic_min
 from blocksolve.backends.cpu.llvm.floats import exponent_of, multiply_add, power_of_two
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch
@@ -22,7 +23,6 @@ from blocksolve.backends.protocols.iterative import SINGULAR_EPSILONS, Matvec
 
 NANOSECONDS_TO_INVERT, NANOSECONDS_TO_MULTIPLY = 10, 0.7  # for each entry
 BLOCKS_AHEAD = 8  # blocks that lie far apart in their matrix are prefetched this early
-LINE_NUMBERS = 8  # the float64s of a cache line
 
 
 def singular_limit(dtype: DType) -> float:
@@ -38,10 +38,12 @@ def invert_blocks(
     _invert_blocks(workers, tables, *arrays, singular_limit(blocks.dtype), lanes)
 
 
-def multiply_blocks(tables: BlockDiagonal, blocks: Array, matvec: Matvec) -> None:
+def multiply_blocks(
+    tables: BlockDiagonal, blocks: Array, matvec: Matvec, transpose: bool = False
+) -> None:
     workers = workers_for(NANOSECONDS_TO_MULTIPLY * blocks.size * matvec.columns, matvec.y.size)
     arrays = as_input(blocks), as_vectors(matvec)
-    _multiply_blocks(workers, tables, *arrays, unrolled(_common_size(tables)))
+    _multiply_blocks(workers, tables, *arrays, unrolled(_common_size(tables)), transpose or None)
 
 
 def _common_size(tables: BlockDiagonal) -> int:
@@ -137,11 +139,18 @@ def _choose_pivot(matrix: Span, size: int, k: int, shifts: Span) -> int:
 
 @parallel
 def _multiply_blocks(
-    worker: int, workers: int, tables: BlockDiagonal, blocks: Array, v: Vectors, lanes: Lanes
+    worker: int,
+    workers: int,
+    tables: BlockDiagonal,
+    blocks: Array,
+    v: Vectors,
+    lanes: Lanes,
+    transpose: bool | None,
 ) -> None:
     """A worker owns a range of all worlds' blocks, and their rows of y.
 
     With `lanes`, all blocks have that size, and their places follow without the tables.
+    `transpose` is true or None, so that each is compiled by itself.
     """
     first, start, count = numbers(tables.first, 0), numbers(tables.start, 0), len(tables.first) - 1
     position, end = share_of(v.worlds * count, worker, workers)
@@ -153,14 +162,16 @@ def _multiply_blocks(
                 size = len(lanes) or first[k + 1] - first[k]
                 row, entry = (k * size, k * size * size) if len(lanes) else (first[k], start[k])
                 block, at = numbers(own, entry), row * system.stride
-                _multiply(block, size, numbers(system.x, at), numbers(system.y, at), system.stride)
+                x, y = numbers(system.x, at), numbers(system.y, at)
+                _multiply(block, size, x, y, system.stride, transpose is not None)
         position += stop - begin
 
 
 @inline
-def _multiply(block: Span, size: int, x: Span, y: Span, stride: int) -> None:
+def _multiply(block: Span, size: int, x: Span, y: Span, stride: int, transpose: bool) -> None:
+    down, across = (1, size) if transpose else (size, 1)
     for r in range(size):
-        total = block[r * size] * x[0]
+        total = block[r * down] * x[0]
         for c in range(1, size):
-            total = multiply_add(total, block[r * size + c], x[c * stride])
+            total = multiply_add(total, block[r * down + c * across], x[c * stride])
         y[r * stride] = total

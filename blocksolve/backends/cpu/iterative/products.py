@@ -8,9 +8,10 @@ from typing import NamedTuple
 from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Gather, Indices
 from blocksolve.analysis.storage.conversion import Product
+from blocksolve.backends.cpu.iterative.streaming import prefetch_ahead
 from blocksolve.backends.cpu.llvm.blocks import padded, trimmed
 from blocksolve.backends.cpu.llvm.floats import convert
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, vectors
+from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, short_loop, vectors
 from blocksolve.backends.cpu.llvm.vectors import Lanes, Vector, fma, lane, lanes_of, repeat, splat
 from blocksolve.backends.cpu.runtime.arrays import as_input, as_mask
 from blocksolve.backends.cpu.runtime.matvec import (
@@ -114,11 +115,16 @@ def _csr_product(
     """
     rows, pointer, index = len(start) - 1, numbers(start, 0), numbers(indices, 0)
     position, end = share_of(v.worlds * rows, worker, workers)
+    chunk = CHUNK_ROWS if v.columns > 1 else rows
     while position < end:
-        world, first, stop = rows_from(position, min(end, position + CHUNK_ROWS), rows)
+        world, first, stop = rows_from(position, min(end, position + chunk), rows)
         A = numbers(values, len(values) // v.worlds * world)
         for column in range(v.columns):
             system = open_system(v, world, column)
+            if slots is None and system.stride == 1 and system.gate:
+                for i in range(first, stop):
+                    store(system, i, _sum_row(zero, A, index, pointer[i], pointer[i + 1], system.x))
+                continue
             for i in range(first, stop if system.gate else first):
                 total = zero
                 for e in range(pointer[i], pointer[i + 1]):
@@ -126,6 +132,23 @@ def _csr_product(
                     total += type(zero)(entry) * system.x[index[e] * system.stride]
                 store(system, i, total)
         position += stop - first
+
+
+@inline
+def _sum_row(total: float, A: Span, index: Span, first: int, stop: int, x: Span) -> float:
+    """The plain loop's sum, by fours. LLVM's own unrolling costs a short row more than it gains."""
+    prefetch_ahead(numbers(A, first), 1)
+    while first + 4 <= stop:
+        short_loop()
+        prefetch_ahead(numbers(A, first + 4), 1)
+        prefetch_ahead(numbers(index, first), 1)
+        for k in range(4):
+            total += type(total)(A[first + k]) * x[index[first + k]]
+        first += 4
+    for e in range(first, stop):
+        short_loop()
+        total += type(total)(A[e]) * x[index[e]]
+    return total
 
 
 @parallel
@@ -144,8 +167,7 @@ def _bsr_product(
     """One column. A worker owns the block rows of y in its pieces, and a block is one vector.
 
     It sums a row from each half of a piece at a time, since a core reads memory faster from two
-    places than from one. More gain nothing here, and prefetching the blocks only gets in the way of
-    the hardware.
+    places than from one. More gain nothing.
     """
     rows, pointer = len(start) - 1, numbers(start, 0)
     position, end = first_piece(pieces, worker)
@@ -178,6 +200,7 @@ def _add_block(total: Vector, A: _World, row: tuple[int, int], k: int) -> Vector
     if k >= row[1]:
         return total
     e, like = row[0] + k, lane(total, 0)
+    prefetch_ahead(numbers(A.blocks, e * len(A.entries)), len(A.entries))
     prefetch(A.nodes, A.columns[e] + NODES_AHEAD)
     x = repeat(convert(A.nodes[A.columns[e]], like), A.entries)
     return padded(fma(trimmed(total, A.entries), convert(A.blocks[e], like), x))

@@ -39,7 +39,8 @@ __device__ __forceinline__ int block_of_row(const Diagonal& tables, int row) {
 
 // A thread for each entry of y, so a warp reads one stretch of the blocks.
 template <class T>
-__global__ void multiply_blocks(Diagonal tables, const T* blocks, Matvec<T> matvec) {
+__global__ void multiply_blocks(Diagonal tables, const T* blocks, Matvec<T> matvec,
+                                bool transpose) {
   if (all_gates_shut(matvec)) return;
   long long outputs = (long long)matvec.worlds * tables.n * matvec.columns, stride = matvec.columns;
   for (long long position = grid_thread(); position < outputs; position += grid_threads()) {
@@ -47,10 +48,11 @@ __global__ void multiply_blocks(Diagonal tables, const T* blocks, Matvec<T> matv
     if (gate_of(matvec, at.world, at.column) == 0) continue;
     int k = block_of_row(tables, at.row), r = at.row - tables.first[k];
     int size = tables.first[k + 1] - tables.first[k];
-    const T* row = blocks + at.world * tables.stored + tables.start[k] + r * size;
+    int down = transpose ? 1 : size, across = transpose ? size : 1;
+    const T* row = blocks + at.world * tables.stored + tables.start[k] + r * down;
     const T* x = matvec.x + position - r * stride;
     T total = 0;
-    for (int j = 0; j < size; j++) total = fma(row[j], x[j * stride], total);
+    for (int j = 0; j < size; j++) total = fma(row[j * across], x[j * stride], total);
     matvec.y[position] = total;
   }
 }

@@ -48,9 +48,11 @@ def invert_blocks(
         kernel(*cover(worlds * diagonal.blocks << bits), diagonal, *arrays, slots, worlds, bits)
 
 
-def multiply_blocks(device: Device, tables: BlockDiagonal, blocks: Array, matvec: Matvec) -> None:
+def multiply_blocks(
+    device: Device, tables: BlockDiagonal, blocks: Array, matvec: Matvec, transpose: bool = False
+) -> None:
     if matvec.y.size:
         n = matvec.y.size // (matvec.worlds * matvec.columns)
         diagonal = _Diagonal(*tables, tables.first.size - 1, n, blocks.size // matvec.worlds)
         kernel = device.kernel(FILE, instance("multiply_blocks", blocks.dtype))
-        kernel(*cover_matvec(device, matvec, matvec.y.size), diagonal, blocks, matvec)
+        kernel(*cover_matvec(device, matvec, matvec.y.size), diagonal, blocks, matvec, transpose)

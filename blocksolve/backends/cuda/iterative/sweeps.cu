@@ -6,7 +6,7 @@
 constexpr int LEVEL_THREADS = 256;  // as in sweeps.py
 // Thread blocks on a multiprocessor. Left to itself, the compiler aims for more, and spills.
 constexpr int FACTOR_BLOCKS = 2;
-constexpr int SHORTEST_LEAP = 32;  // as in cpu/iterative/sweeps.py
+constexpr int SHORTEST_LEAP = 32;  // in blocks. A mesh's rows are shorter, and quicker to walk
 
 extern __shared__ __align__(16) unsigned char dynamic_shared[];  // `size` doubles for each team
 
@@ -92,6 +92,26 @@ __device__ __forceinline__ int find_non_finite(const Team& team, const Rows& row
   return at < length ? at % area / rows.size : -1;
 }
 
+// Make scalar rows of block row i's diagonal block dominant: all, or those with a zero diagonal.
+// See protocols/iterative.py. A lane owns scalar rows.
+template <class T>
+__device__ __forceinline__ void boost(const Team& team, const Rows& rows, int i, T* A, bool all) {
+  int size = rows.size;
+  for (int r = team.lane; r < size; r += team.lanes) {
+    double inside = 0, outside = 0;
+    for (int e = rows.start[i]; e < rows.start[i + 1]; e++) {
+      for (int c = 0; c < size; c++) {
+        double magnitude = fabs(double(A[(e * size + r) * size + c]));
+        if (e == rows.diagonal[i]) inside += magnitude;
+        else outside = fmax(outside, magnitude);
+      }
+    }
+    T& pivot = A[(rows.diagonal[i] * size + r) * size + r];
+    if (outside > 0 && (all || pivot == 0)) pivot = T((pivot < 0 ? -1 : 1) * (inside + outside));
+  }
+  team.sync();
+}
+
 // A team owns a block row of `values`, and the inverse of its diagonal block.
 template <class T>
 __global__ void __launch_bounds__(LEVEL_THREADS, FACTOR_BLOCKS)
@@ -102,11 +122,27 @@ __global__ void __launch_bounds__(LEVEL_THREADS, FACTOR_BLOCKS)
   T *A = world_values(rows, values, world), *inverse = inverses + world * rows.height * area;
   double* scratch = team_scratch(stage, size);
   walk_levels(stage, [&](int i) {
-    for (int e = rows.start[i]; eliminates && e < rows.diagonal[i]; e++) {
-      eliminate(team, rows, i, e, A, inverse, scratch);
+    T *D = A + rows.diagonal[i] * area, *inverted = inverse + i * area;
+    if (eliminates) {
+      // Until it is found, the inverse holds what the diagonal block was.
+      for (int k = team.lane; k < area; k += team.lanes) inverted[k] = D[k];
+      team.sync();
+      for (int e = rows.start[i]; e < rows.diagonal[i]; e++) {
+        eliminate(team, rows, i, e, A, inverse, scratch);
+      }
+      for (int k = team.lane; k < area; k += team.lanes) {
+        if (fabs(D[k]) < SINGULAR_EPSILONS * Limits<T>::epsilon * fabs(inverted[k])) D[k] = 0;
+      }
+      team.sync();
     }
-    int* swaps = reinterpret_cast<int*>(scratch);
-    int failed = invert(team, A + rows.diagonal[i] * area, inverse + i * area, size, swaps);
+    int failed = -1;
+    for (int attempt = 0;; attempt++) {
+      int row = invert(team, D, inverted, size, reinterpret_cast<int*>(scratch));
+      if (row < 0 || attempt == 0) failed = row;
+      if (row < 0 || !eliminates || attempt == 2) break;
+      team.sync();
+      boost(team, rows, i, A, attempt == 1);
+    }
     if (failed < 0) failed = find_non_finite(team, rows, i, A);
     if (failed >= 0 && team.lane == 0) atomicMin(lowest + world, i * size + failed);
     team.sync();
@@ -151,12 +187,42 @@ __device__ __forceinline__ double sum_records(const Rows& rows, const Packed<T, 
   return total * scaling.stored[size];
 }
 
-// Forward, yᵢ = D⁻¹ (xᵢ − Σ L y); backward, yᵢ −= D⁻¹ Σ U y. The blocks are `values`, or else Q's.
+// The sum for a row of the transposed matrix, whose block e is block `source[e]` of `stored`.
+template <class T, class Integer>
+__device__ __forceinline__ double sum_transposed(const Rows& rows, const int* source,
+                                                 const Rows& stored, const T* values,
+                                                 const Packed<T, Integer>& Q, long long world,
+                                                 const Reach<T>& reach) {
+  int size = rows.size, r = reach.r;
+  double total = 0;
+  for (int e = reach.begin; e < reach.end; e++) {
+    int j = rows.columns[e], at = source[e];
+    const T* node = reach.y + j * size * reach.stride;
+    if (values) {
+      const T* column = world_values(rows, values, world) + at * size * size + r;
+      for (int c = 0; c < size; c++) {
+        total = fma(widen(column[c * size]), widen(node[c * reach.stride]), total);
+      }
+    } else {
+      long long number = world * (rows.blocks - rows.height) + at - j - (at > stored.diagonal[j]);
+      const Integer* record = Q.records + number * size * (size + 1);
+      for (int c = 0; c < size; c++) {
+        double entry = record[(r + 1) * size + c] * power_of_two(record[c]);
+        total = fma(entry, widen(node[c * reach.stride]), total);
+      }
+    }
+  }
+  if (values) return total;
+  return total * Q.scaling[world * (size + 1) + r] * Q.scaling[world * (size + 1) + size];
+}
+
+// Forward, yᵢ = D⁻¹ (xᵢ − Σ L y); backward, yᵢ −= D⁻¹ Σ U y. The blocks are `values`, or else Q's,
+// on the rows `stored`. With `source`, `rows` are those of the transposed matrix.
 // A thread block works on one system, and a lane owns scalar rows of yᵢ.
 template <class T, class Integer>
 __global__ void __launch_bounds__(LEVEL_THREADS)
-    sweep_levels(Stage stage, Rows rows, const T* values, Packed<T, Integer> Q, const T* inverses,
-                 Matvec<T> matvec, bool forward) {
+    sweep_levels(Stage stage, Rows rows, const int* source, Rows stored, const T* values,
+                 Packed<T, Integer> Q, const T* inverses, Matvec<T> matvec, bool forward) {
   Team team(stage.lane_bits);
   int system = blockIdx.x / stage.spread, column = system % matvec.columns, size = rows.size;
   long long world = system / matvec.columns, stride = matvec.columns;
@@ -170,15 +236,18 @@ __global__ void __launch_bounds__(LEVEL_THREADS)
     int end = forward ? rows.diagonal[i] : rows.start[i + 1];
     for (int r = team.lane; r < size; r += team.lanes) {
       Reach<T> reach = {begin, end, r, y, stride};
-      double total = values ? sum_values(rows, world_values(rows, values, world), reach)
-                            : sum_records(rows, Q, world, i + !forward, reach);
+      double total = source   ? sum_transposed(rows, source, stored, values, Q, world, reach)
+                     : values ? sum_values(rows, world_values(rows, values, world), reach)
+                              : sum_records(rows, Q, world, i + !forward, reach);
       sums[r] = forward ? total - widen(x[(i * size + r) * stride]) : total;
     }
     team.sync();
     const T* inverse = inverses + (world * rows.height + i) * size * size;
     for (int r = team.lane; r < size; r += team.lanes) {
       double total = forward ? 0.0 : widen(y[(i * size + r) * stride]);
-      for (int c = 0; c < size; c++) total = fma(-widen(inverse[r * size + c]), sums[c], total);
+      for (int c = 0; c < size; c++) {
+        total = fma(-widen(inverse[source ? c * size + r : r * size + c]), sums[c], total);
+      }
       y[(i * size + r) * stride] = narrow<T>(total);
     }
     team.sync();

@@ -5,13 +5,13 @@ sequence works on vectors that the sweeper owns, so that it can be replayed as a
 """
 
 import itertools
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from blocksolve.analysis.indexing import arange
-from blocksolve.analysis.storage.block_rows import BlockRows, Levels, find_levels
+from blocksolve.analysis.indexing import Indices, arange
+from blocksolve.analysis.storage.block_rows import BlockRows, Levels, find_levels, transpose_rows
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.cuda.runtime.block_rows import C_INTEGERS, INT8, as_rows
 from blocksolve.backends.cuda.runtime.device import Device
@@ -78,36 +78,64 @@ class _Launches(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+class _Route(NamedTuple):
+    """The way of both sweeps through a matrix, or through its transpose."""
+
+    rows: Struct
+    source: Array | None  # of a transpose: where each block is stored
+    forward: list[_Stage]
+    backward: list[_Stage]
+
+
 class CudaSweeper:
+    """See `Sweeper`."""
+
+    in_place = True
+
     def __init__(self, device: Device, rows: BlockRows, worlds: int) -> None:
-        self._device, self._worlds = device, worlds
-        self._rows = Struct(as_rows(upload(device, rows)))
+        self._device, self._worlds, self._host_rows = device, worlds, rows
         count, size = len(rows.diagonal), rows.size
-        self._n = count * size
+        self._n, self.slots = count * size, len(rows.columns) * size**2
+        self._route = self._plan_route(rows, None)
         all_at_once = Levels(np.array([0, count], np.int32), arange(count))
-        self._forward, self._backward, self._unordered = (
-            _plan_stages(device, levels, size, worlds)
-            for levels in (find_levels(rows, True), find_levels(rows, False), all_at_once)
-        )
+        self._unordered = _plan_stages(device, all_at_once, size, worlds)
         # By the addresses that they froze. A caller's graph may use any.
         self._factors: dict[tuple[int, ...], Replay] = {}
         self._sweeps: Workspaces[tuple[Matvec, Replay]] = Workspaces()
 
-    def factor(self, values: Array, inverse: Array, failures: Failures, eliminate: bool) -> None:
-        kernel = self._device.kernel(FILE, instance("factor_levels", values.dtype))
-        stages, arrays = self._forward if eliminate else self._unordered, (values, inverse)
-        arguments = self._rows, *arrays, failures.lowest, eliminate
+    @cached_property
+    def _transposed_route(self) -> _Route:
+        return self._plan_route(*transpose_rows(self._host_rows))
+
+    def _plan_route(self, rows: BlockRows, source: Indices | None) -> _Route:
+        device = self._device
+        forward, backward = (
+            _plan_stages(device, find_levels(rows, way), rows.size, self._worlds)
+            for way in (True, False)
+        )
+        rows, source = upload(device, (rows, source))
+        return _Route(Struct(as_rows(rows)), source, forward, backward)
+
+    def factor(
+        self, values: Array, blocks: Array, inverse: Array, failures: Failures, eliminate: bool
+    ) -> None:
+        assert values is blocks
+        kernel = self._device.kernel(FILE, instance("factor_levels", blocks.dtype))
+        stages, arrays = self._route.forward if eliminate else self._unordered, (blocks, inverse)
+        arguments = self._route.rows, *arrays, failures.lowest, eliminate
         issue = partial(_issue, _Launches(kernel, stages, self._worlds, arguments))
         if len(stages) <= DIRECT_LAUNCHES:
             return issue()
         key = _addresses(*arrays, failures.lowest)
         self._factors.setdefault(key, Replay(self._device, issue))()
 
-    def apply(self, blocks: Array | Packed, inverse: Array, matvec: Matvec) -> None:
-        device = self._device
-        if len(self._forward) + len(self._backward) <= DIRECT_LAUNCHES:
-            return _issue(*self._both_sweeps(blocks, inverse, matvec))
-        own, sweeps = self._recorded(blocks, inverse, matvec)
+    def apply(
+        self, blocks: Array | Packed, inverse: Array, matvec: Matvec, transpose: bool = False
+    ) -> None:
+        device, route = self._device, self._transposed_route if transpose else self._route
+        if len(route.forward) + len(route.backward) <= DIRECT_LAUNCHES:
+            return _issue(*self._both_sweeps(route, blocks, inverse, matvec))
+        own, sweeps = self._recorded(route, blocks, inverse, matvec)
         if matvec.gate is None:
             device.fill_bytes(own.gate, OPEN_GATE_BYTE)
         else:
@@ -119,7 +147,7 @@ class CudaSweeper:
         copy(*grid, self._n, matvec._replace(x=own.y))
 
     def _recorded(
-        self, blocks: Array | Packed, inverse: Array, matvec: Matvec
+        self, route: _Route, blocks: Array | Packed, inverse: Array, matvec: Matvec
     ) -> tuple[Matvec, Replay]:
         """Both sweeps, in place on vectors and gates of our own."""
 
@@ -127,14 +155,15 @@ class CudaSweeper:
             vectors = self._device.empty(matvec.y.size, matvec.y.dtype)
             gate = self._device.empty(matvec.worlds * matvec.columns, np.float64)
             own = Matvec(vectors, vectors, matvec.worlds, matvec.columns, gate)
-            issue = partial(_issue, *self._both_sweeps(blocks, inverse, own))
+            issue = partial(_issue, *self._both_sweeps(route, blocks, inverse, own))
             return own, Replay(self._device, issue)
 
         frozen = _addresses(*(blocks if isinstance(blocks, Packed) else (blocks,)), inverse)
-        return self._sweeps.use((matvec.columns, frozen), self._device.is_capturing(), record)
+        key = matvec.columns, route is self._route, frozen
+        return self._sweeps.use(key, self._device.is_capturing(), record)
 
     def _both_sweeps(
-        self, blocks: Array | Packed, inverse: Array, matvec: Matvec
+        self, route: _Route, blocks: Array | Packed, inverse: Array, matvec: Matvec
     ) -> list[_Launches]:
         if isinstance(blocks, Packed):
             values, packed, integer = None, blocks, blocks.records.dtype
@@ -142,10 +171,11 @@ class CudaSweeper:
             values, packed, integer = blocks, Packed(None, None, None), INT8
         name = instance("sweep_levels", inverse.dtype, C_INTEGERS[integer])
         kernel, systems = self._device.kernel(FILE, name), matvec.worlds * matvec.columns
-        arguments = self._rows, values, Struct(packed), inverse, Struct(matvec)
+        stored = self._route.rows, values, Struct(packed), inverse
+        arguments = route.rows, route.source, *stored, Struct(matvec)
         return [
-            _Launches(kernel, self._forward, systems, (*arguments, True)),
-            _Launches(kernel, self._backward, systems, (*arguments, False)),
+            _Launches(kernel, route.forward, systems, (*arguments, True)),
+            _Launches(kernel, route.backward, systems, (*arguments, False)),
         ]
 
 

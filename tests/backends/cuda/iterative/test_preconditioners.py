@@ -68,7 +68,8 @@ def test_failures_are_reported_at_the_rows_that_the_cpu_names(cuda_target, dtype
     ours, cpu = on_both(cuda_target, lambda on: [make(A, device=on.name, errors="status").status])
     np.testing.assert_array_equal(ours, cpu)
     assert ours[0][0] == 0
-    assert ours[0][1:3].all()
+    assert ours[0][2]
+    assert ours[0][1] or make is bs.ilu0  # which boosts that pivot
 
 
 @pytest.mark.parametrize("make", [bs.sgs, bs.ilu0])
@@ -84,6 +85,7 @@ def test_sweeps_over_wide_levels(cuda_target, rng, gated):
     A = block_matrix(rng, layers(5, 140), 3, "float64")
     x, gate = rng.standard_normal((2, A.shape[0], 1)), some_gates(2) if gated else None
     apply_on_both(cuda_target, lambda device: bs.ilu0(A, device=device), x, gate)
+    apply_on_both(cuda_target, lambda device: bs.ilu0(A, device=device).T, x, gate)
 
 
 @pytest.mark.parametrize("storage", ["int8", "int16"])
