@@ -27,7 +27,7 @@ from blocksolve.matrix.assembly.hessian import hessian
 from blocksolve.matrix.contacts import ContactMatrix, Jacobian
 from blocksolve.matrix.formats import BSR, CSR
 from blocksolve.matrix.quantized import quantize
-from blocksolve.preconditioners.api import identity, ilu0, jacobi, sgs
+from blocksolve.preconditioners.api import amg, identity, ilu0, jacobi, sgs
 
 __all__ = [
     "BSR",
@@ -43,6 +43,7 @@ __all__ = [
     "NotSymmetricError",
     "Reason",
     "SingularMatrixError",
+    "amg",
     "analyze",
     "bicgstab",
     "cache_clear",

@@ -121,7 +121,9 @@ def test_an_object_shows_only_its_public_names_and_those_of_its_base():
     things = [bs.CSR(S), bs.BSR(S), bs.Assembler(2, [[0, 1]]), F, F.plan, F.plan.blocks[0], Q]
     things += [bs.cache_info(), bs.KrylovSolver(S), bs.cg(S, B), blocksolve.petsc.Preconditioner()]
     things += [J := bs.Jacobian(S), bs.ContactMatrix(S, J, B)]
-    things += [make(A) for make in (bs.identity, bs.jacobi, bs.sgs, bs.ilu0) for A in (S, Q)]
+    things += [
+        make(A) for make in (bs.identity, bs.jacobi, bs.sgs, bs.ilu0, bs.amg) for A in (S, Q)
+    ]
     for thing in things:
         (prefix,) = (name for name, kinds in CLASSES.items() if isinstance(thing, tuple(kinds)))
         base = () if isinstance(thing, tuple) else None

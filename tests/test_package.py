@@ -45,10 +45,16 @@ LAYERS = {
         "runtime",
         "direct quantized",
         "contacts iterative",
-        "assembly",
+        "assembly multigrid",
         "__init__",
     ],
-    "backends.cuda": ["runtime", "direct quantized", "contacts iterative", "assembly", "__init__"],
+    "backends.cuda": [
+        "runtime",
+        "direct quantized",
+        "contacts iterative",
+        "assembly multigrid",
+        "__init__",
+    ],
     "direct": [
         "__init__ cache options plan",
         "arguments inverse verdicts",

@@ -14,6 +14,7 @@ from blocksolve.backends.cpu.iterative import sweeps
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cuda.direct.supernodal import tables
 from blocksolve.direct import cache, plan
+from blocksolve.preconditioners.amg import hierarchy
 
 # Each of these can be lowered without the others.
 LOWERED = {
@@ -30,7 +31,8 @@ LOWERED = {
     "chunks": [(packed_part, "CHUNK_NUMBERS", 64), (packed_part, "FEWEST_NUMBERS", 0)],
     "streams": [(packed_part, "STREAMED_BYTES", 0)],
     "repairs": [(plan, "PLAN_FLOPS", 0), (plan, "PLAN_FLOPS_PER_ENTRY", 0)],
-    "levels": [(sweeps, "LEAST_SHARED", 0), (sweeps, "LEAST_RUN", 0), (sweeps, "PIECE_VALUES", 32)],
+    "sweeps": [(sweeps, "LEAST_SHARED", 0), (sweeps, "LEAST_RUN", 0), (sweeps, "PIECE_VALUES", 32)],
+    "levels": [(hierarchy, "ALWAYS_FACTORED", 6), (hierarchy, "MOST_FACTORED", 0)],
     "cache": [(cache, "MAX_PLANS", 1)],
 }
 

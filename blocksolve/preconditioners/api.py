@@ -11,6 +11,8 @@ from blocksolve.matrix.input.indices import as_indices, check_blocksize
 from blocksolve.matrix.operators import check_square, own_blocksize
 from blocksolve.matrix.quantized import Quantized, quantizer_of
 from blocksolve.matrix.reading import Stored, read_matrix
+from blocksolve.preconditioners.amg.modes import read_modes
+from blocksolve.preconditioners.amg.preconditioner import Amg
 from blocksolve.preconditioners.base import set_up
 from blocksolve.preconditioners.jacobi import Identity, Jacobi
 from blocksolve.preconditioners.sweeps import Ilu0, Sgs
@@ -113,6 +115,52 @@ def ilu0(A: Any, *, uplo: Uplo = None, device: str | None = None, errors: str = 
     Preconditioner
     """
     return set_up(Ilu0, A, _read(A, uplo), device, errors)
+
+
+def amg(
+    A: Any,
+    *,
+    coordinates: Any = None,
+    near_null: Any = None,
+    uplo: Uplo = None,
+    device: str | None = None,
+    errors: str = "raise",
+) -> Amg:
+    """Algebraic multigrid: a symmetric V-cycle of smoothed aggregation, for large meshes.
+
+    `cg` then takes about as many iterations whatever the size of the mesh.
+
+    Parameters
+    ----------
+    A : matrix
+        Positive definite or semidefinite, single or batched. Of a matrix that is not symmetric, the
+        symmetric part is used. A quantized matrix gives levels that are smoothed in its integers.
+    coordinates : array, optional
+        `([batch,] nodes, 2 or 3)`, for a solid whose rows are its nodes' displacements, node after
+        node. They give the rigid-body modes, without which a solid converges slowly.
+    near_null : array, optional
+        `([batch,] n, k)`: other vectors that the matrix takes to nearly zero, away from its
+        boundary. With neither, they are a constant for each variable of a node.
+    uplo, device, errors
+        As for `jacobi`.
+
+    Returns
+    -------
+    Preconditioner
+        It also has `levels`, and its `refactor` keeps the aggregates and takes new modes.
+
+    Raises
+    ------
+    NotPositiveDefiniteError
+        If a diagonal block is not positive definite, or a coarse level is indefinite.
+    NonFiniteError
+        If the matrix holds a NaN or an infinity.
+    ValueError
+        If `coordinates` or `near_null` has the wrong shape, or is not finite.
+    """
+    stored = _read(A, uplo)
+    modes = read_modes(coordinates, near_null, stored.pattern.shape[0], stored.batch)
+    return set_up(Amg, A, stored, device, errors, modes)
 
 
 def _read(A: Any, uplo: Uplo) -> Stored:

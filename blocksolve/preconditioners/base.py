@@ -195,12 +195,15 @@ class Preconditioner(Inverse):
         if raises and np.count_nonzero(status := to_host(self._codes)):
             first = int(np.flatnonzero(status)[0])
             row, world = int(status[first]) - 1, None if batch is None else first
-            where = name_world(batch, first)
-            message = f"the diagonal block of row {row} is singular{where}; {self._remedy}"
             fault = find_contact_fault(H, first) if H else find_non_finite(stored, dtype, first)
-            self._error = fault or SingularMatrixError(message, row, world)
+            self._error = fault or self._explain(row, world, name_world(batch, first))
             self._require_factor()
         self._error = None
+
+    def _explain(self, row: int, world: int | None, where: str) -> Exception:
+        """The error for a row that failed though the values are finite."""
+        message = f"the diagonal block of row {row} is singular{where}; {self._remedy}"
+        return SingularMatrixError(message, row, world)
 
     def _transpose(self) -> Inverse:
         return Transposed(self)

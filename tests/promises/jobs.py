@@ -11,6 +11,7 @@ import blocksolve as bs
 from tests import patterns
 from tests.iterative.systems import make_system
 from tests.targets import fetch
+from tests.thresholds import lowered
 
 SMALL = patterns.mesh(2, 4, dofs=3)
 # With supernodes, several chunks of a Krylov pass, and levels that threads can share.
@@ -52,6 +53,11 @@ def _inverse(make, columns=None):
         return Job(step, (system.values, system.rhs(columns)), (-1, 1))
 
     return build
+
+
+def _multigrid(A, **options):
+    with lowered(["levels"]):
+        return bs.amg(A, **options)
 
 
 def _schur(A, system, target):
@@ -133,6 +139,7 @@ JOBS = {
     "jacobi": _inverse(bs.jacobi),
     "sgs": _inverse(bs.sgs),
     "ilu0": _inverse(bs.ilu0),
+    "amg": _inverse(_multigrid),
     "matvec": _matvec,
     "int8 matvec": _int8_matvec,
     "cg": _krylov("cg", bs.jacobi),

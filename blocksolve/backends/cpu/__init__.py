@@ -26,6 +26,7 @@ from blocksolve.backends.cpu.direct.sequence import Sequence
 from blocksolve.backends.cpu.direct.supernodal.part import SupernodalPart
 from blocksolve.backends.cpu.direct.work import NO_BLOCK_STATUS, as_work
 from blocksolve.backends.cpu.iterative import CpuIterative, products
+from blocksolve.backends.cpu.multigrid import CpuMultigrid
 from blocksolve.backends.cpu.runtime.frames import Frame
 from blocksolve.backends.cpu.runtime.recording import record_clear, record_copy
 from blocksolve.backends.cpu.runtime.scheduler import TaskList, new_board
@@ -53,6 +54,7 @@ class CpuBackend:
     vector_bytes: int
     name = "cpu"
     iterative = CpuIterative()
+    multigrid = CpuMultigrid()
     assembly = CpuAssembly()
     refining = CpuRefining()
     contacting = CpuContacting()

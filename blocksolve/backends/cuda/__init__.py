@@ -21,6 +21,7 @@ from blocksolve.backends.cuda.direct.packed.tree import tree_pairs_part, tree_pa
 from blocksolve.backends.cuda.direct.refining import CudaRefining
 from blocksolve.backends.cuda.direct.supernodal.part import SupernodalPart
 from blocksolve.backends.cuda.iterative import CudaIterative, products
+from blocksolve.backends.cuda.multigrid import CudaMultigrid
 from blocksolve.backends.cuda.runtime import interop, launch
 from blocksolve.backends.cuda.runtime.device import Device, open_device
 from blocksolve.backends.memo import Memo
@@ -38,6 +39,7 @@ from blocksolve.backends.protocols.direct import (
     Summary,
 )
 from blocksolve.backends.protocols.iterative import Iterative
+from blocksolve.backends.protocols.multigrid import Multigrid
 from blocksolve.backends.protocols.refining import Refining
 
 
@@ -48,6 +50,7 @@ class CudaBackend:
         self.device = device
         self.name = device.name
         self.iterative: Iterative = CudaIterative(device)
+        self.multigrid: Multigrid = CudaMultigrid(device)
         self.assembly = CudaAssembly(device)
         self.refining: Refining = CudaRefining(device)
         self.contacting: Contacting = CudaContacting(device)

@@ -22,6 +22,7 @@ from blocksolve.backends.protocols.direct import (
     Summary,
 )
 from blocksolve.backends.protocols.iterative import Iterative
+from blocksolve.backends.protocols.multigrid import Multigrid
 from blocksolve.backends.protocols.refining import Refining
 
 
@@ -34,6 +35,9 @@ class Backend(Protocol):
 
     @property
     def iterative(self) -> Iterative: ...
+
+    @property
+    def multigrid(self) -> Multigrid: ...
 
     @property
     def assembly(self) -> Assembly: ...
