@@ -7,6 +7,7 @@ import pytest
 
 import blocksolve as bs
 from blocksolve.backends.cpu.runtime import threads
+from blocksolve.matrix import quantized
 from tests import sampling
 from tests.environment import THOROUGH
 from tests.problems import FAMILIES
@@ -72,6 +73,13 @@ def set_threads(monkeypatch):
     before = bs.get_num_threads()
     yield bs.set_num_threads
     bs.set_num_threads(before)
+
+
+@pytest.fixture(autouse=True)
+def quantized_at_any_size(monkeypatch):
+    """Solvers leave a small quantized matrix alone, and so would never show it to the executor."""
+    for constant in "LEAST_BLOCK_BYTES", "LEAST_BYTES", "FEWEST_ROWS":
+        monkeypatch.setattr(quantized, constant, 0)
 
 
 @pytest.fixture

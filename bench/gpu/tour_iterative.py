@@ -1,6 +1,7 @@
 """The tour's Krylov solvers, preconditioners and quantized matrices."""
 
 from functools import partial
+from unittest import mock
 
 import cupy
 import cupyx.scipy.sparse
@@ -11,6 +12,7 @@ import blocksolve as bs
 from bench import problems
 from bench.accuracy import int8_product_check, residual_check
 from bench.gpu.workloads import Jobs
+from blocksolve.matrix import quantized
 
 # A few iterations launch all that many would, and the sanitizer makes each launch slow.
 TOLERANCE, RESTART = 1e-3, 4
@@ -54,7 +56,8 @@ def solve(
     b = problems.vectors(worlds, A.shape[0], columns, dtype=A.dtype)
     on_gpu, side_by_side = cupy.asarray(b), np.hstack(list(b))
     if storage:
-        matrix = bs.quantize(matrix, storage)
+        with mock.patch.multiple(quantized, LEAST_BYTES=0, FEWEST_ROWS=0):  # or it would go unused
+            matrix = bs.quantize(matrix, storage)
         int8_product_check(A, side_by_side)(np.hstack(list((matrix @ on_gpu).get())))
     M = getattr(bs, preconditioner)(matrix)
     options = {"restart": RESTART} if method == "gmres" else {}

@@ -43,6 +43,8 @@ DRIFT_AT_GOAL = 0.2
 # Short of a goal, it is the pace's share of the present residual. A restart cycle may also drift
 # as far as rounding to int8 takes it, which is this share of the residual that it started from.
 CYCLE_DRIFT = 0.02
+# However small the drift has been, a quantized system is corrected after a fall by this factor.
+DEEPEST_DROP = 1e-3
 # A quantized system whose estimate grows by this factor is checked at once.
 MOST_RISE = 100
 # Exact methods end in about n iterations, and corrected ones do not: they get this many more.
@@ -50,7 +52,7 @@ EXTRA_ITERATIONS = 30
 # A residual that falls quickly by DEEP_FALL shows a b with little in the slowest modes, which the
 # quantization's error then fills. So if the switch comes within FEW_ITERATIONS, and a quarter of
 # those allowed, it is quicker to start over. So it is if the residual has grown by 1/√ε.
-DEEP_FALL, FEW_ITERATIONS = 0.2, 50
+DEEP_FALL, FEW_ITERATIONS = 0.2, 20
 
 Products = Literal["exact", "quantized", "both"]
 Guess = Literal["zero", "given", "Mb"]
@@ -59,8 +61,9 @@ Guess = Literal["zero", "given", "Mb"]
 class Pace(NamedTuple):
     """How often a method stops to correct a quantized matrix."""
 
-    drop: float  # the fall of the residual that it aims for
-    patience: float  # the iterations after which it is checked all the same
+    drop: float  # the first fall of the residual that it aims for, and the least
+    margin: float  # later it aims to stop this many times above the drift that it has seen
+    patience: float  # the iterations that it may take to fall by `drop`
     drift_when_slow: float  # see DRIFT_AT_GOAL; 0 if a slow system must switch
 
 
@@ -83,7 +86,7 @@ class Control:
     """Records what all methods do, and names the state that they keep for each system."""
 
     def __init__(self, recorder: Recorder, setting: Setting, pace: Pace) -> None:
-        self.recorder, self.setting, self._pace = recorder, setting, pace
+        self.recorder, self.setting = recorder, setting
         self.b, self.x, self.r = (recorder.vector() for _ in range(3))
         self.null = _NullSpace(recorder, setting.nullity)
         self._product = recorder.vector() if setting.foreign else None
@@ -138,7 +141,8 @@ class Control:
     def start(self, guess: Guess) -> None:
         recorder, everyone = self.recorder, self.active
         everyone.set(1)
-        self.exact.set(not self.setting.switches)
+        if not self.setting.switches:  # or else the driver has chosen
+            self.exact.set(1)
         self.null.make_consistent(self.b)
         size = self.tests.start(self.b, self.r, everyone)
         if guess == "Mb":
@@ -251,7 +255,9 @@ class Control:
         reason = where(self.tests.passed(), Reason.CONVERGED, reason)
         self.reason.set(where(is_finite(true), reason, Reason.NONFINITE), only=due)
         self.active.set(self.reason.equals(Reason.MAXITER), only=due)
-        self.goal.set(maximum(target, true * where(self.exact, drop, self._pace.drop)), only=due)
+        if self._switch is not None:
+            drop = where(self.exact, drop, self._switch.drop)
+        self.goal.set(maximum(target, true * drop), only=due)
         self.estimate.set(true, only=due)
         self.fresh.set(1, only=due)
         due.set(0)
@@ -339,20 +345,25 @@ class _Switch:
     def __init__(self, control: Control, pace: Pace) -> None:
         self._control, self._pace, recorder = control, pace, control.recorder
         self._origin = recorder.vector()
-        self._initial, self._since = recorder.scalars(2)  # since: iterations since a checkpoint
+        self._initial, self.drop = recorder.scalars(2)  # drop: to the next goal
+        self._mark, self._since = recorder.scalars(2)  # the estimate some iterations ago; how many
         self._fell = recorder.scalar()  # whether the estimate has been under DEEP_FALL
 
     def start(self, true: Scalar, gate: Scalar) -> None:
         c = self._control
         c.recorder.assign(self._origin, c.x, gate)
         self._initial.set(true)
+        self.drop.set(self._pace.drop)
+        self._mark.set(true)
         self._since.set(0)
         self._fell.set(0)
 
     def watch(self, stepped: Scalar) -> Scalar:
         """Whether a system is so slow that it is due for a checkpoint short of its goal."""
         c = self._control
-        self._since.set(self._since + stepped)
+        kept_pace = stepped & (c.estimate <= self._pace.drop * self._mark)
+        self._mark.set(c.estimate, only=kept_pace)
+        self._since.set(where(kept_pace, 0, self._since + stepped))
         self._fell.set(1, only=c.estimate < DEEP_FALL * self._initial)
         slow = ~(self._since < self._pace.patience) | (c.estimate > MOST_RISE * c.true)
         return slow & ~c.exact
@@ -366,7 +377,8 @@ class _Switch:
         spent = c.iterations > c.n + EXTRA_ITERATIONS
         switches = c.due & ~c.exact & (c.broke | ~faithful | spent)
         c.exact.set(1, only=switches)
-        self._since.set(0, only=c.due)
+        drop = maximum(self._pace.margin * drift / before, DEEPEST_DROP)
+        self.drop.set(minimum(drop, self._pace.drop), only=c.due & reached)
 
         early = (c.iterations <= FEW_ITERATIONS) & (4 * c.iterations <= c.allowed)
         ruined = ~(true * math.sqrt(c.setting.epsilon) < self._initial)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from blocksolve._runtime.memory import require_memory
+from blocksolve.analysis.indexing import Gather, arange
 from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
@@ -18,6 +19,7 @@ from blocksolve.iterative.operators import Operator
 from blocksolve.iterative.result import Reason, Result
 from blocksolve.iterative.trace.interpreter import Interpreter, Operators, Waits, upload
 from blocksolve.iterative.trace.recorder import Recorder, Trace
+from blocksolve.iterative.trace.script import Scripted
 from blocksolve.matrix.input.arrays import copy_to, count_worlds
 from blocksolve.matrix.input.staging import Vectors
 
@@ -73,12 +75,15 @@ class Driver:
         prologue, self._starts, self.iterations, self._finish = recording.uploads.get(
             backend, lambda: upload(recording[1:5], backend, {})
         )
+        self._scripts = recording.scripts
         backend.iterative.compute(prologue, interpreter.space)
         interpreter.fill(control.tests.rtol, parameters.rtol)
         interpreter.fill(control.tests.atol, parameters.atol)
         interpreter.fill(control.n, A.n)
         interpreter.fill(control.allowed, parameters.maxiter * max(setting.restart, 1))
         self._null: NullSpace | None = None
+        if setting.switches:
+            self._to_columns = backend.upload(Gather(arange(columns + 1), 0 * arange(columns)))
         self._reused: dict[tuple[bool, tuple[int, ...]], dict[str, Array]] = {}
         self._on_host: dict[str, Array] = {  # the fields of a solve with `out=`
             name: np.empty(worlds * columns, kind) for name, (kind, _) in FIELDS.items()
@@ -106,6 +111,12 @@ class Driver:
         flags = np.repeat(null.two_sided, columns).astype(np.float64)
         transfer(interpreter.register(own.two_sided), flags)
         self._null = null
+
+    def start_exactly(self, worlds: Array) -> None:
+        """Have the next solve leave the quantized matrix alone in the worlds that are 1."""
+        if worlds.size:
+            flags = self._interpreter.register(self._control.exact)
+            self._backend.gather(self._to_columns, worlds, flags, worlds.size)
 
     def rehearse(self, operators: Operators) -> None:
         """Call each operator with its gates shut, so that it compiles and allocates what it needs.
@@ -164,8 +175,15 @@ class Driver:
         period = ITERATIONS_PER_WAIT if waits == "seldom" and method != "gmres" else 1
         if method == "gmres" and control.setting.switches and turns:
             turns += gmres.SHORT_CYCLES
+        start = self._starts[GUESSES.index(guess)]
+        if history is None and callback is None and self._backend.iterative.reads_freely:
+            if (scripted := self._scripts.get(guess)) is None:
+                scripted = Scripted(start, traces, control.active, self._finish)
+                self._scripts[guess] = scripted
+            if scripted.suits(interpreter.space):
+                return scripted.run(interpreter, operators, turns)
 
-        interpreter.run(self._starts[GUESSES.index(guess)], operators, waits)
+        interpreter.run(start, operators, waits)
         if history is not None:
             history()
         for turn in range(turns):
@@ -215,6 +233,7 @@ class _Recording(NamedTuple):
     iterations: tuple[Trace, ...]  # taken in turn
     finish: Trace
     uploads: Memo
+    scripts: dict[Guess, Scripted]
 
 
 @functools.lru_cache(maxsize=32)
@@ -228,7 +247,7 @@ def _record(method: str, setting: Setting) -> _Recording:
     iterations = tuple(METHODS[method].record(control))
     control.finish()
     finish = recorder.finish()
-    return _Recording(control, recorder.prologue(), tuple(starts), iterations, finish, Memo())
+    return _Recording(control, recorder.prologue(), tuple(starts), iterations, finish, Memo(), {})
 
 
 class _History:

@@ -30,9 +30,17 @@ from blocksolve.matrix.input.arrays import (
 )
 from blocksolve.matrix.input.faults import find_not_symmetric
 from blocksolve.matrix.input.staging import Buffers, check_apart
-from blocksolve.matrix.operators import Blocked, Exact, check_square, own_blocksize, product_rows
+from blocksolve.matrix.operators import (
+    Blocked,
+    Exact,
+    check_square,
+    dense_as_csr,
+    own_blocksize,
+    product_rows,
+)
 from blocksolve.matrix.quantized import Quantized, quantizer_of
 from blocksolve.matrix.reading import Live, Stored, is_matrix, memo_of, read_matrix, read_update
+from blocksolve.preconditioners.jacobi import Identity, Jacobi
 from blocksolve.preconditioners.sweeps import ExactSweeps, exact_sweeps
 
 # Random vectors that stand in for the entries of an operator. Each gives a lower bound.
@@ -48,7 +56,8 @@ class Operator:
     batch: int | None
     dtype: DType
     backend: Backend
-    products_held: Products = "exact"
+    products_held: Products = "exact"  # of the values that `products` last read
+    stiff: Array = None  # where both are held, 1 for each world that starts on the exact one
     ours = True  # whether it runs as kernels, which heed gates and can be captured
 
     def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
@@ -168,7 +177,7 @@ class _Stored(Operator):
         if target is not None:
             check_apart(self._stored.values, target)
         self._exact.load(self._stored)
-        return {"exact": self._exact.apply}
+        return {"exact": self._exact}
 
     def scale_rows(self, scaling: RowScaling) -> None:
         self._exact.scale_rows(scaling)
@@ -177,7 +186,7 @@ class _Stored(Operator):
         stored, size = self._stored, own_blocksize(self._pattern)
         if stored.pattern.uplo is None and stored.values.size:
             self._exact.load(stored)
-            blocked = self._blocked or Blocked(stored.pattern, size, self.backend, self._memo)
+            blocked = self._blocked or Blocked(self._rows, size, self.backend, self._memo)
             values = blocked.view(self._exact.values, stored.worlds)
             self.backend.iterative.find_asymmetry(blocked.rows, blocked.mirror, values, self._found)
             _raise_for_asymmetry(stored, self.dtype, self._found)
@@ -203,8 +212,9 @@ class _Stored(Operator):
         self._stored = stored
 
     def _lay_out(self, pattern: Pattern, memo: Memo) -> None:
-        exact = Exact(pattern, self.backend, self.dtype, memo)
-        self._exact, self._memo, self._blocked, self._pattern = exact, memo, None, pattern
+        rows = dense_as_csr(pattern)
+        self._exact, self._rows = Exact(rows, self.backend, self.dtype, memo), rows
+        self._memo, self._blocked, self._pattern = memo, None, pattern
 
 
 class _Contacts(Operator):
@@ -250,13 +260,17 @@ class _Quantized(Operator):
         if choose_backend(device, form.backend).name != Q.device and device != "auto":
             raise ValueError(f"the quantized matrix is on {Q.device}; pass device= to quantize")
         self.n, self.batch, self.dtype, self.backend = Q.shape[0], Q.batch, Q.dtype, form.backend
-        self.products_held = "both" if form.keeps_exact else "quantized"
 
     def products(self, target: Array = None) -> dict[str, Callable[[Matvec], None]]:
         with self.quantizer.lock:
-            stored = self.quantizer.follow().stored
+            packing = self.quantizer.follow()
+            stored, self.stiff = packing.stored, packing.stiff
         if stored is not None and target is not None:
             check_apart(stored.values, target)
+        if packing.exact is not None and not packing.can_pay:
+            self.products_held = "exact"
+            return {"exact": packing.exact}
+        self.products_held = "quantized" if packing.exact is None else "both"
         return {
             name: functools.partial(self.quantizer.apply, exactly=name == "exact")
             for name in ("quantized", "exact")
@@ -320,6 +334,9 @@ class Preconditioning:
         self._is_function = callable(M) and not hasattr(M, "matvec")
         self.ours = not self._is_function  # as for an `Operator`
         self._sweeps: ExactSweeps | None = None
+        # Whether it costs as much as an exact product or more, and leaves so few iterations that
+        # correcting a quantized product would take longer than that saves.
+        self.strong = isinstance(M, Inverse) and not isinstance(M, Identity | Jacobi)
         if M is None or self._is_function:
             return
         if isinstance(M, Inverse):
@@ -338,6 +355,7 @@ class Preconditioning:
             self.ours = self.ours and backend.name == A.backend.name
         else:
             self._sweeps = exact_sweeps(M)
+            self.strong = self.strong and self._sweeps is None
 
     def operators(
         self, A: Operator, b: Array, target: Array
@@ -354,8 +372,14 @@ class Preconditioning:
         apply = self._apply if self._inner is None else self._inner.products(target)["exact"]
         if self._copies is not None:
             apply = functools.partial(self._copies, apply)
-        if self._sweeps is not None and isinstance(A, _Quantized) and A.products_held == "both":
+        if (
+            self._sweeps is not None
+            and isinstance(A, _Quantized)
+            and A.products_held != "quantized"
+        ):
             exact = self._sweeps.renewed(A.quantizer)
+            if A.products_held == "exact":
+                return {"preconditioner": exact}
             return {"preconditioner": apply, "exact preconditioner": exact}
         return {"preconditioner": apply}
 

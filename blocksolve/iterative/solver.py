@@ -169,12 +169,12 @@ class KrylovSolver:
         if steered:
             remedy = "give it a maxiter, our own A and M, and no callback or history"
             backend.require_host_access("steer this solver", remedy)
-        preconditioners = self._M.operators(A, b, x)
-        operators = A.products(x) | preconditioners
+        operators = A.products(x)
+        operators |= (preconditioners := self._M.operators(A, b, x))
         length = max(1, min(self._restart, A.n)) if self._method == "gmres" else 0
         epsilon = float(np.finfo(A.dtype).eps)
         nullity = 0 if self._null is None else len(self._null.basis)
-        held = A.products_held
+        held = "exact" if A.products_held == "both" and self._M.strong else A.products_held
         setting = Setting(epsilon, held, len(preconditioners), not A.ours, length, nullity)
 
         def new_driver() -> Driver:
@@ -188,6 +188,8 @@ class KrylovSolver:
 
         driver = self._drivers.use((columns, setting), backend.is_recording(), new_driver)
         driver.load(self._null)
+        if setting.switches:
+            driver.start_exactly(A.stiff)
         A.scale_rows(self._scaling)
         systems = b.shape[1:] if A.batch is None else b.shape[:1] + b.shape[2:]
         return driver.solve(operators, vectors, x0, systems, ours=ours, reused=reused)

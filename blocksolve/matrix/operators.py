@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from blocksolve._runtime.memory import require_tables
 from blocksolve.analysis.indexing import arange, sort_entries
 from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.storage.block_rows import BlockRows, find_mirrors, read_block_rows
@@ -34,6 +35,16 @@ def check_square(pattern: Pattern) -> None:
         raise ValueError(f"the matrix must be square, not of shape {pattern.shape}")
 
 
+def dense_as_csr(pattern: Pattern) -> Pattern:
+    """A whole dense matrix has its values in the order of a CSR one, whose tables need no sort."""
+    if pattern.format != "dense" or pattern.uplo is not None:
+        return pattern
+    height, width = pattern.shape
+    require_tables(4 * pattern.nnz, "an index table")
+    start = arange(height + 1) * np.int32(width)
+    return Pattern("csr", pattern.shape, start.tobytes(), arange(width).tobytes() * height)
+
+
 def product_rows(pattern: Pattern, transpose: bool, backend: Backend, memo: Memo) -> Product:
     key = Product, transpose, pattern.uplo, backend
     return memo.get(key, lambda: backend.upload(product_tables(pattern, transpose)))
@@ -49,8 +60,8 @@ class Exact:
 
     def __init__(self, pattern: Pattern, backend: Backend, dtype: DType, memo: Memo) -> None:
         self._backend, self._staging = backend, Staging(backend, dtype)
-        self._rows = self._sorted_rows = product_rows(pattern, False, backend, memo)
-        if self._rows.slots is None:  # they are in the caller's order, which may be any
+        self.rows = self._sorted_rows = product_rows(pattern, False, backend, memo)
+        if self.rows.slots is None:  # they are in the caller's order, which may be any
             self._sorted_rows = memo.get(("sorted", backend), lambda: self._sort(pattern))
         self._loaded: Stored | None = None
         self.values: Array = None
@@ -63,7 +74,9 @@ class Exact:
             self.values, self._loaded = self._staging.values(stored.values), stored
 
     def apply(self, matvec: Matvec) -> None:
-        self._backend.iterative.product(self._rows, self.values, matvec)
+        self._backend.iterative.product(self.rows, self.values, matvec)
+
+    __call__ = apply
 
     def scale_rows(self, scaling: RowScaling) -> None:
         self._backend.iterative.scale_rows(self._sorted_rows, self.values, scaling)
@@ -71,7 +84,7 @@ class Exact:
     def _sort(self, pattern: Pattern) -> Product:
         """Rows in which any duplicates are adjacent."""
         if find_diagonals(pattern, crossings=arange(0)) is not None:
-            return self._rows
+            return self.rows
         rows, columns = pattern.coordinates()
         start, slots = sort_entries(rows, columns, pattern.shape)
         return self._backend.upload(Product(start, columns[slots], slots, 1, pattern.shape[1]))

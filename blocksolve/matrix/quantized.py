@@ -32,6 +32,16 @@ from blocksolve.matrix.input.staging import Staging, check_vectors
 from blocksolve.matrix.operators import Blocked, Exact, check_square, empty_scaling, found_blocksize
 from blocksolve.matrix.reading import Live, Stored, memo_of, read_matrix, read_update
 
+# Converting integers takes a CPU as long as reading exact blocks of fewer bytes than this, or
+# exact values that fit in a core's own cache. A GPU has the arithmetic for blocks of half the size.
+LEAST_BLOCK_BYTES, LEAST_BYTES = 64, 2**21
+# A smaller world ends its solve by exhausting the Krylov space, which corrections would prevent.
+FEWEST_ROWS = 256
+# Rounding keeps a translation's energy, but no other slow mode's. So only the mass of a time step
+# keeps those of a symmetric matrix above the error. A world is *stiff* if in over STIFF_SHARE of
+# its rows the mass is under this share of the diagonal, by the bytes of an integer.
+LEAST_MASS, STIFF_SHARE = {1: 1 / 512, 2: 1 / 1024}, 0.25
+
 
 def quantize(
     A: Any,
@@ -228,6 +238,14 @@ def empty_packed(
     return Packed(records, diagonal, backend.empty((worlds, size + 1), FLOAT64))
 
 
+def _can_pay(form: Form, rows: BlockRows) -> bool:
+    """Whether iterating on the integers can be faster than on the exact values, which are kept."""
+    count, block = len(rows.diagonal), form.size**2 * form.dtype.itemsize
+    thick = block * (1 if form.backend.name == "cpu" else 2) >= LEAST_BLOCK_BYTES
+    large = form.worlds * (len(rows.columns) - count) * block >= LEAST_BYTES
+    return form.keeps_exact and thick and large and count * form.size >= FEWEST_ROWS
+
+
 class Packing:
     """The integers of one pattern, and what quantizing finds on the way."""
 
@@ -240,6 +258,9 @@ class Packing:
         rough = keeps_exact and integer == np.int8
         self.multiply = backend.iterative.multiplier(self.blocked.rows, rough)
         self.version = 0  # stands for the present values, in pickles too; 0 while they change
+
+        self.can_pay = _can_pay(form, self.blocked.host_rows)
+        self.stiff = backend.upload(np.zeros(worlds))  # 1 or 0, found only if it can pay
 
         self.exact = Exact(pattern, backend, dtype, memo) if keeps_exact else None
         self.live: Live | None = None  # the exact matrix, if it is kept
@@ -275,6 +296,9 @@ class Packing:
             kernels.find_asymmetry(*matrix, self.asymmetric)
             results = self.packed, self.diagonal.values, self.squares
             kernels.quantize(*matrix, self.asymmetric, *results, self._sums)
+            if self.can_pay:
+                limits = LEAST_MASS[self.form.integer.itemsize], STIFF_SHARE
+                kernels.find_stiff(self.blocked.rows, blocks, self.asymmetric, *limits, self.stiff)
         self.version = 1 + secrets.randbits(64)
 
     def exact_blocks(self) -> Array:
@@ -309,8 +333,8 @@ class Packing:
         return packing
 
     def _contents(self) -> tuple[Array, ...]:
-        scaling = self.scaling or ()
-        return *self.packed, self.diagonal.values, self.asymmetric, self.squares, *scaling
+        findings = self.asymmetric, self.stiff, self.squares
+        return *self.packed, self.diagonal.values, *findings, *(self.scaling or ())
 
     def _share(self, given: Any, stored: Stored) -> None:
         assert self.exact is not None

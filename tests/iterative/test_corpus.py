@@ -28,7 +28,8 @@ def preconditioner_for(Q):
 
 
 @pytest.mark.parametrize(("path", "method"), CASES)
-def test_int8_is_honest_and_keeps_up_with_the_exact_matrix(path, method):
+def test_int8_is_honest_and_keeps_up_with_the_exact_matrix(monkeypatch, path, method):
+    monkeypatch.undo()  # the solver's own choice is under test
     A = sp.csr_array(sp.load_npz(path), dtype=np.float64)
     Q, b = bs.quantize(A), A @ vectors(A.shape[0])
     options = {"rtol": RTOL, "maxiter": MOST_ITERATIONS, "M": preconditioner_for(Q)}
@@ -39,4 +40,4 @@ def test_int8_is_honest_and_keeps_up_with_the_exact_matrix(path, method):
         assert_honest(result, A, b, RTOL)
     if exact.converged and exact.iterations <= MOST_ITERATIONS / 2:
         assert quantized.converged
-        assert quantized.iterations <= 2 * exact.iterations + 50
+        assert quantized.iterations <= 1.3 * exact.iterations + 10

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from bench.problems import euler, springs, vectors
+from bench.problems import euler, poisson, springs, vectors
 from tests.iterative.systems import (
     SYMMETRIC_METHODS,
     assert_converged,
@@ -33,6 +33,10 @@ def workload(symmetric):
     return springs(14, 14, 14, stiffness=10).tobsr((3, 3)) if symmetric else euler((12, 12, 12))
 
 
+def cloth(stiffness):
+    return springs(30, 30, stiffness=stiffness).tobsr((3, 3)).sorted_indices()
+
+
 def exact_and_quantized(target, method, kind, A, b, storage="int8"):
     """The results of both solves, each of which must reach `RTOL`."""
     results = []
@@ -44,13 +48,12 @@ def exact_and_quantized(target, method, kind, A, b, storage="int8"):
 
 
 @pytest.mark.parametrize("kind", ["identity", "jacobi", "sgs"])
-def test_a_flow_and_a_soft_solid_stay_in_int8(fast_target, method, kind):
+def test_a_flow_and_a_soft_solid_stay_in_int8(monkeypatch, fast_target, method, kind):
+    monkeypatch.undo()  # they are large enough
     A = workload(method in SYMMETRIC_METHODS)
     exact, quantized = exact_and_quantized(fast_target, method, kind, A, vectors(A.shape[0]))
     assert quantized.exact_iterations == 0
-    # minres starts again at each correction, and so has only the bound that holds for any matrix.
-    allowed = 2 * exact.iterations + 50 if method == "minres" else 1.3 * exact.iterations
-    assert quantized.iterations <= allowed
+    assert quantized.iterations <= 1.3 * exact.iterations + 10 * (method == "minres")
 
 
 @pytest.mark.parametrize("kind", ["jacobi", "sgs"])
@@ -65,17 +68,56 @@ def test_so_does_a_flow_in_si_units(fast_target, method, kind):
 
 
 @pytest.mark.parametrize("kind", ["jacobi", "sgs"])
-def test_a_cloth_is_solved(fast_target, symmetric_method, kind):
-    A, b = springs(30, 30).tobsr((3, 3)), vectors(2700)
-    exact, quantized = exact_and_quantized(fast_target, symmetric_method, kind, A, b)
-    assert quantized.iterations <= 2 * exact.iterations + 50
+@pytest.mark.parametrize(("stiffness", "storage"), [(30, "int8"), (100, "int16")])
+def test_a_soft_cloth_stays_in_integers(fast_target, kind, stiffness, storage):
+    A, b = cloth(stiffness), vectors(2700)
+    exact, quantized = exact_and_quantized(fast_target, "cg", kind, A, b, storage)
+    assert quantized.exact_iterations == 0
+    assert quantized.iterations <= 1.3 * exact.iterations
+
+
+@pytest.mark.parametrize("storage", ["int8", "int16"])
+@pytest.mark.parametrize("kind", ["jacobi", "sgs"])
+def test_a_stiff_cloth_is_solved_as_without_integers(fast_target, symmetric_method, kind, storage):
+    A, b = cloth(1e4), vectors(2700)
+    assert_same_result(*exact_and_quantized(fast_target, symmetric_method, kind, A, b, storage))
+
+
+@pytest.mark.parametrize("storage", ["int8", "int16"])
+def test_stiffness_that_units_hide_is_found_on_the_way(fast_target, storage, rng):
+    A, units = cloth(1e4), sp.diags_array(2.0 ** rng.integers(-1, 2, 2700))
+    A, b = (units @ A @ units).tobsr((3, 3)), vectors(2700)
+    exact, quantized = exact_and_quantized(fast_target, "cg", "jacobi", A, b, storage)
+    assert 0 < quantized.exact_iterations < quantized.iterations <= 1.3 * exact.iterations + 10
+
+
+def test_each_update_judges_each_world(target, dtype):
+    soft, stiff = (springs(3, 2, stiffness=k).tobsr((3, 3)).astype(dtype) for k in (0.3, 300))
+    A = bs.BSR((np.array([soft.data, stiff.data]), soft.indices, soft.indptr))
+    Q, b = bs.quantize(A, device=target.device), vectors(2, 18, 2, dtype=dtype)
+    for is_stiff in [False, True], [True, False]:
+        result = solve(target, "cg", Q, b, maxiter=2)
+        assert (result.exact_iterations == 2 * np.c_[is_stiff, is_stiff]).all()
+        Q.update(A.data[::-1].copy())
 
 
 @pytest.mark.parametrize("kind", ["jacobi", "sgs"])
-def test_a_stiff_cloth_switches_to_the_exact_values(fast_target, symmetric_method, kind):
-    A, b = springs(30, 30, stiffness=1e4).tobsr((3, 3)), vectors(2700)
-    exact, quantized = exact_and_quantized(fast_target, symmetric_method, kind, A, b)
-    assert 0 < quantized.exact_iterations < quantized.iterations <= 2 * exact.iterations + 50
+@pytest.mark.parametrize("sort", ["small", "scalar", "float32"])
+def test_integers_that_are_no_faster_go_unused(monkeypatch, sort, kind):
+    monkeypatch.undo()
+    A = {
+        "small": lambda: cloth(1),
+        "scalar": lambda: poisson(300, 300) + sp.eye_array(90_000),
+        "float32": lambda: springs(18, 18, 18, stiffness=1).tobsr((3, 3)).astype(np.float32),
+    }[sort]()
+    b = vectors(A.shape[0], dtype=A.dtype)
+    assert_same_result(*(bs.cg(B, b, M=getattr(bs, kind)(B)) for B in (A, bs.quantize(A))))
+
+
+@pytest.mark.parametrize("make", [bs.ilu0, bs.factor])
+def test_a_strong_preconditioner_gets_the_exact_product(make):
+    A, b = cloth(1), vectors(2700)
+    assert_same_result(*(bs.cg(B, b, M=make(A), rtol=RTOL) for B in (A, bs.quantize(A))))
 
 
 def test_a_pickle_switches_as_the_original_does(target):

@@ -259,3 +259,12 @@ def test_a_nan_leaves_no_trace_in_a_workspace_of_whole_vectors(fast_target, meth
     fresh = solve(fast_target, method, system.matrix, system.rhs())
     assert_converged(fresh, system.dense, system.rhs())
     assert_same_result(solver.solve(system.rhs()), fresh)
+
+
+@pytest.mark.parametrize("form", ["csr", "coo", "bsr"])
+def test_watching_a_solve_changes_no_bit(method, dtype, form):
+    """Unwatched, a small solve is one native call."""
+    system = system_for(method, dtype)
+    A, b = system.scipy.asformat(form), system.rhs(2)
+    results = (getattr(bs, method)(A, b, M=bs.jacobi(A), history=h) for h in (False, True))
+    assert_same_result(*results)

@@ -1,14 +1,12 @@
 """BiCGSTAB (van der Vorst, 1992), preconditioned on the right.
-
-A checkpoint restarts it on the exact matrix. On a quantized one it only replaces the residual.
-"""
+A checkpoint restarts it."""
 
 import math
 
-from blocksolve.iterative.control import MARGIN, Control, Pace
+from blocksolve.iterative.control import Control, Pace
 from blocksolve.iterative.trace.recorder import Trace, is_finite, sqrt, where
 
-PACE = Pace(drop=0.2, patience=12, drift_when_slow=0)
+PACE = Pace(drop=0.03, margin=3, patience=36, drift_when_slow=0)
 
 
 def record(c: Control) -> list[Trace]:
@@ -16,11 +14,10 @@ def record(c: Control) -> list[Trace]:
     shadow, p, v, t = (recorder.vector() for _ in range(4))
     rho, last_rho, alpha, omega, blind = recorder.scalars(5)
 
-    replaced = active & (c.fresh | blind)
-    restarts = replaced & (c.exact | (c.iterations <= 0) | ~(abs(omega) > 0) | blind)
-    with recorder.when(replaced):
+    restarts = active & (c.fresh | blind)
+    with recorder.when(restarts):
         recorder.assign(shadow, r, restarts)
-        rho.set(c.dot(replaced, (shadow, r))[0], only=replaced)
+        rho.set(c.dot(restarts, (shadow, r))[0], only=restarts)
     beta = where(restarts, 0, rho / last_rho * alpha)
     recorder.assign(p, r + where(restarts, 0, beta / omega) * p - beta * v, active)
 
@@ -33,7 +30,7 @@ def record(c: Control) -> list[Trace]:
     halfway = c.length(r, steps)
 
     # The step that minimises the residual, unless the first was enough.
-    goes_on = steps & (halfway > where(c.exact, c.goal, MARGIN * c.target))
+    goes_on = steps & (halfway > c.goal)
     z = c.precondition(r, goes_on)
     c.multiply(z, t, goes_on)
     tr, tt = c.dot(goes_on, (t, r), (t, t))

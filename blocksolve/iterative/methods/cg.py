@@ -7,7 +7,7 @@ direction. So the direction can be kept when a checkpoint replaces the residual.
 from blocksolve.iterative.control import Control, Pace
 from blocksolve.iterative.trace.recorder import Trace, is_finite, where
 
-PACE = Pace(drop=0.1, patience=40, drift_when_slow=0.05)
+PACE = Pace(drop=0.1, margin=10, patience=70, drift_when_slow=0)
 # A step that leaves under this many ε of the error's energy, as one that sets penalty rows does,
 # leaves its own rounding error too. No direction conjugate to it could remove that.
 SPENT_EPSILONS = 16

@@ -18,7 +18,7 @@ from blocksolve.iterative.trace.recorder import (
     where,
 )
 
-PACE = Pace(drop=0.02, patience=36, drift_when_slow=0)
+PACE = Pace(drop=0.02, margin=1, patience=36, drift_when_slow=0)
 
 
 def record(c: Control) -> list[Trace]:

@@ -85,10 +85,7 @@ class Interpreter:
             elif kind is VectorPass:
                 kernels.run_pass(operation, space)
             elif kind is Apply:
-                name, source, target, gate, rhs = operation
-                x, y = space.vectors[source], space.vectors[target]
-                b = None if rhs is None else space.vectors[rhs]
-                operators[name](Matvec(x, y, self._worlds, self._columns, space.registers[gate], b))
+                self.apply(operation, operators)
             elif kind is When:
                 looks = waits == "always" or (waits == "seldom" and operation.worth_a_wait)
                 if not looks or np.count_nonzero(self.read(operation.flag)):
@@ -97,3 +94,8 @@ class Interpreter:
                     waits = "always"  # what follows is likely to be idle as well
         if observe is not None:
             observe()
+
+    def apply(self, operation: Apply, operators: Operators) -> None:
+        (name, source, target, gate, rhs), (vectors, registers, _, _) = operation, self.space
+        x, y, b = vectors[source], vectors[target], None if rhs is None else vectors[rhs]
+        operators[name](Matvec(x, y, self._worlds, self._columns, registers[gate], b))

@@ -10,7 +10,7 @@ from blocksolve.backends.cpu.iterative import (
     sweeps,
 )
 from blocksolve.backends.cpu.quantized import product as quantized
-from blocksolve.backends.cpu.quantized import quantize
+from blocksolve.backends.cpu.quantized import quantize, stiffness
 
 
 class CpuIterative:
@@ -30,3 +30,4 @@ class CpuIterative:
     sweeper = staticmethod(sweeps.CpuSweeper)
     multiplier = staticmethod(quantized.CpuMultiplier)
     quantize = staticmethod(quantize.quantize)
+    find_stiff = staticmethod(stiffness.find_stiff)

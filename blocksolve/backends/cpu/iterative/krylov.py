@@ -79,10 +79,24 @@ def _run_pass(
     partials: Array,
     weights: Array,
 ) -> None:
-    """See `VectorPass`, and `Space` for the layout. A worker owns whole chunks, and their partials.
+    """See `VectorPass`, and `Space` for the layout. A worker owns chunks, and their partials."""
+    pass_share(worker, workers, out, gate, terms, dots, space, registers, partials, weights)
 
-    One column goes in lanes, and several by rows.
-    """
+
+@inline
+def pass_share(
+    worker: int,
+    workers: int,
+    out: int,
+    gate: int,
+    terms: Indices,
+    dots: Indices,
+    space: Array,
+    registers: Array,
+    partials: Array,
+    weights: Array,
+) -> None:
+    """One column goes in lanes, and several by rows."""
     (_, worlds, n, columns), chunks = space.shape, partials.shape[2]
     length, systems = worlds * n * columns, worlds * columns
     begin, end = share_of(worlds * chunks, worker, workers)
@@ -188,10 +202,21 @@ def _compute(
     partials: Array,
     extremes: Array,
 ) -> None:
-    """See `Op`. A worker owns the registers of a range of systems.
+    """See `Op`. A worker owns the registers of a range of systems."""
+    compute_share(worker, workers, code, constants, registers, partials, extremes)
 
-    It takes them all through one instruction at a time.
-    """
+
+@inline
+def compute_share(
+    worker: int,
+    workers: int,
+    code: Indices,
+    constants: Array,
+    registers: Array,
+    partials: Array,
+    extremes: Array,
+) -> None:
+    """Take the systems through one instruction at a time."""
     first, stop = share_of(registers.shape[1], worker, workers)
     for line in range(len(code)):
         op, target = code[line, 0], code[line, 1]

@@ -18,7 +18,7 @@ from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.block_rows import BlockRows
 from blocksolve.backends.cpu.llvm.blocks import padded, padded_lanes, trimmed
 from blocksolve.backends.cpu.llvm.floats import convert, multiply_add, powers_of_two
-from blocksolve.backends.cpu.llvm.spans import Span, numbers, read_strided, vectors
+from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, read_strided, vectors
 from blocksolve.backends.cpu.llvm.vectors import (
     Lanes,
     Vector,
@@ -54,6 +54,10 @@ from blocksolve.backends.protocols.iterative import Matvec, Packed
 NANOSECONDS_PER_INTEGER, NANOSECONDS_TO_STAGE = 0.1, 0.5
 LEAST_ROUGH_SUM = 2.0**-90  # so far above underflow that no term of a larger sum was lost to it
 CHUNK_ROWS = 64  # block rows that several columns go through at a time, while they are in cache
+# A row has so many instructions that a core cannot look past it, and would wait for memory at each.
+# So it asks this far ahead for the records, for their entries of x, and for its own dense parts.
+INTEGERS_AHEAD, ENTRIES_AHEAD, ROWS_AHEAD = 2048, 48, 12
+LINE_INTEGERS, LINE_NUMBERS = 32, 8  # the least that a cache line holds
 
 
 class Records(NamedTuple):
@@ -156,15 +160,17 @@ def _product(
     position, end = first_piece(pieces, worker)
     while position < end:
         world, first, stop = rows_from(position, min(end, position + CHUNK_ROWS), count)
+        scale = type(Q.zero)(Q.scaling[world, len(Q.size)])
         for column in range(v.columns):
             system = open_system(v, world, column)
             x = numbers(staged, (world * v.columns + column) * staged.shape[1])
             for i in range(first, stop if system.gate else first):
                 sums = _sum_staged(Q, nodes, world, start[i] - i, start[i + 1] - i - 1, x, zero)
-                beside = convert(sums, Q.zero)
                 if second_try is not None and not _is_in_range(sums, Q.size, Q.lanes):
-                    beside = _sum_again(Q, rows, world, i, system)
-                _finish_row(Q, world * count + i, i, beside * Q.scaling[world, len(Q.size)], system)
+                    again = _sum_again(Q, rows, world, i, system)
+                    _finish_row(Q, world * count + i, i, again, scale, system)
+                else:
+                    _finish_row(Q, world * count + i, i, sums, scale, system)
         position, end = rest_or_next(pieces, position + stop - first, end)
 
 
@@ -195,8 +201,13 @@ def _sum_staged(
 ) -> Vector:
     """A range of the world's records times x, short of the world's scale."""
     node, total = numbers(nodes, 0), splat(zero, Q.lanes)
+    ahead, length = numbers(Q.integers, INTEGERS_AHEAD), len(Q.size) * (len(Q.size) + 1)
     for k in range(first, stop):
-        total = _add_block(Q, total, world * len(nodes) + k, read_strided(x, node[k], 1, Q.size))
+        place = world * len(nodes) + k
+        for line in range(0, length, LINE_INTEGERS):
+            prefetch(ahead, place * length + line)
+        prefetch(x, node[k] + ENTRIES_AHEAD)
+        total = _add_block(Q, total, place, read_strided(x, node[k], 1, Q.size))
     return total
 
 
@@ -229,12 +240,22 @@ def _sum_again(Q: Records, rows: BlockRows, world: int, i: int, system: System) 
 
 
 @inline
-def _finish_row(Q: Records, place: int, i: int, beside: Vector, system: System) -> None:
-    """Add the product with the diagonal block at `place`, and store the sums."""
+def _finish_row(
+    Q: Records, place: int, i: int, beside: Vector, scale: float, system: System
+) -> None:
+    """Store `scale · beside` plus the product with the diagonal block at `place`.
+
+    Lanes are widened one by one. A single 512-bit instruction would close one of an Intel core's
+    three vector ports to the sums around it.
+    """
     size = len(Q.size)
     block, own = numbers(Q.diagonal, place * size * size), _node(Q, system.x, system.stride, i)
+    for line in range(0, size * size, LINE_NUMBERS):
+        prefetch(block, ROWS_AHEAD * size * size + line)
+    prefetch(system.x, (i + ROWS_AHEAD) * size * system.stride)
+    prefetch(system.y, (i + ROWS_AHEAD) * size * system.stride)
     for r in range(size):
-        total = lane(beside, r)
+        total = type(scale)(lane(beside, r)) * scale
         for c in range(size):
             total = multiply_add(total, block[r * size + c], lane(own, c))
         store(system, i * size + r, total)

@@ -11,7 +11,7 @@ from blocksolve.backends.cuda.iterative import (
     row_scaling,
     sweeps,
 )
-from blocksolve.backends.cuda.quantized import product, quantize
+from blocksolve.backends.cuda.quantized import product, quantize, stiffness
 from blocksolve.backends.cuda.runtime.device import Device
 
 
@@ -33,3 +33,4 @@ class CudaIterative:
         self.sweeper = partial(sweeps.CudaSweeper, device)
         self.multiplier = partial(product.multiplier, device)
         self.quantize = partial(quantize.quantize, device)
+        self.find_stiff = partial(stiffness.find_stiff, device)
