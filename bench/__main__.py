@@ -21,7 +21,7 @@ EXAMPLES = """\
 -k takes a family, a problem, or an expression of them:
   families  robots dense first solve1 solve32 refactor memory product bicgstab gmres
             cache_hit ready_factor start_warm start_cold where schur assemble
-            project contacts new_contacts native_step native_solve
+            project contacts new_contacts native_step native_solve not_kept
             gen_dense gen_tree lu_refactor lu_first lu_memory sym_step
             and their groups: batches sparse krylov latency engine, and pivoting for the last line
   problems  poisson2d poisson3d solid cloth euler springs (which is cg) rows27

@@ -60,7 +60,7 @@ LAYERS = {
         "arguments inverse verdicts",
         "kinds",
         "schur workspace",
-        "native",
+        "diagnosis native",
         "factor",
         "contacts",
         "api",

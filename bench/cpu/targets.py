@@ -18,6 +18,7 @@ LU_RIVALS = "PARDISO, MUMPS or SuperLU"
 
 WORKLOADS = {
     "robots": Workload("`factor_solve`, robots"),
+    "not_kept": Workload("`factor_solve`, robots, `keep=False`"),
     "dense": Workload("`factor_solve`, dense"),
     "refactor": Workload("`refactor`"),
     "solve1": Workload("`solve`, 1 right-hand side"),
@@ -91,6 +92,7 @@ class Target(NamedTuple):
 TARGETS = [
     Target("robots", "mujoco", "geometric mean", 5),
     Target("robots", "mujoco", "worst", 2),
+    Target("not_kept", "mujoco", "geometric mean", 8),
     Target("dense", "numpy", "geometric mean", 5),
     Target("refactor", "fastest", "geometric mean", 1.5),
     Target("refactor", "fastest", "worst", 0.9),

@@ -21,6 +21,16 @@ DENSE = {f"rows{n}": n for n in (6, 27, 48, 81)}
 
 
 def test_robots(race: Callable, record: Callable, sizes: Sizes, robot: Path | None) -> None:
+    _race_robots(race, record, sizes, robot, keep=True)
+
+
+def test_not_kept(race: Callable, record: Callable, sizes: Sizes, robot: Path | None) -> None:
+    _race_robots(race, record, sizes, robot, keep=False)
+
+
+def _race_robots(
+    race: Callable, record: Callable, sizes: Sizes, robot: Path | None, keep: bool
+) -> None:
     M = robots.recorded(robot, sizes.worlds) if robot else robots.humanoids(sizes.worlds)
     b = problems.vectors(len(M.values), M.n)
     check, peers = solution_check(M, b), []
@@ -28,9 +38,10 @@ def test_robots(race: Callable, record: Callable, sizes: Sizes, robot: Path | No
         x = np.empty_like(b)
         loop = MujocoLoop(M, b, x, bs.get_num_threads())
         peers.append(Contestant("mujoco", loop, check, partial(x.fill, np.nan)))
-    F = bs.factor(bs.CSR(tuple(M), uplo="L"))
-    work = ceilings.factoring_and_solving(F.plan, len(M.indices), len(b))
-    record("robots", race(_fused(F, M.values, b, check), peers), work, n=M.n, worlds=len(b))
+    F = bs.factor(bs.CSR(tuple(M), uplo="L"), keep=keep)
+    work = ceilings.factoring_and_solving(F.plan, len(M.indices), len(b)) if keep else None
+    figures = race(_fused(F, M.values, b, check), peers)
+    record("robots" if keep else "not_kept", figures, work, n=M.n, worlds=len(b))
 
 
 @pytest.mark.parametrize("problem", DENSE)

@@ -50,6 +50,7 @@ def factor(
     errors: str = "raise",
     pivot_floor: float | None = None,
     refine: int = 10,
+    keep: bool = True,
 ) -> Factor:
     """Factor a square matrix, or a batch of them.
 
@@ -74,6 +75,9 @@ def factor(
         `4 * np.finfo(dtype).eps` alters only the pivots that would fail.
     refine : int
         For "sym" and "gen": the most steps of refinement in a solve.
+    keep : bool
+        If false, the factor offers only `factor_solve`. Small definite blocks are then never
+        written to memory, which makes a large batch faster.
 
     Returns
     -------
@@ -96,7 +100,8 @@ def factor(
     >>> factor([[4.0, 2.0], [2.0, 5.0]]).solve([8.0, 12.0])
     array([1., 2.])
     """
-    return _factor(A, None, uplo, ordering, method, assume_a, device, errors, pivot_floor, refine)
+    options = uplo, ordering, method, assume_a, device, errors, pivot_floor, refine
+    return _factor(A, None, *options, keep)
 
 
 def solve(
@@ -141,6 +146,7 @@ def _factor(
     errors: str,
     pivot_floor: float | None,
     refine: int,
+    keep: bool = True,
 ) -> Factor:
     """Any `b` is checked before the work starts."""
     if has_contacts := isinstance(A, ContactMatrix):
@@ -156,7 +162,7 @@ def _factor(
     kind = check_kind(assume_a, pivot_floor, refine, options)
     plan = find_plan(check_request(stored.pattern, ordering, method))
     return (
-        ContactFactor(plan, A, options, kind)
+        ContactFactor(plan, A, options, kind, keep)
         if has_contacts
-        else Factor(plan, stored, options, kind)
+        else Factor(plan, stored, options, kind, keep)
     )

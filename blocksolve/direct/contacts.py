@@ -36,10 +36,12 @@ class ContactFactor(Factor):
     _pending: Any = None  # the matrix of the call at hand, and its rows as kernels take them
     _matrix: ContactMatrix | None = None  # the last one, for a native handle to read
 
-    def __init__(self, plan: Plan, H: ContactMatrix, options: Options, kind: Kind) -> None:
+    def __init__(
+        self, plan: Plan, H: ContactMatrix, options: Options, kind: Kind, keep: bool
+    ) -> None:
         self._options, self._contact_buffers = options, Workspace()
         kind = Kind(Islands, kind.tuning._replace(widens=False))
-        super().__init__(plan, self._stage_contacts(H), options, kind)
+        super().__init__(plan, self._stage_contacts(H), options, kind, keep)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._contact_buffers = Workspace()

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from blocksolve.analysis.indexing import Indices, arange, lengths
+from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.pattern import Pattern
-from blocksolve.analysis.storage.changes import map_part
 from blocksolve.analysis.symbolic.analysis import Symbolic
 from blocksolve.backends.cpu.direct.handle import Gate
 from blocksolve.backends.protocols.arrays import Array, DType
@@ -30,24 +29,23 @@ from blocksolve.direct.arguments import (
     ready_arrays,
     with_shift,
 )
+from blocksolve.direct.diagnosis import diagnose, diagnose_condition, diagnose_handle
 from blocksolve.direct.inverse import INTERRUPTED, Inverse, Transposed
 from blocksolve.direct.kinds import Kind, check_kind
-from blocksolve.direct.native import Handle, explain_failure
+from blocksolve.direct.native import Handle
 from blocksolve.direct.options import Options, check_options
 from blocksolve.direct.plan import (
     Block,
     Blocks,
     PlanData,
     Request,
-    grow_plan,
     make_plan,
     summary_table,
 )
 from blocksolve.direct.schur import Schur, read_jacobian
-from blocksolve.direct.verdicts import Verdicts, warn_of_condition
+from blocksolve.direct.verdicts import Verdicts
 from blocksolve.direct.workspace import Workspace, borrow
 from blocksolve.matrix.input.arrays import made_ready
-from blocksolve.matrix.input.faults import find_non_finite, name_world, read_world
 from blocksolve.matrix.input.sources import Source, if_unsorted
 from blocksolve.matrix.input.staging import (
     Buffers,
@@ -119,6 +117,7 @@ class Plan:
         errors: str = "raise",
         pivot_floor: float | None = None,
         refine: int = 10,
+        keep: bool = True,
     ) -> "Factor":
         """Factor a matrix of this pattern.
 
@@ -127,7 +126,7 @@ class Plan:
         A : matrix or array
             A bare array is values, in the stored order of the matrix that was analysed, with or
             without a batch axis. A matrix of another pattern is analysed with this plan's options.
-        assume_a, device, errors, pivot_floor, refine
+        assume_a, device, errors, pivot_floor, refine, keep
             As for `blocksolve.factor`.
 
         Returns
@@ -140,7 +139,7 @@ class Plan:
         kind = check_kind(assume_a, pivot_floor, refine, options)
         fits = stored.pattern is own or stored.pattern == own
         plan = self if fits else find_plan(self._data.request._replace(pattern=stored.pattern))
-        return Factor(plan, stored, options, kind)
+        return Factor(plan, stored, options, kind, keep)
 
     def __str__(self) -> str:
         return f"{repr(self)[1:-1]}\n{summary_table(self._data.symbolic)}"
@@ -165,18 +164,23 @@ class Factor(Inverse):
     _source: Source | None = None  # whose order a bare array follows, if SciPy may yet sort it
     _schur: Schur | None = None
     _gate: Gate | None = None  # the lock, once native handles share it
+    _keeps = True  # whether a factor outlives the call that makes it
 
     @functools.cached_property
     def _shift_staging(self) -> Staging:
         return Staging(self._options.backend, self._options.dtype)
 
-    def __init__(self, plan: Plan, stored: Stored, options: Options, kind: Kind) -> None:
+    def __init__(
+        self, plan: Plan, stored: Stored, options: Options, kind: Kind, keep: bool = True
+    ) -> None:
         self._set_up(plan, options, kind.after_a_glance(plan._data, stored))
         self._take(stored, None)
         first = self._workspace
         self._factor(made_ready(options.backend, stored.values, options.dtype), None)
         if options.raises and self._workspace is first:
             self._check_condition(stored)
+        if not keep:
+            self._stop_keeping()
 
     @property
     def assume_a(self) -> str:
@@ -355,6 +359,7 @@ class Factor(Inverse):
         Factor
             This factor.
         """
+        self._require_kept()
         if replan and where is not None:
             raise ValueError("replan=True factors everything anew; leave out the mask")
         with self._lock:
@@ -365,7 +370,7 @@ class Factor(Inverse):
                 stored, mask = self._read(A), self._read_mask(where, "where")
                 values, added = self._staging.values(stored.values), self._read_shift(shift)
                 self._take(stored, mask, replan)
-                self._admit_shift(added, mask)
+                self._workspace.admit_shift(added, mask)
                 self._factor(values, mask, added)
         return self
 
@@ -403,6 +408,8 @@ class Factor(Inverse):
                 if self._are_ready_values(A) and are_apart(A, x):
                     self._factor_solve(A, None, None, b, x, 1, None, b)
                     return x
+        if changed is not None:
+            self._require_kept()
         vectors = self._check_vectors(b, out)
         with self._lock:
             stored, solved = self._read(A), self._read_mask(where, "where")
@@ -410,7 +417,7 @@ class Factor(Inverse):
             values = self._staging.values(stored.values, vectors)
             added, (source, target) = self._read_shift(shift), self._stage(vectors)
             self._take(stored, factored)
-            self._admit_shift(added, factored)
+            self._workspace.admit_shift(added, factored)
             keep_the_rest(vectors, target, out, solved)
             columns, given = vectors.columns, vectors.source
             self._factor_solve(values, factored, added, source, target, columns, solved, given)
@@ -482,22 +489,24 @@ class Factor(Inverse):
             raise ValueError(f"native() needs a factor on the CPU; on {device}, capture a graph")
         with self._lock:
             if self._error is INTERRUPTED:
-                self._require_factor()
+                self._raise_error()
             if self._gate is None:
                 self._lock = self._gate = Gate(self._lock)
         with self._lock:
-            return Handle(self, self._workspace, self._gate, self._own_values())
+            return Handle(self, self._workspace, self._gate, self._own_values(), self._keeps)
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
             self._catch_up()
             workspace = self._workspace
-            state = workspace.value_map.pattern, workspace.factorization.dump()
+            state = workspace.value_map.pattern, workspace.factorization.dump(), self._keeps
             return self._plan, self._options, workspace.kind, *state, self._error, self._rcond
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        plan, options, kind, pattern, contents, error, self._rcond = state
+        plan, options, kind, pattern, contents, keeps, error, self._rcond = state
         self._set_up(plan, options, kind)
+        if not keeps:
+            self._stop_keeping()
         self._follow(pattern, None)
         self._workspace.factorization.load(contents)
         self._error = INTERRUPTED if isinstance(error, RuntimeError) else error
@@ -509,6 +518,10 @@ class Factor(Inverse):
         self._plan, self._buffers = plan, Buffers(options.backend)
         self._ready = ready_arrays(self.shape[0], options)
         self._workspace, self._lease = borrow(plan._data, options, kind)
+
+    def _stop_keeping(self) -> None:
+        self._keeps, self._workspace.is_exposed = False, True
+        self._workspace.factorization.stop_keeping()
 
     def _read(self, A: Any) -> Stored:
         _, dtype, batch, _, uplo = self._options
@@ -551,15 +564,6 @@ class Factor(Inverse):
             return None
         return read_shift(shift, self.shape[0], self._options, self._shift_staging)
 
-    def _admit_shift(self, shift: Shift, mask: Array | None) -> None:
-        """It fills the diagonal, which pivots that were planned without one may not serve."""
-        if shift is not None and not (workspace := self._workspace).is_shifted:
-            diagonal = workspace.plan.diagonal_slots()
-            if mask is not None and not workspace.factorization.serves(diagonal):
-                raise ValueError("the first shift changes this factor's pivots; leave out the mask")
-            workspace.factorization.admit(diagonal)
-            workspace.is_shifted = True
-
     def _stage(self, vectors: Vectors) -> tuple[Array, Array]:
         """What a solve reads and writes. If it may raise, it must not have overwritten `b`."""
         self._options.require_host_to_raise()
@@ -581,32 +585,11 @@ class Factor(Inverse):
             self._workspace.factorization.verdicts.clear()
 
     def _follow(self, pattern: Pattern, mask: Array | None) -> None:
-        """Map a pattern's values to the plan's, or if it has new entries, grow the plan."""
-        old, before = self._workspace, self._workspace.value_map.pattern
-        if old.value_map.resume(pattern):
-            if old.value_map.pattern is not before and pattern != before:
-                old.factorization.expire_handles()
-            return
-        remedy = "refactor with this pattern before the capture"
-        self._options.backend.require_host_access("change the pattern", remedy)
-        match = old.plan.compare(pattern)
-        gather = map_part(match, old.plan.slots) if match.is_part else None
-        filled = arange(0) if gather is None else lengths(gather.start).nonzero()[0]
-        if gather is not None and (mask is None or old.factorization.serves(filled)):
-            old.factorization.expire_handles()
-            old.factorization.admit(filled)
-            old.value_map.follow(pattern, gather)
-        elif mask is not None:
-            raise ValueError(
-                "the matrix has entries that the plan does not know, so nothing of the old factor "
-                "can be kept; leave out the mask"
-            )
-        else:
-            data = grow_plan(old.plan, pattern, match)
-            plan, workspace = Plan(data), Workspace(data, old.options, old.kind, old.factorization)
-            old.factorization.expire_handles()
+        if (workspace := self._workspace.follow(pattern, mask)) is not self._workspace:
+            if not self._keeps:
+                workspace.factorization.stop_keeping()
             # In one statement, so that no Ctrl-C leaves empty storage passing for a factor.
-            self._plan, self._workspace, self._error = plan, workspace, INTERRUPTED
+            self._plan, self._workspace, self._error = Plan(workspace.plan), workspace, INTERRUPTED
 
     # Computing.
 
@@ -632,7 +615,7 @@ class Factor(Inverse):
                 self._widen(wider, given, shift)
                 return self._workspace.factorization.run(None, b, x, columns)
             self._set_error(error)
-            self._require_factor()
+            self._raise_error()
         self._set_error(None)
         return sound
 
@@ -642,7 +625,7 @@ class Factor(Inverse):
         self._workspace.factorization.expire_handles()
         self._workspace, self._lease = wider, None
         self._follow(given.pattern, None)
-        self._admit_shift(shift, None)
+        self._workspace.admit_shift(shift, None)
         self._factor(given.values, None, shift)
         if self._workspace is wider:
             self._check_condition(with_shift(given, shift))
@@ -713,46 +696,31 @@ class Factor(Inverse):
     def _catch_up(self) -> None:
         """A native handle may have factored since the last call from Python."""
         if self._gate is not None and self._gate.has_news:
-            self._set_error(explain_failure(self._workspace) if self._options.raises else None)
+            self._set_error(diagnose_handle(self._workspace) if self._options.raises else None)
 
     def _require_factor(self) -> None:
-        if self._gate is not None or self._error is not None:
+        if self._gate is not None or self._error is not None or not self._keeps:
+            self._require_kept()
             self._catch_up()
-            super()._require_factor()
+            self._raise_error()
+
+    _raise_error = Inverse._require_factor
+
+    def _require_kept(self) -> None:
+        if not self._keeps:
+            raise ValueError(
+                "a factor made with keep=False offers only factor_solve, without changed="
+            )
 
     def _diagnose(self, stored: Stored, mask: Array | None) -> Exception:
-        """The error for the first world whose factorization failed."""
-        factorization, (_, dtype, batch, _, _) = self._workspace.factorization, self._options
-        world, row = factorization.verdicts.first_failed() or (0, 0)
-        rows, where = factorization.verdicts.chosen_rows(mask, world), name_world(batch, world)
-        if not rows[row]:
-            message = f"row {row}{where} failed in an earlier call, and the mask leaves it out"
-        elif fault := (
-            find_non_finite(stored, dtype, world, rows)
-            or factorization.find_fault(stored, world, rows)
-        ):
-            return fault
-        else:
-            message = factorization.explain_pivot(read_world(stored, dtype, world), row, where)
-        return factorization.error_type(message, row, None if batch is None else world)
+        return diagnose(self._workspace, stored, mask)
 
     def _check_condition(self, stored: Stored) -> None:
         """A new kind of factor does this once, while the values are at hand."""
-        factorization, dtype = self._workspace.factorization, self._options.dtype
-        self._rcond = rcond = factorization.first_conditions(stored)
-        least = factorization.singular_epsilons * self._options.epsilon
-        if rcond is None or not len(singular := np.flatnonzero(rcond < least)):
-            return
-        first, where = int(singular[0]), ""
-        self._error = factorization.find_fault(stored, first, np.ones(self.shape[0], np.bool_))
-        self._require_factor()
-        if self._options.batch is not None:
-            where = f" in {len(singular)} of {len(rcond)} worlds, first in world {first}"
-        warn_of_condition(
-            f"the matrix is singular to {dtype} precision{where} (rcond ≈ {rcond[first]:.1e}), so "
-            "its solutions may have no correct digits",
-            dtype,
-        )
+        self._rcond = self._workspace.factorization.first_conditions(stored)
+        if self._rcond is not None:
+            self._error = diagnose_condition(self._workspace, stored, self._rcond)
+            self._raise_error()
 
     def _status(self) -> Array:
         return self._expose().status

@@ -40,20 +40,12 @@ from blocksolve.backends.protocols.arrays import Array
 from blocksolve.backends.protocols.assembly import Source
 from blocksolve.backends.protocols.direct import FULL, TRANSPOSED
 from blocksolve.direct.workspace import Workspace
-from blocksolve.errors import Failure, NonFiniteError, NotSymmetricError
-from blocksolve.matrix.input.faults import name_world
 
 _CELL = ir.IntType(64)
 _REFUSED = (
-    "x shares memory with an input other than b itself; or a shift changes this factor's pivots, "
-    "so refactor with one from Python before native()"
+    "x shares memory with an input other than b itself; or the factor has keep=False, and offers "
+    "only factor_solve; or a shift changes its pivots, so refactor with one before native()"
 )
-_ERRORS = {
-    Failure.NONFINITE: NonFiniteError,
-    Failure.NOT_SYMMETRIC: NotSymmetricError,
-    Failure.BAD_INDEX: ValueError,
-    Failure.CAPACITY: ValueError,
-}
 
 
 def get_include() -> str:
@@ -71,7 +63,12 @@ class Handle:
     """
 
     def __init__(
-        self, owner: object, workspace: Workspace, gate: Gate, stage: Callable[[], Array] | None
+        self,
+        owner: object,
+        workspace: Workspace,
+        gate: Gate,
+        stage: Callable[[], Array] | None,
+        keeps: bool,
     ) -> None:
         """The caller holds the gate. If there is a `stage`, it gives each step its values."""
         options, factorization = workspace.options, workspace.factorization
@@ -82,7 +79,7 @@ class Handle:
         shape, shift = () if stage else pattern.values_shape, np.empty(worlds * n, dtype)
         workspace.is_exposed = True
         self._owner = owner
-        self._recording, ranges = _record(workspace, stage, Source(shift, n))
+        self._recording, ranges = _record(workspace, stage, Source(shift, n), keeps)
         sizes = dtype.itemsize, worlds, n, 0 if stage else math.prod(shape)
         codes = verdicts.status.ctypes.data, verdicts.failure.ctypes.data
         header = Header(VERSION, *sizes, workspace.plan.block_count, *codes, 0, 0, 0, *shape)
@@ -156,7 +153,7 @@ class Handle:
 
 
 def _record(
-    workspace: Workspace, stage: Callable[[], Array] | None, shift: Source
+    workspace: Workspace, stage: Callable[[], Array] | None, shift: Source, keeps: bool
 ) -> tuple[Recording, np.ndarray]:
     """Every step that a handle offers, and their `Steps.ranges`."""
     factorization, value_map, plan = workspace.factorization, workspace.value_map, workspace.plan
@@ -165,12 +162,11 @@ def _record(
     b, x = (np.empty((worlds, plan.pattern.shape[0]), dtype) for _ in range(2))
     where = np.empty((worlds, max(plan.block_count, 1)), np.bool_)
     masks = None, where.ravel()[:worlds], where
-    if not workspace.is_shifted and factorization.serves(diagonal := plan.diagonal_slots()):
-        factorization.admit(diagonal)
-        workspace.is_shifted = True
+    if factorization.serves(plan.diagonal_slots()):
+        workspace.admit_shift(shift, None)
 
     recording, ranges = Recording([values, b, x, where]), np.full((WAYS,) * 3 + (2,), -1, np.int64)
-    ways = range(2 + workspace.is_shifted), range(WAYS), range(WAYS)
+    ways = range(not keeps, 2 + workspace.is_shifted), range(not keeps, WAYS), range(WAYS)
     for factoring, solving, masking in itertools.product(*ways):
         if solving == 2 and factorization.is_symmetric:
             ranges[factoring, 2, masking] = ranges[factoring, 1, masking]
@@ -186,21 +182,6 @@ def _record(
                 factorization.run(merged, None, None, 0, mask)
         ranges[factoring, solving, masking] = first, len(recording.instructions)
     return recording, ranges.ravel()
-
-
-def explain_failure(workspace: Workspace) -> Exception | None:
-    """The error for a handle's last factorization, whose values are no longer at hand."""
-    factorization, batch = workspace.factorization, workspace.options.batch
-    if not (failed := factorization.verdicts.first_failed()):
-        return None
-    (world, row), code = failed, Failure(factorization.verdicts.failure[failed[0]])
-    message = (
-        f"a native handle's factorization failed at row {row}{name_world(batch, world)}, as "
-        f"{code.name}; for the cause, pass the same values to refactor"
-    )
-    if code in _ERRORS:
-        return _ERRORS[code](message)
-    return factorization.error_type(message, row, None if batch is None else world)
 
 
 # A handle in Numba. Sizes are read from its header, so that compiled code serves all handles.

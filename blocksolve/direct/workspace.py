@@ -8,12 +8,16 @@ import weakref
 
 import numpy as np
 
+from blocksolve.analysis.indexing import arange, lengths
+from blocksolve.analysis.pattern import Pattern
+from blocksolve.analysis.storage.changes import map_part
+from blocksolve.backends.protocols.arrays import Array
 from blocksolve.direct import cache
-from blocksolve.direct.arguments import ValueMap
+from blocksolve.direct.arguments import Shift, ValueMap
 from blocksolve.direct.kinds import Kind
 from blocksolve.direct.kinds.base import Factorization
 from blocksolve.direct.options import Options
-from blocksolve.direct.plan import PlanData
+from blocksolve.direct.plan import PlanData, grow_plan
 
 # Beyond this many numbers in a factor and its matrix, set-up is the lesser cost. The workspaces
 # that are kept then take a few megabytes at most.
@@ -47,6 +51,42 @@ class Workspace:
         self.value_map = ValueMap(plan, options)
         self.is_shifted = False  # whether the factorization knows that the diagonal is filled
         self.is_exposed = False  # once the caller has a view of it, it is never lent again
+
+    def follow(self, pattern: Pattern, mask: Array | None) -> "Workspace":
+        """Map a pattern's values to the plan's. New entries get a new plan and workspace."""
+        factorization, before = self.factorization, self.value_map.pattern
+        if self.value_map.resume(pattern):
+            if self.value_map.pattern is not before and pattern != before:
+                factorization.expire_handles()
+            return self
+        remedy = "refactor with this pattern before the capture"
+        self.options.backend.require_host_access("change the pattern", remedy)
+        match = self.plan.compare(pattern)
+        gather = map_part(match, self.plan.slots) if match.is_part else None
+        filled = arange(0) if gather is None else lengths(gather.start).nonzero()[0]
+        if gather is not None and (mask is None or factorization.serves(filled)):
+            factorization.expire_handles()
+            factorization.admit(filled)
+            self.value_map.follow(pattern, gather)
+            return self
+        if mask is not None:
+            raise ValueError(
+                "the matrix has entries that the plan does not know, so nothing of the old factor "
+                "can be kept; leave out the mask"
+            )
+        plan = grow_plan(self.plan, pattern, match)
+        grown = Workspace(plan, self.options, self.kind, factorization)
+        factorization.expire_handles()
+        return grown
+
+    def admit_shift(self, shift: Shift, mask: Array | None) -> None:
+        """It fills the diagonal, which pivots that were planned without one may not serve."""
+        if shift is not None and not self.is_shifted:
+            diagonal = self.plan.diagonal_slots()
+            if mask is not None and not self.factorization.serves(diagonal):
+                raise ValueError("the first shift changes this factor's pivots; leave out the mask")
+            self.factorization.admit(diagonal)
+            self.is_shifted = True
 
     def is_free(self) -> bool:
         return self.lease() is None and not self.is_exposed

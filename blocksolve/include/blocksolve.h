@@ -25,7 +25,8 @@ enum blocksolve_refusal {
     BLOCKSOLVE_STALE = -1,  /* the factor's plan, kind or stored order has changed since native() */
     BLOCKSOLVE_BUSY = -2,   /* another call is using the factor */
     BLOCKSOLVE_INVALID = -3 /* an array is missing, x overlaps an input, or a flag is unknown; or
-                               a shift needs other pivots: refactor with one before native() */
+                               the factor has keep=False, and offers only factor_solve; or a shift
+                               needs other pivots, so refactor with one before native() */
 };
 
 /* The last argument of a call is 0, or a sum of these. */

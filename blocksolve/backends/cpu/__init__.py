@@ -16,6 +16,7 @@ from blocksolve.backends.cpu.contacts.spread import spread_contacts
 from blocksolve.backends.cpu.direct import checks, condition, schur
 from blocksolve.backends.cpu.direct.diagonal import DiagonalPart
 from blocksolve.backends.cpu.direct.packed.part import (
+    GroupsPart,
     definite_part,
     squares_part,
     symmetric_squares_part,
@@ -123,6 +124,10 @@ class CpuBackend:
 
     def symmetric_squares(self, tables: Squares, sizes: Sizes, memo: Memo) -> Part:
         return symmetric_squares_part(tables, sizes, memo, self._width(sizes))
+
+    def stop_keeping(self, part: Part) -> None:
+        if isinstance(part, GroupsPart):
+            part.storage = np.empty(0, part.storage.dtype)
 
     def sequence(
         self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None

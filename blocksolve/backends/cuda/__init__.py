@@ -16,6 +16,7 @@ from blocksolve.backends.cuda.direct import condition, schur
 from blocksolve.backends.cuda.direct.checks import Sequence
 from blocksolve.backends.cuda.direct.diagonal import DiagonalPart
 from blocksolve.backends.cuda.direct.packed.dense import dense_part
+from blocksolve.backends.cuda.direct.packed.part import PacksPart
 from blocksolve.backends.cuda.direct.packed.squares import squares_part, symmetric_squares_part
 from blocksolve.backends.cuda.direct.packed.tree import tree_pairs_part, tree_part
 from blocksolve.backends.cuda.direct.refining import CudaRefining
@@ -134,6 +135,10 @@ class CudaBackend:
 
     def gram(self, left: Array, right: Array, symmetric: bool, sizes: Sizes, out: Array) -> None:
         schur.gram(self.device, left, right, symmetric, sizes, out)
+
+    def stop_keeping(self, part: Part) -> None:
+        if isinstance(part, PacksPart):
+            part.stop_keeping()
 
     def sequence(
         self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None

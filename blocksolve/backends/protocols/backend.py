@@ -132,6 +132,12 @@ class Backend(Protocol):
         `NULL_EPSILONS_PER_ROW` for the block's rows. A solve is never judged.
         """
 
+    def stop_keeping(self, part: Part) -> None:
+        """Free a definite part's `storage`, if it can factor and solve in one call without it.
+
+        No later call only solves, and none goes through an earlier `sequence`.
+        """
+
     def sequence(
         self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None
     ) -> Run:

@@ -117,6 +117,9 @@ class Factorization(abc.ABC):
     def admit(self, filled: Indices) -> None:  # noqa: B027
         """Get ready for such values. Unless it `serves` them, they will come with no mask."""
 
+    def stop_keeping(self) -> None:  # noqa: B027
+        """From now on, each `run` that solves also factors. So the factor need not be stored."""
+
     def forget_pivots(self) -> None:  # noqa: B027
         """Let the next factorization, which has no mask, plan them anew."""
 

@@ -53,7 +53,8 @@ class Cholesky(Factorization):
         replaced = old._parts if isinstance(old, Cholesky) else None
         self._parts: Parts = Parts(backend, schedule, sizes, plan.memo, old=replaced)
         self.verdicts = Verdicts(plan, options)
-        self._run = self.verdicts.link(sizes, self._parts, mirrors_on(backend, plan))
+        self._mirrors = mirrors_on(backend, plan)
+        self._run = self.verdicts.link(sizes, self._parts, self._mirrors)
         self._least_rcond = RCOND_EPSILONS * options.epsilon
         if plan.memo.nbytes != held:
             cache.trim()
@@ -81,6 +82,15 @@ class Cholesky(Factorization):
             self._run(None, b, x, columns, where, operation)
             return True
         return self._run(values, b, x, columns, where, FULL, self._least_rcond if columns else 0.0)
+
+    def stop_keeping(self) -> None:
+        if self.fuses:
+            for part in self._parts:
+                self._options.backend.stop_keeping(part)
+            self._run, self._probe = (
+                self.verdicts.link(self._sizes, self._parts, self._mirrors),
+                None,
+            )
 
     def split_schur(self, Jt: Array, mixed: Array) -> tuple[Array, Array, bool]:
         """Both are √D⁻¹ L⁻¹ Jᵀ: half a solve, which passes over what a row of J does not reach."""

@@ -11,6 +11,7 @@ from blocksolve.backends.cpu.direct.packed.packs import Pack, Traffic, is_paddin
 from blocksolve.backends.cpu.direct.work import Work, doubtful_lanes, perturb_pivot
 from blocksolve.backends.cpu.llvm.spans import (
     Span,
+    later,
     numbers,
     short_loop,
     vectors,
@@ -39,19 +40,18 @@ def factor(
     largest = zero_like(L[0])
     for j in range(pack.size):
         short_loop()
-        room[j] = entry = L[diagonal[j]]
-        largest = at_least(entry, largest)
-    L[pack.stored] = largest
-    retire(L, pack.stored, traffic)
+        room[j] = L[diagonal[j]]
     u = pack.factor_start - pack.column_start
     for j in range(pack.size):
         top, stop, role = diagonal[j], diagonal[j] + count[j], roles[j]
         if role & PULLS:
             pull(tables, pack, L, L, j, u, u + updates[j])
-        u += updates[j]
+        u, largest = u + updates[j], at_least(room[j], largest)
         _invert(pack, L, j, top, stop, room, work, lanes)
         negated = vectors(room, j * len(lanes), lanes)
         push(role, L, L, top, stop, diagonal, row, negated, traffic)
+    L[pack.stored] = largest
+    retire(L, pack.stored, traffic)
 
 
 @inline
@@ -186,14 +186,29 @@ def _push_triple(
     negated: Span,
     traffic: Traffic,
 ) -> None:
-    """Update all that lies below a triple, whose last column starts at `c` and has this length."""
+    """Update all that lies below a triple, whose last column starts at `c` and has this length.
+
+    Ancestors go in pairs, S and T, which share the loads of the triple's own entries.
+    """
     a, b = c - 2 * length - 1, c - length  # the other two columns, from the same row
-    for k in range(1, length):
+    A, B, C = later(L, a), later(L, b), later(L, c)
+    for k in range(1, length, 2):
         retire(L, a + k, traffic)
         retire(L, b + k, traffic)
         retire(L, c + k, traffic)
-        target = diagonal[row[c + k]] - k
-        ma, mb, mc = M[a + k] * negated[-2], M[b + k] * negated[-1], M[c + k] * negated[0]
-        for i in range(k, length):
+        S = later(L, diagonal[row[c + k]] - k)
+        sa, sb, sc = M[a + k] * negated[-2], M[b + k] * negated[-1], M[c + k] * negated[0]
+        S[k] = fma(fma(fma(S[k], sa, A[k]), sb, B[k]), sc, C[k])
+        if k + 1 == length:
+            break
+        retire(L, a + k + 1, traffic)
+        retire(L, b + k + 1, traffic)
+        retire(L, c + k + 1, traffic)
+        T = later(L, diagonal[row[c + k + 1]] - k - 1)
+        ta, tb = M[a + k + 1] * negated[-2], M[b + k + 1] * negated[-1]
+        tc = M[c + k + 1] * negated[0]
+        for i in range(k + 1, length):
             short_loop()
-            L[target + i] = fma(fma(fma(L[target + i], ma, L[a + i]), mb, L[b + i]), mc, L[c + i])
+            va, vb, vc = A[i], B[i], C[i]
+            S[i] = fma(fma(fma(S[i], sa, va), sb, vb), sc, vc)
+            T[i] = fma(fma(fma(T[i], ta, va), tb, vb), tc, vc)

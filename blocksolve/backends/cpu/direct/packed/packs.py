@@ -40,6 +40,7 @@ class Traffic(NamedTuple):
     ahead: Span  # the next pack's values, to prefetch
     home: Span  # where the factor is stored
     streams: bool  # whether it is computed elsewhere, and written there around the caches
+    lanes: Lanes  # with only one, there are too few blocks for memory to count
 
 
 class Shape(NamedTuple):
@@ -138,9 +139,10 @@ def is_padding(pack: Pack, k: int) -> bool:
 @inline
 def retire(L: Span, e: int, traffic: Traffic) -> None:
     """Trade a finished entry for one of the next pack's values."""
-    prefetch_far(traffic.ahead, e)
-    if traffic.streams:
-        write_around(traffic.home, e, L[e])
+    if len(traffic.lanes) > 1:
+        prefetch_far(traffic.ahead, e)
+        if traffic.streams:
+            write_around(traffic.home, e, L[e])
 
 
 @inline
@@ -161,7 +163,8 @@ def gather_values(
             values = numbers(work.values, pack.world[k] * work.slots)
             slots, own = numbers(groups.slots, pack.slot_start[k]), numbers(L, k)
             for e in range(entries):
-                short_loop()
+                if len(lanes) > 1:
+                    short_loop()
                 own[place[e] * len(lanes)] = values[slots[e]]
     read = 2 * entries if len(work.suspects) else entries
     if pack.regular and pack.members * read < NEARLY_ALL * work.slots:

@@ -136,7 +136,11 @@ class GroupsPart:
             streams = (
                 demand.factors and large and pack * self.storage.itemsize <= STREAMED_PACK_BYTES
             )
-            scratch = self._with_pack if streams or demand.masked else self._scratch
+            scratch = (
+                self._with_pack
+                if streams or demand.masked or not self.storage.size
+                else self._scratch
+            )
             workers = task_workers(cost * stored, len(chunks))
             yield Task(
                 kernel, self._job(chunks, lanes, streams, scratch.rows(workers), workers), workers

@@ -75,21 +75,22 @@ class Packs(NamedTuple):
 def run_packs(worker: int, workers: int, job: Packs, work: Work) -> None:
     """Workers take chunks by ticket. The owner of a pack writes its factor, and its rows of x.
 
-    A chunk's packs follow one another in `storage`, each `Pack.length` vectors long.
+    A chunk's packs follow one another in `storage`, each `Pack.length` vectors long. If that
+    is empty, factors are not kept.
     """
-    groups, lanes = job.groups, job.lanes
+    groups, lanes, is_apart = job.groups, job.lanes, job.streams or not len(job.storage)
     own, cells = vectors(own_row(job.scratch, worker), 0, lanes), own_row(job.cells, worker)
-    while True:
-        taken = take_ticket(work.board)
+    for turn in range(len(job.chunks)):
+        taken = take_ticket(work.board) if workers > 1 else turn
         if taken >= len(job.chunks):
             return
         chunk = own_row(job.chunks, taken)
         pack = open_pack(groups, job.shape, chunk[GROUP], chunk[REGULAR] != 0, cells, lanes)
         home = vectors(job.storage, chunk[OFFSET], lanes)
-        x = vectors(own, pack.length * len(lanes) * job.streams, lanes)
+        x = vectors(own, pack.length * len(lanes) * is_apart, lanes)
         for number in range(chunk[FIRST], chunk[STOP]):
             deal(groups, number, work.worlds, pack, lanes)
-            _process(job, pack, own if job.streams else home, x, home, job.streams, work)
+            _process(job, pack, own if is_apart else home, x, home, job.streams, work)
             home = vectors(home, pack.length * len(lanes), lanes)
 
 
@@ -117,7 +118,7 @@ def run_chosen(worker: int, workers: int, job: Packs, work: Work) -> None:
             for e in range(0 if work.factors else pack.length):
                 L[e] = read_lanes(job.storage, homes, e * len(lanes))
             _process(job, pack, L, x, vectors(job.storage, homes[0], lanes), streams, work)
-            for e in range(pack.length if work.factors and not streams else 0):
+            for e in range(pack.length if work.factors and len(job.storage) and not streams else 0):
                 write_lanes(job.storage, homes, e * len(lanes), L[e])
 
 
@@ -132,7 +133,7 @@ def _process(
         ahead = gather_values(groups, job.values, pack, L, work, lanes)
         if len(lanes) > 1 and len(work.suspects):
             compare_mirrors(job.mirrors, pack, L, ahead, work, lanes)
-        _factor(job.tables, pack, L, x, Traffic(ahead, home, streams), work, lanes)
+        _factor(job.tables, pack, L, x, Traffic(ahead, home, streams, lanes), work, lanes)
     for column in range(columns):
         gather_rows(job.rows, pack, numbers(work.b, column), n, columns, x, lanes)
         prefetch_rows(pack, work, lanes)

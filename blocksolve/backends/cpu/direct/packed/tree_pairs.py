@@ -77,7 +77,7 @@ def factor(
             short_loop()
             own, twin = later(L, half * apart), later(L, apart - half * apart)
             ahead, home = later(traffic.ahead, half * apart), later(traffic.home, half * apart)
-            moved = Traffic(ahead, home, traffic.streams)
+            moved = Traffic(ahead, home, traffic.streams, lanes)
             push(role, own, twin, top, stop, diagonal, row, later(room, j), moved)
     doubted = in_doubt(growth, PROVEN_GROWTH, least, work) & ~failed
     record_doubts(pack, L, doubted, tables.doubts, traffic, work, lanes)

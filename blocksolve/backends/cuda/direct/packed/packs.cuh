@@ -153,11 +153,12 @@ __device__ __forceinline__ void copy(Mover mover, int count, Target target, Sour
   move<T>(mover, count, target, [](int i) { return i; }, [&](int i) { return source[i]; });
 }
 
-// Store a block's factor. What comes before its first whole sector goes apart, so that no later
-// sector is written in two parts.
+// Store a block's factor, if there is any `storage`. What comes before its first whole sector goes
+// apart, so that no later sector is written in two parts.
 template <class T, class Factor>
 __device__ __forceinline__ void store_factor(Mover mover, const Pack& pack, const Block& block,
                                              T* storage, Factor L) {
+  if (!storage) return;
   T* stored = storage + block.storage_start;
   int head = min(int(-block.storage_start & (SECTOR_BYTES / int(sizeof(T)) - 1)), pack.length);
   for (int i = mover.index; i < head; i += mover.count) stored[i] = L[i];

@@ -39,6 +39,7 @@ class Launch(NamedTuple):
     grid: int
     threads: int
     shared_bytes: int
+    is_in_place: bool = False  # whether it works in `storage`, and not in shared memory
 
 
 class Family(NamedTuple):
@@ -110,14 +111,19 @@ class PacksPart:
     def nbytes(self) -> int:
         return self.storage.nbytes
 
+    def stop_keeping(self) -> None:
+        if not any(launch.is_in_place for _, _, launch in self._launches):
+            self.storage = self._device.empty(0, self._sizes.dtype)
+
     def launches(self, call: Call) -> Iterator[streams.Launch]:
         work = as_work(call, self._sizes)
-        room = PACKS_PER_MULTIPROCESSOR * self._device.multiprocessors
-        for kernel, packs, (_, _, grid, threads, shared_bytes) in self._launches:
+        storage = self.storage if self.storage.size else None
+        room = 0 if storage is None else PACKS_PER_MULTIPROCESSOR * self._device.multiprocessors
+        for kernel, packs, (_, _, grid, threads, shared_bytes, _) in self._launches:
             spread = max(1, min(work.columns, room // grid))
             for share in _split(work) if spread > 1 else (work,):
                 extent = (grid, spread) if share.values is None else grid
-                arguments = *self._tables, packs, self.storage, share
+                arguments = *self._tables, packs, storage, share
                 yield kernel.prepare(extent, threads, *arguments, shared_bytes=shared_bytes)
 
     def profile(self, out: Profile) -> None:

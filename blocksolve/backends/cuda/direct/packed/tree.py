@@ -118,5 +118,6 @@ def _plan_launches(
             )
             threads = 1 << int(np.clip(wanted[chosen].max(), WARP, TREE_THREADS) - 1).bit_length()
             most_bytes = int(shared_bytes[chosen].max())
-            launches.append(Launch(instance(name, sizes.dtype), packs, grid, threads, most_bytes))
+            typed = instance(name, sizes.dtype)
+            launches.append(Launch(typed, packs, grid, threads, most_bytes, not most_bytes))
     return launches
