@@ -31,6 +31,8 @@ class Constraints(NamedTuple):
         `efc_J`.
     k : int
         The largest cone's dimension, or 1.
+    alike : array of int
+        At a group's first row, how many rows from it on have its columns. They are whole groups.
     size : array of int
         At a group's first row, how many of its rows are MuJoCo's. Only a cone has several.
     stiffness, reference : array
@@ -44,6 +46,7 @@ class Constraints(NamedTuple):
 
     J: Jacobian
     k: int
+    alike: np.ndarray
     size: np.ndarray
     stiffness: np.ndarray
     reference: np.ndarray
@@ -127,7 +130,7 @@ def constraints(model: Any, data: Any) -> Constraints:
     width = max(lengths.max(initial=1) for lengths, _, _ in entries)
 
     values, columns = np.zeros((*shape, width)), np.full((*shape, width), -1, np.int32)
-    size = np.zeros(shape, np.int32)
+    alike, size = np.zeros((2, *shape), np.int32)
     stiffness, reference, lower, upper, friction = np.zeros((5, *shape))
     for w, (world, start) in enumerate(zip(worlds, starts, strict=True)):
         live, (lengths, indices, numbers) = np.s_[w, : len(start), 0], entries[w]
@@ -139,6 +142,7 @@ def constraints(model: Any, data: Any) -> Constraints:
         # Padding repeats its group's columns, so that kernels take the rows together.
         is_padding = np.arange(shape[2]) >= size[w, :, :1]
         columns[w] = np.where(is_padding[..., None], columns[w, :, :1], columns[w])
+        alike[live] = shape[2] * _count_alike(columns[live])
         stiffness[w, group, place], reference[w, group, place] = world.efc_D, world.efc_aref
         lower[live], upper[live] = _force_bounds(world, start)
         cone = world.efc_type == _ELLIPTIC
@@ -149,7 +153,7 @@ def constraints(model: Any, data: Any) -> Constraints:
     count = np.array([shape[2] * len(start) for start in starts], np.int32)
     rows = (array.reshape(len(worlds), -1, width)[chosen] for array in (values, columns))
     J = Jacobian(*rows, n=model.nv, count=count[chosen, ...])
-    arrays = size, stiffness, reference, lower, upper, friction
+    arrays = alike, size, stiffness, reference, lower, upper, friction
     return Constraints(
         J, int(shape[2]), *(each.reshape(len(worlds), -1)[chosen] for each in arrays)
     )
@@ -177,6 +181,12 @@ def _positions(lengths: Indices) -> tuple[Indices, Indices]:
     """For runs of these lengths, end to end: each item's run, and its place in that."""
     run = np.repeat(np.arange(len(lengths)), lengths)
     return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]
+
+
+def _count_alike(rows: Indices) -> Indices:
+    """For each row, how many from it on are equal to it."""
+    stops = np.append(np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1, len(rows))
+    return np.repeat(stops, np.diff(stops, prepend=0)) - np.arange(len(rows))
 
 
 def _jacobian_entries(model: Any, data: Any) -> tuple[Indices, Indices, np.ndarray]:

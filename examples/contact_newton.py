@@ -11,15 +11,16 @@ needs no product with M:
 
     net ← (1 − α) net + Jᵀ (α D J p + new f − old f).
 
-The last bracket is zero for the rows that behaved as D foretold, which are most. Islands do not
-interact, so each has its own line search, and stops on its own.
+The last bracket, the *surprise*, is zero for the rows that behaved as D foretold, which are most.
+Islands do not interact, so each has its own line search, and stops on its own. A thread finishes a
+*chunk* of worlds while they are in its cache, in one compiled loop around a native handle.
 
 Run it with `python examples/contact_newton.py`. It needs the `mujoco` package.
 """
 
 import argparse
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -33,211 +34,305 @@ from blocksolve.mujoco import constraints, inertia
 MOST_ITERATIONS, MOST_TRIALS = 100, 50
 SLOPE_REDUCTION = 0.01  # a line search ends when the slope is this share of its first value
 ROUNDING = 16 * np.finfo(float).eps
-ROWS_PER_THREAD = 10_000  # fewer are not worth waking one for
+CHUNK_BYTES = 2**19  # of the values of J and M, so that a chunk stays in L2
 
-# Kernels see flat arrays, with one world after another. Six of `Rows` are from `constraints`.
-# The residual is J a − reference, its rate is J p, and `surprise` is the bracket above.
-Rows = namedtuple(
-    "Rows", "size stiffness reference lower upper friction residual rate force surprise D"
-)
-Dofs = namedtuple("Dofs", "a p net push mass")  # push is Jᵀ surprise, and mass is M's diagonal
-# An island goes by its first dof. Each world has a list of those that are open, and each of them
-# has lists of its dofs and its groups of rows. All are linked, and end with -1.
-Islands = namedtuple("Islands", "of_dof first next next_dof first_row next_row least flag is_open")
+# Kernels see a chunk's rows end to end. Those that follow one another with the same columns are a
+# *run*, and `alike` has its length. `Line` has J a − reference, J p, D J p, and the old forces.
+Rows = namedtuple("Rows", "J columns alike size stiffness reference lower upper friction force D")
+Line = namedtuple("Line", "residual rate foretold old")
+Dofs = namedtuple("Dofs", "applied start a pushed island block")
+# An island goes by its first dof. It has linked lists of its dofs and its runs, which end with -1.
+Lists = namedtuple("Lists", "next_dof first_run next_run entries")
 
-kernel = numba.njit(nogil=True, error_model="numpy", _nrt=False)
-inline = numba.njit(error_model="numpy", forceinline=True, _nrt=False)
+Vector = np.ndarray
+kernel = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})
+inline = numba.njit(error_model="numpy", fastmath={"contract"}, forceinline=True, _nrt=False)
+unsigned = np.uintp  # Numba does not test such an index for wrapping around
 
 
 class Newton:
     """It shares the arrays of `M` and `given`, so an engine may rewrite them between solves."""
 
     def __init__(self, M: bs.CSR, given: Any, tolerance: float = 1e-8) -> None:
-        (worlds, rows), n, k = given.size.shape, M.shape[0], given.k
-        self.M, self.J, self.tolerance = M, given.J, tolerance
-        self.group = (0,) * k  # Numba knows a tuple's length, so it unrolls the loops over a group
-        D = np.zeros((worlds, rows // k, k, k))
-        self.H = bs.ContactMatrix(M, self.J, D, max_island=32)  # the factor grows if it must
-        self.F = bs.factor(self.H)
-        self.rows = Rows(*given[2:], *np.zeros((4, worlds, rows)), D)
-        self.dofs = Dofs(*np.zeros((5, worlds, n)))
-        is_open = np.zeros((worlds, len(self.F.plan.blocks)), bool)  # the factor's mask
-        self.islands = Islands(
-            of_dof=np.zeros((worlds, n), np.int32),
-            first=np.zeros(worlds, np.int32),
-            next=np.zeros((worlds, n), np.int32),
-            next_dof=np.zeros((worlds, n), np.int32),
-            first_row=np.zeros((worlds, n), np.int32),
-            next_row=np.zeros((worlds, rows), np.int32),
-            least=np.zeros((worlds, n)),  # its tolerance
-            flag=np.arange(is_open.size).reshape(worlds, -1).take(self.F.plan.block_of_row, 1),
-            is_open=is_open,
-        )
-        tables = self.rows, self.dofs, self.islands
-        self.flat = [table._make(array.ravel() for array in table) for table in tables]
-        self.unsolved, self.pool = np.zeros(worlds, bool), ThreadPoolExecutor()
+        self.M, self.given, self.tolerance = M, given, tolerance
+        self.results = np.zeros((2, M.batch, M.shape[0]))
+        self.force, self.pool = np.zeros(given.size.shape), ThreadPoolExecutor()
+        size = max(1, CHUNK_BYTES // (given.J.values[0].nbytes + M.data[0].nbytes))
+        self.chunks = [Chunk(self, slice(w, w + size)) for w in range(0, M.batch, size)]
 
     def solve(self, applied: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`qacc` and `qfrc_constraint`, from `qfrc_smooth` and a guess at `qacc`.
 
-        The next solve overwrites them, and `rows.force`, which has `efc_force`.
+        The next solve overwrites them, and `force`, which has `efc_force`.
         """
-        J, rows, dofs, unsolved = self.J, self.rows, self.dofs, self.unsolved
-        dofs.a[:], dofs.mass[:], unsolved[:] = start, self.M.diagonal(), True
-        np.subtract(applied, self.M.matvec(dofs.a, out=dofs.net), out=dofs.net)
-        if self.H.islands(out=self.islands.of_dof).min() < 0:
-            raise ValueError("a count or a column of J is out of range")
-        J.matvec(dofs.a, out=rows.residual)
-        self.each_world(open_islands, J.columns, J.count, self.tolerance)
-        for _ in range(MOST_ITERATIONS):
-            J.rmatvec(rows.surprise, out=dofs.push, where=unsolved)
-            self.each_world(close_islands)
-            if not np.greater_equal(self.islands.first, 0, out=unsolved).any():
-                return dofs.a, J.rmatvec(rows.force, out=dofs.push)
-            self.F.factor_solve(self.H, dofs.net, out=dofs.p, where=self.islands.is_open)
-            J.matvec(dofs.p, out=rows.rate, where=unsolved)
-            self.each_world(advance)
-        raise RuntimeError(f"world {unsolved.argmax()} did not converge")
 
-    def each_world(self, work: Callable[..., None], *others: Any) -> None:
-        """Share the unsolved worlds among as many threads as blocksolve has."""
-        worlds = np.flatnonzero(self.unsolved)
-        threads = min(bs.get_num_threads(), 1 + len(worlds) * self.J.shape[0] // ROWS_PER_THREAD)
-        own, *shares = np.array_split(worlds, threads) if threads > 1 else [worlds]
-        arguments = *self.flat, self.group, *others
-        helpers = [self.pool.submit(work, share, *arguments) for share in shares]
-        work(own, *arguments)
-        for helper in helpers:
-            helper.result()
+        def work(chunks: Iterator[Chunk]) -> None:
+            for chunk in chunks:
+                chunk.solve(applied[chunk.worlds], start[chunk.worlds], self.tolerance)
+
+        left, threads = iter(self.chunks), min(bs.get_num_threads(), len(self.chunks))
+        helpers = [self.pool.submit(work, left) for _ in range(threads - 1)]
+        try:
+            work(left)
+        finally:
+            for helper in helpers:
+                helper.result()
+        return self.results[0], self.results[1]
+
+
+class Chunk:
+    """Some worlds, as views of the solver's arrays, and their factor."""
+
+    def __init__(self, solver: Newton, worlds: slice) -> None:
+        M, given, k = solver.M.with_values(solver.M.data[worlds]), solver.given, solver.given.k
+        values, columns = given.J.values[worlds], given.J.columns[worlds]
+        self.worlds, self.count, (rows, n) = worlds, given.J.count[worlds], given.J.shape
+        J, D = bs.Jacobian(values, columns, n=n, count=self.count), np.zeros((M.batch, rows, k))
+        self.H = bs.ContactMatrix(M, J, D.reshape(M.batch, -1, k, k), max_island=32)
+        self.F = bs.factor(self.H)
+        self.handle, self.M = self.F.native(), (M.data, unsigned(M.indices), unsigned(M.indptr))
+        entries = (array.reshape(M.batch * rows, -1) for array in (values, columns.view(np.uint32)))
+        by_row = (array[worlds].ravel() for array in (*given[2:], solver.force))
+        self.rows, self.results = Rows(*entries, *by_row, D.ravel()), solver.results[:, worlds]
+        self.group = (0,) * k  # Numba knows a tuple's length, so it unrolls the loops over a group
+
+    def solve(self, applied: np.ndarray, start: np.ndarray, tolerance: float) -> None:
+        dofs = Dofs(applied, start, *self.results, self.F.islands, self.F.plan.block_of_row)
+        arguments = self.M, self.rows, self.count, dofs, self.group, tolerance
+        if not solve_chunk(self.handle, *arguments):
+            self.F.refactor(self.H)  # it raises what is wrong, or makes room for a larger island
+            self.handle = self.F.native()
+            if not solve_chunk(self.handle, *arguments):
+                raise RuntimeError(f"a world from {self.worlds.start} on did not converge")
 
 
 @kernel
-def open_islands(
-    worlds: np.ndarray,
+def solve_chunk(
+    factor: Any,
+    M: tuple,
     rows: Rows,
-    dofs: Dofs,
-    islands: Islands,
-    group: tuple,
-    columns: np.ndarray,
     count: np.ndarray,
+    dofs: Dofs,
+    group: tuple,
     tolerance: float,
-) -> None:
-    """Make the lists, and find the first forces. An island's inertia scales its tolerance."""
-    n, height, k = len(dofs.a) // len(count), columns.shape[1], np.intp(len(group))
-    for w in worlds:
-        islands.first[w] = -1
-        for i in range(w * n, (w + 1) * n):
-            island = w * n + islands.of_dof[i]
-            if i == island:
-                islands.next[i], islands.first[w] = islands.first[w], i
-                islands.next_dof[i], islands.first_row[i], islands.least[i] = -1, -1, 0
-                islands.is_open[islands.flag[i]] = True
-            else:
-                islands.next_dof[i], islands.next_dof[island] = islands.next_dof[island], i
-            islands.least[island] += tolerance * dofs.mass[i]
-        for top in range(count[w] - k, -1, -k):
-            row = w * height + top
-            for r in range(row, row + k):
-                rows.residual[r] -= rows.reference[r]
-            update_group(rows, row, k)
-            for r in range(row, row + k):
-                rows.surprise[r] = rows.force[r]
-            if columns[w, top, 0] >= 0:  # padding comes last, so otherwise it moves nothing
-                island = w * n + islands.of_dof[w * n + columns[w, top, 0]]
-                islands.next_row[row], islands.first_row[island] = islands.first_row[island], row
+) -> bool:
+    """Return whether every world is solved. An island's inertia scales its tolerance."""
+    (worlds, n), k, height = dofs.a.shape, len(group), len(rows.force) // len(count)
+    x, by_dof = np.empty((4, worlds * height)), np.empty((3, worlds, n))
+    by_island, by_run = np.empty((2, worlds, n), np.int32), np.empty((2, worlds * height), np.int32)
+    line, lists = Line(x[0], x[1], x[2], x[3]), Lists(by_island[0], by_island[1], by_run[0], by_run[1])
+    net, p, least = by_dof[0], by_dof[1], by_dof[2]
+    is_open = np.zeros((worlds, dofs.block.max() + 1), np.bool_)  # a mask by block chooses islands
+    for w in range(worlds):
+        for i in range(n):
+            dofs.a[w, i], net[w, i] = dofs.start[w, i], dofs.applied[w, i]
+        add_inertia(M, w, -1.0, dofs.a[w], net[w], least[w])
+        if not 0 <= count[w] <= height or count[w] % k:
+            return False
+        if not first_forces(rows, line, lists, w * height, count[w], dofs.a[w], net[w], k):
+            return False
+        for i in range(n):
+            least[w, i] *= tolerance
+            is_open[w, dofs.block[i]] |= not abs(net[w, i]) <= least[w, i]
 
-
-@kernel
-def close_islands(
-    worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, group: tuple
-) -> None:
-    """Finish each net force, and drop the islands that are solved. Products skip their zeros."""
-    for w in worlds:
-        following, islands.first[w] = islands.first[w], -1
-        while following >= 0:
-            island, following = following, islands.next[following]
-            i, squares = island, 0.0
-            while i >= 0:
-                dofs.net[i], dofs.p[i] = dofs.net[i] + dofs.push[i], 0
-                i, squares = islands.next_dof[i], squares + dofs.net[i] ** 2
-            if islands.is_open[islands.flag[island]] and not squares <= islands.least[island] ** 2:
-                islands.next[island], islands.first[w] = islands.first[w], island
-                continue
-            islands.is_open[islands.flag[island]], row = False, islands.first_row[island]
-            while row >= 0:
-                for j in range(len(group)):
-                    rows.surprise[row + j] = 0
-                row = islands.next_row[row]
-
-
-@kernel
-def advance(worlds: np.ndarray, rows: Rows, dofs: Dofs, islands: Islands, group: tuple) -> None:
-    """Move each open island to the least cost along p, and mark those that gain little."""
-    k = np.intp(len(group))
-    for w in worlds:
-        island = islands.first[w]
-        while island >= 0:
-            i, descent = island, 0.0
-            while i >= 0:
-                i, descent = islands.next_dof[i], descent + dofs.p[i] * dofs.net[i]
-            step = move_rows(rows, islands.next_row, islands.first_row[island], descent, k)
-            i = island
-            while i >= 0:
-                dofs.a[i], dofs.net[i] = dofs.a[i] + step * dofs.p[i], (1 - step) * dofs.net[i]
-                i = islands.next_dof[i]
-            if step * descent <= islands.least[island]:  # by convexity, the gain is no more
-                islands.is_open[islands.flag[island]] = False
-            island = islands.next[island]
+    islands, left = np.empty((worlds * n, 2), np.int32), 0  # each open one's world and first dof
+    for iteration in range(MOST_ITERATIONS):
+        if factor.factor_solve(None, net, p, is_open):
+            return False
+        for w in range(worlds if iteration == 0 else 0):
+            list_islands(rows, lists, dofs, w, w * height, count[w], least[w], is_open[w])
+            for i in range(n):
+                islands[left, 0], islands[left, 1] = w, i
+                left += dofs.island[w, i] == i and is_open[w, dofs.block[i]]
+        before, left = left, 0
+        for at in range(before):
+            w, island = islands[left, 0], islands[left, 1] = islands[at, 0], islands[at, 1]
+            goes_on = advance(rows, line, lists, w, island, dofs.a[w], p[w], net[w], least[w], k)
+            is_open[w, dofs.block[island]], left = goes_on, left + goes_on
+        if not left:
+            break
+    for w in range(worlds):
+        for i in range(n):
+            dofs.pushed[w, i] = net[w, i] - dofs.applied[w, i]
+        add_inertia(M, w, 1.0, dofs.a[w], dofs.pushed[w], least[w])
+    return not left
 
 
 @inline
-def move_rows(rows: Rows, next_row: np.ndarray, first: int, descent: float, k: int) -> float:
-    """Search the line, and take one island's rows to the step that is found."""
-    row, slope, curvature = first, -descent, descent
-    while row >= 0:  # take the constraints' terms out of both, which leaves the inertia's
-        for r in range(row, row + k):
-            foretold = 0.0
-            for j in range(k):
-                foretold += rows.D[r * k + j] * rows.rate[row + j]
-            rows.surprise[r] = foretold
-            slope += rows.rate[r] * rows.force[r]
-            curvature -= rows.rate[r] * foretold
-        row = next_row[row]
-    step, row = search_line(rows, next_row, first, descent, slope, curvature, k), first
-    while row >= 0:
-        for r in range(row, row + k):
-            rows.residual[r] += step * rows.rate[r]
-            rows.surprise[r] = step * rows.surprise[r] - rows.force[r]
-        update_group(rows, row, k)
-        for r in range(row, row + k):
-            surprise = rows.surprise[r] + rows.force[r]
-            rows.surprise[r] = surprise * (abs(surprise) > ROUNDING * abs(rows.force[r]))
-        row = next_row[row]
-    return step
+def first_forces(
+    rows: Rows, line: Line, lists: Lists, top: int, count: int, a: Vector, net: Vector, k: int
+) -> bool:
+    """Find one world's forces at a, and add them to net. Return whether its indices are good."""
+    end = top + count
+    while top < end:
+        stop, entries = top + rows.alike[top], 0
+        while entries < rows.columns.shape[1] and rows.columns[top, entries] < len(a):
+            entries += 1  # padding ends them, and the factor refuses a column that is out of range
+        if not top < stop <= end or (stop - top) % k:
+            return False
+        lists.entries[top], run = entries, (unsigned(top), unsigned(stop), unsigned(entries))
+        multiply(rows, run, a, line.residual)
+        for row in range(run[0], run[1], unsigned(k)):
+            for r in range(k):
+                line.residual[row + r] -= rows.reference[row + r]
+            update_group(rows, line.residual, row, k)
+        add_transposed(rows, run, rows.force, net)
+        top = stop
+    return True
+
+
+@inline
+def list_islands(
+    rows: Rows, lists: Lists, dofs: Dofs, w: int, top: int, count: int, least: Vector, is_open: Any
+) -> None:
+    """Make one world's lists, and gather each island's tolerance and flag at its first dof."""
+    next_dof, first_run, end = lists.next_dof[w], lists.first_run[w], top + count
+    for i in range(len(least)):
+        island, next_dof[i], first_run[i] = unsigned(dofs.island[w, i]), -1, -1
+        if i != island:
+            next_dof[i], next_dof[island] = next_dof[island], i
+            least[island] += least[i]
+            was_open, is_open[dofs.block[i]] = is_open[dofs.block[i]], False
+            is_open[dofs.block[island]] |= was_open
+    while top < end:
+        if lists.entries[top]:
+            island = dofs.island[w, rows.columns[top, 0]]
+            lists.next_run[top], first_run[island] = first_run[island], top
+        top += rows.alike[top]
+
+
+@inline
+def advance(
+    rows: Rows,
+    line: Line,
+    lists: Lists,
+    w: int,
+    island: int,
+    a: Vector,
+    p: Vector,
+    net: Vector,
+    least: Vector,
+    k: int,
+) -> bool:
+    """Move an island to the least cost along p. Return whether it needs another iteration."""
+    next_dof, first, i, descent = lists.next_dof[w], lists.first_run[w, island], island, 0.0
+    while i >= 0:
+        i, descent = next_dof[unsigned(i)], descent + p[unsigned(i)] * net[unsigned(i)]
+    top, slope, curvature = first, -descent, descent
+    while top >= 0:  # take the constraints' terms out of both, which leaves the inertia's
+        run, top = open_run(rows, lists, top)
+        multiply(rows, run, p, line.rate)
+        for row in range(run[0], run[1], unsigned(k)):
+            for r in range(k):
+                line.old[row + r] = rows.force[row + r]
+                line.foretold[row + r] = foretold = weigh(rows, line.rate, row, r, k)
+                slope += line.rate[row + r] * rows.force[row + r]
+                curvature -= line.rate[row + r] * foretold
+    step, i = search_line(rows, line, lists, first, descent, slope, curvature, k), island
+    while i >= 0:
+        i, dof = next_dof[unsigned(i)], unsigned(i)
+        a[dof], net[dof] = a[dof] + step * p[dof], (1 - step) * net[dof]
+    top = first
+    while top >= 0:
+        run, top = open_run(rows, lists, top)
+        for r in range(run[0], run[1]):
+            surprise = step * line.foretold[r] + rows.force[r] - line.old[r]
+            line.old[r] = surprise if abs(surprise) > ROUNDING * abs(line.old[r]) else 0.0
+        add_transposed(rows, run, line.old, net)
+    i, squares = island, 0.0
+    while i >= 0:
+        i, squares = next_dof[unsigned(i)], squares + net[unsigned(i)] ** 2
+    # By convexity, the step has gained no more than step · descent.
+    return not (squares <= least[island] ** 2 or step * descent <= least[island])
 
 
 @inline
 def search_line(
     rows: Rows,
-    next_row: np.ndarray,
+    line: Line,
+    lists: Lists,
     first: int,
     descent: float,
     slope: float,
     curvature: float,
     k: int,
 ) -> float:
-    """Where the cost's slope, which starts at −descent, is zero: Newton's method in a bracket."""
-    step, low, high = 1.0, 0.0, np.inf
+    """Take the rows to where the cost's slope, −descent at first, is 0: Newton in a bracket."""
+    step, trial, low, high = 0.0, 1.0, 0.0, np.inf
     for _ in range(MOST_TRIALS):
-        row, d1, d2 = first, slope + step * curvature, curvature
-        while row >= 0:
-            own = derivatives(rows, row, step, k)
-            row, d1, d2 = next_row[row], d1 + own[0], d2 + own[1]
+        top, change, step = first, trial - step, trial
+        d1, d2 = slope + step * curvature, curvature
+        while top >= 0:
+            run, top = open_run(rows, lists, top)
+            for row in range(run[0], run[1], unsigned(k)):
+                for r in range(k):
+                    line.residual[row + r] += change * line.rate[row + r]
+                update_group(rows, line.residual, row, k)
+                for r in range(k):
+                    d1 -= line.rate[row + r] * rows.force[row + r]
+                    d2 += line.rate[row + r] * weigh(rows, line.rate, row, r, k)
         if abs(d1) <= SLOPE_REDUCTION * descent:
-            return step
+            break
         low, high = (step, high) if d1 < 0 else (low, step)
-        step = step - d1 / d2 if low < step - d1 / d2 < high else min((low + high) / 2, 2 * step)
-    return low
+        trial = step - d1 / d2 if low < step - d1 / d2 < high else min((low + high) / 2, 2 * step)
+    return step
+
+
+@inline
+def open_run(rows: Rows, lists: Lists, top: int) -> tuple[tuple, int]:
+    """Its first row, the row after it and its number of entries; and its island's next run."""
+    run = unsigned(top), unsigned(top + rows.alike[top]), unsigned(lists.entries[top])
+    return run, lists.next_run[top]
+
+
+# The products take four rows of a run at a time, which share their columns. The last may repeat.
+
+
+@inline
+def multiply(rows: Rows, run: tuple, x: Vector, y: Vector) -> None:
+    """y ← J x"""
+    J, (top, stop, entries), last = rows.J, run, unsigned(run[1] - 1)
+    for a in range(top, stop, unsigned(4)):
+        b, c, d = min(unsigned(a + 1), last), min(unsigned(a + 2), last), min(unsigned(a + 3), last)
+        ya = yb = yc = yd = 0.0
+        for e in range(entries):
+            known = x[rows.columns[top, e]]
+            ya, yb = ya + J[a, e] * known, yb + J[b, e] * known
+            yc, yd = yc + J[c, e] * known, yd + J[d, e] * known
+        y[a], y[b], y[c], y[d] = ya, yb, yc, yd
+
+
+@inline
+def add_transposed(rows: Rows, run: tuple, f: Vector, y: Vector) -> None:
+    """y += Jᵀ f"""
+    J, (top, stop, entries), last = rows.J, run, unsigned(run[1] - 1)
+    for a in range(top, stop, unsigned(4)):
+        b, c, d = min(unsigned(a + 1), last), min(unsigned(a + 2), last), min(unsigned(a + 3), last)
+        fa, fb, fc, fd = f[a], f[b] * (b > a), f[c] * (c > b), f[d] * (d > c)
+        if (fa != 0) | (fb != 0) | (fc != 0) | (fd != 0):
+            for e in range(entries):
+                y[rows.columns[top, e]] += J[a, e] * fa + J[b, e] * fb + J[c, e] * fc + J[d, e] * fd
+
+
+@inline
+def add_inertia(M: tuple, w: int, sign: float, x: Vector, y: Vector, diagonal: Vector) -> None:
+    """y += sign · M x, from M's lower triangle."""
+    values, columns, start = M[0][w], M[1], M[2]
+    for i in range(len(x)):
+        total, own, mass = 0.0, sign * x[i], 0.0
+        for e in range(start[i], start[i + 1]):
+            total, mass = total + values[e] * x[columns[e]], values[e] if columns[e] == i else mass
+            y[columns[e]] += values[e] * own
+        y[i], diagonal[i] = y[i] + sign * total - mass * own, mass
+
+
+@inline
+def weigh(rows: Rows, x: Vector, row: int, r: int, k: int) -> float:
+    """The number r of D x, in the group that starts at this row."""
+    total = rows.D[(row + r) * k] * x[row]
+    for j in range(1, k):
+        total += rows.D[(row + r) * k + j] * x[row + j]
+    return total
 
 
 # A row that is in no cone is a spring whose force is clipped. A cone's residual, scaled by its
@@ -247,34 +342,9 @@ def search_line(
 
 
 @inline
-def derivatives(rows: Rows, row: int, step: float, k: int) -> tuple[float, float]:
-    """The first two derivatives of one group's cost along the line, at this step."""
-    stiffness, v = rows.stiffness[row], rows.rate[row]
-    x = rows.residual[row] + step * v
-    if k == 1 or rows.size[row] == 1:
-        force = min(max(-stiffness * x, rows.lower[row]), rows.upper[row])
-        return -force * v, stiffness * v * v * (force == -stiffness * x)
-    mu = rows.friction[row]
-    N, dN, springs = mu * x, mu * v, (stiffness * x * v, stiffness * v * v)
-    xx = xv = vv = 0.0
-    for r in range(row + 1, row + k):
-        x, v, square = rows.residual[r] + step * rows.rate[r], rows.rate[r], rows.friction[r] ** 2
-        xx, xv, vv = xx + square * x * x, xv + square * x * v, vv + square * v * v
-        springs = springs[0] + rows.stiffness[r] * x * v, springs[1] + rows.stiffness[r] * v * v
-    T = np.sqrt(xx)
-    if mu * N + T <= 0:
-        return springs
-    if mu * T <= N:
-        return 0.0, 0.0
-    weight, gap, dT = stiffness / (mu**2 + mu**4), N - mu * T, xv / T
-    rate, bend = dN - mu * dT, -mu * (vv - dT * dT) / T
-    return weight * gap * rate, weight * (rate * rate + gap * bend)
-
-
-@inline
-def update_group(rows: Rows, row: int, k: int) -> None:
+def update_group(rows: Rows, x: Vector, row: int, k: int) -> None:
     """One group's force and D, from its residual."""
-    x, friction, D, corner = rows.residual, rows.friction, rows.D, row * k
+    friction, D, corner = rows.friction, rows.D, row * k
     if k == 1 or rows.size[row] == 1:
         for j in range(1, k * k):
             D[corner + j] = 0

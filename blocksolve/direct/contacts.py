@@ -43,6 +43,20 @@ class ContactFactor(Factor):
         kind = Kind(Islands, kind.tuning._replace(widens=False))
         super().__init__(plan, self._stage_contacts(H), options, kind, keep)
 
+    @property
+    def islands(self) -> Array:
+        """For each dof, the first dof of its island in the last factorization, as `H.islands()`.
+
+        It is an int32 array that each factorization writes in place. A world with a bad index has
+        -1, and so has an island that is too large.
+        """
+        islands = self._workspace.factorization
+        assert isinstance(islands, Islands)
+        view = islands.first[0] if self._options.batch is None else islands.first[:]
+        if isinstance(view, np.ndarray):
+            view.setflags(write=False)
+        return view
+
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._contact_buffers = Workspace()
         super().__setstate__(state)

@@ -45,6 +45,20 @@ def test_each_step_has_its_own_islands(target, dtype, cone, uplo, columns):
     assert F.assume_a == "pos"
 
 
+def test_a_lone_world_sees_each_change_of_its_rows(fast_target):
+    """It keeps its islands while the columns stay, and has the bits that it has in a batch."""
+    scenes = make_scene(WORLDS)
+    scenes.count[[1, 2]], scenes.columns[[1, 2]] = scenes.count[0] + [0, -4], scenes.columns[0]
+    scenes.values[[1, 2]], scenes.d[[1, 2]] = 2 * scenes.values[0], scenes.d[0]
+    scenes.columns[3, 0, 0], b = scenes.n, scenes.rhs()
+    expected = bs.factor(scenes.on(fast_target), errors="status").solve(b)
+    H = scenes.take([0]).on(fast_target)
+    F = bs.factor(H, errors="status")
+    for world in [0, 1, 2, 0, 3, 3, 0, *range(4, WORLDS), 8]:
+        scenes.take([world]).write_into(fast_target, H)
+        assert_same_bits(F.factor_solve(H, b[[world]]), expected[[world]])
+
+
 def test_a_dense_jacobian_a_dense_mass_and_no_batch(target):
     scene = make_scene(WORLDS, cone=3).take([3])
     for M in scene.mass.dense[0], scene.mass.worlds[0].tocoo():

@@ -58,6 +58,10 @@ class Islands(Cholesky):
             backend.clear(array)
 
     @property
+    def first(self) -> Array:
+        return self._factor.first
+
+    @property
     def contents(self) -> list[Array]:
         return [*super().contents, *self._factor[:6]]
 

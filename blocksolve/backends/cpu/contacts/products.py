@@ -1,7 +1,4 @@
-"""Products with each world's own Jacobian. A worker owns whole worlds of the result.
-
-What meets only zeros of the vector is not read, so an island that has converged costs its indices.
-"""
+"""Products with each world's own Jacobian. A worker owns whole worlds of the result."""
 
 import math
 
@@ -23,7 +20,7 @@ from blocksolve.backends.cpu.contacts.rows import (
 )
 from blocksolve.backends.cpu.llvm.floats import convert
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch, short_loop
-from blocksolve.backends.cpu.llvm.vectors import absolute, fma, fold, if_over, keep, lane, splat
+from blocksolve.backends.cpu.llvm.vectors import fma, fold, if_over, keep, lane, splat
 from blocksolve.backends.cpu.runtime.arrays import as_input, as_mask
 from blocksolve.backends.cpu.runtime.scheduler import parallel
 from blocksolve.backends.cpu.runtime.shares import Pieces, cut, first_piece, rest_or_next
@@ -100,20 +97,19 @@ def _multiply_rows(own: World, x: Span, y: Span, stride: int, zero: float) -> bo
         stop = row + count_alike(own, row, min(MOST_ALIKE, own.live - row))
         used = used_width(own, row)
         for place in range(0, used, len(CHUNK)):
-            known, found = splat(zero, CHUNK), False
+            known = is_used = splat(zero, CHUNK)
             for k in range(min(len(CHUNK), used - place)):
                 short_loop()
                 column = column_at(own, row, place + k)
                 if not -1 <= column < own.n:
                     return False
-                if is_free(own, column) and x[column * stride] != 0:
+                if is_free(own, column):
                     known = known + keep(splat(type(zero)(x[column * stride]), CHUNK), k, k + 1)
-                    found = True
-            size = absolute(known)
-            for r in range(row, stop if found else row):
+                    is_used = is_used + keep(splat(type(zero)(1), CHUNK), k, k + 1)
+            for r in range(row, stop):
                 short_loop()
                 prefetch(own.J, min(r + ROWS_AHEAD, own.live - 1) * own.width + place)
-                values = if_over(size, zero, convert(read_chunk(own, r, place), zero), zero)
+                values = if_over(is_used, zero, convert(read_chunk(own, r, place), zero), zero)
                 y[r * stride] += fold(values * known)
         row = stop
     return True
@@ -174,13 +170,10 @@ def _add_rows(own: World, f: Span, y: Span, stride: int, zero: float) -> bool:
     row = index(0)
     while row < own.live:
         stop = row + count_alike(own, row, min(MOST_ALIKE, own.live - row))
-        used, first = used_width(own, row), row
-        while first < stop and f[first * stride] == 0:
-            short_loop()
-            first += 1
+        used = used_width(own, row)
         for place in range(0, used, len(CHUNK)):
             sums = splat(zero, CHUNK)
-            for r in range(first, stop):
+            for r in range(row, stop):
                 short_loop()
                 prefetch(own.J, min(r + ROWS_AHEAD, own.live - 1) * own.width + place)
                 sums = fma(sums, convert(read_chunk(own, r, place), zero), f[r * stride])
@@ -189,7 +182,7 @@ def _add_rows(own: World, f: Span, y: Span, stride: int, zero: float) -> bool:
                 column = column_at(own, row, place + k)
                 if not -1 <= column < own.n:
                     return False
-                if first < stop and is_free(own, column):
+                if is_free(own, column):
                     y[column * stride] += lane(sums, k)
         row = stop
     return True

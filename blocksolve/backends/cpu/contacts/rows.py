@@ -24,6 +24,7 @@ from blocksolve.backends.protocols.assembly import Contacts, Source
 
 MOST_ALIKE = 24  # more than the rows between two boxes, and few enough to stay in L1
 CHUNK = (0,) * 8  # the lanes in which a row's columns and values are read
+QUAD = (0,) * 4  # those in which islands are summed and factored: more would mostly hold padding
 _SINGLE = (0,)
 # Worlds are too short for the hardware to see a stream, so this many rows are asked for early.
 ROWS_AHEAD = 32

@@ -8,6 +8,7 @@ from blocksolve.analysis.symbolic.islands import Bodies
 from blocksolve.backends.cpu.contacts.rows import (
     CHUNK,
     MOST_ALIKE,
+    QUAD,
     World,
     column_at,
     count_alike,
@@ -16,9 +17,7 @@ from blocksolve.backends.cpu.contacts.rows import (
     used_width,
 )
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop, vectors
-from blocksolve.backends.cpu.llvm.vectors import fma, zero_like
-
-TILE = 4  # the rows of a term that are summed at once, in registers
+from blocksolve.backends.cpu.llvm.vectors import Vector, fma, zero_like
 
 
 class Contact(NamedTuple):
@@ -28,7 +27,7 @@ class Contact(NamedTuple):
     place: Span  # by column: where it is among them, if it is. Any other holds anything.
     J: Span  # its rows on those columns, `stride` apart
     DJ: Span
-    sums: Span  # a `TILE` of the term's rows
+    tile: Span  # 4×4 of the term
     stride: int
 
 
@@ -195,19 +194,16 @@ def _copy_triples(own: World, row: int, stop: int, count: int, contact: Contact)
 
 
 @inline
-def sum_tile(contact: Contact, top: int, rows: int) -> None:
-    """Fill `sums` with the term's rows from `top` on, up to their diagonals."""
-    stride = contact.stride
-    for place in range(0, top + 1, len(CHUNK)):
-        s0 = s1 = s2 = s3 = zero_like(vectors(contact.DJ, 0, CHUNK)[0])
-        for r in range(rows):
-            short_loop()
-            J, DJ = numbers(contact.J, r * stride + top), numbers(contact.DJ, r * stride)
-            weighed = vectors(DJ, place, CHUNK)[0]
-            s0, s1 = fma(s0, weighed, J[0]), fma(s1, weighed, J[1])
-            s2, s3 = fma(s2, weighed, J[2]), fma(s3, weighed, J[3])
-        for a, total in enumerate((s0, s1, s2, s3)):
-            vectors(contact.sums, a * stride + place, CHUNK)[0] = total
+def sum_tile(contact: Contact, top: int, left: int, rows: int) -> tuple[Vector, ...]:
+    """Four of the term's rows, on four of its columns. What is past its edge holds anything."""
+    J, DJ = numbers(contact.J, top), numbers(contact.DJ, left)
+    s0 = s1 = s2 = s3 = zero_like(vectors(DJ, 0, QUAD)[0])
+    for r in range(rows):
+        short_loop()
+        row, weighed = numbers(J, r * contact.stride), vectors(DJ, r * contact.stride, QUAD)[0]
+        s0, s1 = fma(s0, weighed, row[0]), fma(s1, weighed, row[1])
+        s2, s3 = fma(s2, weighed, row[2]), fma(s3, weighed, row[3])
+    return s0, s1, s2, s3
 
 
 @inline
