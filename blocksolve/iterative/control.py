@@ -103,7 +103,8 @@ class Control:
         self.active, self.fresh, self.exact, self.due = recorder.scalars(4)
         self.broke, self.fatal = recorder.scalars(2)  # the recurrence failed; and at its first step
         self.true, (self.estimate, self.best) = self.tests.weighted, recorder.scalars(2)
-        self.stalls = recorder.scalar()
+        # What a system waits for: 1 for an iteration, -1 for a checkpoint, or 0 for nothing.
+        self.stalls, self._turns, self.pending = recorder.scalars(3)
         self.iterations, self.exact_iterations, self.reason = recorder.scalars(3)
         self.info, self.converged, self.residual = recorder.scalars(3)
 
@@ -156,6 +157,7 @@ class Control:
             recorder.assign(self.x, (size - size) * self.b, lost)  # all NaN
         for state in self.broke, self.fatal, self.stalls, self.iterations, self.exact_iterations:
             state.set(0)
+        self._turns.set(0)
         self.best.set(self.true)
         for watcher in self.fallback, self._switch:
             if watcher is not None:
@@ -185,6 +187,10 @@ class Control:
         if self.fallback is not None:
             due = due | self.fallback.watch(self.estimate, stepped, true)
         self.due.set(due, only=gate)
+        self._turns.set(self._turns + gate)
+        self.pending.set(where(due, -1, self._turns < self.allowed), only=gate)
+        if self.fallback is not None:
+            self.fallback.keep()
 
     def checkpoint(self, cycled: bool = False) -> None:
         """Judge the systems that are due. If they have `cycled`, each must have improved."""
@@ -260,6 +266,7 @@ class Control:
         self.goal.set(maximum(target, true * drop), only=due)
         self.estimate.set(true, only=due)
         self.fresh.set(1, only=due)
+        self.pending.set(self.active & (self._turns < self.allowed), only=due)
         due.set(0)
 
 
@@ -301,12 +308,13 @@ class _Fallback:
     def __init__(self, recorder: Recorder, x: Vector, epsilon: float) -> None:
         self._recorder, self._x, self._kept, self._epsilon = recorder, x, recorder.vector(), epsilon
         self.estimate, self._initial = recorder.scalars(2)  # the residual to halve, and the first
-        self._diverged = recorder.scalar()
+        self._halved, self._diverged = recorder.scalars(2)
 
     def start(self, true: Scalar, gate: Scalar) -> None:
         self._recorder.assign(self._kept, self._x, gate)
         self.estimate.set(true)
         self._initial.set(true)
+        self._halved.set(0)
         self._diverged.set(0)
 
     def would_keep(self, residual: Scalar) -> Scalar:
@@ -319,10 +327,8 @@ class _Fallback:
         past the early peaks that bad scaling brings, unless the estimate has lost touch with it.
         """
         residual = estimate if true is None else maximum(estimate, true)
-        halved = stepped & self.would_keep(residual)
-        with self._recorder.when(halved):
-            self._recorder.assign(self._kept, self._x, halved)
-        self.estimate.set(residual, only=halved)
+        self._halved.set(stepped & self.would_keep(residual))
+        self.estimate.set(residual, only=self._halved)
         root, strict = math.sqrt(self._epsilon), self.estimate < self._initial
         if true is not None:
             strict = strict | (true * root > estimate)
@@ -330,9 +336,15 @@ class _Fallback:
         self._diverged.set(stepped & (residual * share > self.estimate))
         return self._diverged
 
+    def keep(self) -> None:
+        """After `watch`. It may be repeated until `x` next changes."""
+        with self._recorder.when(self._halved):
+            self._recorder.assign(self._kept, self._x, self._halved)
+
     def restore(self) -> Scalar:
         """Go back in the systems that have diverged, and say which they are."""
         diverged = self._diverged + 0
+        self._halved.set(0)
         self._diverged.set(0)
         with self._recorder.when(diverged):
             self._recorder.assign(self._x, self._kept, diverged)

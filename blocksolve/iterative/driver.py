@@ -11,14 +11,14 @@ from blocksolve.analysis.indexing import Gather, arange
 from blocksolve.backends import backend_of, transfer
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
-from blocksolve.backends.protocols.iterative import Matvec, Program, RowScaling
+from blocksolve.backends.protocols.iterative import Program, RowScaling
 from blocksolve.iterative.control import Control, Guess, Setting
 from blocksolve.iterative.methods import bicgstab, cg, gmres, minres
 from blocksolve.iterative.null_space import NullSpace
 from blocksolve.iterative.operators import Operator
 from blocksolve.iterative.result import Reason, Result
-from blocksolve.iterative.trace.interpreter import Interpreter, Operators, Waits, upload
-from blocksolve.iterative.trace.recorder import Recorder, Trace
+from blocksolve.iterative.trace.interpreter import Interpreter, upload
+from blocksolve.iterative.trace.recorder import Apply, Operators, Recorder, Trace, Waits
 from blocksolve.iterative.trace.script import Scripted
 from blocksolve.matrix.input.arrays import copy_to, count_worlds
 from blocksolve.matrix.input.staging import Vectors
@@ -125,15 +125,12 @@ class Driver:
         """
         interpreter, control = self._interpreter, self._control
         interpreter.fill(control.due, 0)
-        x, y, gate = (
-            interpreter.vector(control.b),
-            interpreter.vector(control.r),
-            interpreter.register(control.due),
-        )
-        self._backend.clear(x)  # a factor heeds no gate
-        for apply in operators.values():
-            apply(Matvec(x, y, x.shape[0], x.shape[2], gate))
-        operators["exact"](Matvec(x, y, x.shape[0], x.shape[2], gate, b=x))
+        self._backend.clear(interpreter.vector(control.b))  # a factor heeds no gate
+        b, r, shut = control.b.index, control.r.index, control.due.register
+        products = [Apply(name, b, r, shut, None) for name in operators]
+        if interpreter.fusion is not None:
+            interpreter.fusion.follow(operators)
+        interpreter.run((*products, Apply("exact", b, r, shut, b)), operators, "never")
 
     def solve(
         self,
@@ -181,9 +178,14 @@ class Driver:
                 scripted = Scripted(start, traces, control.active, self._finish)
                 self._scripts[guess] = scripted
             if scripted.suits(interpreter.space):
-                return scripted.run(interpreter, operators, turns)
+                return scripted.run(interpreter.space, operators, turns)
 
+        fusion = interpreter.fusion
+        is_fused = fusion is not None and fusion.follow(operators)
         interpreter.run(start, operators, waits)
+        if fusion is not None and is_fused and period > 1:
+            fusion.iterate(traces, period, control.pending.register, interpreter.read)
+            turns = 0
         if history is not None:
             history()
         for turn in range(turns):

@@ -40,7 +40,7 @@ from blocksolve.matrix.operators import (
 )
 from blocksolve.matrix.quantized import Quantized, quantizer_of
 from blocksolve.matrix.reading import Live, Stored, is_matrix, memo_of, read_matrix, read_update
-from blocksolve.preconditioners.jacobi import Identity, Jacobi
+from blocksolve.preconditioners.jacobi import Identity, Jacobi, rowwise_of
 from blocksolve.preconditioners.sweeps import ExactSweeps, exact_sweeps
 
 # Random vectors that stand in for the entries of an operator. Each gives a lower bound.
@@ -177,7 +177,7 @@ class _Stored(Operator):
         if target is not None:
             check_apart(self._stored.values, target)
         self._exact.load(self._stored)
-        return {"exact": self._exact}
+        return {"exact": self._exact.rowwise()}
 
     def scale_rows(self, scaling: RowScaling) -> None:
         self._exact.scale_rows(scaling)
@@ -269,7 +269,7 @@ class _Quantized(Operator):
             check_apart(stored.values, target)
         if packing.exact is not None and not packing.can_pay:
             self.products_held = "exact"
-            return {"exact": packing.exact}
+            return {"exact": packing.exact.rowwise()}
         self.products_held = "quantized" if packing.exact is None else "both"
         return {
             name: functools.partial(self.quantizer.apply, exactly=name == "exact")
@@ -372,6 +372,8 @@ class Preconditioning:
         apply = self._apply if self._inner is None else self._inner.products(target)["exact"]
         if self._copies is not None:
             apply = functools.partial(self._copies, apply)
+        elif isinstance(M, Jacobi):
+            apply = rowwise_of(M)
         if (
             self._sweeps is not None
             and isinstance(A, _Quantized)

@@ -11,6 +11,7 @@ from blocksolve.analysis.storage.lower import find_diagonals
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.backend import Backend
+from blocksolve.backends.protocols.fusing import Rowwise
 from blocksolve.backends.protocols.iterative import Matvec, RowScaling
 from blocksolve.matrix.input.arrays import FLOAT64
 from blocksolve.matrix.input.staging import Staging
@@ -60,8 +61,8 @@ class Exact:
 
     def __init__(self, pattern: Pattern, backend: Backend, dtype: DType, memo: Memo) -> None:
         self._backend, self._staging = backend, Staging(backend, dtype)
-        self.rows = self._sorted_rows = product_rows(pattern, False, backend, memo)
-        if self.rows.slots is None:  # they are in the caller's order, which may be any
+        self._rows = self._sorted_rows = product_rows(pattern, False, backend, memo)
+        if self._rows.slots is None:  # they are in the caller's order, which may be any
             self._sorted_rows = memo.get(("sorted", backend), lambda: self._sort(pattern))
         self._loaded: Stored | None = None
         self.values: Array = None
@@ -74,9 +75,10 @@ class Exact:
             self.values, self._loaded = self._staging.values(stored.values), stored
 
     def apply(self, matvec: Matvec) -> None:
-        self._backend.iterative.product(self.rows, self.values, matvec)
+        self._backend.iterative.product(self._rows, self.values, matvec)
 
-    __call__ = apply
+    def rowwise(self) -> Rowwise:
+        return Rowwise(self.apply, self._rows, self.values)
 
     def scale_rows(self, scaling: RowScaling) -> None:
         self._backend.iterative.scale_rows(self._sorted_rows, self.values, scaling)
@@ -84,7 +86,7 @@ class Exact:
     def _sort(self, pattern: Pattern) -> Product:
         """Rows in which any duplicates are adjacent."""
         if find_diagonals(pattern, crossings=arange(0)) is not None:
-            return self.rows
+            return self._rows
         rows, columns = pattern.coordinates()
         start, slots = sort_entries(rows, columns, pattern.shape)
         return self._backend.upload(Product(start, columns[slots], slots, 1, pattern.shape[1]))

@@ -9,6 +9,7 @@ from blocksolve.analysis.pattern import Pattern
 from blocksolve.analysis.storage.block_rows import read_block_diagonal
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array
+from blocksolve.backends.protocols.fusing import Rowwise
 from blocksolve.backends.protocols.iterative import Matvec
 from blocksolve.direct.options import Options
 from blocksolve.matrix.assembly.operands import Setting, Workspace
@@ -80,6 +81,12 @@ class Jacobi(Preconditioner):
         self._inverse = backend.empty(shape, dtype)
         self._pivots = backend.empty((worlds, n), INT32)
 
+    def _rowwise(self) -> Rowwise:
+        with self._lock:
+            self._require_factor()
+            failed = None if self._options.raises else self._codes
+            return Rowwise(self._apply, self._tables, self._inverse, failed)
+
     def _contents(self) -> list[Array]:
         return [self._inverse]
 
@@ -97,3 +104,7 @@ class Jacobi(Preconditioner):
 
     def _multiply_transposed(self, matvec: Matvec) -> None:
         self._multiply(matvec, transpose=True)
+
+
+def rowwise_of(M: Jacobi) -> Rowwise:
+    return M._rowwise()

@@ -46,6 +46,7 @@ from blocksolve.backends.protocols.direct import (
     Stages,
     Summary,
 )
+from blocksolve.backends.protocols.iterative import Space
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,9 @@ class CpuBackend:
 
     def address(self, array: Array) -> int:
         return array.ctypes.data
+
+    def fuser(self, space: Space) -> None:
+        return None
 
     def is_recording(self) -> bool:
         return RECORDING.get() is not None

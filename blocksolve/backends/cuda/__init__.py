@@ -22,6 +22,7 @@ from blocksolve.backends.cuda.direct.packed.tree import tree_pairs_part, tree_pa
 from blocksolve.backends.cuda.direct.refining import CudaRefining
 from blocksolve.backends.cuda.direct.supernodal.part import SupernodalPart
 from blocksolve.backends.cuda.iterative import CudaIterative, products
+from blocksolve.backends.cuda.iterative.krylov import CudaFuser
 from blocksolve.backends.cuda.multigrid import CudaMultigrid
 from blocksolve.backends.cuda.runtime import interop, launch
 from blocksolve.backends.cuda.runtime.device import Device, open_device
@@ -39,7 +40,8 @@ from blocksolve.backends.protocols.direct import (
     Stages,
     Summary,
 )
-from blocksolve.backends.protocols.iterative import Iterative
+from blocksolve.backends.protocols.fusing import Fuser
+from blocksolve.backends.protocols.iterative import Iterative, Space
 from blocksolve.backends.protocols.multigrid import Multigrid
 from blocksolve.backends.protocols.refining import Refining
 
@@ -124,6 +126,9 @@ class CudaBackend:
 
     def symmetric_squares(self, tables: Squares, sizes: Sizes, memo: Memo) -> Part:
         return symmetric_squares_part(self.device, tables, sizes, memo)
+
+    def fuser(self, space: Space) -> Fuser:
+        return CudaFuser(self.device, space)
 
     def spread(
         self, rows: Rows, values: Array, shared: bool, sizes: Sizes, out: Array, mixed: Array

@@ -21,7 +21,8 @@ from blocksolve.backends.protocols.direct import (
     Stages,
     Summary,
 )
-from blocksolve.backends.protocols.iterative import Iterative
+from blocksolve.backends.protocols.fusing import Fuser
+from blocksolve.backends.protocols.iterative import Iterative, Space
 from blocksolve.backends.protocols.multigrid import Multigrid
 from blocksolve.backends.protocols.refining import Refining
 
@@ -142,6 +143,10 @@ class Backend(Protocol):
         self, stages: Stages, sizes: Sizes, failures: Failures, block_status: BlockStatus | None
     ) -> Run:
         """Bind the stages to the arrays in which they report, so that a step is one call."""
+
+    # Krylov solvers.
+    def fuser(self, space: Space) -> Fuser | None:
+        """None if their operations are best run one by one."""
 
     # Schur complements.
     def spread(

@@ -1,5 +1,4 @@
-"""BiCGSTAB (van der Vorst, 1992), preconditioned on the right.
-A checkpoint restarts it."""
+"""BiCGSTAB (van der Vorst, 1992), preconditioned on the right. A checkpoint restarts it."""
 
 import math
 

@@ -30,8 +30,9 @@ def record(c: Control) -> list[Trace]:
     alpha = pr / pq
     # Quantizing can make a definite matrix indefinite.
     steps = active & is_finite(alpha) & (where(c.exact, abs(alpha), alpha) > 0)
+    residual = r - alpha * q  # first, so that no scalar work comes between the two passes
     c.move(alpha * p, steps)
-    recorder.assign(r, r - alpha * q, steps)
+    recorder.assign(r, residual, steps)
     c.count(active, steps, c.length(r, steps))
     c.checkpoint()
     return [recorder.finish()]

@@ -12,9 +12,8 @@ from blocksolve.backends.protocols.iterative import Op
 from blocksolve.iterative.control import Control, Pace
 from blocksolve.iterative.trace.recorder import Basis, Scalar, Trace, Vector, is_finite, sqrt, where
 
-PACE = Pace(
-    drop=0.03, margin=1, patience=math.inf, drift_when_slow=0.05
-)  # each cycle has a checkpoint
+# It needs no patience, since each cycle has a checkpoint.
+PACE = Pace(drop=0.03, margin=1, patience=math.inf, drift_when_slow=0.05)
 # A quantized system ends a cycle at each correction. So that this does not eat into `maxiter`, it
 # gets this many more cycles, enough for sixteen digits, but no more iterations.
 SHORT_CYCLES = 12

@@ -1,7 +1,6 @@
 """Runs traces on a back end, in a workspace of vectors and registers."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +8,19 @@ from blocksolve._runtime.memory import require_memory
 from blocksolve.backends import transfer
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.backend import Backend
-from blocksolve.backends.protocols.iterative import Matvec, Program, RowScaling, Space, VectorPass
-from blocksolve.iterative.trace.recorder import Apply, Recorder, Scalar, Trace, Vector, When
+from blocksolve.backends.protocols.iterative import Program, RowScaling, Space, VectorPass
+from blocksolve.iterative.trace.fusion import Fusion
+from blocksolve.iterative.trace.recorder import (
+    Apply,
+    Operators,
+    Recorder,
+    Scalar,
+    Trace,
+    Vector,
+    Waits,
+    When,
+)
 from blocksolve.matrix.input.arrays import FLOAT64
-
-Operators = Mapping[str, Callable[[Matvec], None]]  # by their names in traces
-# How often to read a `When`'s flag and skip its body. On a GPU, each reading is a wait.
-Waits = Literal["always", "seldom", "never"]
 
 
 def upload(traces: Any, backend: Backend, shared: dict[int, Array]) -> Any:
@@ -46,13 +51,15 @@ class Interpreter:
         require_memory(
             backend.free_bytes, systems * each, "the solver", "a smaller batch or restart"
         )
-        self._kernels, self._worlds, self._columns = backend.iterative, worlds, columns
+        self._kernels = backend.iterative
         self.space = Space(
             backend.empty((recorder.vectors, *shape), dtype),
             backend.empty((recorder.registers, systems), FLOAT64),
             backend.empty((recorder.dots, systems, chunks), FLOAT64),
             scaling,
         )
+        fuser = backend.fuser(self.space)
+        self.fusion = None if fuser is None else Fusion(fuser, self.space, backend.address)
         # What a GPU's registers pass through, on their way to the host and from it.
         self._host = None if isinstance(self.space.registers, np.ndarray) else np.empty(systems)
 
@@ -78,24 +85,21 @@ class Interpreter:
     def run(self, trace: Trace, operators: Operators, waits: Waits, observe: Any = None) -> None:
         """`observe` is called after the trace, and after each body of a `When` that is run."""
         kernels, space = self._kernels, self.space
-        for operation in trace:
+        for operation in trace if self.fusion is None else self.fusion.fuse(trace, waits):
             kind = type(operation)
             if kind is Program:
                 kernels.compute(operation, space)
             elif kind is VectorPass:
                 kernels.run_pass(operation, space)
             elif kind is Apply:
-                self.apply(operation, operators)
+                operators[operation.operator](operation.matvec(space))
             elif kind is When:
                 looks = waits == "always" or (waits == "seldom" and operation.worth_a_wait)
                 if not looks or np.count_nonzero(self.read(operation.flag)):
                     self.run(operation.body, operators, waits, observe)
                 elif waits == "seldom":
                     waits = "always"  # what follows is likely to be idle as well
+            else:
+                operation()  # stages
         if observe is not None:
             observe()
-
-    def apply(self, operation: Apply, operators: Operators) -> None:
-        (name, source, target, gate, rhs), (vectors, registers, _, _) = operation, self.space
-        x, y, b = vectors[source], vectors[target], None if rhs is None else vectors[rhs]
-        operators[name](Matvec(x, y, self._worlds, self._columns, registers[gate], b))

@@ -7,14 +7,17 @@ of `Vector`s with the dots that follow it becomes one `VectorPass`. A branch is 
 """
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from blocksolve.backends.protocols.iterative import Op, Program, VectorPass
+from blocksolve.backends.protocols.iterative import Matvec, Op, Program, Space, VectorPass
 
 Trace = tuple[Any, ...]  # of operations: VectorPass, Program, Apply and When
+Operators = Mapping[str, Callable[[Matvec], None]]  # by their names in traces
+# How often to read a `When`'s flag and skip its body. On a GPU, each reading is a wait.
+Waits = Literal["always", "seldom", "never"]
 
 
 class Scalar:
@@ -132,6 +135,12 @@ class Apply(NamedTuple):
     target: int
     gate: int
     rhs: int | None
+
+    def matvec(self, space: Space) -> Matvec:
+        (_, source, target, gate, rhs), vectors = self, space.vectors
+        _, worlds, _, columns = vectors.shape
+        b = None if rhs is None else vectors[rhs]
+        return Matvec(vectors[source], vectors[target], worlds, columns, space.registers[gate], b)
 
 
 class When(NamedTuple):

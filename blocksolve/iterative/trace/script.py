@@ -3,10 +3,9 @@
 import numpy as np
 
 from blocksolve.backends.cpu.iterative.script import Do, Script, is_for_one_thread, run_script
+from blocksolve.backends.protocols.fusing import Rowwise
 from blocksolve.backends.protocols.iterative import Program, Space, VectorPass
-from blocksolve.iterative.trace.interpreter import Interpreter, Operators
-from blocksolve.iterative.trace.recorder import Apply, Scalar, Trace
-from blocksolve.matrix.operators import Exact
+from blocksolve.iterative.trace.recorder import Apply, Operators, Scalar, Trace
 
 LINE_CELLS = 7
 
@@ -57,11 +56,12 @@ class Scripted:
     def suits(self, space: Space) -> bool:
         return is_for_one_thread(space, *self._longest)
 
-    def run(self, interpreter: Interpreter, operators: Operators, turns: int) -> None:
+    def run(self, space: Space, operators: Operators, turns: int) -> None:
         A = operators["exact"]
-        stored = (A.rows, A.values) if isinstance(A, Exact) else (None, None)
-        for line in run_script(self._script, interpreter.space, turns, *stored):
-            interpreter.apply(self._calls[line], operators)
+        stored = (A.tables, A.values) if isinstance(A, Rowwise) else (None, None)
+        for line in run_script(self._script, space, turns, *stored):
+            call = self._calls[line]
+            operators[call.operator](call.matvec(space))
 
     def _add(self, trace: Trace, terms: _Table, dots: _Table, code: _Table) -> None:
         for operation in trace:

@@ -85,7 +85,7 @@ SHARED_CONSTANTS = {
     "cuda.contacts.islands": "WORLD_THREADS ISLAND_THREADS GROUP_ROWS",
     "cuda.contacts.products": "ROW_THREADS SPAN_COLUMNS SPAN_WARPS",
     "cuda.direct.packed.dense": "DENSE_THREADS",
-    "cuda.iterative.krylov": "CHUNK_ROWS PASS_THREADS",
+    "cuda.iterative.krylov": "PASS_THREADS",
     "cuda.quantized.quantize": "SCALING_THREADS",
     "cuda.quantized.product": "PRODUCT_WARPS",
     "cuda.direct.schur": "GRAM_WARPS",

@@ -21,13 +21,17 @@ INSTANCES: dict[str, tuple[str, ...]] = {
 }
 
 
-class _Diagonal(NamedTuple):
+class Diagonal(NamedTuple):
     first: Array
     start: Array
     source: Array
     blocks: int
     n: int
     stored: int
+
+
+def as_diagonal(tables: BlockDiagonal, blocks: Array, worlds: int, n: int) -> Diagonal:
+    return Diagonal(*tables, tables.first.size - 1, n, blocks.size // worlds)
 
 
 def invert_blocks(
@@ -40,7 +44,7 @@ def invert_blocks(
 ) -> None:
     if pivots.size:
         worlds, n = pivots.shape
-        diagonal = _Diagonal(*tables, tables.first.size - 1, n, inverse.size // worlds)
+        diagonal = as_diagonal(tables, inverse, worlds, n)
         bits = team_bits(diagonal.stored // n)  # the size of the average row's block
         kernel = device.kernel(FILE, instance("invert_blocks", inverse.dtype))
         arrays = blocks, inverse, pivots, failures.lowest
@@ -53,6 +57,6 @@ def multiply_blocks(
 ) -> None:
     if matvec.y.size:
         n = matvec.y.size // (matvec.worlds * matvec.columns)
-        diagonal = _Diagonal(*tables, tables.first.size - 1, n, blocks.size // matvec.worlds)
+        diagonal = as_diagonal(tables, blocks, matvec.worlds, n)
         kernel = device.kernel(FILE, instance("multiply_blocks", blocks.dtype))
         kernel(*cover_matvec(device, matvec, matvec.y.size), diagonal, blocks, matvec, transpose)

@@ -1,41 +1,34 @@
-// The two kernels that Krylov methods are made of: a pass over vectors, and scalar programs.
+// The kernels that Krylov methods are made of: a stage, and a scalar program on its own.
 // The order of every sum is fixed by the number of rows and of columns.
-#include "../runtime/matvec.cuh"
-#include "../runtime/team.cuh"
+#include "jacobi.cuh"
+#include "products.cuh"
+#include "programs.cuh"
 
 // As in krylov.py, which gives the reasons.
-constexpr int CHUNK_ROWS = 1024;
 constexpr int PASS_THREADS = 256;
 // A thread loads this many rows of a term together, to hide the latency of memory.
 constexpr int ROWS_IN_FLIGHT = 4;
-
-// As in protocols/iterative.py.
-enum Op {
-  CONSTANT, TOTAL, ADD, SUBTRACT, MULTIPLY, DIVIDE, SQRT, ABS, LESS, AT_MOST, SELECT, NORMALIZER,
-  AXPY, ROTATE, EXTREME
-};
-constexpr int LARGEST_NORMALIZER = 1000;
+// The thread blocks that fit on a multiprocessor. With more, a stage's registers would spill.
+constexpr int RESIDENT_STAGES = 3;
 
 struct VectorPass {
   int out;
-  int gate;
+  int gate;          // or -1 if there is no pass
   const int* terms;  // rows of (register, vector)
   const int* dots;   // rows of (vector, vector, register)
   int term_count;
   int dot_count;
 };
 
-struct Scalars {
-  double* registers;  // (count, systems)
-  double* partials;   // (dots, systems, chunks)
-  long long systems;
-  int chunks;
-};
-
-struct Extremes {
-  const double* values;  // (worlds, 2, parts)
-  int columns;
-  int parts;
+// The product with `matrix` or else with `inverse`. There is none if the matvec has no y.
+template <class T>
+struct Operator {
+  Matvec<T> matvec;
+  Matrix<T> matrix;
+  int lane_bits;  // 2^this adjacent threads share a row of the matrix
+  Diagonal diagonal;
+  const T* inverse;
+  const int* failed;  // by world: whether it has no inverse; or null
 };
 
 // How the threads lie over vectors of (worlds, n, columns).
@@ -45,6 +38,17 @@ struct Spread {
   int columns;
   int column_bits;  // 2^this adjacent threads take adjacent columns
   int owners;       // the threads of one chunk: a warp, or the whole thread block
+  int chunk_rows;
+};
+
+// One thread's view of the chunk that it owns with others.
+struct Chunk {
+  Place start;  // its first row, in this thread's column
+  int rows;
+  int index;
+  int owner;  // this thread's number among them
+  long long system;
+  bool live;  // whether that system exists, and takes part
 };
 
 // The rows of one system's chunk that a thread takes: `count` of them, `stride` apart.
@@ -102,10 +106,10 @@ __device__ __forceinline__ double dot(const Share<T>& share, int left, int right
     total = right < 0 ? total + fabs(a) : fma(a, b, total);
   };
   if (by.least == 1 && by.factor == 0) {
-#pragma unroll 4
+#pragma unroll 2
     for (int k = 0; k < share.count; k++) add(k, 1);
   } else {
-#pragma unroll 2
+#pragma unroll 1
     for (int k = 0; k < share.count; k++) {
       add(k, fmax(by.factor * by.weights[k * by.step], by.least));
     }
@@ -128,129 +132,131 @@ __device__ __forceinline__ double sum_over_owners(double total, int width, int o
   return total;
 }
 
-// A warp or a thread block owns a chunk of up to 32 adjacent columns of one world, and its
-// partials. Adjacent threads take adjacent entries, and a thread's dots read only what it wrote.
-template <class T>
-__global__ void __launch_bounds__(PASS_THREADS)
-    run_pass(VectorPass pass, T* vectors, const double* weights, Scalars scalars, Spread spread) {
-  __shared__ double by_thread[2][PASS_THREADS];  // used in turn, which saves a barrier a dot
-  int width = 1 << spread.column_bits, owner = threadIdx.x & (spread.owners - 1);
-  int groups = (spread.columns + width - 1) >> spread.column_bits;
-  Place job = find_place(divide(grid_thread(), spread.owners), scalars.chunks, groups);
-  int chunk = job.row, column = job.column * width + (owner & (width - 1));
-  long long system = job.world * spread.columns + column;
-  bool live = job.world < spread.worlds && column < spread.columns &&
-              scalars.registers[pass.gate * scalars.systems + system] != 0;
-  if (!__any_sync(ALL_LANES, live)) return;  // The warps of a chunk all see the same columns.
+__device__ __forceinline__ void sync_owners(const Spread& spread) {
+  if (spread.owners == WARP) __syncwarp();
+  else __syncthreads();
+}
 
-  int row = chunk * CHUNK_ROWS + (owner >> spread.column_bits);
-  int step = spread.owners >> spread.column_bits;
-  int left = min(CHUNK_ROWS, spread.n - chunk * CHUNK_ROWS) - (owner >> spread.column_bits);
-  Share<T> share = {vectors + (job.world * spread.n + row) * spread.columns + column,
-                    scalars.systems * spread.n, (long long)step * spread.columns,
-                    live ? (left + step - 1) / step : 0};
-  if (pass.out >= 0) combine(pass, share, scalars.registers + system, scalars.systems);
+// Adjacent threads take adjacent entries, and a thread reads only what it wrote itself.
+template <class T>
+__device__ __forceinline__ void run_pass(const VectorPass& pass, T* vectors, const double* weights,
+                                         const Scalars& scalars, const Spread& spread,
+                                         const Chunk& chunk) {
+  __shared__ double by_thread[2][PASS_THREADS];  // used in turn, which saves a barrier a dot
+  if (pass.gate < 0) return;
+  Registers r = {scalars.registers + chunk.system, scalars.systems};
+  bool open = chunk.live && r[pass.gate] != 0;
+  if (!__any_sync(ALL_LANES, open)) return;  // The warps of a chunk all see the same columns.
+
+  int width = 1 << spread.column_bits, step = spread.owners >> spread.column_bits;
+  int ahead = chunk.owner >> spread.column_bits;
+  long long row = chunk.start.world * spread.n + chunk.start.row + ahead;
+  Share<T> share = {vectors + row * spread.columns + chunk.start.column, scalars.systems * spread.n,
+                    (long long)step * spread.columns,
+                    open ? (chunk.rows - ahead + step - 1) / step : 0};
+  if (pass.out >= 0) combine(pass, share, r.first, scalars.systems);
   for (int d = 0; d < pass.dot_count; d++) {
-    Weighting by = {weights + job.world * spread.n + row, step, 1, 0};
-    if (int pair = pass.dots[3 * d + 2]; live && pair >= 0) {
-      by.least = scalars.registers[pair * scalars.systems + system];
-      by.factor = scalars.registers[(pair + 1) * scalars.systems + system];
+    Weighting by = {weights + row, step, 1, 0};
+    if (int pair = pass.dots[3 * d + 2]; open && pair >= 0) {
+      by.least = r[pair], by.factor = r[pair + 1];
     }
     double total = dot(share, pass.dots[3 * d], pass.dots[3 * d + 1], by);
     total = sum_over_owners(total, width, spread.owners, by_thread[d % 2]);
-    if (live && owner < width) {
-      scalars.partials[(d * scalars.systems + system) * scalars.chunks + chunk] = total;
+    if (open && chunk.owner < width) {
+      scalars.partials[(d * scalars.systems + chunk.system) * scalars.chunks + chunk.index] = total;
     }
   }
 }
 
-struct Instruction {
-  int op, target, a, b, c;
-};
-
-// One system's registers.
-struct Registers {
-  double* first;
-  long long stride;
-  __device__ __forceinline__ double& operator[](int index) const { return first[index * stride]; }
-};
-
-__device__ __forceinline__ double evaluate(int op, double a, double b, double c) {
-  switch (op) {
-    case SELECT: return a != 0 ? b : c;
-    case MULTIPLY: return a * b;
-    case ADD: return a + b;
-    case SUBTRACT: return a - b;
-    case DIVIDE: return a / b;
-    case LESS: return a < b;
-    case AT_MOST: return a <= b;
-    case SQRT: return sqrt(a);
-    case ABS: return fabs(a);
-    default:
-      return a > 0 && isfinite(a) ? ldexp(1.0, min(-exponent_of(a) - 1, LARGEST_NORMALIZER)) : 1.0;
+// Every lane of the warp calls this, with work or without.
+template <class Sum, int SIZE, class T>
+__device__ __forceinline__ Sum sum_row(const Operator<T>& op, Place at, bool open) {
+  if (!SIZE && op.inverse) {
+    if (!open) return 0;
+    bool failed = op.failed && op.failed[at.world];
+    return failed ? Limits<T>::nan() : sum_block_row(op.diagonal, op.inverse, op.matvec, at, false);
   }
-}
-
-__device__ __forceinline__ void execute(const Instruction& line, const Registers& r,
-                                        const double* constants) {
-  auto [op, target, a, b, c] = line;
-  if (op == CONSTANT) {
-    r[target] = constants[a];
-  } else if (op == AXPY) {
-    if (r[b] == 0) return;
-    for (int i = 0; i < c; i++) r[target + i] += r[a + i] * r[b];
-  } else if (op == ROTATE) {
-    for (int i = 0; i < c; i++) {
-      double u = r[target + i], v = r[target + i + 1], cosine = r[a + i], sine = r[b + i];
-      r[target + i] = cosine * u + sine * v;
-      r[target + i + 1] = cosine * v - sine * u;
-    }
-  } else {
-    r[target] = evaluate(op, r[a], r[b], r[c]);
+  if (!SIZE && op.matrix.blocksize == 1) {
+    return sum_csr_row<Sum>(op.matrix, op.matvec, at, 1 << op.lane_bits, open);
   }
+  return open ? sum_bsr_row<Sum, SIZE>(op.matrix, op.matvec, at) : 0;
 }
 
-__device__ __forceinline__ double total_of(const Team& team, const double* partials, int chunks) {
-  double total = 0;
-#pragma unroll 8
-  for (int chunk = team.lane; chunk < chunks; chunk += team.lanes) total += partials[chunk];
-  return team.sum(total);
-}
-
-__device__ __forceinline__ double extreme_of(const Team& team, const Extremes& extremes,
-                                             long long system, int kind) {
-  long long world = divide(system, extremes.columns);
-  const double* parts = extremes.values + (2 * world + kind) * extremes.parts;
-  double largest = 0;
-#pragma unroll 8
-  for (int k = team.lane; k < extremes.parts; k += team.lanes) largest = fmax(largest, parts[k]);
-  return team.highest(largest);
-}
-
-// A team owns a system. All its lanes reduce, and the first alone touches registers.
-__global__ void compute(const int* __restrict__ code, int lines,
-                        const double* __restrict__ constants, Scalars scalars, Extremes extremes,
-                        int lane_bits) {
-  Team team(lane_bits);
-  long long system = grid_thread() >> lane_bits;
-  if (system >= scalars.systems) return;
-  Registers r = {scalars.registers + system, scalars.systems};
-  const Instruction* program = reinterpret_cast<const Instruction*>(code);
-  Instruction next = program[0];
-  for (int at = 0; at < lines; at++) {
-    Instruction line = next;
-    next = program[min(at + 1, lines - 1)];  // It arrives while this one runs.
-    if (line.op == TOTAL) {
-      for (int i = 0; i < line.c; i++) {
-        long long first = ((line.a + i) * scalars.systems + system) * scalars.chunks;
-        double total = total_of(team, scalars.partials + first, scalars.chunks);
-        if (team.lane == 0) r[line.target + i] = total;
-      }
-    } else if (line.op == EXTREME) {
-      double largest = extreme_of(team, extremes, system, line.a);
-      if (team.lane == 0) r[line.target] = largest;
-    } else if (team.lane == 0) {
-      execute(line, r, constants);
+// The chunk's rows of y. They may be shared out otherwise than in a pass.
+template <int SIZE, class T>
+__device__ __forceinline__ void apply(const Operator<T>& op, const Spread& spread,
+                                      const Chunk& chunk) {
+  double gate = chunk.live ? op.matvec.gate[chunk.system] : 0.0;
+  if (!__any_sync(ALL_LANES, gate != 0)) return;
+  int shift = spread.column_bits + op.lane_bits, ahead = chunk.owner >> shift;
+  bool leads = (chunk.owner & ((1 << op.lane_bits) - 1)) == 0;
+  sync_owners(spread);
+  for (int done = 0; done < chunk.rows; done += spread.owners >> shift) {
+    Place at = {chunk.start.world, chunk.start.row + done + ahead, chunk.start.column};
+    long long position = (at.world * spread.n + at.row) * spread.columns + at.column;
+    bool open = gate != 0 && done + ahead < chunk.rows;
+    if (op.matvec.b) {
+      double total = sum_row<double, SIZE>(op, at, open);
+      if (open && leads) store_residual(op.matvec, position, gate, total);
+    } else {
+      T total = sum_row<T, SIZE>(op, at, open);
+      if (open && leads) op.matvec.y[position] = total;
     }
   }
+  sync_owners(spread);
+}
+
+// Whether this thread block is the last of `count` to get here. It then sees all that they wrote.
+__device__ __forceinline__ bool arrives_last(int* arrived, int count) {
+  __shared__ bool is_last;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    is_last = atomicAdd(arrived, 1) == count - 1;
+    if (is_last) {
+      atomicExch(arrived, 0);
+      __threadfence();
+    }
+  }
+  __syncthreads();
+  return is_last;
+}
+
+// See `Stage` in protocols/fusing.py. SIZE is the matrix's block size, or 0 for any operator.
+//
+// A warp or a thread block owns a chunk of up to 32 adjacent columns of one world, and its
+// partials. The last of those columns' chunks to finish runs their programs, so no register changes
+// while another may read it. `arrived` counts them, and is left at 0.
+template <class T, int SIZE>
+__global__ void __launch_bounds__(PASS_THREADS, RESIDENT_STAGES)
+    run_stage(VectorPass first, Operator<T> op, VectorPass second, Program program, T* vectors,
+              const double* weights, Scalars scalars, Spread spread, int* arrived) {
+  int width = 1 << spread.column_bits, owner = threadIdx.x & (spread.owners - 1);
+  int groups = (spread.columns + width - 1) >> spread.column_bits;
+  Place job = find_place(divide(grid_thread(), spread.owners), scalars.chunks, groups);
+  int first_column = job.column * width;
+  Place start = {job.world, job.row * spread.chunk_rows, first_column + (owner & (width - 1))};
+  long long system = job.world * spread.columns + start.column;
+  bool live = job.world < spread.worlds && start.column < spread.columns &&
+              takes_part(scalars, system);
+  if (!__any_sync(ALL_LANES, live)) return;
+
+  Chunk chunk = {start, min(spread.chunk_rows, spread.n - start.row), job.row, owner, system, live};
+  run_pass(first, vectors, weights, scalars, spread, chunk);
+  if (op.matvec.y) apply<SIZE>(op, spread, chunk);
+  run_pass(second, vectors, weights, scalars, spread, chunk);
+  if (!program.lines) return;
+
+  sync_owners(spread);
+  long long group = job.world * groups + job.column;
+  if (scalars.chunks > 1 && !arrives_last(arrived + group, scalars.chunks)) return;
+  int stop = min(first_column + width, spread.columns);
+  for (int column = first_column + (owner >> program.lane_bits); column < stop;
+       column += spread.owners >> program.lane_bits) {
+    run_program(program, scalars, job.world * spread.columns + column);
+  }
+}
+
+__global__ void compute(Program program, Scalars scalars) {
+  long long system = grid_thread() >> program.lane_bits;
+  if (system < scalars.systems) run_program(program, scalars, system);
 }

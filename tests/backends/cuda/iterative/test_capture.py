@@ -5,12 +5,13 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
+from blocksolve.backends.cuda.iterative import krylov
 from blocksolve.iterative.driver import FIELDS, ITERATIONS_PER_WAIT
 from tests.backends.cuda.checking import capture, orders_of
 from tests.backends.cuda.iterative.test_preconditioners import layers
 from tests.backends.cuda.kernel_pairs import block_matrix, chain, dense_stack, scattered
 from tests.backends.cuda.test_instances import INSTANCES
-from tests.oracles import assert_same_bits
+from tests.oracles import assert_close, assert_same_bits
 from tests.targets import fetch
 
 RTOL = 1e-5
@@ -105,6 +106,62 @@ def test_an_eager_solve_seldom_waits_and_allocates_nothing(machine, rng):
     assert result.iterations >= 60
     assert machine.downloads <= result.iterations // ITERATIONS_PER_WAIT + 2 + len(FIELDS)
     assert machine.uploads == machine.allocations == 0
+
+
+@pytest.mark.parametrize(("size", "errors"), [(1, "raise"), (3, "status")])
+def test_cg_with_jacobi_takes_four_kernels_and_a_host_call_for_eight(machine, rng, size, errors):
+    A = sp.kron(sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(90, 90)), np.eye(3))
+    A, b, counts = bs.BSR(A, blocksize=size).to("cuda"), rng.standard_normal(270), []
+    for maxiter in 8, 24:
+        solver = bs.KrylovSolver(A, M=bs.jacobi(A, errors=errors), maxiter=maxiter)
+        solver.solve(b)
+        machine.launches.clear()
+        machine.graph_launches = machine.downloads = 0
+        assert solver.solve(b).iterations == maxiter
+        counts.append([len(machine.launches), machine.graph_launches, machine.downloads])
+    assert np.diff(counts, axis=0).tolist() == [[4 * 16, 2, 2]]
+
+
+@pytest.mark.parametrize("method", ["cg", "bicgstab", "minres"])
+def test_systems_that_rest_for_a_checkpoint_keep_their_bits(cuda_target, rng, method):
+    """No system can reach this tolerance, so each takes checkpoints at turns of its own."""
+    A = block_matrix(rng, chain(20), 1, "float32", worlds=4, symmetric=True)
+    diagonal = A.indices == np.repeat(np.arange(20), np.diff(A.indptr))
+    A.data[:, diagonal, 0, 0] *= [[1], [30], [0.6], [0.4]]
+    A, b = A.to(cuda_target.device), rng.standard_normal((4, 20, 2))
+    resting, watched = (
+        bs.KrylovSolver(A, method, M=bs.jacobi(A), rtol=1e-9, maxiter=19, history=history).solve(b)
+        for history in (False, True)
+    )
+    assert len(np.unique(resting.iterations)) > 2
+    for name in "x", *FIELDS:
+        assert_same_bits(getattr(resting, name), getattr(watched, name))
+
+
+def test_a_solver_keeps_its_graph_only_while_its_arrays_stay(cuda_target, rng):
+    A, other = (
+        block_matrix(rng, graph, 1, "float64", 1, symmetric=True).to(cuda_target.device)
+        for graph in (chain(9), scattered(rng, 9, 2))
+    )
+    M, b = bs.jacobi(A), np.ones((1, 9))
+    solver = bs.KrylovSolver(A, M=M, rtol=1e-12)
+    for matrix in A, 2 * A, other:
+        M.refactor(matrix)
+        x = solver.update(matrix).solve(b).x
+        assert_same_bits(x, bs.cg(matrix, b, M=bs.jacobi(matrix), rtol=1e-12).x)
+
+
+@pytest.mark.parametrize("columns", [1, 33])
+def test_the_last_chunk_to_finish_runs_the_program(cuda_target, rng, monkeypatch, columns):
+    monkeypatch.setattr(krylov, "MOST_CHUNKS", 2)
+    n = 2 * krylov.CHUNK_ROWS + 5
+    A = block_matrix(rng, scattered(rng, n, 4 if columns == 1 else 1), 1, "float64", symmetric=True)
+    b, on_gpu = rng.standard_normal((2, n, columns)), A.to(cuda_target.device)
+    solver = bs.KrylovSolver(on_gpu, M=bs.jacobi(on_gpu), maxiter=2)
+    first, *others = (solver.solve(b).x for _ in orders_of(cuda_target))
+    assert_close(first, bs.cg(A, b, M=bs.jacobi(A), maxiter=2).x)
+    for x in others:
+        assert_same_bits(x, first)
 
 
 def test_what_needs_the_host_is_refused_during_capture(cuda_target, rng):
