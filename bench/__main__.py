@@ -22,8 +22,11 @@ EXAMPLES = """\
   families  robots dense first solve1 solve32 refactor memory product bicgstab gmres
             cache_hit ready_factor start_warm start_cold where schur assemble
             project contacts new_contacts native_step native_solve not_kept
+            small_first small_cg int8_real int8_flow amg_solve amg_refactor amg_int8 amg_memory
+            ilu0 scalar_product torch_gradient jax_gradient jax_scan
             gen_dense gen_tree lu_refactor lu_first lu_memory sym_step
-            and their groups: batches sparse krylov latency engine, and pivoting for the last line
+            and their groups: batches sparse krylov latency engine integers multigrid tensors,
+            and pivoting for the last line
   problems  poisson2d poisson3d solid cloth euler springs (which is cg) rows27
             oseen small_euler stokes mixed_poisson, or a corpus name
 A word matches any name that contains it: 'refactor and not pivoting' leaves out lu_refactor.

@@ -5,9 +5,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import NamedTuple
 
+import numpy as np
 import scipy.sparse as sp
 
-from bench import problems
+from bench import problems, solids
 
 Builders = dict[str, Callable[[], sp.csr_array]]
 
@@ -27,6 +28,8 @@ class Sizes(NamedTuple):
     channel: int  # in cells, as is the next
     mixed: int
     small_flow: int  # the Euler Jacobian, for LU
+    large_cube: int  # Poisson in 3-D, for multigrid
+    beam: int  # the cells across a cantilever, which is six times as long
     race_seconds: float  # a race takes more than its fewest turns only within this time
     corpus: bool = False
 
@@ -60,14 +63,22 @@ class Sizes(NamedTuple):
             "springs": partial(problems.soft_solid, self.soft_solid),
         }
 
+    def large_meshes(self) -> dict[str, Callable[[], tuple[sp.csr_array, np.ndarray | None]]]:
+        """The builders of the matrices for multigrid, and of a solid's points, by name."""
+        paths = problems.corpus_files("meshes") if self.corpus else []
+        return {
+            "large_poisson": lambda: (problems.poisson(*[self.large_cube] * 3), None),
+            "cantilever": partial(solids.cantilever, 6 * self.beam, self.beam, self.beam),
+        } | {"raptor": partial(solids.stored, p) for p in paths if p.stem == "sofa_raptor_19409"}
+
     def _real(self, folder: str) -> Builders:
         return problems.corpus_matrices(folder) if self.corpus else {}
 
 
 MODES = {
     "full": Sizes(
-        4096, 500, 40, 22, 200, 52, 60, 15, 100, 60, 150, 16, race_seconds=1.0, corpus=True
+        4096, 500, 40, 22, 200, 52, 60, 15, 100, 60, 150, 16, 80, 20, race_seconds=1.0, corpus=True
     ),
-    "quick": Sizes(512, 60, 12, 7, 24, 12, 12, 7, 30, 10, 20, 5, race_seconds=0.0),
-    "tiny": Sizes(20, 12, 5, 3, 6, 4, 3, 3, 4, 4, 6, 3, race_seconds=0.0),
+    "quick": Sizes(512, 60, 12, 7, 24, 12, 12, 7, 30, 10, 20, 5, 24, 6, race_seconds=0.0),
+    "tiny": Sizes(20, 12, 5, 3, 6, 4, 3, 3, 4, 4, 6, 3, 8, 2, race_seconds=0.0),
 }

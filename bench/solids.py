@@ -1,6 +1,7 @@
 """Linear finite elements on triangles and tetrahedra: the meshes that multigrid is measured on."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
@@ -48,6 +49,14 @@ def cantilever(*cells: int) -> tuple[sp.csr_array, np.ndarray]:
     """A steel beam that is clamped at x = 0, and its free nodes."""
     points, simplices = box(*cells)
     return clamped(stiffness(points, simplices), points, points[:, 0] == 0)
+
+
+def stored(path: Path) -> tuple[sp.csr_array, np.ndarray]:
+    """The same for one of SOFA's meshes, which names its fixed nodes."""
+    with np.load(path) as mesh:
+        points, held = mesh["points"].astype(float), mesh["fixed"]
+        A = stiffness(points, mesh["tets"], 1e4)
+    return clamped(A, points, np.isin(np.arange(len(points)), held))
 
 
 def _gradients(points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

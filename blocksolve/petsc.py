@@ -21,16 +21,18 @@ import blocksolve as bs
 from blocksolve.analysis.ordering.search import ORDERINGS
 from blocksolve.backends.cpu.host import usable_cores
 from blocksolve.backends.cpu.runtime.threads import default_count
-from blocksolve.matrix.formats import Compressed
 from blocksolve.matrix.input.indices import check_choice
-from blocksolve.matrix.input.petsc import Reader, read_rows
+from blocksolve.matrix.input.petsc import Reader, read_modes, read_rows
 
 __all__ = ["Preconditioner"]
 
 # Each `assume_a` by the name that PETSc's users know. The option takes either.
 _NAMES = {"auto": "auto", "pos": "cholesky", "sym": "ldlt", "gen": "lu"}
 _FACTORS = {name: kind for kind, name in _NAMES.items()} | {kind: kind for kind in _NAMES}
-_INCOMPLETE: dict[str, Callable[..., Any]] = {"jacobi": bs.jacobi, "sgs": bs.sgs, "ilu0": bs.ilu0}
+_INCOMPLETE: dict[str, Callable[..., Any]] = {
+    name: getattr(bs, name) for name in ("jacobi", "sgs", "ilu0", "amg")
+}
+_QUANTIZED = "sgs", "amg"  # the types that read integers
 
 
 class _NoHalvesError(Exception):
@@ -65,6 +67,7 @@ class _Settings(NamedTuple):
     type: str = "auto"
     ordering: str = "auto"
     device: str = "cpu"
+    storage: str = "exact"
 
 
 class Preconditioner:
@@ -74,13 +77,16 @@ class Preconditioner:
     puts one on every rank, and so does `asm`. PETSc calls its methods. It reads these options under
     its own prefix, which is `sub_` in that case:
 
-    -pc_blocksolve_type {auto, cholesky, ldlt, lu, jacobi, sgs, ilu0}
+    -pc_blocksolve_type {auto, cholesky, ldlt, lu, jacobi, sgs, ilu0, amg}
         A factor, or a preconditioner over the matrix's own blocks. The default, auto, takes the
         first of the three factors that suits the values. They are also called pos, sym and gen.
+        amg takes its modes from the matrix's near null space.
     -pc_blocksolve_ordering {auto, natural, rcm, amd, metis}
         A factor's order of elimination.
     -pc_blocksolve_device {cpu, cuda, cuda:N, auto}
         Where to compute.
+    -pc_blocksolve_storage {exact, int8, int16}
+        What sgs sweeps over, and what amg smooths with.
 
     Notes
     -----
@@ -110,14 +116,15 @@ class Preconditioner:
         """Factor the present values, with the old plan if the pattern is unchanged."""
         _share_cores()
         self.setFromOptions(pc)
-        rows = read_rows(pc.getOperators()[1])
+        rows = read_rows(mat := pc.getOperators()[1])
+        modes = {"near_null": read_modes(mat)} if self._settings.type == "amg" else {}
         if self._reader is None or self._reader.form != rows.form:
             self.reset(pc)
             self._reader = Reader(rows.form, in_blocks=self._settings.type in _INCOMPLETE)
         self._failure, self._is_ready = None, False
         pc.setFailedReason(pc.FailedReason.NOERROR)
         try:
-            self._update(self._reader.read(rows))
+            self._update(self._reader.read(rows), modes)
             self._is_ready = True
         except tuple(_FAILURES) as error:
             self._fail(pc, error)
@@ -153,7 +160,7 @@ class Preconditioner:
         """Describe the settings, the plan and any failure, for `-ksp_view`."""
         if viewer.getType() != "ascii":
             return
-        kind, _, device = self._settings
+        kind, _, device, _ = self._settings
         if kind == "auto" and self._inverse is not None:
             kind = f"auto ({self._kind()})"
         lines = [f"type {kind}, device {device}, threads {bs.get_num_threads()}"]
@@ -170,22 +177,25 @@ class Preconditioner:
             return self._settings.type
         return _NAMES[self._inverse.assume_a]
 
-    def _update(self, matrix: Compressed) -> None:
+    def _update(self, matrix: Any, modes: dict[str, Any]) -> None:
+        kind, _, device, storage = self._settings
+        if storage != "exact":
+            matrix = bs.quantize(matrix, storage, device=device)
         try:
             if self._inverse is None:
-                self._inverse = self._invert(matrix, self._settings.type)
+                self._inverse = self._invert(matrix, kind, **modes)
             else:
-                self._inverse.refactor(matrix)
+                self._inverse.refactor(matrix, **modes)
         except bs.NotSymmetricError:
-            if self._settings.type != "auto":
+            if kind != "auto":
                 raise
             # A factor will not guess what a lone triangle means, but in AIJ it is the whole matrix.
             self._inverse = self._invert(matrix, "lu")
 
-    def _invert(self, matrix: Compressed, kind: str) -> Any:
-        _, ordering, device = self._settings
+    def _invert(self, matrix: Any, kind: str, **modes: Any) -> Any:
+        _, ordering, device, _ = self._settings
         if kind in _INCOMPLETE:
-            return _INCOMPLETE[kind](matrix, device=device)
+            return _INCOMPLETE[kind](matrix, device=device, **modes)
         return bs.factor(matrix, assume_a=_FACTORS[kind], ordering=ordering, device=device)
 
     def _solve(
@@ -237,6 +247,8 @@ def _read_settings(prefix: str, defaults: _Settings) -> _Settings:
     settings = _Settings(*(options.getString(*option) for option in defaults._asdict().items()))
     check_choice(f"-{prefix}type", settings.type, (*_FACTORS, *_INCOMPLETE))
     check_choice(f"-{prefix}ordering", settings.ordering, ORDERINGS)
+    storages = ("exact", "int8", "int16") if settings.type in _QUANTIZED else ("exact",)
+    check_choice(f"With the type {settings.type}, -{prefix}storage", settings.storage, storages)
     return settings
 
 

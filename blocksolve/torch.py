@@ -198,10 +198,11 @@ def _solve(
 ) -> tuple[Tensor, Tensor]:
     """A ticket that was copied may outlive its loan, and the values are then factored again."""
     x = b.new_empty(b.shape)
-    arrays: Any = [tensor.detach().resolve_neg().contiguous() for tensor in (values, b, x)]
+    tensors = [tensor.detach().resolve_neg().contiguous() for tensor in (values, b, x)]
+    arrays: Any = tensors if x.is_cuda else [tensor.numpy() for tensor in tensors]
     stream = torch.cuda.current_stream(x.device).cuda_stream if x.is_cuda else None
     loan = _solvers[key].solve(
-        arrays if x.is_cuda else [tensor.numpy() for tensor in arrays],
+        arrays,
         stream,
         transpose=transpose,
         raises=raises,

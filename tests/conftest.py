@@ -8,7 +8,7 @@ import pytest
 import blocksolve as bs
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.matrix import quantized
-from tests import sampling
+from tests import compiling, sampling
 from tests.environment import THOROUGH
 from tests.problems import FAMILIES
 from tests.targets import open_target
@@ -18,6 +18,7 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 def pytest_configure(config):
     gc.set_threshold(50_000)  # compiling makes millions of objects, and collecting them is slow
+    compiling.share()
     config.addinivalue_line("markers", "gpu: runs on a real GPU, and is skipped without one")
 
 

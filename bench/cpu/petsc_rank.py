@@ -1,7 +1,7 @@
 """One of `petsc_peer`'s ranks: `mpiexec -n 2 python -m bench.cpu.petsc_rank MATRIX.npz FOLDER`.
 
 PETSc starts from an assembled AIJ or BAIJ matrix, its own formats. A solve's time includes making
-the solver and inverting the diagonal blocks.
+the solver and its preconditioner.
 """
 
 import json
@@ -18,6 +18,25 @@ from petsc4py import PETSc
 
 WORLD = PETSc.COMM_WORLD
 METHODS = {"bicgstab": "bcgs", "gmres": "gmres", "cg": "cg"}
+# As their manuals advise for three dimensions: for scalars, and what a solid adds.
+MULTIGRIDS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "gamg": ({"pc_type": "gamg"}, {}),
+    "boomeramg": (
+        {
+            "pc_type": "hypre",
+            "pc_hypre_boomeramg_strong_threshold": 0.5,
+            "pc_hypre_boomeramg_coarsen_type": "HMIS",
+            "pc_hypre_boomeramg_interp_type": "ext+i",
+            "pc_hypre_boomeramg_P_max": 4,
+        },
+        {
+            "pc_hypre_boomeramg_nodal_coarsen": 1,
+            "pc_hypre_boomeramg_vec_interp_variant": 2,
+            "pc_hypre_boomeramg_vec_interp_qmax": 4,
+        },
+    ),
+}
+AGGRESSIVE = {"pc_hypre_boomeramg_agg_nl": 1}  # which does not go with a solid's interpolation
 
 
 def serve(matrix: Path, folder: Path) -> None:
@@ -39,7 +58,10 @@ def serve(matrix: Path, folder: Path) -> None:
             x.zeroEntries()
             if (work := order["work"]) == "ilu0_setup":
                 incomplete.destroy()
-            figures = _timed(steps[work]) if work in steps else _solve(A, b, x, **order)
+            if work in MULTIGRIDS:
+                figures = _solve_by_multigrid(A, b, x, folder / "points.npy", **order)
+            else:
+                figures = _timed(steps[work]) if work in steps else _solve(A, b, x, **order)
             if work == "ilu0_setup":
                 incomplete.apply(b, x)
             answer[own] = x.array_r
@@ -90,6 +112,28 @@ def _solve(A: Any, b: Any, x: Any, work: str, rtol: float, restart: int) -> dict
         solver.solve(b, x)
 
     figures = _timed(solve) | {"iterations": solver.getIterationNumber()}
+    solver.destroy()
+    fresh.destroy()
+    return figures
+
+
+def _solve_by_multigrid(A: Any, b: Any, x: Any, points: Path, work: str, rtol: float) -> Any:
+    """Both need AIJ. A solid also gives them its block size and its rigid-body modes."""
+    fresh, solver = A.convert("aij", PETSc.Mat()), PETSc.KSP().create(WORLD)
+    common, for_solids = MULTIGRIDS[work]
+    if points.exists():
+        (nodes := b.duplicate()).array[:] = np.load(points).ravel()[slice(*b.getOwnershipRange())]
+        fresh.setNearNullSpace(PETSc.NullSpace().createRigidBody(nodes))
+    fresh.setOption(PETSc.Mat.Option.SPD, True)
+    solver.setOptionsPrefix(work)
+    for name, value in (common | (for_solids if points.exists() else AGGRESSIVE)).items():
+        PETSc.Options(work)[name] = value
+    solver.setOperators(fresh)
+    solver.setType("cg")
+    solver.setNormType(PETSc.KSP.NormType.UNPRECONDITIONED)
+    solver.setTolerances(rtol=rtol, atol=0.0)
+    solver.setFromOptions()
+    figures = _timed(lambda: solver.solve(b, x)) | {"iterations": solver.getIterationNumber()}
     solver.destroy()
     fresh.destroy()
     return figures

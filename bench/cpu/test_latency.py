@@ -13,16 +13,16 @@ import numba
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import cg, splu, spsolve
 
 import blocksolve as bs
 from bench import problems, robots
-from bench.accuracy import solution_check
+from bench.accuracy import KRYLOV_TOLERANCE, residual_check, solution_check
 from bench.cpu.batch_peers import MujocoLoop
 from bench.cpu.race import US, Contestant
 
 # One call takes microseconds, so a sample is this many in a row.
-CALLS, COMPILED_CALLS = 100, 1000
+FEW_CALLS, CALLS, COMPILED_CALLS = 10, 100, 1000
 # The imports are timed this many times before our one process with an empty cache, and after it.
 IMPORTS_EACH_SIDE = 2
 
@@ -30,12 +30,44 @@ SMALL = {
     "humanoid": lambda: sp.csc_array(robots.humanoids(1).dense()[0]),
     "mesh": lambda: problems.poisson(40, 40),
 }
+NEW_PATTERNS = {
+    "grid100": lambda: problems.poisson(10, 10),
+    "cloth300": lambda: problems.springs(10, 10),
+    "grid1000": lambda: problems.poisson(32, 31),
+    "cube1000": lambda: problems.poisson(10, 10, 10),
+}
 IMPORTS = "import numba, scipy.sparse.linalg"
 FIRST_ANSWER = """
 import sys, numpy, scipy.sparse, blocksolve
 A = scipy.sparse.load_npz(sys.argv[1])
 sys.stdout.buffer.write(blocksolve.factor(A).solve(numpy.ones(A.shape[0])).tobytes())
 """
+
+
+@pytest.mark.parametrize("problem", NEW_PATTERNS)
+def test_small_first(race: Callable, record: Callable, problem: str) -> None:
+    A = NEW_PATTERNS[problem]()
+    b = problems.vectors(FEW_CALLS, A.shape[0])
+
+    def first_answer(side: np.ndarray) -> np.ndarray:
+        bs.cache_clear()
+        return bs.factor(A).solve(side)
+
+    calls = {
+        US: lambda: [first_answer(side) for side in b],
+        "spsolve": lambda: [spsolve(A, side) for side in b],
+    }
+    record("small_first", _race_calls(race, calls, A, b), n=A.shape[0])
+
+
+@pytest.mark.parametrize("problem", ["chain"])
+def test_small_cg(race: Callable, record: Callable, problem: str) -> None:
+    A, b = problems.poisson(30) + sp.eye_array(30, format="csr"), problems.vectors(CALLS, 30)
+    calls = {
+        US: lambda: [bs.cg(A, side, rtol=KRYLOV_TOLERANCE).x for side in b],
+        "scipy_cg": lambda: [cg(A, side, rtol=KRYLOV_TOLERANCE)[0] for side in b],
+    }
+    record("small_cg", _race_calls(race, calls, A, b, checker=residual_check), n=30)
 
 
 @pytest.mark.parametrize("problem", ["humanoid"])
@@ -117,10 +149,15 @@ def _step_each(h: Any, values: np.ndarray, b: np.ndarray, x: np.ndarray, factors
 
 
 def _race_calls(
-    race: Callable, calls: dict[str, Callable], A: Any, b: np.ndarray, *prepare: Callable
+    race: Callable,
+    calls: dict[str, Callable],
+    A: Any,
+    b: np.ndarray,
+    *prepare: Callable,
+    checker: Callable = solution_check,
 ) -> dict[str, Any]:
     """Race functions that solve for each row of `b`, and give the figures of one solve."""
-    check = solution_check(A, b.T)
+    check = checker(A, b.T)
     ours, peer = (
         Contestant(name, call, lambda answers: check(np.transpose(answers)), *prepare)
         for name, call in calls.items()

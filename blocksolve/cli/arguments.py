@@ -8,7 +8,7 @@ import blocksolve as bs
 from blocksolve.analysis.ordering.search import ORDERINGS
 
 _DIRECT_FLAGS = "ordering", "assume_a"
-_ITERATIVE_FLAGS = "precond", "storage", "rtol", "maxiter", "restart"
+_ITERATIVE_FLAGS = "precond", "storage", "rtol", "maxiter", "restart", "coordinates", "null_space"
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -90,7 +90,17 @@ def _add_solve_flags(solve: argparse.ArgumentParser) -> None:
 
     iterative = solve.add_argument_group("iterative solves")
     iterative.add_argument(
-        "--precond", choices=("none", "identity", "jacobi", "sgs", "ilu0"), help="default: none"
+        "--precond",
+        choices=("none", "identity", "jacobi", "sgs", "ilu0", "amg"),
+        help="default: none. amg is multigrid, for a large positive definite mesh",
+    )
+    iterative.add_argument(
+        "--coordinates", metavar="FILE", help="for amg on a solid: a row of 2 or 3 for each node"
+    )
+    iterative.add_argument(
+        "--null-space",
+        metavar="FILE",
+        help="of a singular matrix: its null vectors as columns, or the word constant",
     )
     iterative.add_argument(
         "--storage", choices=("int8", "int16"), help="iterate on a quantized copy of the matrix"
@@ -123,7 +133,8 @@ def count(text: str) -> int:
 
 def direct_flags(arguments: argparse.Namespace) -> str:
     """What turns this iterative solve into a direct one, as advice."""
-    idle = [f"--{name}" for name in _ITERATIVE_FLAGS if getattr(arguments, name, None) is not None]
+    given = (name for name in _ITERATIVE_FLAGS if getattr(arguments, name, None) is not None)
+    idle = [f"--{name.replace('_', '-')}" for name in given]
     return "--method direct" + f" without {' or '.join(idle)}" * bool(idle)
 
 
@@ -136,5 +147,7 @@ def _refuse_idle_flags(solve: argparse.ArgumentParser, arguments: argparse.Names
             solve.error(f"--{name.replace('_', '-')} needs --method {method}")
     if arguments.columns is not None and arguments.b is None:
         solve.error("--columns needs a file b")
+    if arguments.coordinates is not None and arguments.precond != "amg":
+        solve.error("--coordinates needs --precond amg")
     if arguments.restart is not None and arguments.method != "gmres":
         solve.error("--restart needs --method gmres")

@@ -34,6 +34,8 @@ _ADVICE = {
     "float32, or fewer worlds or columns at once": "fewer --columns at once",
     "a smaller batch or restart": "fewer --columns at once, or for gmres a smaller --restart",
     "use gmres or bicgstab": "use --method gmres or bicgstab",
+    "Try bs.factor or bs.ilu0": "Try --method gmres with --precond ilu0",
+    "of null_space": "of --null-space",
     # These have no flag.
     r"refine=(\d+) steps": r"\1 steps of refinement",
     "; if the matrix is only ill-conditioned, try a larger refine": "",

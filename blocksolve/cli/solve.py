@@ -17,7 +17,7 @@ from blocksolve.cli.output import check_picture_path, check_solution_path, write
 from blocksolve.cli.progress import Progress
 from blocksolve.cli.report import Report, describe_matrix, duration, fields
 from blocksolve.direct.factor import Factor
-from blocksolve.io.files import read_right_hand_sides
+from blocksolve.io.files import read_coordinates, read_null_space, read_right_hand_sides
 
 # Tight, and within reach of each type on a fairly conditioned matrix.
 DEFAULT_RTOL = {"float64": 1e-8, "float32": 1e-5}
@@ -39,10 +39,12 @@ class Solution(NamedTuple):
     x: np.ndarray
     report: Report
     history: np.ndarray | None = None
+    unreachable: np.ndarray | float = 0.0  # b's part in a null space, which no A x has
 
 
 def run(arguments: Namespace, progress: Progress) -> Report:
-    inputs = arguments.matrix, arguments.b
+    null_file = None if arguments.null_space == "constant" else arguments.null_space
+    inputs = arguments.matrix, arguments.b, arguments.coordinates, null_file
     if arguments.output is not None:
         check_solution_path(arguments.output, inputs)
     if arguments.plot is not None:
@@ -51,9 +53,9 @@ def run(arguments: Namespace, progress: Progress) -> Report:
     with progress.phase("read"):
         A, b = _read_system(arguments)
     method = _solve_directly if arguments.method == "direct" else _iterate
-    x, figures, history = method(A, b, device, arguments, progress)
+    x, figures, history, unreachable = method(A, b, device, arguments, progress)
     with progress.phase("check"):
-        residual, errors = _check(A.T if arguments.transpose else A, b, x)
+        residual, errors = _check(A.T if arguments.transpose else A, b - unreachable, x)
     report = {
         "matrix": arguments.matrix,
         "shape": A.shape,
@@ -155,13 +157,20 @@ def _iterate(
     rtol = DEFAULT_RTOL[A.dtype.name] if arguments.rtol is None else arguments.rtol
     needs_symmetry = method in ("cg", "minres")
     operator: Any = A.T if arguments.transpose and not needs_symmetry else A
-    M = None
+    M, modes, null_space, n = None, {}, None, A.shape[0]
+    with progress.phase("read"):
+        if arguments.coordinates is not None:
+            modes["coordinates"] = read_coordinates(arguments.coordinates, n)
+        if arguments.null_space == "constant":
+            null_space = np.ones((n, 1))
+        elif arguments.null_space is not None:
+            null_space = read_null_space(arguments.null_space, n)
     if arguments.storage is not None:
         with progress.phase("quantize"):
             operator = bs.quantize(operator, arguments.storage, device=device)
     if precond != "none":
         with progress.phase("precondition"):
-            M = getattr(bs, precond)(operator, device=device)
+            M = getattr(bs, precond)(operator, device=device, **modes)
     turns = itertools.count(1)
 
     def show_turn(_: np.ndarray) -> None:
@@ -175,6 +184,7 @@ def _iterate(
             maxiter=arguments.maxiter,
             restart=arguments.restart,
             M=M,
+            null_space=null_space,
             callback=show_turn if progress.is_shown else None,
             history=arguments.plot is not None,
             device=device,
@@ -183,6 +193,7 @@ def _iterate(
     figures = {
         "precond": precond,
         "storage": arguments.storage,
+        "null_part": None,
         "rtol": rtol,
         "converged": reason is bs.Reason.CONVERGED,
         "reason": reason.name.lower(),
@@ -192,7 +203,21 @@ def _iterate(
     if reason is not bs.Reason.CONVERGED:
         stop = _STOPS[reason] + f", or {direct_flags(arguments)}" * (reason != bs.Reason.NONFINITE)
         figures["error"] = f"{arguments.matrix}: did not converge, as {method} {stop}"
-    return Solution(result.x, figures, result.history)
+    if null_space is None:
+        return Solution(result.x, figures, result.history)
+    unreachable = _part_in(null_space, A if arguments.transpose else A.T, b)
+    figures["null_part"] = float(np.linalg.norm(unreachable) / (np.linalg.norm(b) or 1))
+    return Solution(result.x, figures, result.history, unreachable)
+
+
+def _part_in(null_space: np.ndarray, transposed: bs.CSR, b: np.ndarray) -> np.ndarray:
+    """What the solver takes out of b: nothing, unless the transpose has that null space too."""
+    matrix, limit = transposed.to_scipy(), np.sqrt(np.finfo(transposed.dtype).eps)
+    images, bounds = abs(matrix @ null_space), abs(matrix) @ abs(null_space)
+    if (images.max(axis=0, initial=0) > limit * bounds.max(axis=0, initial=0)).any():
+        return np.zeros_like(b)
+    vectors = null_space / np.maximum(abs(null_space).max(axis=0, initial=0), np.finfo(float).tiny)
+    return vectors @ np.linalg.lstsq(vectors, b)[0]
 
 
 @np.errstate(all="ignore")
@@ -254,7 +279,10 @@ def _describe_iterative(report: Report) -> list[tuple[str, str]]:
     if report["storage"]:
         method += f" in {report['storage']}"
         iterations += f" ({report['exact_iterations']:,} on the exact values)"
-    return [
+    lines = [
         ("method", f"{method}, preconditioner {report['precond']}, on {report['device']}"),
         ("iterations", f"{iterations}, {report['reason']}, rtol {report['rtol']:g}"),
     ]
+    if report["null_part"] is not None:
+        lines.append(("null space", f"{report['null_part']:.2e} of b lay in it, and was left out"))
+    return lines

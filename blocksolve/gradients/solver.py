@@ -210,7 +210,7 @@ def _on_stream(array: Any, stream: int | None) -> Iterator[None]:
 
 def _take_idle(purpose: Purpose) -> Factor:
     for factor, own in reversed(_idle.copy().items()):
-        if own == purpose and _idle.pop(factor, None):
+        if own == purpose and _idle.pop(factor, None) is not None:
             return factor
     return purpose.solver.recipe.blank_factor(purpose.options)
 

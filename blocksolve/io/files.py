@@ -20,7 +20,7 @@ from blocksolve.io.numpy_files import NPY_MAGIC, read_npy, read_npz
 from blocksolve.io.petsc_binary import PETSC_MAGIC, read_petsc
 from blocksolve.io.tables import Table, read_table
 from blocksolve.io.triplets import read_triplets
-from blocksolve.io.vectors import find_columns, right_hand_sides
+from blocksolve.io.vectors import find_columns, plain_columns, right_hand_sides
 from blocksolve.matrix.formats import CSR
 
 FilePath = str | os.PathLike[str]
@@ -79,6 +79,36 @@ def read_right_hand_sides(
         if len(bad := np.argwhere(~np.isfinite(b))):
             raise ValueError(f"b{bad[0].tolist()} is {b[tuple(bad[0])]}, and must be finite")
         return b
+
+
+def read_coordinates(path: FilePath, n: int) -> np.ndarray:
+    """A row for each node of a solid whose matrix has `n` rows."""
+    with _naming(path):
+        points = _read_columns(path, "coordinates")
+        if points.shape[1] not in (2, 3) or points.size != n:
+            raise ValueError(
+                f"it holds {len(points):,} × {points.shape[1]:,} values, but coordinates are 2 or "
+                f"3 columns with a number for each of the matrix's {n:,} rows"
+            )
+        return points
+
+
+def read_null_space(path: FilePath, n: int) -> np.ndarray:
+    """Vectors of `n` rows, as columns."""
+    with _naming(path):
+        vectors = _read_columns(path, "null_space")
+        if len(vectors := vectors.T if vectors.shape == (1, n) else vectors) != n:
+            raise ValueError(f"it holds {len(vectors):,} rows, but the matrix has {n:,}")
+        return vectors
+
+
+def _read_columns(path: FilePath, name: str) -> np.ndarray:
+    """Of a table, all but those that its header calls row numbers."""
+    found = _choose(_read(path, is_matrix=False), name)
+    values = plain_columns(found) if isinstance(found, Table) else _dense_columns(found, None)
+    if len(bad := np.argwhere(~np.isfinite(values))):
+        raise ValueError(f"its row {bad[0, 0] + 1} holds {values[tuple(bad[0])]}")
+    return values
 
 
 def _choose(contents: Contents, name: str) -> Any:

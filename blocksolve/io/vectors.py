@@ -1,4 +1,4 @@
-"""Which columns of a table are right-hand sides."""
+"""Which columns of a table hold its vectors."""
 
 import re
 from collections.abc import Sequence
@@ -47,6 +47,15 @@ def right_hand_sides(table: Table, columns: Sequence[str] | None) -> np.ndarray:
     if causes:
         raise ValueError("; ".join([*causes, remedy]))
     return values
+
+
+def plain_columns(table: Table) -> np.ndarray:
+    """All but one that counts the rows and is named for that. The caller checks their shape."""
+    values, names, labels, doubt = table
+    if labels or (doubt and 1 in values.shape):
+        raise ValueError(f"its column {labels[0] + 1} holds text" if labels else doubt)
+    is_index = names and _INDEX_NAME.fullmatch(names[0]) and (np.diff(values[:, 0]) == 1).all()
+    return values[:, 1:] if is_index and values.shape[1] > 1 else values
 
 
 def find_columns(columns: Sequence[str], names: list[str], width: int) -> list[int]:

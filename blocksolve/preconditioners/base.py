@@ -154,7 +154,7 @@ class Preconditioner(Inverse):
         raise NotImplementedError
 
     def _multiply_transposed(self, matvec: Matvec) -> None:
-        raise NotImplementedError("this preconditioner has no transpose")
+        raise NotImplementedError
 
     def _take_quantized(self, quantizer: Quantizer) -> None:
         """By default, take the exact matrix if it was kept, and otherwise its diagonal blocks."""

@@ -134,9 +134,7 @@ class Ilu0(_Sweeping):
             return None
         values = to_host(self._blocked.view(self._staging.values(stored.values), 1)).ravel()
         if len(diagonal) > SAMPLED_PIVOTS:
-            diagonal = diagonal[
-                np.random.default_rng(0).integers(len(diagonal), size=SAMPLED_PIVOTS)
-            ]
+            diagonal = np.random.default_rng(0).choice(diagonal, SAMPLED_PIVOTS)
         if values[diagonal].all() or not np.isfinite(values).all():
             return None
         return sp.csr_array((values, columns, start), self.shape, np.float64, copy=True)
@@ -166,14 +164,13 @@ class Ilu0(_Sweeping):
         self._buffers = Buffers(backend)
         row_of = arange(n)
         if isinstance(layout, _Matched):
-            row_of, natural = (
-                np.frombuffer(layout.row_of, INT32),
-                Blocked(layout.pattern, 1, backend, memo),
-            )
+            row_of = np.frombuffer(layout.row_of, INT32)
+            natural = Blocked(layout.pattern, 1, backend, memo)
             start, columns = natural.host_rows[:2]
             place = inverse(row_of)
             moves = (Product(arange(n + 1), order, None, 1, n) for order in (row_of, place))
-            self._exchange = _Exchange(natural, *backend.upload((*moves, np.ones(n, self.dtype))))
+            forth, back = map(backend.upload, moves)
+            self._exchange = _Exchange(natural, forth, back, backend.upload(np.ones(n, self.dtype)))
             layout = Pattern("coo", self.shape, place[owners(start)].tobytes(), columns.tobytes())
             memo = Memo()
         transfer(self._row_of, row_of)

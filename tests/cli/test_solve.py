@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import scipy.io
 
+from bench.solids import box, stiffness
+
 
 def test_a_direct_solve_reports_its_true_residual_and_phases(command, system):
     A, b = system
@@ -35,6 +37,43 @@ def test_an_iterative_solve_meets_its_tolerance(flags, command, system):
     assert report["converged"]
     assert residual <= 1e-4
     assert (report["exact_iterations"] < report["iterations"]) == ("int8" in flags)
+
+
+def test_multigrid_solves_a_free_body_from_its_coordinates_and_null_space(command):
+    points, cells = box(12, 3, 3)
+    A, b = stiffness(points, cells, 1.0), np.sin(np.arange(points.size))
+    moves = [np.broadcast_to(axis, points.shape) for axis in np.eye(3)]
+    modes = np.reshape(moves + [np.cross(axis, points) for axis in np.eye(3)], (6, -1)).T
+    scipy.io.mmwrite("K.mtx", A)
+    np.save("f.npy", b)
+    np.savetxt("modes.txt", modes)
+    numbered = np.column_stack([1 + np.arange(len(points)), points])
+    np.savetxt("nodes.csv", numbered, "%g", ",", header="node,x,y,z", comments="")
+    line = "solve K.mtx f.npy --method cg --precond amg --null-space modes.txt --coordinates"
+    report = command(f"{line} nodes.csv -o x.npy --json").report
+    expected = np.linalg.pinv(A.toarray(), 1e-10) @ b
+    np.testing.assert_allclose(np.load("x.npy"), expected, atol=1e-6 * abs(expected).max())
+    assert report["iterations"] < 25
+    assert report["residual"] <= 1e-8
+    assert report["null_part"] == pytest.approx(
+        np.linalg.norm(b - A @ expected) / np.linalg.norm(b)
+    )
+    np.savetxt("nodes.txt", numbered)
+    assert command(f"{line} nodes.txt").failed_with("nodes.txt", "208 × 4", "624 rows")
+    assert command(f"{line} nodes.csv -o nodes.csv").failed_with("nodes.csv")
+
+
+def test_a_null_space_is_checked_and_only_a_two_sided_one_changes_b(command):
+    assert command("solve A.mtx --method cg --null-space constant").failed_with("of --null-space")
+    assert command("solve A.mtx --method cg --coordinates b.txt").status == 2
+    rates = np.array([[2.0, -1, -1], [-3, 4, -1], [0, -5, 5]])
+    np.save("R.npy", rates)
+    np.save("b.npy", rates @ [1.0, 2, -3])
+    report = command(
+        "solve R.npy b.npy --method gmres --null-space constant -o x.npy --json"
+    ).report
+    assert report["null_part"] == 0
+    np.testing.assert_allclose(np.load("x.npy"), [1, 2, -3])
 
 
 def test_the_device_is_the_one_asked_for(command, system, cuda_target):

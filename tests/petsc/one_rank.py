@@ -7,6 +7,7 @@ from petsc4py import PETSc
 
 import blocksolve as bs
 from bench.problems import springs
+from bench.solids import cantilever
 from blocksolve import petsc
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.matrix.input.petsc import Reader, Rows, read_rows
@@ -167,6 +168,28 @@ def test_preconditioners_are_petscs_own_over_the_same_blocks(format, kind, their
             reference = to_petsc(values.T if transpose else values, "baij")
             expected = solve(make_solver(reference, ksp_type="preonly", **theirs), B)
             assert_close(solve(ksp, B, transpose), expected)
+
+
+@pytest.mark.parametrize("storage", ["exact", "int8"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_multigrid_takes_the_near_null_space(format, storage):
+    beam, points = cantilever(30, 3, 3)
+    mat, b = to_petsc(beam, format), np.sin(np.arange(beam.shape[0]))
+    ours = {"pc_blocksolve_type": "amg", "pc_blocksolve_storage": storage}
+    ksp = make_solver(
+        mat, ksp_type="cg", ksp_rtol=1e-11, pc_type="python", pc_python_type=OURS, **ours
+    )
+    solve(ksp, b)
+    without = ksp.getIterationNumber()
+    nodes = PETSc.Vec().createWithArray(points.ravel(), bsize=3)
+    mat.setNearNullSpace(PETSc.NullSpace().createRigidBody(nodes))
+    fill(mat, 2 * beam)
+    assert_close(2 * beam @ solve(ksp, b), b, 1e-7)
+    assert ksp.getIterationNumber() < min(30, without / 2)
+
+
+def test_a_storage_that_the_type_would_ignore_is_refused():
+    assert "storage" in refusal(lambda: direct(to_petsc(A), type="lu", storage="int8"))
 
 
 def test_blocks_that_aij_stores_in_part_are_padded():

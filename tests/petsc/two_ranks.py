@@ -95,7 +95,7 @@ def test_a_failure_on_one_rank_reaches_both_until_the_values_are_good(outer, cap
     assert caplog.text.count("rank 1: the matrix is not positive definite") == 2 * RANK
 
 
-@pytest.mark.parametrize("kind", ["auto", "pos", "sym", "lu", "jacobi", "sgs", "ilu0"])
+@pytest.mark.parametrize("kind", ["auto", "pos", "sym", "lu", "jacobi", "sgs", "ilu0", "amg"])
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_rank_may_have_no_rows(format, kind):
     mat = to_petsc(A, format, rows=RANK * N)

@@ -4,6 +4,7 @@ The terms are those of `iterative.py`.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from blocksolve.analysis.storage.block_rows import BlockDiagonal
@@ -14,7 +15,8 @@ from blocksolve.backends.protocols.iterative import Matvec, Program, VectorPass
 NO_MASK = -1
 
 
-class Rowwise(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Rowwise:
     """An operator, `apply`, that is just `product` or `multiply_blocks` on these arrays."""
 
     apply: Callable[[Matvec], None]

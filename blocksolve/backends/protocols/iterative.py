@@ -229,3 +229,18 @@ class Iterative(Protocol):
 
     def multiplier(self, rows: BlockRows, rough: bool) -> Multiplier:
         """If `rough`, and there is no `matvec.b`, off-diagonal blocks may be summed in float32."""
+
+    def find_stiff(
+        self,
+        rows: BlockRows,
+        values: Array,
+        asymmetric: Array,
+        mass: float,
+        share: float,
+        stiff: Array,
+    ) -> None:
+        """Set each world's float64 to 1 if it is symmetric and over `share` of its rows are light.
+
+        Rows are sampled as for quantizing. One is *light* if its entries in its own variable add up
+        to under `mass` times its diagonal.
+        """

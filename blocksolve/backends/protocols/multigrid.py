@@ -44,9 +44,9 @@ class Sum(NamedTuple):
     """y ← scale · M x + first_scale · first + second_scale · second. y may be either, but not x."""
 
     scale: float
-    first: Array | None = None
+    first: Array = None
     first_scale: float = 1.0
-    second: Array | None = None
+    second: Array = None
     second_scale: float = 1.0
 
 
@@ -65,9 +65,9 @@ class Exact(NamedTuple):
 class Modes(NamedTuple):
     """The vectors that a level's coarser levels must hold, in float64."""
 
-    given: Array | None  # (1 or worlds, n, count); coordinates; or None, for a constant by variable
+    given: Array  # (1 or worlds, n, width); coordinates; or None, for a constant by variable
     stride: int  # from one world's to the next, or 0 if all share them
-    count: int
+    width: int  # their number
     rigid: bool  # whether `given` is coordinates: the modes are translations, and then rotations
 
 
@@ -77,11 +77,11 @@ class Aggregates(NamedTuple):
     of_node: Array  # -1 for a node that is coupled to no other
     start: Array
     members: Array
-    modes: Array  # (worlds, n, count), in the variables of Â
+    modes: Array  # (worlds, n, width), in the variables of Â
     relaxed: Array  # the same after a step of Jacobi in the `HELD_ROW`s; 0 outside the aggregates
-    triangles: Array  # (worlds, aggregates, count, count): R of relaxed = Q R, the coarse modes
+    triangles: Array  # (worlds, aggregates, width, width): R of relaxed = Q R, the coarse modes
     inverses: Array  # their inverses. A dependent mode has a zero row in both
-    count: int  # of the modes
+    width: int  # the number of modes
 
 
 class Transfer(NamedTuple):

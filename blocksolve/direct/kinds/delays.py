@@ -76,7 +76,7 @@ def plan_delays(
     parent = np.where(step > 0, owners(first)[last + step], -1).astype(np.int32)
     skips = pivots_itself(symbolic, general).repeat(lengths(symbolic.block_start))[last]
     choices = _Choices(arange(n), arange(n), np.tile([1.0, 0.0], (n, 1)))
-    A = Entries(*A[:2], *(np.require(numbers, np.float64, "CW") for numbers in A[2:]))
+    A = Entries(*A[:2], *(np.require(numbers, np.float64, ["C", "W"]) for numbers in A[2:]))
     tree = _Tree(caller, inverse(caller), first, parent, skips)
     _factor_fronts(A, tree, _Rule(general, threshold, null), choices)
     if is_identity(choices.order) and is_identity(choices.partner):

@@ -194,7 +194,7 @@ class LU(Pivoted):
         if values is None or (is_dense.all() and not is_alone):
             return
         if not (is_tried and self._are_stable()[world]):
-            entries, paired = _survey(*self._rows, np.require(values, np.float64, "CW"))
+            entries, paired = _survey(*self._rows, np.require(values, np.float64, ["C", "W"]))
             is_hopeful = (is_dense | (paired > 0)).all()  # a mirror can fill a zero on the diagonal
             if is_hopeful and paired.sum() >= PAIRED_SHARE * np.count_nonzero(values):
                 yield from self._list_exchanges(own, symbolic, entries, world)

@@ -69,8 +69,8 @@ class Fusion:
 
     def _places(self, operators: dict[str, Rowwise]) -> dict[str, tuple[int, ...]]:
         return {
-            name: (id(tables), self._address(values), id(failed))
-            for name, (_, tables, values, failed) in operators.items()
+            name: (id(each.tables), self._address(each.values), id(each.failed))
+            for name, each in operators.items()
         }
 
     def _join(self, operations: Iterable[Any]) -> Iterator[Any]:

@@ -65,7 +65,8 @@ class Scripted:
 
     def _add(self, trace: Trace, terms: _Table, dots: _Table, code: _Table) -> None:
         for operation in trace:
-            self._lines.append(line := [])
+            line: list[int] = []
+            self._lines.append(line)
             if isinstance(operation, Program):
                 line += Do.PROGRAM, *code.add(operation.code)
             elif isinstance(operation, VectorPass):

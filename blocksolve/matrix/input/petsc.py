@@ -80,3 +80,13 @@ def read_rows(mat: Any) -> Rows:
             f"{rows.values.dtype}; use a build with real scalars"
         )
     return rows
+
+
+def read_modes(mat: Any) -> np.ndarray | None:
+    """The vectors of its near null space, or else of its null space, as columns."""
+    for space in mat.getNearNullSpace(), mat.getNullSpace():
+        if space and (n := mat.getSize()[0]):
+            vectors = [vector.array_r for vector in space.getVecs()]
+            if vectors := [np.ones(n)] * space.hasConstant() + vectors:
+                return np.column_stack(vectors)
+    return None

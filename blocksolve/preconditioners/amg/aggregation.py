@@ -38,7 +38,7 @@ def coarsen(
     nodes, size, count = modes.shape
     strength, peaks = np.empty(len(graph.columns), np.float32), np.empty(nodes, np.float32)
     _measure(graph, blocks, modes.ravel(), (0,) * size, strength, peaks)
-    share = np.float32(STRONG_SCALAR if size == 1 else STRONG_BLOCK)
+    share = STRONG_SCALAR if size == 1 else STRONG_BLOCK
     strong = np.empty_like(graph.columns)
     _filter(graph, strength, peaks, share, strong)
     strong_graph, of_node = graph_of(graph.start, strong), unset(nodes)
@@ -71,12 +71,9 @@ def _tentative(of_node: Indices) -> Graph:
 
 def _merge(of_node: Indices, prolongator: Graph, aggregates: int) -> int:
     """Aggregate the aggregates, in place. Return their new number."""
-    graph, merged = (
-        multiply(members_of(of_node, aggregates), prolongator, aggregates),
-        unset(aggregates),
-    )
-    equal = np.ones(len(graph.columns), np.float32)
-    count = _aggregate(graph, equal, equal, np.float32(0), merged)
+    graph = multiply(members_of(of_node, aggregates), prolongator, aggregates)
+    equal, merged = np.ones(len(graph.columns), np.float32), unset(aggregates)
+    count = _aggregate(graph, equal, equal, 0.0, merged)
     alone = np.flatnonzero(merged < 0)
     merged[alone] = count + arange(len(alone))
     of_node[:] = np.append(merged, -1)[of_node]

@@ -136,22 +136,24 @@ class Level:
         )
         self.step = _Step(run, target.values, Modes(triangles, coarse.rows * count, count, False))
 
-    def scale(self, source: Array, modes: Modes, shifts: tuple[float, float], *report: Any) -> None:
-        """Compute Â, and factor it if this is the last level. `report` is `lowest` and `blame`."""
+    def scale(
+        self, source: Array, modes: Modes, shifts: tuple[float, float], lowest: Array, blame: int
+    ) -> None:
+        """Compute Â, and factor it if this is the last level."""
         assert self.work
-        kernels, (A, scaled, _) = self._backend.multigrid, self.work
+        kernels, (A, scaled, _), inverse = self._backend.multigrid, self.work, self._inverse
         given = A._replace(values=source)
-        kernels.factor_diagonal(given, shifts[0], self._inverse, modes, scaled, *report)
+        kernels.factor_diagonal(given, shifts[0], inverse, modes, scaled, lowest, blame)
         if self.plan is None:
-            return kernels.scale(A, source, self._inverse, 1.0, *report, self.matrix.values)
-        kernels.scale(A, source, self._inverse, 1 + shifts[1], *report, None)
+            return kernels.scale(A, source, inverse, 1.0, lowest, blame, self.matrix.values)
+        kernels.scale(A, source, inverse, 1 + shifts[1], lowest, blame, None)
         values = A.values.reshape(self._worlds, -1)
         if self.factor is None:
             device = self._backend.name
             self.factor = self.plan.factor(values, assume_a="pos", device=device, errors="status")
         else:
             self.factor.refactor(values)
-        kernels.report(self.factor.status, *report)
+        kernels.report(self.factor.status, lowest, blame)
 
     def prepare_smoother(self) -> None:
         assert self.work

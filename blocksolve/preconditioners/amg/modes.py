@@ -27,8 +27,8 @@ def read_modes(coordinates: Any, near_null: Any, n: int, batch: int | None) -> M
     if rigid and not (fits and width in RIGID_MODES and rows * width == n):
         raise ValueError(
             f"coordinates must have shape (nodes, 2) or (nodes, 3){or_batch}, with a number for "
-            f"each of the matrix's {n} rows, not {given.shape}. Leave out the nodes that the matrix "
-            "leaves out. A scalar problem needs none; for other unknowns, pass near_null"
+            f"each of the matrix's {n} rows, not {given.shape}. Leave out the nodes that the "
+            "matrix leaves out. A scalar problem needs none; for other unknowns, pass near_null"
         )
     if not rigid and not (fits and rows == n and 0 < width <= LARGEST_BLOCK):
         raise ValueError(

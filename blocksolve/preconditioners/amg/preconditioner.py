@@ -28,7 +28,7 @@ class _Layout(NamedTuple):
     pattern: Pattern
     integer: DType | None
     size: int  # of a node, or 0 for the pattern's own
-    count: int  # of the modes, or 0 for one by variable
+    width: int  # the number of modes, or 0 for one by variable
 
 
 class Amg(Preconditioner):
@@ -102,7 +102,7 @@ class Amg(Preconditioner):
         modes, old = self._new_modes or self._modes, self._layout
         integer = old.integer if layout is None and old is not None else layout
         size = modes.given.shape[-1] if modes and modes.rigid else 0
-        new = _Layout(stored.pattern, integer, size, modes.count if modes else 0)
+        new = _Layout(stored.pattern, integer, size, modes.width if modes else 0)
         super()._take(stored, memo, new)
         self._keep_modes()  # even if there are no rows or no worlds
         if new != old and self._options.raises:  # most are never refactored; a captured one is
@@ -117,7 +117,7 @@ class Amg(Preconditioner):
     def _lay_out(self, layout: _Layout, memo: Memo) -> None:
         size = layout.size or node_size(layout.pattern)
         self._constants = Modes(None, 0, size, False)
-        count = layout.count or size
+        count = layout.width or size
         self._hierarchy = Hierarchy(layout.pattern, size, count, layout.integer, self._options)
 
     def _fill(self, values: Array) -> None:

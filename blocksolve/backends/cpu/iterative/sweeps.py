@@ -187,7 +187,8 @@ def _split(rows: BlockRows, triangles: _Triangles) -> None:
 
 def _natural_orders(count: int) -> _Orders:
     runs, needs = np.array([[0, count], [count, 2 * count]], np.int32), np.zeros(1, np.int32)
-    return _Orders(*(_Order(runs, np.array([0, k], np.int32), needs) for k in (1, 2)), width=1)
+    factoring, sweeping = (_Order(runs, np.array([0, k], np.int32), needs) for k in (1, 2))
+    return _Orders(factoring, sweeping, width=1)
 
 
 def _shared_orders(triangles: _Triangles, values: int) -> _Orders:
@@ -477,7 +478,7 @@ def _sweep(
     order: _Order,
     board: Indices,
     counters: Indices,
-    triangles: _Triangles | None,
+    triangles: Any,  # `_Triangles`, if there are blocks
     blocks: Array | None,
     records: Records | None,
     inverses: Array,
@@ -527,10 +528,8 @@ def _sweep_numbers(
     for i in range(begin, min(end, count)):
         y[i] = inverse[i] * _subtract_row(1.0 * system.x[i], entries, column, numbers(start, i), y)
     for turn in range(max(begin, count), end):
-        i, total = (
-            2 * count - 1 - turn,
-            _subtract_row(0.0, entries, column, numbers(start, turn), y),
-        )
+        i = 2 * count - 1 - turn
+        total = _subtract_row(0.0, entries, column, numbers(start, turn), y)
         y[i] = multiply_add(1.0 * y[i], 1.0 * inverse[i], total)
 
 
@@ -596,7 +595,7 @@ def _sweep_transposed(
     worker: int,
     workers: int,
     rows: BlockRows,
-    triangles: _Triangles | None,
+    triangles: Any,  # `_Triangles`, if there are blocks
     blocks: Array | None,
     records: Records | None,
     inverses: Array,

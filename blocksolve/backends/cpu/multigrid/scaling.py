@@ -163,12 +163,12 @@ def _factor_diagonal(
             failed = _cholesky(numbers(blocks, e * size * size), shift, L, A.size)
             if failed < size:
                 atomic_min(lowest, world, max(i * size + failed, blame))
-            for c in range(modes.count if len(scaled) else 0):
+            for c in range(modes.width if len(scaled) else 0):
                 for r in range(size):
                     total = 0.0
                     for m in range(r, size):
                         total += L[m * size + r] * _mode(modes, given, A.size, i, m, c)
-                    numbers(scaled, node * size * modes.count)[r * modes.count + c] = total
+                    numbers(scaled, node * size * modes.width)[r * modes.width + c] = total
             _invert_lower(L, A.size)
         position += stop - first
 
@@ -208,7 +208,7 @@ def _mode(modes: Modes, given: Span, lanes: Lanes, node: int, r: int, c: int) ->
     """Mode c in a node's row r. Rotation k turns axis k towards the next."""
     size = len(lanes)
     if len(modes.given) and not modes.rigid:
-        return given[(node * size + r) * modes.count + c]
+        return given[(node * size + r) * modes.width + c]
     if c < size:
         return 1.0 if r == c else 0.0
     axis, towards = c - size, (c + 1) % size

@@ -157,7 +157,7 @@ def _as_pass(given: VectorPass | None) -> _VectorPass:
 
 
 def _as_operator(operator: Rowwise, matvec: Matvec, n: int) -> _Operator:
-    _, tables, values, failed = operator
+    tables, values, failed = operator.tables, operator.values, operator.failed
     if not isinstance(tables, Product):
         diagonal = as_diagonal(tables, values, matvec.worlds, n)
         return _Operator(matvec, diagonal=diagonal, inverse=values, failed=failed)

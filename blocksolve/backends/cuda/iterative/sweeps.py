@@ -159,7 +159,7 @@ class CudaSweeper:
             return own, Replay(self._device, issue)
 
         frozen = _addresses(*(blocks if isinstance(blocks, Packed) else (blocks,)), inverse)
-        key = matvec.columns, route is self._route, frozen
+        key = matvec.columns, (route is self._route, frozen)
         return self._sweeps.use(key, self._device.is_capturing(), record)
 
     def _both_sweeps(

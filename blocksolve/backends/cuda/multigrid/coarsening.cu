@@ -10,7 +10,7 @@ struct Aggregates {
   double* relaxed;
   double* triangles;
   double* inverses;
-  int count;
+  int width;
 };
 
 struct Transfer {
@@ -31,7 +31,7 @@ __device__ __forceinline__ int find_block(const Blocks<float>& P, int i, int wan
 // `row` ← the modes in node i's row r, or a step of Jacobi from them if that row is held.
 __device__ __forceinline__ void relax_row(const Exact& A, const Aggregates& groups, long long world,
                                           int i, int r, double* row) {
-  int size = A.size, count = groups.count;
+  int size = A.size, count = groups.width;
   const double* blocks = A.values + block_at(A, world, 0) + r * size;
   const double* given = groups.modes + world * A.nodes * size * count;
   double total = 0;
@@ -66,7 +66,7 @@ __device__ __forceinline__ void rotate_in(double* R, double* row, int count) {
 __global__ void orthogonalize(Exact A, Aggregates groups, int aggregates) {
   Place job = find_place(grid_thread(), aggregates, 1);
   if (job.world >= A.worlds) return;
-  int count = groups.count;
+  int count = groups.width;
   double row[LARGEST_BLOCK], *R = groups.triangles + grid_thread() * count * count;
   for (int at = 0; at < count * count; at++) R[at] = 0;
   for (int member = groups.start[job.row]; member < groups.start[job.row + 1]; member++) {
@@ -98,7 +98,7 @@ __global__ void orthogonalize(Exact A, Aggregates groups, int aggregates) {
 __global__ void smooth(Exact A, Aggregates groups, int aggregates, Transfer transfer,
                        const double* weights) {
   const Blocks<float>& P = transfer.prolongator;
-  int size = A.size, count = groups.count, blocks = P.start[A.nodes];
+  int size = A.size, count = groups.width, blocks = P.start[A.nodes];
   Place job = find_place(grid_thread(), blocks, size);
   if (job.world >= A.worlds) return;
   int i = row_of(P.start, A.nodes, job.row), r = job.column, aggregate = P.columns[job.row];

@@ -5,7 +5,7 @@
 struct Modes {
   const double* given;  // or null
   long long stride;
-  int count;
+  int width;
   bool rigid;
 };
 
@@ -59,7 +59,7 @@ __device__ __forceinline__ void invert_lower(double* L, int size) {
 // Mode c in a node's row r. Rotation k turns axis k towards the next.
 __device__ __forceinline__ double mode(const Modes& modes, Place node, int size, int r, int c) {
   long long origin = node.world * modes.stride, first = (long long)node.row * size;
-  if (modes.given && !modes.rigid) return modes.given[origin + (first + r) * modes.count + c];
+  if (modes.given && !modes.rigid) return modes.given[origin + (first + r) * modes.width + c];
   if (c < size) return r == c;
   int axis = c - size, towards = (c + 1) % size;
   if (r == axis) return -modes.given[origin + first + towards];
@@ -75,11 +75,11 @@ __global__ void factor_diagonal(Exact A, double shift, double* inverse, Modes mo
   double* L = inverse + grid_thread() * size * size;
   int failed = cholesky(A.values + block_at(A, node.world, e), shift, L, size);
   if (failed < size) atomicMin(lowest + node.world, max(node.row * size + failed, blame));
-  for (int c = 0; scaled && c < modes.count; c++) {
+  for (int c = 0; scaled && c < modes.width; c++) {
     for (int r = 0; r < size; r++) {
       double total = 0;
       for (int m = r; m < size; m++) total += L[m * size + r] * mode(modes, node, size, m, c);
-      scaled[(grid_thread() * size + r) * modes.count + c] = total;
+      scaled[(grid_thread() * size + r) * modes.width + c] = total;
     }
   }
   invert_lower(L, size);

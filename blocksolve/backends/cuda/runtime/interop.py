@@ -29,8 +29,9 @@ def differentiating_library(value: Any) -> str | None:
     """The module of the library that follows what is done with this array, if one does."""
     torch: Any = sys.modules.get("torch")
     if isinstance(value, getattr(torch, "Tensor", ())):
-        has_tangent = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
-        return "torch" if value.requires_grad or has_tangent else None
+        tensor: Any = value
+        has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+        return "torch" if tensor.requires_grad or has_tangent else None
     return "jax" if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())) else None
 
 

@@ -1,0 +1,110 @@
+"""`cg` with `amg` against PETSc's GAMG and hypre's BoomerAMG, and against itself."""
+
+import contextlib
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import blocksolve as bs
+from bench import problems
+from bench.accuracy import KRYLOV_TOLERANCE, residual_check
+from bench.cpu import petsc_peer
+from bench.cpu.race import US, Contestant
+from bench.sizes import Sizes
+
+
+class Mesh(NamedTuple):
+    """A solid is in 3×3 blocks."""
+
+    A: Any
+    points: np.ndarray | None
+    b: np.ndarray
+
+    def solve(self, A: Any, P: Any = None) -> Any:
+        P = bs.amg(A, coordinates=self.points) if P is None else P
+        return bs.cg(A, self.b, M=P, rtol=KRYLOV_TOLERANCE)
+
+
+@pytest.fixture(scope="module")
+def mesh(request: pytest.FixtureRequest, sizes: Sizes) -> Mesh:
+    A, points = sizes.large_meshes()[request.param]()
+    A = A if points is None else A.tobsr((3, 3)).sorted_indices()
+    return Mesh(A, points, problems.vectors(A.shape[0]))
+
+
+@pytest.mark.skipif(not petsc_peer.installed(), reason="needs PETSc")
+def test_amg_solve(race: Callable, record: Callable, tmp_path: Path, mesh: Mesh) -> None:
+    """A peer stops on its own estimate, so its true residual may be a little over the goal."""
+    (A, points, b), iterations = mesh, {}
+    check, roughly = residual_check(A, b), residual_check(A, b, 10 * KRYLOV_TOLERANCE)
+    sp.save_npz(tmp_path / "A.npz", A, compressed=False)
+    if points is not None:
+        np.save(tmp_path / "points.npy", points)
+
+    def judge(name: str, result: Any) -> float:
+        iterations[name] = result.iterations if name == US else ranks.reply["iterations"]
+        return check(result.x) if name == US else roughly(result)
+
+    ranks = petsc_peer.Ranks(tmp_path / "A.npz", b, bs.get_num_threads(), tmp_path)
+    with contextlib.closing(ranks):
+        run = partial(ranks.run, rtol=KRYLOV_TOLERANCE)
+        peers = [
+            Contestant(name, partial(run, name), partial(judge, name), clock=ranks.seconds)
+            for name in ("gamg", "boomeramg")
+        ]
+        for peer in peers:
+            peer.take_first_turn()
+        max(peers, key=lambda peer: min(peer.seconds)).once = True
+        figures = race(Contestant(US, partial(mesh.solve, A), partial(judge, US)), peers)
+    counted = {name: figures[name] | {"iterations": iterations[name]} for name in figures}
+    record("amg_solve", counted, n=len(b))
+
+
+def test_amg_refactor(race: Callable, record: Callable, mesh: Mesh) -> None:
+    """A cycle's bits depend only on the values, so each timed set-up must give the first one's."""
+    A, points, b = mesh
+    P = bs.amg(A, coordinates=points)
+    first = P @ b
+
+    def check(made: Any) -> float:
+        assert np.array_equal(made @ b, first)
+        return 0.0
+
+    P.refactor(A.data)
+    peer = Contestant("setup", partial(bs.amg, A, coordinates=points), check)
+    record(
+        "amg_refactor", race(Contestant(US, partial(P.refactor, A.data), check), [peer]), n=len(b)
+    )
+
+
+def test_amg_int8(race: Callable, record: Callable, mesh: Mesh) -> None:
+    """The solve alone."""
+    A, points, b = mesh
+    check = residual_check(A, b)
+    ours, peer = (
+        Contestant(
+            name, partial(mesh.solve, B, bs.amg(B, coordinates=points)), lambda r: check(r.x)
+        )
+        for name, B in ((US, bs.quantize(A)), ("float64", A))
+    )
+    record("amg_int8", race(ours, [peer]), n=len(b))
+
+
+@pytest.mark.once
+def test_amg_memory(record: Callable, mesh: Mesh) -> None:
+    """What the hierarchy holds after a cycle, with its vectors."""
+    A = bs.CSR(mesh.A) if mesh.points is None else bs.BSR(mesh.A)
+    bs.amg(A, coordinates=mesh.points) @ mesh.b  # loads the kernels
+    tracemalloc.start()
+    (P := bs.amg(A, coordinates=mesh.points)) @ mesh.b
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    sizes = {US: held, "matrix": A.nbytes}
+    figures = {name: {"value": size, "counted": True} for name, size in sizes.items()}
+    record("amg_memory", figures, n=P.shape[0])
