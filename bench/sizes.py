@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from bench import problems, solids
 
 Builders = dict[str, Callable[[], sp.csr_array]]
+RAPTOR = "sofa_raptor_19409"  # the largest real solid
 
 
 class Sizes(NamedTuple):
@@ -69,7 +70,7 @@ class Sizes(NamedTuple):
         return {
             "large_poisson": lambda: (problems.poisson(*[self.large_cube] * 3), None),
             "cantilever": partial(solids.cantilever, 6 * self.beam, self.beam, self.beam),
-        } | {"raptor": partial(solids.stored, p) for p in paths if p.stem == "sofa_raptor_19409"}
+        } | {path.stem: partial(solids.stored, path) for path in paths if path.stem == RAPTOR}
 
     def _real(self, folder: str) -> Builders:
         return problems.corpus_matrices(folder) if self.corpus else {}

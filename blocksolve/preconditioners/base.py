@@ -99,34 +99,40 @@ class Preconditioner(Inverse):
         Preconditioner
             This one.
         """
-        dtype, batch, uplo = self._options.dtype, self._options.batch, self._options.uplo
         with self._lock:
-            if isinstance(A, Quantized):
-                quantizer = quantizer_of(A)
-                with quantizer.lock:
-                    check_update(quantizer.packing.whole().diagonal, self.shape, batch, dtype)
-                    self._origin = "a quantized matrix"
-                    self._take_quantized(quantizer)
-            elif isinstance(A, ContactMatrix):
-                if (own := setting_of(A).batch) != batch:
-                    raise ValueError(f"the matrix had the batch {batch}, but this one has {own}")
-                check_update(mass_of(A)._replace(batch=batch), self.shape, batch, dtype)
-                self._origin = "a ContactMatrix"
-                self._take_contacts(A)
-            elif self._pattern is not None or is_matrix(A):
-                pattern = self._pattern or Pattern("dense", self.shape)
-                self._take(read_update(A, pattern, uplo, batch, dtype, self._source), memo_of(A))
-            else:
-                raise TypeError(f"this was made from {self._origin}; update that, and pass it")
+            self._update(A)
         return self
+
+    def _update(self, A: Any) -> None:
+        dtype, batch, uplo = self._options.dtype, self._options.batch, self._options.uplo
+        if isinstance(A, Quantized):
+            quantizer = quantizer_of(A)
+            with quantizer.lock:
+                check_update(quantizer.packing.whole().diagonal, self.shape, batch, dtype)
+                self._origin = "a quantized matrix"
+                self._take_quantized(quantizer)
+        elif isinstance(A, ContactMatrix):
+            if (own := setting_of(A).batch) != batch:
+                raise ValueError(f"the matrix had the batch {batch}, but this one has {own}")
+            check_update(mass_of(A)._replace(batch=batch), self.shape, batch, dtype)
+            self._origin = "a ContactMatrix"
+            self._take_contacts(A)
+        elif self._pattern is not None or is_matrix(A):
+            pattern = self._pattern or Pattern("dense", self.shape)
+            self._take(read_update(A, pattern, uplo, batch, dtype, self._source), memo_of(A))
+        else:
+            raise TypeError(f"this was made from {self._origin}; update that, and pass it")
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self._lock:
-            if self._error is INTERRUPTED:  # there may be no arrays to copy
-                self._require_factor()
-            contents = [np.array(to_host(array)) for array in (self._codes, *self._contents())]
-            facts = self._layout, self._pattern, self._origin, self._error
-            return Stamp(), self.shape, self._options, self._settings(), facts, contents
+            return self._state()
+
+    def _state(self) -> tuple[Any, ...]:
+        if self._error is INTERRUPTED:  # there may be no arrays to copy
+            self._require_factor()
+        contents = [np.array(to_host(array)) for array in (self._codes, *self._contents())]
+        facts = self._layout, self._pattern, self._origin, self._error
+        return Stamp(), self.shape, self._options, self._settings(), facts, contents
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         *_, shape, options, settings, facts, contents = state

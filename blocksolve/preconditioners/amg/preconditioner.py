@@ -64,9 +64,10 @@ class Amg(Preconditioner):
         with self._lock:
             self._new_modes = modes or self._new_modes
             try:
-                return super().refactor(A)
+                self._update(A)
             finally:
                 self._new_modes = None
+        return self
 
     def __str__(self) -> str:
         levels = self.levels
@@ -74,9 +75,8 @@ class Amg(Preconditioner):
         lines += (f"{k:>5} {rows:>12,} {entries:>14,}" for k, (rows, entries) in enumerate(levels))
         return "\n".join(lines)
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        with self._lock:
-            return super().__getstate__(), self._hierarchy.dump()
+    def _state(self) -> tuple[Any, ...]:
+        return super()._state(), self._hierarchy.dump()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__setstate__(state[0])
