@@ -120,10 +120,8 @@ def solve_chunk(
     (worlds, n), k, height = dofs.a.shape, len(group), len(rows.force) // len(count)
     x, by_dof = np.empty((4, worlds * height)), np.empty((3, worlds, n))
     by_island, by_run = np.empty((2, worlds, n), np.int32), np.empty((2, worlds * height), np.int32)
-    line, lists = (
-        Line(x[0], x[1], x[2], x[3]),
-        Lists(by_island[0], by_island[1], by_run[0], by_run[1]),
-    )
+    line = Line(x[0], x[1], x[2], x[3])
+    lists = Lists(by_island[0], by_island[1], by_run[0], by_run[1])
     net, p, least = by_dof[0], by_dof[1], by_dof[2]
     is_open = np.zeros((worlds, dofs.block.max() + 1), np.bool_)  # a mask by block chooses islands
     for w in range(worlds):

@@ -7,11 +7,11 @@ import pytest
 
 import blocksolve as bs
 from blocksolve.backends.cpu.runtime import threads
-from blocksolve.matrix import quantized
 from tests import compiling, sampling
 from tests.environment import THOROUGH
 from tests.problems import FAMILIES
 from tests.targets import open_target
+from tests.thresholds import LOWERED
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
@@ -79,8 +79,8 @@ def set_threads(monkeypatch):
 @pytest.fixture(autouse=True)
 def quantized_at_any_size(monkeypatch):
     """Solvers leave a small quantized matrix alone, and so would never show it to the executor."""
-    for constant in "LEAST_BLOCK_BYTES", "LEAST_BYTES", "FEWEST_ROWS":
-        monkeypatch.setattr(quantized, constant, 0)
+    for module, constant, value in LOWERED["integers"]:
+        monkeypatch.setattr(module, constant, value)
 
 
 @pytest.fixture

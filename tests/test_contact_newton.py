@@ -83,7 +83,7 @@ def test_the_forces_are_mujocos_from_any_start(example, scene, cone):
     for start in "qacc_smooth", "qvel", "qacc":
         _, total = solver.solve(gather(worlds, "qfrc_smooth"), gather(worlds, start))
         assert abs(total - gather(worlds, "qfrc_constraint")).max() < limit
-        assert abs(solver.rows.force[mujocos_rows(given)] - forces).max() < limit
+        assert abs(solver.force[mujocos_rows(given)] - forces).max() < limit
 
 
 @pytest.mark.parametrize("cone", CONES)
@@ -96,19 +96,19 @@ def test_a_solver_follows_rows_that_are_rewritten(example, scene, cone):
         array[:] = array[::-1].copy()
     assert_matches(solver, worlds[::-1])
     given.J.columns[0, 0, 0] = model.nv
-    with pytest.raises(ValueError, match="out of range"):
+    with pytest.raises(ValueError, match="columns has 27 in row 0"):
         assert_matches(solver, worlds)
 
 
 def test_threads_change_no_bit(example, scene, monkeypatch, set_threads):
     model, worlds = scene("elliptic")
-    monkeypatch.setattr(example, "ROWS_PER_THREAD", 1)
+    monkeypatch.setattr(example, "CHUNK_BYTES", 1)
     found = set()
     for count in 1, 3:
         set_threads(count)
         solver = example.Newton(inertia(model, worlds), constraints(model, worlds))
         assert_matches(solver, worlds)
-        found.add(solver.dofs.a.tobytes())
+        found.add(solver.results.tobytes())
     assert len(found) == 1
 
 

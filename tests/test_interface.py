@@ -12,11 +12,13 @@ from scipy.sparse.linalg import LinearOperator
 import blocksolve as bs
 import blocksolve.petsc
 from blocksolve.direct.cache import CacheInfo
+from blocksolve.direct.contacts import ContactFactor
 from blocksolve.direct.factor import Factor, Plan
 from blocksolve.direct.native import Handle
 from blocksolve.direct.plan import Block
 from blocksolve.iterative.result import Result
 from blocksolve.matrix.quantized import Quantized
+from blocksolve.preconditioners.amg.preconditioner import Amg
 from blocksolve.preconditioners.base import Preconditioner
 from tests.problems import B, S
 
@@ -30,14 +32,14 @@ CLASSES = {
     "asm": [bs.Assembler],
     "plan": [Plan],
     "block": [Block],
-    "F": [Factor],
+    "F": [Factor, ContactFactor],
     "h": [Handle],
     "cache": [CacheInfo],
     "solver": [bs.KrylovSolver],
     "result": [Result],
     "bs.Reason": [bs.Reason],
     "bs.Failure": [bs.Failure],
-    "P": [Preconditioner],
+    "P": [Preconditioner, Amg],
     "Q": [Quantized],
     "rows": [bs.mujoco.Constraints],
     "context": [blocksolve.petsc.Preconditioner],

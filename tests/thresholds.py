@@ -14,6 +14,7 @@ from blocksolve.backends.cpu.iterative import sweeps
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cuda.direct.supernodal import tables
 from blocksolve.direct import cache, plan
+from blocksolve.matrix import quantized
 from blocksolve.preconditioners.amg import hierarchy
 
 # Each of these can be lowered without the others.
@@ -33,6 +34,9 @@ LOWERED = {
     "repairs": [(plan, "PLAN_FLOPS", 0), (plan, "PLAN_FLOPS_PER_ENTRY", 0)],
     "sweeps": [(sweeps, "LEAST_SHARED", 0), (sweeps, "LEAST_RUN", 0), (sweeps, "PIECE_VALUES", 32)],
     "levels": [(hierarchy, "ALWAYS_FACTORED", 6), (hierarchy, "MOST_FACTORED", 0)],
+    "integers": [
+        (quantized, name, 0) for name in ("LEAST_BLOCK_BYTES", "LEAST_BYTES", "FEWEST_ROWS")
+    ],
     "cache": [(cache, "MAX_PLANS", 1)],
 }
 

@@ -34,8 +34,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("A", list(sizes.meshes()), indirect=True, scope="module")
     for family in {"nonsymmetric", "indefinite"}.intersection(metafunc.fixturenames):
         metafunc.parametrize(family, list(getattr(sizes, family)()))
-    if "mesh" in metafunc.fixturenames:
-        metafunc.parametrize("mesh", list(sizes.large_meshes()), indirect=True, scope="module")
+    if "large" in metafunc.fixturenames:
+        metafunc.parametrize("large", list(sizes.large_meshes()), indirect=True, scope="module")
     if "robot" in metafunc.fixturenames:
         paths = problems.corpus_files("mujoco") if sizes.corpus else []
         names = [f"corpus-{path.stem}" for path in paths] or ["humanoid"]

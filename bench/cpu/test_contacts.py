@@ -5,7 +5,6 @@ given M, the rows and their references in its own layout, so `blocksolve.mujoco`
 timed. We find the islands in each call, while MuJoCo has them from `mj_island`.
 """
 
-import collections
 import copy
 import ctypes
 import importlib
@@ -13,12 +12,12 @@ import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
 import pytest
+from numba.experimental import jitclass
 
 import blocksolve as bs
 from bench import scenes
@@ -67,7 +66,9 @@ def test_contacts(
     newton = importlib.import_module("contact_newton").Newton
     solver = newton(M, constraints(model, worlds), scenes.TOLERANCE)
     solve = partial(solver.solve, _gather(worlds, "qfrc_smooth"), _gather(worlds, "qacc_smooth"))
-    ours = Contestant(US, solve, lambda found: check(found[0]), partial(solver.dofs.a.fill, np.nan))
+    ours = Contestant(
+        US, solve, lambda found: check(found[0]), partial(solver.results.fill, np.nan)
+    )
     figures = race(ours, [peer])
     figures[US]["shares"] = _shares(solver, solve)
     record("contacts", figures, n=model.nv, worlds=len(worlds))
@@ -99,29 +100,45 @@ def _compiled_loop() -> Callable[..., None]:
     return loop
 
 
-def _shares(solver: Any, solve: Callable[[], Any]) -> dict[str, float]:
-    """Each call's share of a solve. It leaves clocks on those calls, so it follows the race."""
-    seconds: dict[str, float] = collections.defaultdict(float)
+_clock_gettime = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_size_t)(
+    ("clock_gettime", ctypes.CDLL(None))
+)
 
-    def timed(name: str, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        start = time.perf_counter()
-        result = call(*arguments, **options)
-        seconds[name] += time.perf_counter() - start
-        return result
 
-    J, each_world = solver.J, solver.each_world
-    solver.J = SimpleNamespace(
-        shape=J.shape,
-        columns=J.columns,
-        count=J.count,
-        matvec=partial(timed, "J.matvec", J.matvec),
-        rmatvec=partial(timed, "J.rmatvec", J.rmatvec),
+@cache
+def _timed_handle(handle_type: Any) -> type:
+    """A class whose `factor_solve` is a handle's, and adds up the time that it takes."""
+    monotonic = time.CLOCK_MONOTONIC
+
+    @jitclass(
+        [("handle", handle_type), ("stamps", numba.int64[:, ::1]), ("seconds", numba.float64)]
     )
-    solver.F = SimpleNamespace(factor_solve=partial(timed, "factor_solve", solver.F.factor_solve))
-    solver.H.islands = partial(timed, "H.islands", solver.H.islands)
-    solver.each_world = lambda work, *others: timed(work.__name__, each_world, work, *others)
+    class Timed:
+        def __init__(self, handle: Any) -> None:
+            self.handle, self.stamps, self.seconds = handle, np.zeros((2, 2), np.int64), 0.0
+
+        def factor_solve(self, values: None, b: Any, x: Any, where: Any) -> int:
+            start, stop = self.stamps[0], self.stamps[1]
+            _clock_gettime(monotonic, start.ctypes.data)
+            failed = self.handle.factor_solve(values, b, x, where)
+            _clock_gettime(monotonic, stop.ctypes.data)
+            self.seconds += stop[0] - start[0] + (stop[1] - start[1]) / 1e9
+            return failed
+
+    return Timed
+
+
+def _shares(solver: Any, solve: Callable[[], Any]) -> dict[str, float]:
+    """Of a solve on one thread. It leaves clocks on the handles, so it follows the race."""
+    handles, threads = [chunk.handle for chunk in solver.chunks], bs.get_num_threads()
+    for chunk, handle in zip(solver.chunks, handles, strict=True):
+        chunk.handle = _timed_handle(numba.typeof(handle))(handle)
+    bs.set_num_threads(1)
+    solve()
+    before, start = sum(chunk.handle.seconds for chunk in solver.chunks), time.perf_counter()
     for _ in range(PROFILED_SOLVES):
-        timed("all", solve)
-    whole = seconds.pop("all")
-    seconds["the rest"] = whole - sum(seconds.values())
-    return {name: each / whole for name, each in seconds.items()}
+        solve()
+    whole = time.perf_counter() - start
+    bs.set_num_threads(threads)
+    share = (sum(chunk.handle.seconds for chunk in solver.chunks) - before) / whole
+    return {"factor_solve": share, "products and line searches": 1 - share}

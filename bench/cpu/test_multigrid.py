@@ -32,16 +32,16 @@ class Mesh(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def mesh(request: pytest.FixtureRequest, sizes: Sizes) -> Mesh:
+def large(request: pytest.FixtureRequest, sizes: Sizes) -> Mesh:
     A, points = sizes.large_meshes()[request.param]()
     A = A if points is None else A.tobsr((3, 3)).sorted_indices()
     return Mesh(A, points, problems.vectors(A.shape[0]))
 
 
 @pytest.mark.skipif(not petsc_peer.installed(), reason="needs PETSc")
-def test_amg_solve(race: Callable, record: Callable, tmp_path: Path, mesh: Mesh) -> None:
+def test_amg_solve(race: Callable, record: Callable, tmp_path: Path, large: Mesh) -> None:
     """A peer stops on its own estimate, so its true residual may be a little over the goal."""
-    (A, points, b), iterations = mesh, {}
+    (A, points, b), iterations = large, {}
     check, roughly = residual_check(A, b), residual_check(A, b, 10 * KRYLOV_TOLERANCE)
     sp.save_npz(tmp_path / "A.npz", A, compressed=False)
     if points is not None:
@@ -61,14 +61,14 @@ def test_amg_solve(race: Callable, record: Callable, tmp_path: Path, mesh: Mesh)
         for peer in peers:
             peer.take_first_turn()
         max(peers, key=lambda peer: min(peer.seconds)).once = True
-        figures = race(Contestant(US, partial(mesh.solve, A), partial(judge, US)), peers)
+        figures = race(Contestant(US, partial(large.solve, A), partial(judge, US)), peers)
     counted = {name: figures[name] | {"iterations": iterations[name]} for name in figures}
     record("amg_solve", counted, n=len(b))
 
 
-def test_amg_refactor(race: Callable, record: Callable, mesh: Mesh) -> None:
+def test_amg_refactor(race: Callable, record: Callable, large: Mesh) -> None:
     """A cycle's bits depend only on the values, so each timed set-up must give the first one's."""
-    A, points, b = mesh
+    A, points, b = large
     P = bs.amg(A, coordinates=points)
     first = P @ b
 
@@ -83,13 +83,13 @@ def test_amg_refactor(race: Callable, record: Callable, mesh: Mesh) -> None:
     )
 
 
-def test_amg_int8(race: Callable, record: Callable, mesh: Mesh) -> None:
+def test_amg_int8(race: Callable, record: Callable, large: Mesh) -> None:
     """The solve alone."""
-    A, points, b = mesh
+    A, points, b = large
     check = residual_check(A, b)
     ours, peer = (
         Contestant(
-            name, partial(mesh.solve, B, bs.amg(B, coordinates=points)), lambda r: check(r.x)
+            name, partial(large.solve, B, bs.amg(B, coordinates=points)), lambda r: check(r.x)
         )
         for name, B in ((US, bs.quantize(A)), ("float64", A))
     )
@@ -97,12 +97,12 @@ def test_amg_int8(race: Callable, record: Callable, mesh: Mesh) -> None:
 
 
 @pytest.mark.once
-def test_amg_memory(record: Callable, mesh: Mesh) -> None:
+def test_amg_memory(record: Callable, large: Mesh) -> None:
     """What the hierarchy holds after a cycle, with its vectors."""
-    A = bs.CSR(mesh.A) if mesh.points is None else bs.BSR(mesh.A)
-    bs.amg(A, coordinates=mesh.points) @ mesh.b  # loads the kernels
+    A = bs.CSR(large.A) if large.points is None else bs.BSR(large.A)
+    bs.amg(A, coordinates=large.points) @ large.b  # loads the kernels
     tracemalloc.start()
-    (P := bs.amg(A, coordinates=mesh.points)) @ mesh.b
+    (P := bs.amg(A, coordinates=large.points)) @ large.b
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     sizes = {US: held, "matrix": A.nbytes}

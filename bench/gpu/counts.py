@@ -1,19 +1,28 @@
-"""`python -m bench.gpu.counts`: the memory traffic of the main kernels, counted with no GPU.
+"""`python -m bench.gpu.counts`: traffic, instructions and launches, counted with no GPU.
 
 tests/cuda_host/traffic.py gives the model. These are counts, and say nothing of time.
 """
 
 import argparse
+import importlib
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import blocksolve as bs
 from bench import problems, robots
+from bench.sizes import MODES
+from blocksolve.analysis.symbolic.groups import build_trees
+from blocksolve.analysis.symbolic.supernodes import build_panels
+from blocksolve.backends.cuda.direct.packed import dense, part, unrolled
+from blocksolve.backends.cuda.direct.supernodal.tables import SIDE, build_tables
+from blocksolve.backends.cuda.runtime.launch import WARP
 from tests.cuda_host import Traffic, stand_in
+from tests.cuda_host.nvrtc import TUNED_ARCHITECTURE, Resources, compile_instances
 
 # Whole thread blocks, enough of them to meet every alignment of a world's values.
 WORLDS = {"humanoid": 64, "dense 27": 32, "dense 81": 8}
@@ -44,11 +53,13 @@ def factor_solve(name: str, dtype: type) -> Count:
         A: Any = bs.CSR((values, M.indices, M.indptr))
     else:
         A = values = problems.dense_batch(worlds, int(name.split()[1]), dtype)
-    with stand_in() as machine:
+    bs.cache_clear()
+    with stand_in() as machine, mock.patch.object(part, "FEWEST_SPECIALISED_BLOCKS", 0):
         F = bs.factor(A, uplo="L", device="cuda", errors="status")
         b = problems.vectors(worlds, F.shape[0], dtype=dtype)
         machine.traffic = Traffic()
         F.factor_solve(values, b)
+    bs.cache_clear()
     return Count(machine.traffic, 2 * worlds * F.plan.nnz * b.itemsize + 2 * b.nbytes)
 
 
@@ -69,6 +80,49 @@ def product(size: int, int8: bool, dtype: type, mesh: tuple[int, ...] = MESH) ->
     return Count(machine.traffic, (matrix.nbytes if int8 else stored) + 2 * x.nbytes)
 
 
+def humanoid_instructions() -> tuple[float, Resources]:
+    """For each multiply-add, from above. Each warp is charged all the code that it can reach."""
+    M = robots.random_inertia(robots.humanoid_parents(), 1)
+    trees = build_trees(bs.analyze(bs.CSR(tuple(M), uplo="L"))._data.symbolic)
+    code, name = unrolled.unroll(trees, 0, 4), "run_unrolled_trees<float, false>"
+    assert code is not None
+    texts = code.text, f"#define ONLY_MOVES\n{code.text}"
+    whole, shared = (_compile(unrolled.FILE, name, text) for text in texts)
+    helpers = unrolled.UNROLLED_THREADS // WARP - 1
+    return (whole.instructions + helpers * shared.instructions) / code.multiply_adds, whole
+
+
+def dense_instructions(n: int = 81) -> tuple[float, Resources]:
+    """The same for a warp's dense block."""
+    whole = _compile(dense.FILE, f"run_dense_warps<float, {n}, false>")
+    return WARP * whole.instructions / ((n**3 - n) // 6 + n * (n - 1)), whole
+
+
+def mesh_counts(A: Any) -> tuple[float, int]:
+    """The multiply-adds that the updates run, over those that they need; and a solve's launches."""
+    panels = build_panels((plan := bs.analyze(A))._data.symbolic, False)
+    source, first, stop, begin, end = build_tables(panels).updates.jobs.items.astype(np.int64).T
+    depth, (rows, columns) = np.diff(panels.first)[source], (end - begin, stop - first)
+    # A warp is two crews, and one whose columns are all past the piece's multiplies nothing.
+    run_columns = np.where(columns < SIDE, -(-columns // 2) * 2, -(-columns // SIDE) * SIDE)
+    padding = (-(-rows // SIDE) * SIDE * run_columns * depth).sum() / (rows * columns * depth).sum()
+    with stand_in() as machine:
+        machine.idle = True
+        F = plan.factor(A, assume_a="pos", device="cuda", errors="status")
+        cupy = importlib.import_module("cupy")
+        F.solve(b := cupy.asarray(problems.vectors(A.shape[0])), out=b)
+        with cupy.cuda.Stream(non_blocking=True) as stream:  # where no graph is replayed
+            before = machine.idle_launches
+            stream.begin_capture()
+            F.solve(b, out=b)
+            stream.end_capture()
+        return float(padding), machine.idle_launches - before
+
+
+def _compile(file: str, name: str, prelude: str = "") -> Resources:
+    return compile_instances(file, [name], [TUNED_ARCHITECTURE], prelude)[0]
+
+
 def cases(mesh: tuple[int, ...]) -> Iterator[tuple[str, Callable[[type], Count]]]:
     for name in WORLDS:
         yield f"factor_solve, {name}", partial(factor_solve, name)
@@ -82,6 +136,18 @@ def main() -> None:
     parser.add_argument("--lines", action="store_true", help="list each load and store")
     parser.add_argument("--mesh", nargs=3, type=int, default=MESH, help="the nodes of a product")
     options = parser.parse_args()
+    for name, counted in ("humanoid", humanoid_instructions), ("dense 81", dense_instructions):
+        if options.only in (title := f"instructions, {name}"):
+            ratio, kernel = counted()
+            print(
+                f"{title}: at most {ratio:.2f} for each multiply-add; "
+                f"{kernel.instructions} in all, {kernel.registers} registers, "
+                f"{kernel.spill_bytes} bytes spilled"
+            )
+    for name in "solid", "cloth":
+        if options.only in (title := f"mesh, {name}"):
+            padding, launches = mesh_counts(MODES["full"].meshes()[name]())
+            print(f"{title}: updates are padded {padding:.2f} times; {launches} launches a solve")
     for name, case in cases(tuple(options.mesh)):
         for dtype in (np.float32, np.float64) if options.only in name else ():
             traffic, _ = count = case(dtype)

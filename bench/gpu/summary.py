@@ -1,10 +1,11 @@
 """Our times beside their floors, peers and targets."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 # Set for an H100: the most seconds for a step, and the least speed-up over each peer.
-TARGET_SECONDS = {"humanoids": 20e-6, "dense81": 300e-6}
+TARGET_SECONDS = {"humanoids": 12e-6, "dense81": 250e-6}
 TARGET_SPEEDUPS = {
     "humanoids": {"cusolver": 5},
     "dense81": {"cusolver": 2},
@@ -15,7 +16,7 @@ TARGET_SPEEDUPS = {
 }
 # The least share of the measured bandwidth.
 TARGET_BANDWIDTH = {"product-int8": 0.7}
-FAILURE_LINES = 12
+FAILURE_LINES, SHOWN_FAILURES = 12, 3
 
 
 def compare(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -47,13 +48,14 @@ def compare(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def stage_line(name: str, stage: dict[str, Any]) -> str:
-    """How a stage ended, with the end of its output if that was badly."""
-    line = f"{name:<12} {stage['status']}"
-    if "wall_seconds" in stage:
-        line += f" ({stage['wall_seconds']:.0f} s)"
-    if stage["status"] != "ok":
-        line = "\n    ".join([line, *stage["output"].splitlines()[-FAILURE_LINES:]])
-    return line
+    """How a stage ended, with the end of the output of the first things that went badly."""
+    passed = sum(job["status"] == "ok" for job in stage["jobs"].values())
+    found = [f"{name:<12} {stage['status']}: {passed} of {len(stage['jobs'])} jobs passed"]
+    ends = [*stage["jobs"].items(), *(("a worker", end) for end in stage["workers"].values())]
+    bad = [(what, end) for what, end in ends if end["status"] not in ("ok", "skipped", "pending")]
+    for what, end in bad[:SHOWN_FAILURES]:
+        found += f"{what}: {end['status']}", *end["output"].splitlines()[-FAILURE_LINES:]
+    return "\n    ".join(found)
 
 
 def lines(report: dict[str, Any]) -> Iterator[str]:
@@ -67,13 +69,17 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
             if result["work"] == "ceiling":
                 unit = "TB/s" if result["solver"] == "bytes" else f"TFLOP/s in {result['solver']}"
                 yield f"  measured ceiling: {result['rate'] / 1e12:.2f} {unit}"
+            if result["work"] == "eager":
+                yield f"  eager {result['solver']}: {result['seconds'] * 1e6:.1f} us of the host"
+        if find_spec("pymetis") is None:
+            yield "  pymetis is missing, so the meshes are in AMD's costlier order"
     for row in report["comparisons"]:
         yield from _row_lines(row)
     by_status: dict[str, list[str]] = {}
     for name, stage in report["stages"].items():
         by_status.setdefault(stage["status"], []).append(name)
     for status, names in by_status.items():
-        yield f"{status}: {', '.join(names)}"
+        yield f"{status}: {', '.join(names)}" + "; run this again to go on" * (status == "pending")
 
 
 def _row_lines(row: dict[str, Any]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import cupy
 import numpy as np
@@ -12,6 +13,7 @@ from bench import problems, robots
 from bench.accuracy import product_check, solution_check
 from bench.gpu import tour_assembly, tour_iterative
 from bench.gpu.workloads import Jobs, Sizes
+from blocksolve.backends.cuda.direct.packed import part
 
 
 def jobs(sizes: Sizes) -> Jobs:
@@ -28,6 +30,7 @@ def jobs_in(dtype: type, tiny: bool) -> Jobs:
         yield partial(take_engine_steps, name, sp.csr_array(A, dtype=dtype), worlds)
     for name, A, worlds in _matrices(tiny):
         yield partial(solve_general, name, sp.csr_array(A, dtype=dtype), worlds)
+    yield partial(specialise, dtype)
     yield partial(exchange_rows, dtype)
     yield partial(multiply, dtype)
     yield partial(tour_iterative.follow_edits, dtype)
@@ -74,6 +77,21 @@ def solve_general(name: str, A: sp.csr_array, worlds: int) -> None:
     b = problems.vectors(worlds, n, dtype=A.dtype)
     solution_check(A.T, b.T)(F.solve(b, transpose=True).T)
     F.logdet()
+
+
+def specialise(dtype: type) -> None:
+    """Enough humanoids and dense blocks for each to get a kernel of its own; and no kept factor."""
+    humanoid = robots.random_inertia(robots.humanoid_parents()[:12], 1).dense()[0]
+    A = sp.csr_array(
+        sp.block_diag([sp.coo_array(humanoid), problems.dense_batch(1, 35)[0]]), dtype=dtype
+    )
+    print("kernels for one pattern", A.dtype)
+    values, b = np.tile(A.data, (37, 1)), problems.vectors(37, A.shape[0], dtype=dtype)
+    with mock.patch.object(part, "FEWEST_SPECIALISED_BLOCKS", 0):
+        for keep in True, False:
+            batch = bs.CSR((values, A.indices, A.indptr))
+            F = bs.factor(batch, device="cuda", keep=keep, pivot_floor=1e-9)
+            solution_check(A, b.T)(2 * F.factor_solve(2 * values, b).T)
 
 
 def exchange_rows(dtype: type) -> None:

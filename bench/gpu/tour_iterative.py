@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import blocksolve as bs
-from bench import problems
+from bench import problems, solids
 from bench.accuracy import int8_product_check, residual_check
 from bench.gpu.workloads import Jobs
 from blocksolve.matrix import quantized
@@ -29,12 +29,25 @@ def jobs_in(dtype: type, tiny: bool) -> Jobs:
     yield partial(solve, "cg", "sgs", blocks, "int8", worlds, 2)
     yield partial(solve, "bicgstab", "ilu0", flow, None, worlds, 1)
     if not tiny:
+        yield partial(cycle, dtype)
         yield partial(solve, "minres", "identity", solid, None, worlds, 1)
         yield partial(solve, "cg", "sgs", solid, None, worlds, 2)
         yield partial(solve, "cg", "jacobi", solid.tobsr((12, 12)), "int16", worlds, 2)
         yield partial(solve, "cg", "jacobi", solid.tobsr((4, 4)), "int8", worlds, 1)
         chains = sp.kron(problems.poisson(CHAIN_ROWS), sp.eye_array(CHAINS), format="csr")
         yield partial(solve, "gmres", "ilu0", chains.astype(dtype), None, worlds, 1)
+
+
+def cycle(dtype: type) -> None:
+    """Multigrid on int8 levels, its refactor, and the transposes of the other preconditioners."""
+    beam, points = solids.cantilever(26, 1, 1)
+    A = bs.CSR(beam.astype(dtype)).to("cuda")
+    print("multigrid", A.dtype)
+    P = bs.amg(bs.quantize(A), coordinates=points).refactor(A)
+    b = beam @ problems.vectors(A.shape[0])
+    residual_check(beam, b, TOLERANCE)(bs.cg(A, b.astype(dtype), M=P, rtol=TOLERANCE / 2).x)
+    for make in bs.jacobi, bs.sgs:
+        np.testing.assert_allclose((P := make(A)).T @ b, P @ b, atol=1e-3 * abs(P @ b).max())
 
 
 def follow_edits(dtype: type) -> None:

@@ -333,7 +333,7 @@ class Packing:
         return packing
 
     def _contents(self) -> tuple[Array, ...]:
-        findings = self.asymmetric, self.stiff, self.squares
+        findings = self.stiff, self.asymmetric, self.squares
         return *self.packed, self.diagonal.values, *findings, *(self.scaling or ())
 
     def _share(self, given: Any, stored: Stored) -> None:

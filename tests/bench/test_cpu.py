@@ -36,8 +36,8 @@ def test_the_quick_suite_runs_every_workload_beside_the_installed_peers(tmp_path
     """The empty cache aside, whose whole point is to compile for a long time."""
     pytest.importorskip("pytest_benchmark")
     path = tmp_path / "report.json"
-    chosen = "not (start_cold or start_warm and mesh or poisson or cloth or rows48 or rows81)"
-    chosen += " and not oseen"
+    chosen = "not (start_cold or start_warm and mesh or cloth or rows48 or rows81 or oseen"
+    chosen += " or poisson2d or poisson3d or large_poisson)"
     output = _bench("--quick", "--threads", 2, "-k", chosen, "--json", path)
 
     report = json.loads(path.read_text())
@@ -45,6 +45,7 @@ def test_the_quick_suite_runs_every_workload_beside_the_installed_peers(tmp_path
     workloads = set(WORKLOADS) - {"start_cold"} - (set() if find_spec("skfem") else {"sym_step"})
     workloads -= set() if memory.measurable() else {"memory", "lu_memory"}
     workloads -= set() if find_spec("mujoco") else {"contacts"}
+    workloads -= set() if petsc_peer.installed() else {"ilu0_setup", "ilu0_apply", "amg_solve"}
     workloads -= set() if find_spec("torch") else {"torch_gradient"}
     workloads -= set() if find_spec("jax") else {"jax_gradient", "jax_scan"}
     assert {row["workload"] for row in run["rows"]} == workloads

@@ -7,6 +7,7 @@ import importlib.machinery
 import importlib.util
 import inspect
 import json
+import math
 import os
 import re
 import subprocess
@@ -16,22 +17,47 @@ from pathlib import Path
 import pytest
 
 from bench.gpu import __main__ as command
-from bench.gpu import stages, summary
+from bench.gpu import runner, stages, summary
 from tests.cuda_host import real_gpu_present, tools
 from tests.environment import ROOT, run_python
 
-SANITIZER = """#!/bin/sh
-# Accept the options that compute-sanitizer is given. Both tools get one program, so run it once.
+TOOL = """#!/bin/sh
+# Accept the options that compute-sanitizer and ncu are given. Only one tool runs its program.
 while true; do
     case "$1 $2" in
-        "--tool memcheck" | "--tool racecheck" | "--report-api-errors no" | "--error-exitcode 1")
-            shift 2 ;;
+        "--tool racecheck" | "--kernel-id :::1") exit ;;
+        "--tool memcheck" | "--report-api-errors no" | "--error-exitcode 1") shift 2 ;;
         *) break ;;
     esac
 done
-grep -qsxF "$1 $2 $3 $4" "$0.ran" && exit
-echo "$1 $2 $3 $4" > "$0.ran"
 exec "$@"
+"""
+# Stands in for a stage's module. Its second job overruns an array, and its third never ends.
+TROUBLE = """
+from pathlib import Path
+from blocksolve.backends.cuda.runtime.device import open_device
+
+def jobs(sizes):
+    def note():
+        with open(Path(__file__).with_name("notes"), "a") as notes:
+            notes.write("x")
+
+    def overrun():
+        device = open_device()
+        kernel = device.kernel(Path(__file__).with_name("overrun.cu"), "overrun")
+        kernel(1, 32, device.empty(8, "float32"))
+        device.synchronize()
+
+    def hang():
+        device = open_device()
+        device.kernel(Path(__file__).with_name("overrun.cu"), "spin")(1, 1, device.upload([1.0]))
+        device.synchronize()
+
+    return note, overrun, hang, note
+"""
+TROUBLE_KERNELS = """
+__global__ void overrun(float* x) { x[threadIdx.x] = 0; }
+__global__ void spin(const double* x) { while (*(const volatile double*)x) {} }
 """
 
 
@@ -47,12 +73,14 @@ def run_command(*arguments, **variables):
 
 def test_every_stage_of_the_rehearsal_succeeds_and_nothing_is_timed(tmp_path):
     tools.require_program("g++")
-    tools.require_module("mujoco", "MuJoCo")
-    sanitizer, output = tmp_path / "compute-sanitizer", tmp_path / "report.json"
-    sanitizer.write_text(SANITIZER)
-    sanitizer.chmod(0o755)
-    search_path = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
-    done = run_command("--rehearse", "--output", output, PATH=search_path)
+    for module in "mujoco", "torch", "jax":
+        tools.require_module(module, module)
+    output, search_path = tmp_path / "report.json", f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+    for tool in "compute-sanitizer", "ncu":
+        (tmp_path / tool).write_text(TOOL)
+        (tmp_path / tool).chmod(0o755)
+    limits = "--minutes", 30, "--patience", 600, "--processes", 1
+    done = run_command("--rehearse", "--output", output, *limits, PATH=search_path)
     assert done.returncode == 0, done.stdout + done.stderr
 
     report = json.loads(output.read_text())
@@ -94,22 +122,45 @@ def test_without_a_gpu_it_says_so_in_one_line(tmp_path):
     assert not (tmp_path / "report.json").exists()
 
 
-def test_a_hung_process_is_killed():
-    code, _ = stages.run_process([sys.executable, "-c", "import time; time.sleep(3600)"], 0.1)
-    assert code is None
+def test_a_failing_kernel_and_a_hanging_one_cost_only_their_jobs(tmp_path, monkeypatch):
+    """The worker finds the module through a `sitecustomize` of the test's."""
+    tools.require_program("g++")
+    (tmp_path / "trouble.py").write_text(TROUBLE)
+    (tmp_path / "overrun.cu").write_text(TROUBLE_KERNELS)
+    extend = f"import bench.gpu; bench.gpu.__path__.append({str(tmp_path)!r})"
+    (tmp_path / "sitecustomize.py").write_text(extend)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{ROOT}")
+    poll, jobs, saved = runner._Worker.poll, {}, []
+
+    def impatient(worker):
+        if worker._begun == "2 hang":
+            worker._settings = worker._settings._replace(patience=3)
+        return poll(worker)
+
+    monkeypatch.setattr(runner._Worker, "poll", impatient)
+    stage, settings = stages.Stage("trouble", False), runner.Settings(2, math.inf, 600, True)
+    ends = runner.run_stage(stage, jobs, settings, lambda: saved.append(len(jobs)))
+    assert {end["status"] for end in ends.values()} == {"ok"}
+    assert [jobs[name]["status"] for name in sorted(jobs)] == ["ok", "failed", "timed out", "ok"]
+    assert "out-of-bounds" in jobs["1 overrun"]["output"]
+    assert "in hang" in jobs["2 hang"]["output"]
+    assert saved[0] < saved[-1] == 4
+
+    del jobs["3 note"]
+    late = runner.run_stage(stage, jobs, settings._replace(deadline=0), list)
+    assert {end["status"] for end in late.values()} == {"pending"}
+    runner.run_stage(stage, jobs, settings._replace(processes=1), list)
+    assert (tmp_path / "notes").read_text() == "xxx"
 
 
-def test_if_every_stage_hangs_each_has_its_share_and_the_total_holds():
-    names, elapsed = list(stages.STAGES), 0
-    for index, name in enumerate(names):
-        seconds = stages.deadline(name, names[index + 1 :], elapsed)
-        assert seconds >= stages.STAGES[name].share
-        elapsed += seconds
-    assert elapsed <= 8 * 60
+def test_a_missing_tool_is_named():
+    stage = stages.Stage("tour", tool=("no-such-sanitizer",))
+    (end,) = runner.run_stage(stage, {}, runner.Settings(1, math.inf, 1, True), list).values()
+    assert end == {"status": "missing", "output": "no-such-sanitizer is not installed"}
 
 
-def test_a_failed_stage_stops_no_other_and_the_report_follows_each(tmp_path, monkeypatch, capsys):
-    output, pending = tmp_path / "report.json", []
+def test_a_second_run_goes_on_and_a_retry_repeats_only_failures(tmp_path, monkeypatch, capsys):
+    output, calls = tmp_path / "report.json", []
     ours = {"solver": "blocksolve", "dtype": "float32", "bytes": 2e7, "flops": 1e6}
     given = {
         "card": [
@@ -117,25 +168,34 @@ def test_a_failed_stage_stops_no_other_and_the_report_follows_each(tmp_path, mon
             {"work": "ceiling", "solver": "bytes", "rate": 2e12},
             {"work": "ceiling", "solver": "float32", "rate": 1e13},
         ],
-        "batches": [{"work": "humanoids", "seconds": 25e-6, **ours}],
-        "cusolver": [{"work": "humanoids", "solver": "cusolver", "seconds": 250e-6}],
+        "batches": [{"work": "humanoids", "seconds": 25e-6, **ours}, None],
+        "peers.cusolver": [{"work": "humanoids", "solver": "cusolver", "seconds": 250e-6}],
     }
 
-    def run_stage(name, seconds, rehearse):
-        if output.exists():
-            pending.append(json.loads(output.read_text())["pending"])
-        return {"status": "timed out" if name == "batches" else "ok", "output": ""}, given[name]
+    def run_stage(stage, jobs, settings, save):
+        calls.append((stage.module, len(jobs)))
+        if calls == [("card", 0), ("batches", 0), ("peers.cusolver", 0)]:
+            return {"0": {"status": "pending"}}
+        for k, result in enumerate(given[stage.module]):
+            jobs[str(k)] = {"status": "ok" if result else "failed", "result": result, "output": "!"}
+        return {"0": {"status": "ok"}}
 
     monkeypatch.setattr(command, "run_stage", run_stage)
-    monkeypatch.setattr(sys, "argv", ["gpu", "--output", str(output), "--stages", *given])
-    assert command.main() != 0
-    assert pending == [["batches", "cusolver"], ["cusolver"]]
+    arguments = ["gpu", "--output", str(output), "--stages", "batches", "cusolver"]
+    for more in [], [], ["--retry"]:
+        monkeypatch.setattr(sys, "argv", arguments + more)
+        assert command.main() != 0
+    assert calls[3:] == [("peers.cusolver", 0), ("batches", 1)]
     (row,) = json.loads(output.read_text())["comparisons"]
     assert row["floor_seconds"] == pytest.approx(10e-6)
     assert row["speedups"] == pytest.approx({"cusolver": 10})
-    assert row["targets_met"] == {"5x cusolver": True, "20 us": False}
+    assert row["targets_met"] == {"5x cusolver": True, "12 us": False}
     printed = capsys.readouterr().out
-    assert all(text in printed for text in ("Some Card", "20 us: MISSED", "timed out: batches"))
+    expected = "Some Card", "12 us: MISSED", "failed: batches", "pending: cusolver; run this again"
+    assert all(text in printed for text in expected)
+    monkeypatch.setattr(sys, "argv", [*arguments, "--rehearse"])
+    with pytest.raises(SystemExit, match="not the report of such a run"):
+        command.main()
 
 
 def test_the_int8_product_is_judged_by_its_peer_and_its_share_of_the_bandwidth():

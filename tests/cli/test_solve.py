@@ -173,7 +173,12 @@ def test_transpose_solves_and_checks_the_transposed_system(name, flags, command,
         ("shifted", "--method gmres --maxiter 1", "or --method direct without --maxiter\n", ""),
         ("shifted", "--method gmres --precond jacobi", "--method direct without --precond\n", ""),
         ("shifted", "--method gmres --precond sgs", "--method direct without --precond\n", ""),
-        ("shifted", "--method gmres --precond ilu0", "--method direct without --precond\n", ""),
+        (
+            "shifted",
+            "--method gmres --precond amg",
+            "with --precond ilu0",
+            "--method gmres --precond ilu0",
+        ),
     ],
 )
 def test_an_errors_advice_leads_to_the_answer(

@@ -2,6 +2,7 @@
 
 import json
 import re
+import struct
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from tests.cuda_host.tools import missing, require_module
 # The oldest that NVRTC 13 supports, the one that is tuned for, and the newest.
 ARCHITECTURES = (75, 90, 120)
 TUNED_ARCHITECTURE = 90
+INSTRUCTION_BYTES = 16
 CUPY_OPTIONS = "-ftz=true", "--device-as-default-execution-space"  # added to every compilation
 
 
@@ -24,21 +26,22 @@ class Resources(NamedTuple):
     spill_bytes: int
     stack_bytes: int
     shared_bytes: int
+    instructions: int  # in its machine code
 
 
-def compile_instances(file, instances, architectures=ARCHITECTURES):
+def compile_instances(file, instances, architectures=ARCHITECTURES, prelude=""):
     """Compile the instances together for each architecture, and return a `Resources` for each.
 
     One instance for the tuned architecture is compiled just as `Device.kernel` would. The other
     architectures need only compile, so they skip most of the optimizer.
     """
-    return [report for each in architectures for report in _compile(file, instances, each)]
+    return [report for each in architectures for report in _compile(file, instances, each, prelude)]
 
 
-def _compile(file, instances, architecture):
+def _compile(file, instances, architecture, prelude):
     """Reports are kept on disk, so only a kernel whose text has changed is compiled again."""
     nvrtc = _load_nvrtc()
-    code, _ = instance_source(file, instances[0])
+    code, _ = instance_source(file, instances[0], prelude)
 
     def build(scratch):
         scratch.write_text(json.dumps(_run_nvrtc(nvrtc, code, instances, architecture)))
@@ -64,9 +67,26 @@ def _run_nvrtc(nvrtc, code, instances, architecture):
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise CompileError(f"{instances} for sm_{architecture}:\n{log.decode()}")
         mangled = {name: nvrtc.nvrtcGetLoweredName(program, name.encode())[1] for name in instances}
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    return {name: _read_report(log.decode(), mangled[name].decode()) for name in instances}
+    sizes = _section_sizes(bytes(cubin))
+    return {
+        name: (
+            *_read_report(log.decode(), own.decode()),
+            sizes[b".text." + own] // INSTRUCTION_BYTES,
+        )
+        for name, own in mangled.items()
+    }
+
+
+def _section_sizes(elf):
+    """In bytes, by name."""
+    table, length, count, names = struct.unpack_from("<Q10xHHH", elf, 0x28)
+    sections = [struct.unpack_from("<I20xQQ", elf, table + k * length) for k in range(count)]
+    text = elf[sections[names][1] :]
+    return {text[name : text.index(b"\0", name)]: size for name, _, size in sections}
 
 
 def _read_report(log, mangled):

@@ -346,7 +346,7 @@ def test_arrays_that_are_missing_or_overlap_are_refused():
 def test_a_shift_that_needs_other_pivots_must_come_from_python_first():
     A = sp.csr_array(CHAIN[np.roll(np.arange(300), 7)])
     F, x = bs.factor(A, assume_a="gen"), np.ones(300)
-    with pytest.raises(ValueError, match="refactor with one from Python"):
+    with pytest.raises(ValueError, match="refactor with one before native"):
         F.native().factor_solve(A.data, x, x, shift=0.1)
     assert F.refactor(A, shift=0.1).native().factor_solve(A.data, x, x, shift=0.2) == 0
     assert_solves(A + 0.2 * sp.eye_array(300), x, np.ones(300))

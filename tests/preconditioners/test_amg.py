@@ -192,8 +192,8 @@ def test_a_failed_world_spoils_no_other_and_is_not_the_reference(target, rng):
 
 def test_bad_values_raise_and_the_next_refactor_recovers(rng):
     P, r, A = bs.amg(BEAM, coordinates=POINTS), rng.random(N), BEAM.copy()
-    z, A[7, 7] = P.solve(r), -1
-    with pytest.raises(bs.NotPositiveDefiniteError, match="diagonal block of row 7"):
+    z, A[6, 6] = P.solve(r), -1
+    with pytest.raises(bs.NotPositiveDefiniteError, match="diagonal block of row 6"):
         P.refactor(A)
     with pytest.raises(bs.NotPositiveDefiniteError):
         P.solve(r)

@@ -15,10 +15,12 @@ from tests.oracles import assert_same_bits
 from tests.problems import make_problem
 from tests.promises.jobs import JOBS, LARGE, SMALL, make_job
 from tests.targets import fetch, open_target
+from tests.thresholds import lowered
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
+@lowered(["integers"])
 def digests(place):
     """All the bits of every kind of step, and of a factor that is ordered by dissection."""
     with open_target(place) as target:

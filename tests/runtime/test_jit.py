@@ -186,7 +186,7 @@ def test_disabling_the_compiler_is_refused(monkeypatch):
 
 
 def test_another_layout_of_arrays_is_refused(monkeypatch):
-    monkeypatch.setattr(frames, "_DATA_OFFSET", frames._DATA_OFFSET + 8)
+    monkeypatch.setattr(frames, "DATA_OFFSET", frames.DATA_OFFSET + 8)
     with pytest.raises(ImportError, match=r"how NumPy .* lays out arrays"):
         frames._require_known_layout()
 

@@ -93,6 +93,7 @@ SHARED_CONSTANTS = {
     "cuda.iterative.sweeps": "LEVEL_THREADS",
     "cuda.direct.packed.squares": "SQUARE_THREADS",
     "cuda.direct.packed.tree": "TREE_THREADS",
+    "cuda.direct.packed.unrolled": "UNROLLED_THREADS",
     "cuda.runtime.launch": "WARP THREADS",
 }
 

@@ -17,7 +17,14 @@ from tests.problems import make_problem
 
 MOST_BYTES, MOST_WAYS = 1.3, 2
 # The steps that touch each entry of a factor once, on its way into or out of the inner loops.
-MOVES = {"gather_values", "keep_diagonal", "load_tiles", "store_tiles", "finish_column"}
+MOVES = {
+    "gather_values",
+    "keep_diagonal",
+    "load_tiles",
+    "store_tiles",
+    "finish_column",
+    "fetch_blocks",
+}
 
 
 @pytest.fixture
@@ -101,6 +108,7 @@ def test_a_block_product_keeps_its_budget(size, dtype):
 def test_an_int8_product_keeps_its_budget(size, dtype):
     count = counts.product(size, True, dtype.type)
     assert 1 <= count.moved <= MOST_BYTES
+    assert count.asked < 3 or (size, dtype) != (5, np.float32)
     assert 1 <= count.traffic.worst_conflict <= MOST_WAYS
     assert 1 <= count.traffic.mean_conflict <= 1.15
 

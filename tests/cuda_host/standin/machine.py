@@ -28,6 +28,7 @@ class Machine:
     order: str | int = "forward"
     checked: bool = True
     idle: bool = False  # whether launches do nothing, so that the Python around them can be timed
+    idle_launches: int = 0
     traffic: list | None = None  # see traffic.py
     # For sizes past 2³¹: only this many blocks at the end of each grid run, and new memory is
     # zeros that cost nothing until they are touched.

@@ -60,6 +60,7 @@ class RawKernel:
         if type(grid) is not tuple or type(block) is not tuple or type(args) is not tuple:
             raise TypeError("the grid, the block and the arguments must be tuples")
         if machine().idle:
+            machine().idle_launches += 1
             return
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         self._check_shape(grid, block, shared_mem)

@@ -177,14 +177,14 @@ __device__ __forceinline__ double sum_records(const Rows& rows, const Packed<T, 
                                               long long world, int skipped, const Reach<T>& reach) {
   int size = rows.size;
   long long first = world * (rows.blocks - rows.height) - skipped;
-  Scaling<T, 0> scaling(Q.scaling + world * (size + 1));
+  const double* scaling = Q.scaling + world * (size + 1);
   T total = 0;
   for (int e = reach.begin; e < reach.end; e++) {
     const Integer* record = Q.records + (first + e) * size * (size + 1);
     const T* node = reach.y + rows.columns[e] * size * reach.stride;
     total = add_record(total, record, size, reach.r, scaling, node, reach.stride);
   }
-  return total * scaling.stored[size];
+  return total * scaling[size];
 }
 
 // The sum for a row of the transposed matrix, whose block e is block `source[e]` of `stored`.

@@ -13,7 +13,7 @@ constexpr int UNROLLED_BLOCKS = 2, GENERAL_BLOCKS = 1;
 // A slot for each block row of each warp. Loads of 16 bytes would leave a row's first byte so
 // uncertain that four rows of 3×3 blocks could meet in a bank.
 extern __shared__ __align__(16) unsigned char dynamic_shared[];
-using Load = int2;
+using Load = long long;
 
 struct Slots {
   int load_bits;  // 2^this loads fill one
@@ -62,6 +62,33 @@ __device__ __forceinline__ Sum sum_diagonal(const T* row, int size, const T* x, 
   return total;
 }
 
+// `total` plus a block row's `count` records from block e on, for each of its SIZE lanes. They
+// share their loads: each fetches one column index in SIZE, and its own variable of each node.
+template <class Sum, int SIZE, class T, class Integer>
+__device__ __forceinline__ Sum add_records(Sum total, const Integer* record, const int* columns,
+                                           int e, int count, int diagonal, int r, Sum unit,
+                                           const T* x, long long stride) {
+  int leader = threadIdx.x % WARP - r;
+  unsigned lanes = ((1u << SIZE) - 1) << leader;
+  for (; count > 0; count -= SIZE, e += SIZE) {
+    int place = e + min(r, count - 1), node = columns[place + (place >= diagonal)];
+    Sum own[SIZE];
+#pragma unroll
+    for (int k = 0; k < SIZE; k++)
+      own[k] = as_sum<Sum>(x[(__shfl_sync(lanes, node, leader + k) * SIZE + r) * stride]) * unit;
+#pragma unroll
+    for (int k = 0; k < SIZE; k++, record += SIZE * (SIZE + 1)) {
+      if (k >= count) break;
+      Sum part = 0;
+#pragma unroll
+      for (int c = 0; c < SIZE; c++)
+        part = fma(Sum(record[(c + 1) * SIZE + r]), __shfl_sync(lanes, own[k], leader + c), part);
+      total = fma(part, power_of_two<Sum>(record[r]), total);
+    }
+  }
+  return total;
+}
+
 // Every lane of the warp calls this. A row is summed in its own order, wherever windows cut it.
 template <class Sum, int SIZE, class T, class Integer>
 __device__ __forceinline__ double sum_row(const Rows& rows, const Packed<T, Integer>& Q,
@@ -69,7 +96,8 @@ __device__ __forceinline__ double sum_row(const Rows& rows, const Packed<T, Inte
   const int size = SIZE ? SIZE : rows.size, length = size * (size + 1);
   long long stride = matvec.columns, line = out.world * rows.height + out.i;
   const T* x = matvec.x + out.world * rows.height * size * stride + out.column;
-  Scaling<Sum, SIZE> scaling(Q.scaling + out.world * (size + 1));
+  const double* scaling = Q.scaling + out.world * (size + 1);
+  Sum unit = scaling[out.r];
   // Block e of the row, counted as if there were no diagonal one, is record e + shift.
   int e = rows.start[out.i], stop = out.gate != 0 ? rows.start[out.i + 1] - 1 : e;
   int diagonal = rows.diagonal[out.i];
@@ -82,13 +110,18 @@ __device__ __forceinline__ double sum_row(const Rows& rows, const Packed<T, Inte
   while (__any_sync(ALL_LANES, e < stop)) {
     int count = min(stop - e, slots.capacity), until = e + count;
     const Integer* record = stage(Q.records, (e + shift) * length, count * length, size, slots);
+    if constexpr (SIZE > 0) {
+      beside = add_records<Sum, SIZE>(beside, record, rows.columns, e, count, diagonal, out.r, unit,
+                                      x, stride);
+      e = until;
+    }
 #pragma unroll 2
     for (; e < until; e++, record += length) {
       const T* node = x + rows.columns[e + (e >= diagonal)] * size * stride;
       beside = add_record(beside, record, size, out.r, scaling, node, stride);
     }
   }
-  return fma(widen(beside), scaling.stored[size], widen(own));
+  return fma(widen(beside), scaling[size], widen(own));
 }
 
 // A warp's job is one column of the tile that starts at block row `first`, counted through all

@@ -30,28 +30,12 @@ __device__ __forceinline__ long long first_record(const Rows& rows, long long wo
   return world * (rows.blocks - rows.height) + (rows.start[i] - i);
 }
 
-// The variables' scaling: in registers if the block size is known, and with SIZE 0, left in memory.
-template <class Sum, int SIZE>
-struct Scaling {
-  const double* stored;
-  Sum held[SIZE ? SIZE : 1];
-
-  __device__ __forceinline__ explicit Scaling(const double* scaling) : stored(scaling) {
-#pragma unroll
-    for (int c = 0; c < SIZE; c++) held[c] = Sum(scaling[c]);
-  }
-  __device__ __forceinline__ Sum operator[](int c) const { return SIZE ? held[c] : Sum(stored[c]); }
-};
-
 // `total` plus row r of a record times x, short of the world's scaling.
-template <class Sum, int SIZE, class T, class Integer>
+template <class Sum, class T, class Integer>
 __device__ __forceinline__ Sum add_record(Sum total, const Integer* record, int size, int r,
-                                          const Scaling<Sum, SIZE>& scaling, const T* x,
-                                          long long stride) {
+                                          const double* scaling, const T* x, long long stride) {
   Sum part = 0;
-#pragma unroll
-  for (int c = 0; c < (SIZE ? SIZE : size); c++) {
-    part = fma(Sum(record[(c + 1) * size + r]), as_sum<Sum>(x[c * stride]) * scaling[c], part);
-  }
+  for (int c = 0; c < size; c++)
+    part = fma(Sum(record[(c + 1) * size + r]), as_sum<Sum>(x[c * stride]) * Sum(scaling[c]), part);
   return fma(part, power_of_two<Sum>(record[r]), total);
 }

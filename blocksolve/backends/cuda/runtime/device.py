@@ -67,7 +67,7 @@ class Device(Streams):
 
     def __init__(self, cupy: Any, index: int) -> None:
         super().__init__(cupy, index)
-        self._kernels: dict[tuple[str | Path, str], Kernel] = {}
+        self._kernels: dict[tuple[str | Path, str, str], Kernel] = {}
         self._loans = Loans(self, cupy)
         self.array_type: type = cupy.ndarray
         attributes = cupy.cuda.Device(index).attributes
@@ -181,19 +181,19 @@ class Device(Streams):
             self._loans.hold(array)
         return array
 
-    def kernel(self, file: str | Path, instance: str) -> Kernel:
+    def kernel(self, file: str | Path, instance: str, prelude: str = "") -> Kernel:
         """Return `instance`, such as "factor<float, 32>", of a .cu file. It is compiled once."""
-        kernel = self._kernels.get((file, instance))
+        kernel = self._kernels.get((file, instance, prelude))
         if kernel is None:
             self._refuse_in_capture(f"compile {instance}")
-            code, signature = instance_source(file, instance)
+            code, signature = instance_source(file, instance, prelude)
             with self.activate():
                 module = self._cupy.RawModule(
                     code=code, options=COMPILE_OPTIONS, name_expressions=[instance]
                 )
                 function = module.get_function(instance)
                 kernel = Kernel(self, function, signature, self.array_type, self.max_shared_bytes)
-            kernel = self._kernels.setdefault((file, instance), kernel)
+            kernel = self._kernels.setdefault((file, instance, prelude), kernel)
         return kernel
 
     def _copy_from_host(self, destination: DeviceArray, source: ArrayLike) -> None:

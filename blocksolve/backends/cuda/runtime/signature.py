@@ -62,13 +62,14 @@ class Signature:
     parameters: tuple[Parameter, ...]
 
 
-def instance_source(file: str | Path, instance: str) -> tuple[str, Signature]:
+def instance_source(file: str | Path, instance: str, prelude: str = "") -> tuple[str, Signature]:
     """Return self-contained code for an instance such as `factor<float, 32>`, and its signature.
 
     A relative `file` is looked up among the package's kernels. Headers are pasted in, because
     CuPy's disk cache is keyed on the code it is given and would miss an edit to an included file.
+    A `prelude` of generated code goes first.
     """
-    code = _paste_headers(KERNEL_DIRECTORY / file, set())
+    code = prelude + _paste_headers(KERNEL_DIRECTORY / file, set())
     # CuPy writes the code to a file in the locale's encoding, which may lack our comments' symbols.
     return _with_checks(code.encode("ascii", "replace").decode(), instance)
 

@@ -23,6 +23,7 @@ from blocksolve.backends.cpu.runtime.scheduler import (
 from tests import patterns
 from tests.oracles import assert_same_bits
 from tests.problems import make_problem
+from tests.thresholds import LOWERED
 
 
 class Amount(NamedTuple):
@@ -138,7 +139,8 @@ def test_so_does_one_in_a_triangular_sweep(set_threads, monkeypatch):
         drop_the_first_piece(workers, watched, order, counters, board=board)
 
     set_threads(2)
-    monkeypatch.setattr(sweeps, "PIECE_VALUES", 64)
+    for module, constant, value in LOWERED["sweeps"]:
+        monkeypatch.setattr(module, constant, value)
     problem = make_problem(patterns.mesh(8, 8, 8))
     P = bs.sgs(problem.matrix)
     expected = P @ problem.rhs()

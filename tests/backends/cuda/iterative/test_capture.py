@@ -127,7 +127,7 @@ def test_systems_that_rest_for_a_checkpoint_keep_their_bits(cuda_target, rng, me
     """No system can reach this tolerance, so each takes checkpoints at turns of its own."""
     A = block_matrix(rng, chain(20), 1, "float32", worlds=4, symmetric=True)
     diagonal = A.indices == np.repeat(np.arange(20), np.diff(A.indptr))
-    A.data[:, diagonal, 0, 0] *= [[1], [30], [0.6], [0.4]]
+    A.data[:, diagonal, 0, 0] *= [[3], [30], [1], [0.4]]
     A, b = A.to(cuda_target.device), rng.standard_normal((4, 20, 2))
     resting, watched = (
         bs.KrylovSolver(A, method, M=bs.jacobi(A), rtol=1e-9, maxiter=19, history=history).solve(b)

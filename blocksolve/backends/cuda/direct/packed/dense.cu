@@ -1,5 +1,5 @@
 // The kernels that take packed triangles through their packs: gather, factor, store and solve.
-#include "triangles.cuh"
+#include "warps.cuh"
 
 // The row i of an entry. The root may be approximate: it has a margin of 1 / (3 i + 3).
 __device__ __forceinline__ int row_of(int entry) {
@@ -27,7 +27,7 @@ __device__ __forceinline__ void solve_columns(const T* L, const T* diagonal, int
 #pragma unroll
     for (int s = 0; s < HELD; s++)
       x[s] = live && s * S::LANES + lane < n ? b[s * S::LANES + lane] : 0;
-    solve<S::LANES>(L, n, lane, work.operation, x);
+    solve<S::LANES, S::UNROLLED>(L, n, lane, work.operation, x);
     Evidence sums;
 #pragma unroll
     for (int s = 0; s < HELD; s++) {
@@ -117,6 +117,35 @@ run_dense(Groups groups, Spacing spacing, Packs packs, T* storage, Work<T> work)
     __syncthreads();
   }
   solve_columns<S>(L, pivots[team], pack.size, own, live, work);
+}
+
+// For many blocks of N rows, none of which needs the tables. A warp owns one block's factor in
+// `storage`, and its rows of x. If FLOORS, the rule may replace a pivot.
+template <class T, int N, bool FLOORS>
+__global__ void __launch_bounds__(WARP, 8)
+run_dense_warps(Groups groups, Spacing spacing, Packs packs, T* storage, Work<T> work) {
+  constexpr int STORED = row_start(N);
+  __shared__ T L[STORED], pivots[N];
+  Pack pack = find_pack(groups, packs, work.worlds);
+  Block own = find_block(groups, pack, 0);
+  if (!is_live(pack, 0, own, work)) return;
+  if (work.values) {
+    const T* values = work.values + (long long)own.world * work.slots + spacing.first[own.member];
+    factor_in_warp<N, FLOORS>(values, spacing.pitch[own.member], L, pivots, work.rule);
+    pack = find_pack(groups, packs, work.worlds), own = find_block(groups, pack, 0);  // as above
+#pragma unroll
+    for (int first = 0; first < N; first += WARP)
+      if (first + threadIdx.x < N) finish_column(L, N, first + threadIdx.x, pivots, own, work);
+    __syncwarp();
+    if (storage) store_run<STORED>(storage, own.storage_start, L);
+  } else {
+    copy<T>({int(threadIdx.x), WARP}, STORED, L, storage + own.storage_start);
+    __syncwarp();
+#pragma unroll 1
+    for (int j = threadIdx.x; work.rcond && j < N; j += WARP)
+      pivots[j] = multiply_out_diagonal(L, j);
+  }
+  solve_columns<WarpShape<N>>(L, pivots, N, own, true, work);
 }
 
 // A thread owns a row: first its diagonal and pivot, and then the weight of its column.

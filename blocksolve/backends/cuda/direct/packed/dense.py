@@ -11,11 +11,12 @@ from blocksolve.backends.cuda.direct.packed.part import (
     Launch,
     PacksPart,
     deal,
+    largest_groups,
     storage_starts,
     upload_if_room,
 )
 from blocksolve.backends.cuda.runtime.device import Device
-from blocksolve.backends.cuda.runtime.launch import in_both_types, instance
+from blocksolve.backends.cuda.runtime.launch import WARP, in_both_types, instance
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.direct import Part, Sizes
 
@@ -25,12 +26,15 @@ DENSE_THREADS = 64
 # (side, tiles): a team of side² threads takes up to side · tiles rows. Padding costs arithmetic,
 # so the classes are closest where the blocks are largest.
 CLASSES = (1, 3), (1, 6), (4, 4), (4, 8), (8, 6), (8, 9), (8, 12)
+# Over 32 rows, many blocks get a warp each and a kernel for their size, if its registers hold one.
+MOST_ROWS_IN_WARP = {4: 88, 8: 56}  # by the bytes of a number
 
 FILE = "direct/packed/dense.cu"
 INSTANCES: dict[str, tuple[str, ...]] = {
     FILE: (
         *(name for shape in CLASSES for name in in_both_types("run_dense", *shape)),
         *in_both_types("profile_dense"),
+        *in_both_types("run_dense_warps", 35, "true"),  # and so for any size
     )
 }
 
@@ -44,12 +48,11 @@ class Spacing(NamedTuple):
 
 def dense_part(device: Device, tables: Triangles, sizes: Sizes, memo: Memo) -> Part:
     groups = tables.groups
-    uploaded = memo.get(
-        (Triangles, device), lambda: upload_if_room(device, (groups, find_spacing(groups)))
-    )
+    spacing, floors = memo.get(Spacing, lambda: find_spacing(groups)), sizes.pivoting.floors
+    uploaded = memo.get((Triangles, device), lambda: upload_if_room(device, (groups, spacing)))
     launches = memo.get(
-        (Triangles, device, sizes.worlds, sizes.dtype),
-        lambda: _plan_launches(device, groups, sizes),
+        (Triangles, device, sizes.worlds, sizes.dtype, floors),
+        lambda: _plan_launches(device, groups, spacing, sizes),
     )
     family = Family(FILE, instance("profile_dense", sizes.dtype), uploaded)
     stored = int(storage_starts(groups, sizes.worlds, keeps_diagonal=False)[-1])
@@ -75,11 +78,21 @@ def find_spacing(groups: Groups) -> Spacing:
     )
 
 
-def _plan_launches(device: Device, groups: Groups, sizes: Sizes) -> list[Launch]:
-    capacities = [side * tiles for side, tiles in CLASSES]
-    size_class = np.searchsorted(capacities, np.diff(groups.column_start))
-    launches = []
-    for index in np.unique(size_class):
+def _plan_launches(device: Device, groups: Groups, spacing: Spacing, sizes: Sizes) -> list[Launch]:
+    capacities, rows = [side * tiles for side, tiles in CLASSES], np.diff(groups.column_start)
+    size_class, launches = np.searchsorted(capacities, rows), []
+    for group in largest_groups(groups, sizes.worlds):
+        is_simple = (spacing.first[slice(*groups.member_start[group : group + 2])] >= 0).all()
+        if is_simple and WARP < rows[group] <= MOST_ROWS_IN_WARP[sizes.dtype.itemsize]:
+            packs, grid = deal(
+                device, groups, sizes.worlds, np.array([group]), np.ones(1, int), False
+            )
+            constants = int(rows[group]), str(sizes.pivoting.floors).lower()
+            launches.append(
+                Launch(instance("run_dense_warps", sizes.dtype, *constants), packs, grid, WARP, 0)
+            )
+            size_class[group] = -1
+    for index in np.unique(size_class[size_class >= 0]):
         (side, tiles), chosen = CLASSES[index], np.flatnonzero(size_class == index)
         teams = np.full(len(chosen), DENSE_THREADS // side**2)
         packs, grid = deal(device, groups, sizes.worlds, chosen, teams, keeps_diagonal=False)

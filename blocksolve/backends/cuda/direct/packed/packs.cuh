@@ -165,6 +165,18 @@ __device__ __forceinline__ void store_factor(Mover mover, const Pack& pack, cons
   copy<T>({head + mover.index, mover.count}, pack.length, stored, L);
 }
 
+// A warp stores COUNT numbers from `start` on. Each of its requests begins at a whole sector.
+template <int COUNT, class T>
+__device__ __forceinline__ void store_run(T* storage, long long start, const T* numbers) {
+  constexpr int SECTOR = SECTOR_BYTES / sizeof(T);
+  int first = int(threadIdx.x % WARP) - int(start & (SECTOR - 1));
+  T* stored = storage + start + first;
+  numbers += first;
+#pragma unroll
+  for (int e = 0; e < COUNT + SECTOR - 1; e += WARP)
+    if ((e || first >= 0) && (e + WARP <= COUNT || e + first < COUNT)) stored[e] = numbers[e];
+}
+
 // Put a block's values in their places in its factor, which holds zeros if there is fill.
 template <class T, class Factor>
 __device__ __forceinline__ void gather_values(Mover mover, const Pack& pack, const Block& block,
@@ -183,6 +195,18 @@ __device__ __forceinline__ void clear(T* factors, int count) {
 
 // Whether the factor has entries that the matrix lacks.
 __device__ __forceinline__ bool has_fill(const Pack& pack) { return pack.entries < pack.stored; }
+
+// To within an ε, for a pivot that passes. A division takes four times the instructions.
+__device__ __forceinline__ double reciprocal(double pivot) { return 1 / pivot; }
+__device__ __forceinline__ float reciprocal(float pivot) {
+#ifdef __CUDA_ARCH__
+  float rough;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(pivot));
+  return rough + rough * (1 - pivot * rough);
+#else
+  return 1 / pivot;
+#endif
+}
 
 // What half a solve multiplies a row by, given its pivot's reciprocal: √D⁻¹ after the forward
 // substitution, or √D before the backward one, which divides by D.

@@ -18,6 +18,9 @@ from blocksolve.backends.protocols.direct import Call, Profile, Sizes
 
 # With fewer packs than this for each multiprocessor, a solve spreads its columns over the grid.
 PACKS_PER_MULTIPROCESSOR = 2
+# A kernel that is compiled for one group takes seconds to make, and is a launch of its own. So only
+# the few largest groups get one, and only if they have this many blocks.
+MOST_SPECIALISED, FEWEST_SPECIALISED_BLOCKS = 4, 256
 
 
 class Packs(NamedTuple):
@@ -40,6 +43,8 @@ class Launch(NamedTuple):
     threads: int
     shared_bytes: int
     is_in_place: bool = False  # whether it works in `storage`, and not in shared memory
+    file: str | None = None  # if it is not the family's
+    prelude: str = ""
 
 
 class Family(NamedTuple):
@@ -65,6 +70,13 @@ def with_proofs(groups: Groups, length: Indices) -> Groups:
 def count_blocks(groups: Groups, worlds: int) -> Indices:
     """By group, its members in all worlds, as int64."""
     return np.diff(groups.member_start).astype(np.int64) * worlds
+
+
+def largest_groups(groups: Groups, worlds: int) -> list[int]:
+    """Those that are worth a kernel of their own."""
+    blocks = count_blocks(groups, worlds)
+    order = np.argsort(-blocks * np.diff(groups.factor_start), kind="stable")
+    return order[blocks[order] >= FEWEST_SPECIALISED_BLOCKS][:MOST_SPECIALISED].tolist()
 
 
 def storage_starts(groups: Groups, worlds: int, keeps_diagonal: bool) -> Indices:
@@ -102,8 +114,12 @@ class PacksPart:
         self._device, self._family, self._sizes = device, family, sizes
         self._tables = [Struct(tables) for tables in family.tables]
         self._launches = [
-            (device.kernel(family.file, launch.instance), Struct(launch.packs), launch)
-            for launch in launches
+            (
+                device.kernel(each.file or family.file, each.instance, each.prelude),
+                Struct(each.packs),
+                each,
+            )
+            for each in launches
         ]
         self.storage = device.empty(stored, sizes.dtype)
 
@@ -119,7 +135,7 @@ class PacksPart:
         work = as_work(call, self._sizes)
         storage = self.storage if self.storage.size else None
         room = 0 if storage is None else PACKS_PER_MULTIPROCESSOR * self._device.multiprocessors
-        for kernel, packs, (_, _, grid, threads, shared_bytes, _) in self._launches:
+        for kernel, packs, (_, _, grid, threads, shared_bytes, *_) in self._launches:
             spread = max(1, min(work.columns, room // grid))
             for share in _split(work) if spread > 1 else (work,):
                 extent = (grid, spread) if share.values is None else grid

@@ -1,8 +1,10 @@
 """Sparse LDLᵀ and LU for trees and thin factors. See tree.cu and tree_pairs.cu.
 
 One launch takes all the groups that fit in shared memory, and another all those that do not.
+But a small pattern with many blocks has a kernel written for it, by `unrolled.py`.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.symbolic.groups import Groups, TreePairs, Trees
 from blocksolve.analysis.symbolic.levels import Traversals, build_traversals
+from blocksolve.backends.cuda.direct.packed import unrolled
 from blocksolve.backends.cuda.direct.packed.part import (
     Family,
     Launch,
@@ -17,6 +20,7 @@ from blocksolve.backends.cuda.direct.packed.part import (
     Proofs,
     count_blocks,
     deal,
+    largest_groups,
     storage_starts,
     upload_if_room,
     with_proofs,
@@ -83,17 +87,43 @@ def _make_part(
         return uploaded, np.diff(traversals.start), traversals.height
 
     uploaded, words, height = memo.get(device, upload_tables)
-    launches = memo.get(
-        (device, sizes.worlds, sizes.dtype),
-        lambda: _plan_launches(device, kernels, groups, words, height, sizes),
-    )
+    alters = sizes.pivoting.floors or sizes.pivoting.has_signs
+
+    def plan() -> list[Launch]:
+        own = dict(_unroll(device, trees, sizes, alters)) if kernels is _TREES else {}
+        return [
+            *own.values(),
+            *_plan_launches(device, kernels, groups, words, height, sizes, [*own]),
+        ]
+
+    launches = memo.get((device, sizes.worlds, sizes.dtype, alters), plan)
     family = Family(kernels.file, instance(kernels.profile, sizes.dtype), (*uploaded, *proofs))
     stored = int(storage_starts(groups, sizes.worlds, kernels.keeps_diagonal)[-1])
     return PacksPart(device, family, launches, stored, sizes)
 
 
+def _unroll(
+    device: Device, trees: Trees, sizes: Sizes, alters: bool
+) -> Iterator[tuple[int, Launch]]:
+    name = instance("run_unrolled_trees", sizes.dtype, str(alters).lower())
+    room = min(STAGED_BYTES, device.max_shared_bytes - unrolled.STATIC_BYTES)
+    for group in largest_groups(trees.groups, sizes.worlds):
+        code = unrolled.unroll(trees, group, sizes.dtype.itemsize)
+        if code is not None and code.shared_bytes <= room:
+            chosen = np.array([group]), np.array([WARP])
+            packs, grid = deal(device, trees.groups, sizes.worlds, *chosen, keeps_diagonal=True)
+            launch = Launch(name, packs, grid, unrolled.UNROLLED_THREADS, code.shared_bytes)
+            yield group, launch._replace(file=unrolled.FILE, prelude=code.text)
+
+
 def _plan_launches(
-    device: Device, kernels: _Kernels, groups: Groups, words: Indices, height: Indices, sizes: Sizes
+    device: Device,
+    kernels: _Kernels,
+    groups: Groups,
+    words: Indices,
+    height: Indices,
+    sizes: Sizes,
+    left_out: list[int],
 ) -> list[Launch]:
     """Give each group the widest pack that fits in shared memory and is more than half full."""
     rows, stored = np.diff(groups.column_start), np.diff(groups.factor_start).astype(np.int64)
@@ -112,6 +142,7 @@ def _plan_launches(
     wanted = (stored + rows) // height * width * sharing
     launches = []
     for name, taken in (kernels.staged, shared_bytes > 0), (kernels.large, shared_bytes == 0):
+        taken[left_out] = False
         if len(chosen := np.flatnonzero(taken)):
             packs, grid = deal(
                 device, groups, sizes.worlds, chosen, width[chosen], kernels.keeps_diagonal

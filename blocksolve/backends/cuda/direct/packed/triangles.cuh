@@ -19,6 +19,7 @@ struct Shape {
   static constexpr int ROWS = SIDE * TILES, TEAM = SIDE * SIDE, TEAMS = DENSE_THREADS / TEAM;
   static constexpr int MOVERS = TEAM > FEWEST_MOVERS ? TEAM : FEWEST_MOVERS;
   static constexpr int LANES = TEAM < WARP ? TEAM : WARP;  // that solve for one column
+  static constexpr int UNROLLED = 4;                       // steps of a substitution
   // From one team's triangle to the next: an odd multiple of LANES, so they start in other banks.
   static constexpr int PITCH = ((ROWS * (ROWS + 1) / 2 + LANES - 1) / LANES | 1) * LANES;
 
@@ -155,18 +156,21 @@ __device__ __forceinline__ T from_lane(T value, int lane) {
 }
 
 // The substitutions, by LANES threads of one warp. Row i stays in x[i / LANES] of lane i % LANES.
-template <int LANES, int HELD, class T>
-__device__ __forceinline__ void solve(const T* L, int n, int lane, int operation, T (&x)[HELD]) {
-  int forward = operation == UPPER_HALF ? 0 : n;
+// L is volatile so that its loads stay where they are, and are not hoisted into spilled registers.
+template <int LANES, int UNROLLED, int HELD, class T>
+__device__ __forceinline__ void solve(const volatile T* L, int n, int lane, int operation,
+                                      T (&x)[HELD]) {
 #pragma unroll
   for (int s = 0; s < HELD; s++) {
-    for (int owner = 0; owner < min(LANES, forward - s * LANES); owner++) {
+    if (operation == UPPER_HALF) break;
+#pragma unroll UNROLLED
+    for (int owner = 0; owner < min(LANES, n - s * LANES); owner++) {
       int j = s * LANES + owner;
       T scaled = from_lane<LANES>(x[s], owner) * L[row_start(j) + j];
 #pragma unroll
       for (int t = s; t < HELD; t++) {
         int i = t * LANES + lane;
-        if (j < i && i < n) x[t] = fma(-L[row_start(i) + j], scaled, x[t]);
+        if ((t > s || j < i) && i < n) x[t] -= L[row_start(i) + j] * scaled;
       }
     }
   }
@@ -174,11 +178,12 @@ __device__ __forceinline__ void solve(const T* L, int n, int lane, int operation
 #pragma unroll
     for (int s = 0; s < HELD; s++)
       if (s * LANES + lane < n)
-        x[s] *= half_scale(L[row_start(s * LANES + lane + 1) - 1], operation);
+        x[s] *= half_scale<T>(L[row_start(s * LANES + lane + 1) - 1], operation);
     if (operation == LOWER_HALF) return;
   }
 #pragma unroll
   for (int s = HELD - 1; s >= 0; s--) {
+#pragma unroll UNROLLED
     for (int owner = min(LANES, n - s * LANES) - 1; owner >= 0; owner--) {
       int i = s * LANES + owner;
       T known = from_lane<LANES>(x[s], owner) * L[row_start(i) + i];
@@ -186,7 +191,7 @@ __device__ __forceinline__ void solve(const T* L, int n, int lane, int operation
 #pragma unroll
       for (int t = 0; t <= s; t++) {
         int j = t * LANES + lane;
-        if (j < i) x[t] = fma(-L[row_start(i) + j], known, x[t]);
+        if (t < s || j < i) x[t] -= L[row_start(i) + j] * known;
       }
     }
   }

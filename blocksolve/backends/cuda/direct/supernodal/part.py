@@ -13,7 +13,7 @@ import numpy as np
 
 from blocksolve._runtime.memory import require_memory
 from blocksolve.analysis.symbolic.supernodes import Panels
-from blocksolve.backends.cuda.direct.supernodal.tables import SIDE, Phase, Tables, build_tables
+from blocksolve.backends.cuda.direct.supernodal.tables import SIDE, Stage, Tables, build_tables
 from blocksolve.backends.cuda.direct.work import Work, as_work
 from blocksolve.backends.cuda.runtime.arguments import Struct
 from blocksolve.backends.cuda.runtime.device import Device
@@ -33,6 +33,8 @@ from blocksolve.backends.protocols.direct import (
 )
 
 PANEL_THREADS = SIDE * SIDE
+# Up to this many systems, a stage is too thin to be worth a launch, so one launch relays them all.
+MOST_RELAYED = 32
 FACTOR_FILE, SOLVE_FILE = "direct/supernodal/factor.cu", "direct/supernodal/solve.cu"
 _FILES = {
     "gather_entries": FACTOR_FILE,
@@ -90,6 +92,11 @@ class _Columns(NamedTuple):
     width: int
 
 
+class _Relay(NamedTuple):
+    tasks: Array = None
+    counters: Array = None
+
+
 class _Solver(NamedTuple):
     """The substitutions, in place on `solutions`."""
 
@@ -112,6 +119,7 @@ class SupernodalPart:
         self.storage = self._allocate(length := self._tables.layout.world_length)
         self._halves = [self.storage[at:] for at in range(0, length, length // len(self._entries))]
         self._mask = device.empty(sizes.worlds * sizes.blocks, np.bool_)
+        self._counters = device.empty((2, 2 * MOST_RELAYED), np.int32)  # by direction
         # A caller's graph may use any of these, so none is ever let go.
         self._workspaces = [self._allocate(self._tables.layout.unknowns)]
         self._evidence = [self._allocate_evidence(1)]
@@ -120,7 +128,7 @@ class SupernodalPart:
 
     @property
     def nbytes(self) -> int:
-        held = self.storage, self._mask, *self._workspaces, *self._evidence
+        held = self.storage, self._mask, self._counters, *self._workspaces, *self._evidence
         return sum(array.nbytes for array in held)
 
     def run(self, call: Call) -> None:
@@ -157,6 +165,7 @@ class SupernodalPart:
         solutions, substitute = self._solvers[kind]
         entries = cover(work.worlds * columns.width * self._tables.layout.unknowns)
         self._kernels["gather_vectors"](*entries, self._layout, solutions, columns, work)
+        self._device.fill_bytes(self._counters)
         substitute()
         if work.rcond:
             self._judge(solutions, columns, work)
@@ -184,20 +193,23 @@ class SupernodalPart:
         systems, operation = self._sizes.worlds * work.fields.columns, work.fields.operation
         halves = self._halves[::-1] if operation == TRANSPOSED else self._halves
 
-        def substitution(name: str, phase: Phase, half: Array, direction: int) -> Iterator[_Launch]:
-            jobs = Struct(phase.jobs)
-            for stage in phase.stages[::direction]:
-                arguments = self._layout, jobs, stage, half, solutions, work
+        def substitution(name: str, way: int, half: Array) -> Iterator[_Launch]:
+            jobs, stages = (self._tables.forward, self._tables.backward)[way]
+            tasks, steps = self._tables.relays[way], [(stage, _Relay()) for stage in stages]
+            if systems <= MOST_RELAYED and len(stages) > 2:
+                steps[1:] = [(Stage(0, 0, len(tasks)), _Relay(tasks, self._counters[way]))]
+            for stage, relay in reversed(steps) if way else steps:
+                arguments = self._layout, Struct(jobs), stage, relay, half, solutions, work
                 yield _Launch(self._kernels[name], systems * stage.tasks, arguments)
 
         if operation != UPPER_HALF:
-            yield from substitution("solve_forward", self._tables.forward, halves[0], 1)
+            yield from substitution("solve_forward", 0, halves[0])
         if self._sizes.pivoting.has_signs:
             blocks = -(-systems * self._tables.layout.unknowns // PANEL_THREADS)
             arguments = self._layout, self.storage, solutions, work
             yield _Launch(self._kernels["apply_signs"], blocks, arguments)
         if operation != LOWER_HALF:
-            yield from substitution("solve_backward", self._tables.backward, halves[-1], -1)
+            yield from substitution("solve_backward", 1, halves[-1])
 
     def _replay(self, launches: Iterator[_Launch]) -> Replay:
         # A replay that referred to this part would keep its memory until a garbage collection.

@@ -88,51 +88,86 @@ __global__ void apply_signs(Layout layout, const T* storage, T* solutions, Work<
   if (factor.reciprocal(grid_thread() % layout.unknowns) < 0) solutions[grid_thread()] *= -1;
 }
 
+// What lets one launch do many stages. A thread block takes its system's next task by ticket, and
+// waits until all those of earlier stages are done. They are running, so it cannot wait for ever.
+struct Relay {
+  const int* tasks;  // by ticket: the task, its stage, and how many come before that stage; or null
+  int* counters;     // by system: the tickets taken, and the tasks done. They start at 0
+};
+
+// For the whole thread block, which then sees all that those tasks wrote.
+__device__ __forceinline__ void wait_for(int* done, int count) {
+  if (threadIdx.x == 0) {
+    while (atomicAdd(done, 0) < count) {}
+    __threadfence();
+  }
+  __syncthreads();
+}
+
 // A thread block does one task for one right-hand side of one world, and owns the solution in the
 // columns of its jobs' panels. Those that read the same panels are adjacent, to share the cache.
 // A panel of this stage is substituted as soon as it has this last part of its updates.
 template <class T, bool FORWARD>
 __device__ __forceinline__ void solve_task(const Layout& layout, const Jobs& jobs, Stage stage,
-                                           const T* storage, T* solutions, const Work<T>& work) {
+                                           const Relay& relay, const T* storage, T* solutions,
+                                           const Work<T>& work) {
   __shared__ SolveSpace<T> space;
-  int columns = work.columns;
-  int column = blockIdx.x % columns, world = blockIdx.x / columns / stage.tasks;
-  int task = stage.first + blockIdx.x / columns % stage.tasks;
+  __shared__ int ticket;
+  int columns = work.columns, line = blockIdx.x / columns, before = 0;
+  int world = relay.tasks ? line % work.worlds : line / stage.tasks;
+  long long system = (long long)world * columns + blockIdx.x % columns;
+  int task = stage.first + line % stage.tasks;
+  if (skips_world(work, world)) return;
+  if (relay.tasks) {
+    if (threadIdx.x == 0) ticket = atomicAdd(relay.counters + 2 * system, 1);
+    __syncthreads();
+    const int* fields = relay.tasks + 3 * ticket;
+    task = fields[0], stage.number = fields[1], before = fields[2];
+  }
+  auto wait = [&] {
+    if (relay.tasks) wait_for(relay.counters + 2 * system + 1, before);
+  };
   Factor<const T> factor = open_factor(layout, storage, world);
-  T* x = solutions + ((long long)world * columns + column) * layout.unknowns;
+  T* x = solutions + system * layout.unknowns;
   int first = jobs.task_start[task], count = jobs.task_start[task + 1] - first;
-  if (!has_panel(work, layout, world, jobs.owner[first])) return;
+  bool sparse = FORWARD && work.operation == LOWER_HALF;
+  if (!has_panel(work, layout, world, jobs.owner[first])) count = 0;
+  if (sparse || !count) wait();
   for (int turn = 0; turn < count; turn++) {
     int job = first + (FORWARD ? turn : count - 1 - turn), p = jobs.owner[job];
     Panel<const T> panel = open_panel(layout, factor, p);
     bool substitutes = layout.stage[p] == stage.number;
     if (turn > 0) __syncthreads();
-    if (FORWARD && work.operation == LOWER_HALF && !is_reached(layout, jobs, job, panel, x))
-      continue;
+    if (sparse && !is_reached(layout, jobs, job, panel, x)) continue;
     if (substitutes) share_square(panel, space);
+    if (!sparse) wait();
     if (FORWARD) {
-      sum_slices(layout, factor, jobs, job, panel, x, work.operation == LOWER_HALF, space);
+      sum_slices(layout, factor, jobs, job, panel, x, sparse, space);
     } else {
       sum_rows(jobs, job, panel, x, space);
     }
     __syncthreads();
     if (threadIdx.x < WARP) apply_sums<FORWARD>(factor, panel, substitutes, x, space);
   }
+  if (!relay.tasks) return;
+  __syncthreads();
+  if (threadIdx.x == 0) __threadfence(), atomicAdd(relay.counters + 2 * system + 1, 1);
 }
 
-// One stage of L y = b, from the leaves up. `solve_task` gives the owners.
+// Stages of L y = b, from the leaves up. `solve_task` gives the owners.
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS, SOLVE_BLOCKS)
-solve_forward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions, Work<T> work) {
-  solve_task<T, true>(layout, jobs, stage, storage, solutions, work);
+solve_forward(Layout layout, Jobs jobs, Stage stage, Relay relay, const T* storage, T* solutions,
+              Work<T> work) {
+  solve_task<T, true>(layout, jobs, stage, relay, storage, solutions, work);
 }
 
-// One stage of Lᵀ x = y, from the root down, with the same owners. An LU gives it the twin.
+// Stages of Lᵀ x = y, from the root down, with the same owners. An LU gives it the twin.
 template <class T>
 __global__ void __launch_bounds__(PANEL_THREADS, SOLVE_BLOCKS)
-solve_backward(Layout layout, Jobs jobs, Stage stage, const T* storage, T* solutions,
+solve_backward(Layout layout, Jobs jobs, Stage stage, Relay relay, const T* storage, T* solutions,
                Work<T> work) {
-  solve_task<T, false>(layout, jobs, stage, storage, solutions, work);
+  solve_task<T, false>(layout, jobs, stage, relay, storage, solutions, work);
 }
 
 // The sum of a column's squared entries under the diagonal, each over the matrix's diagonal in its

@@ -92,6 +92,7 @@ class Tables(NamedTuple):
     finish_stages: list[Stage]
     forward: Phase  # by target; an item is (source, first, stop, the source's first column)
     backward: Phase  # by source; an item is (first, stop), and a job has at most one
+    relays: tuple[Indices, Indices]  # of those two: `Relay.tasks` in solve.cu, past stage 0
 
 
 class _Forest(NamedTuple):
@@ -112,6 +113,7 @@ def build_tables(panels: Panels) -> Tables:
     below = (panels.height - forest.width)[layout.tile_panel]
     needed = np.flatnonzero(layout.tile_top < np.maximum(below, 1)).astype(np.int32)
     start, order = group_by(forest.stage[layout.tile_panel[needed]], int(forest.stage.max()) + 1)
+    forward, backward = _plan_forward(forest), _plan_backward(forest)
     return Tables(
         layout=layout,
         entries=_place_entries(forest),
@@ -119,9 +121,16 @@ def build_tables(panels: Panels) -> Tables:
         updates=_plan_updates(forest, layout),
         finish_tiles=needed[order],
         finish_stages=_stages(start),
-        forward=_plan_forward(forest),
-        backward=_plan_backward(forest),
+        forward=forward,
+        backward=backward,
+        relays=(_list_tasks(forward.stages[1:]), _list_tasks(backward.stages[:0:-1])),
     )
+
+
+def _list_tasks(stages: list[Stage]) -> Indices:
+    number, first, counts = np.array(stages, np.int32).reshape(-1, 3).T
+    before = offsets(counts)[:-1]
+    return np.column_stack([ranges(first, counts), number.repeat(counts), before.repeat(counts)])
 
 
 def _cut_chunks(panels: Panels) -> Chunks:

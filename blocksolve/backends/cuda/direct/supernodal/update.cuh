@@ -73,19 +73,27 @@ __device__ __forceinline__ void share_operands(const Operands<T, GROUPS>& fetche
     column[TILE_ROWS + j * SIDE] = fetched.negative ? -fetched.right[j] : fetched.right[j];
 }
 
-template <int GROUPS, class T>
-__device__ __forceinline__ void multiply(const UpdateSpace<T>& space, int depth,
-                                         T (&sums)[ROW_GROUPS][GROUPS]) {
+// Only the first HIGH groups of rows and WIDE of columns, or as few as hold the piece.
+template <int HIGH, int WIDE, int GROUPS, class T>
+__device__ __forceinline__ void multiply(const UpdateSpace<T>& space, int rows, int columns,
+                                         int depth, T (&sums)[ROW_GROUPS][GROUPS]) {
+  if constexpr (HIGH == ROW_GROUPS && WIDE > GROUPS / 2 + 1) {
+    if (columns <= (WIDE - 1) * SIDE)
+      return multiply<HIGH, WIDE - 1>(space, rows, columns, depth, sums);
+  }
+  if constexpr (HIGH > 1) {
+    if (rows <= (HIGH - 1) * SIDE) return multiply<HIGH - 1, WIDE>(space, rows, columns, depth, sums);
+  }
 #pragma unroll 2
   for (int k = 0; k < depth; k++) {
-    T left[ROW_GROUPS];
+    T left[HIGH];
 #pragma unroll
-    for (int i = 0; i < ROW_GROUPS; i++) left[i] = space.operands[k][i * SIDE + member()];
+    for (int i = 0; i < HIGH; i++) left[i] = space.operands[k][i * SIDE + member()];
 #pragma unroll
-    for (int j = 0; j < GROUPS; j++) {
+    for (int j = 0; j < WIDE; j++) {
       T right = space.operands[k][TILE_ROWS + j * SIDE + crew()];
 #pragma unroll
-      for (int i = 0; i < ROW_GROUPS; i++) sums[i][j] = fma(left[i], right, sums[i][j]);
+      for (int i = 0; i < HIGH; i++) sums[i][j] = fma(left[i], right, sums[i][j]);
     }
   }
 }
@@ -144,7 +152,8 @@ __device__ __forceinline__ void subtract_piece(const Panel<T>& target, int top, 
       space.place[threadIdx.x] = place_in_target(target, top, row, space);
     __syncthreads();
     fetched = fetch_operands<GROUPS, PERTURBS>(piece, twin, from + SIDE);
-    if (has_entries) multiply(space, min(SIDE, width - from), sums);
+    if (has_entries)
+      multiply<ROW_GROUPS, GROUPS>(space, piece.rows, piece.columns, min(SIDE, width - from), sums);
   }
   if (!has_entries) return;
 #pragma unroll
