@@ -135,7 +135,9 @@ def _race_compiled(race: Callable, record: Callable, workload: str, factors: boo
         US: partial(_step_each, h, M.values[0], b, x, factors),
         "mujoco": partial(peer.repeat_first_world, factors),
     }
-    record(workload, _race_calls(race, calls, M.dense()[0], b, partial(x.fill, np.nan)), n=M.n)
+    record(
+        workload, _race_calls(race, calls, SMALL["humanoid"](), b, partial(x.fill, np.nan)), n=M.n
+    )
 
 
 @numba.njit(nogil=True)

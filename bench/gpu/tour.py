@@ -81,7 +81,7 @@ def solve_general(name: str, A: sp.csr_array, worlds: int) -> None:
 
 def specialise(dtype: type) -> None:
     """Enough humanoids and dense blocks for each to get a kernel of its own; and no kept factor."""
-    humanoid = robots.random_inertia(robots.humanoid_parents()[:12], 1).dense()[0]
+    humanoid = robots.random_inertia(robots.humanoid_parents(), 1).dense()[0]
     A = sp.csr_array(
         sp.block_diag([sp.coo_array(humanoid), problems.dense_batch(1, 35)[0]]), dtype=dtype
     )

@@ -104,6 +104,8 @@ def run_tests(orders: Orders) -> int:
     chosen = REHEARSAL_TESTS if orders.rehearse else DEVICE_TESTS
     options = "-qx", "--tb=short", "-p", "no:cacheprovider"
     code = pytest.main([*options, *chosen], [_Tests(orders)])
+    if code == pytest.ExitCode.NO_TESTS_COLLECTED:  # none was left for this worker
+        return 0
     has_begun = bool(Path(orders.lines).read_text())
     return RESTART if code == pytest.ExitCode.TESTS_FAILED and has_begun else code
 

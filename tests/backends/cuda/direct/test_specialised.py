@@ -22,7 +22,7 @@ def _at_any_size(monkeypatch, empty_cache):
 
 def scene(dtype):
     """Two robots, a ring, whose factor has fill, and a dense block."""
-    robot = sp.coo_array(robots.random_inertia(robots.humanoid_parents()[:14], 1).dense()[0])
+    robot = sp.coo_array(robots.random_inertia([-1, 0, 1, 2, 1, 4, 5, 0, 7, 8, 0, 10, 11, 12], 1).dense()[0])
     ring = sp.diags_array([-1.0, -1, 3, -1, -1], offsets=[-39, -1, 0, 1, 39], shape=(40, 40))
     A = sp.block_diag([robot, robot, ring, problems.dense_batch(1, 35)[0]], format="csr")
     scales = 2.0 ** np.arange(WORLDS)[:, None]
@@ -41,7 +41,7 @@ def test_every_step(cuda_target, dtype):
     np.testing.assert_allclose(F.logdet(), bs.factor(A, device="cpu").logdet(), rtol=1e-4)
     changed = np.indices((WORLDS, 4)).sum(axis=0) % 3 == 0
     expected = np.where(changed[:, F.plan.block_of_row], x / 4, x)
-    assert_same_bits(F.factor_solve(4 * A.data, b, changed=changed), expected)
+    assert_same_bits(F.factor_solve(4 * A.data, b, changed=cuda_target.put(changed)), expected)
     if cuda_target.machine is not None:
         launched = {launch.kernel for launch in cuda_target.machine.launches}
         assert {"run_unrolled_trees", "run_dense_warps"} <= launched

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from blocksolve.analysis.symbolic.supernodes import PANEL_COLUMNS
+from blocksolve.backends.cuda.direct.supernodal import part
 from tests.cuda_host import ORDERS, stand_in
 
 RATIO_LIMIT = 30  # LAPACK's bound on its scale-free test ratios
@@ -220,9 +221,20 @@ def test_launches_follow_the_height_of_the_tree_and_not_its_panels(machine, host
     machine.checked = False
     few, many = (count(leaves_on_a_root([(50, 20)] * leaves, root=192)) for leaves in (4, 40))
     assert few == many
-    # One more panel in a chain is one more level: two launches to factor, and two to solve.
+    # One more panel in a chain is one more level: two launches to factor, and none to solve.
     low, high = (count(np.ones((n, n))) for n in (2 * PANEL_COLUMNS, 3 * PANEL_COLUMNS))
-    assert high - low == 4
+    assert high - low == 2
+
+
+def test_a_relay_gives_the_bits_of_a_launch_for_each_stage(machine, host_device, monkeypatch):
+    A, B, found = definite(mesh(5, 5, 6)), np.random.default_rng(0).random((450, 2)), []
+    for machine.order, most in ("forward", 0), ("forward", 2), ("reverse", 2), ("shuffled", 2):
+        monkeypatch.setattr(part, "MOST_RELAYED", most)
+        F = factor(A, host_device)
+        machine.launches.clear()
+        found.append((F.solve(B).tobytes(), len(machine.launches)))
+    assert len({x for x, _ in found}) == 1
+    assert found[0][1] > found[1][1] == 9
 
 
 def test_a_step_replays_two_graphs_and_sets_nothing_up(machine, host_device):

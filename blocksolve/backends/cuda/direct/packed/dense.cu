@@ -132,7 +132,6 @@ run_dense_warps(Groups groups, Spacing spacing, Packs packs, T* storage, Work<T>
   if (work.values) {
     const T* values = work.values + (long long)own.world * work.slots + spacing.first[own.member];
     factor_in_warp<N, FLOORS>(values, spacing.pitch[own.member], L, pivots, work.rule);
-    pack = find_pack(groups, packs, work.worlds), own = find_block(groups, pack, 0);  // as above
 #pragma unroll
     for (int first = 0; first < N; first += WARP)
       if (first + threadIdx.x < N) finish_column(L, N, first + threadIdx.x, pivots, own, work);

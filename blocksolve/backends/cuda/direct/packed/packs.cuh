@@ -165,16 +165,18 @@ __device__ __forceinline__ void store_factor(Mover mover, const Pack& pack, cons
   copy<T>({head + mover.index, mover.count}, pack.length, stored, L);
 }
 
-// A warp stores COUNT numbers from `start` on. Each of its requests begins at a whole sector.
+// The same for a warp, and COUNT numbers from `start` on.
 template <int COUNT, class T>
 __device__ __forceinline__ void store_run(T* storage, long long start, const T* numbers) {
   constexpr int SECTOR = SECTOR_BYTES / sizeof(T);
-  int first = int(threadIdx.x % WARP) - int(start & (SECTOR - 1));
-  T* stored = storage + start + first;
-  numbers += first;
+  int lane = threadIdx.x % WARP, head = -start & (SECTOR - 1);
+  T* stored = storage + start + lane;
+  if (lane < min(head, COUNT)) *stored = numbers[lane];
+  stored += head, numbers += head + lane;
 #pragma unroll
-  for (int e = 0; e < COUNT + SECTOR - 1; e += WARP)
-    if ((e || first >= 0) && (e + WARP <= COUNT || e + first < COUNT)) stored[e] = numbers[e];
+  for (int e = 0; e < COUNT; e += WARP)
+    if (e + WARP + SECTOR <= COUNT || e + head + lane < COUNT) stored[e] = numbers[e];
+  __syncwarp();
 }
 
 // Put a block's values in their places in its factor, which holds zeros if there is fill.

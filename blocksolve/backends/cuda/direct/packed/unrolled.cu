@@ -141,9 +141,11 @@ run_unrolled_trees(Groups groups, Traversals traversals, Packs packs, T* storage
         [&](int k, int e) { return __ldg(homes[k].values + __ldg(homes[k].slots + e)); });
   } else {
 #pragma unroll 1
-    for (int k = 0; k < MOVED; k++)
-      if (live >> k & 1)
-        copy<T>({lane, WARP}, PIVOTS, moved + k * PITCH, storage + stored + k * PIVOTS);
+    for (int e = lane; e < PIVOTS; e += WARP) {
+#pragma unroll
+      for (int k = 0; k < MOVED; k++)
+        moved[k * PITCH + e] = live >> k & 1 ? __ldg(storage + stored + e + k * PIVOTS) : 0;
+    }
   }
 #ifndef ONLY_MOVES  // which shows what the other warps run, when instructions are counted
   bool computes = threadIdx.x < WARP && all_live >> lane & 1;

@@ -13,8 +13,8 @@ struct WarpShape {
 
   // Call visit(a, b, i, j) for this lane's entries (i, j) of the lower triangle, in tile (a, b).
   template <class Visit>
-  static __device__ __forceinline__ void for_each(Visit visit) {
-    int r = threadIdx.x % DOWN, c = threadIdx.x / DOWN % ACROSS;
+  static __device__ __forceinline__ void for_each(unsigned lane, Visit visit) {
+    int r = lane % DOWN, c = lane / DOWN % ACROSS;
 #pragma unroll
     for (int a = 0; a < HIGH; a++) {
 #pragma unroll
@@ -39,7 +39,11 @@ __device__ __forceinline__ void eliminate_from(T (&tiles)[HIGH][WIDE], Strip<T, 
   }
   __syncwarp();
   T pivot = column[J % DOWN].at[TOP];
-  T inverse = FLOORS ? multiplier(pivot, L[row_start(J + 1) - 1], rule) : reciprocal(pivot);
+  // A division has a branch. One in each tile keeps the compiler from putting updates off, and
+  // holding their operands until it spills.
+  T inverse = FLOORS     ? multiplier(pivot, L[row_start(J + 1) - 1], rule)
+              : J % DOWN ? reciprocal(pivot)
+                         : 1 / pivot;
   T scaled[HIGH];
 #pragma unroll
   for (int a = TOP; a < HIGH; a++) scaled[a] = column[r].at[a] * inverse;
@@ -51,6 +55,15 @@ __device__ __forceinline__ void eliminate_from(T (&tiles)[HIGH][WIDE], Strip<T, 
       if (b > LEFT || c > J % ACROSS) tiles[a][b] -= scaled[a] * across;
   }
   if constexpr (J + 2 < N) eliminate_from<N, FLOORS, J + 1>(tiles, published, L, rule);
+}
+
+// The shuffle hides the lane, or the compiler would keep these addresses from the loads on.
+template <int N, class T, int HIGH, int WIDE>
+__device__ __forceinline__ void store_tiles(T (&tiles)[HIGH][WIDE], T* L, T* pivots) {
+  unsigned lane = __shfl_sync(ALL_LANES, threadIdx.x, threadIdx.x);
+  WarpShape<N>::for_each(lane, [&](int a, int b, int i, int j) {
+    (b / 2 == a && i == j ? pivots[i] : L[row_start(i) + j]) = tiles[a][b];
+  });
 }
 
 // The rows of `values` are `pitch` apart, or packed if that is 0. L gets the factor but for its
@@ -67,14 +80,11 @@ __device__ __forceinline__ void factor_in_warp(const T* values, int pitch, T* L,
     int i = min(a * DOWN + int(threadIdx.x % DOWN), N - 1);
     rows[a] = values + (pitch ? i * pitch : row_start(i)) + threadIdx.x / DOWN % ACROSS;
   }
-  S::for_each([&](int a, int b, int, int) { tiles[a][b] = __ldg(rows[a] + b * ACROSS); });
-  S::for_each([&](int a, int b, int i, int j) {
+  S::for_each(threadIdx.x, [&](int a, int b, int, int) { tiles[a][b] = __ldg(rows[a] + b * ACROSS); });
+  S::for_each(threadIdx.x, [&](int a, int b, int i, int j) {
     if (b / 2 == a && i == j) L[row_start(i) + i] = tiles[a][b];
   });
   eliminate_from<N, FLOORS, 0>(tiles, published, L, rule);
-  auto store_tiles = [&](int a, int b, int i, int j) {
-    (b / 2 == a && i == j ? pivots[i] : L[row_start(i) + j]) = tiles[a][b];
-  };
-  S::for_each(store_tiles);
+  store_tiles<N>(tiles, L, pivots);
   __syncwarp();
 }
