@@ -80,10 +80,10 @@ def solve_general(name: str, A: sp.csr_array, worlds: int) -> None:
 
 
 def specialise(dtype: type) -> None:
-    """Enough humanoids and dense blocks for each to get a kernel of its own; and no kept factor."""
-    humanoid = robots.random_inertia(robots.humanoid_parents(), 1).dense()[0]
+    """A robot and a dense block, each with a kernel of its own; and a factor that is not kept."""
+    robot = robots.random_inertia([-1, 0, 1, 2, 1, 4, 5, 0, 7, 8, 0, 10, 11, 12], 1).dense()[0]
     A = sp.csr_array(
-        sp.block_diag([sp.coo_array(humanoid), problems.dense_batch(1, 35)[0]]), dtype=dtype
+        sp.block_diag([sp.coo_array(robot), problems.dense_batch(1, 35)[0]]), dtype=dtype
     )
     print("kernels for one pattern", A.dtype)
     values, b = np.tile(A.data, (37, 1)), problems.vectors(37, A.shape[0], dtype=dtype)

@@ -70,7 +70,8 @@ class _Work(NamedTuple):
 
     A: Exact
     modes: Array  # in the variables of Â; None if the level is factored
-    sums: Array  # for Lanczos
+    sums: Array  # for Lanczos, as is the next
+    spare: Array
 
 
 class _Step(NamedTuple):
@@ -118,7 +119,9 @@ class Level:
         A = Exact(*self._tables, self._backend.upload(mirror), values, *sizes)
         chunks = min(-(-self.rows // CHUNK_ROWS), MOST_CHUNKS)
         modes = self._empty(self.rows, count) if self.plan is None else None
-        self.work = _Work(A, modes, self._empty(LANCZOS_STEPS, 2, chunks))
+        self.work = _Work(
+            A, modes, self._empty(LANCZOS_STEPS, 2, chunks), self._empty(self.rows, 1)
+        )
         return self.work
 
     def open_step(self, place: Indices, coarse: "Level") -> None:
@@ -141,7 +144,7 @@ class Level:
     ) -> None:
         """Compute Â, and factor it if this is the last level."""
         assert self.work
-        kernels, (A, scaled, _), inverse = self._backend.multigrid, self.work, self._inverse
+        kernels, (A, scaled, *_), inverse = self._backend.multigrid, self.work, self._inverse
         given = A._replace(values=source)
         kernels.factor_diagonal(given, shifts[0], inverse, modes, scaled, lowest, blame)
         if self.plan is None:
@@ -157,7 +160,8 @@ class Level:
 
     def prepare_smoother(self) -> None:
         assert self.work
-        kernels, sums, (v, image, last) = self._backend.multigrid, self.work.sums, self._buffers(1)
+        kernels, sums, last = self._backend.multigrid, self.work.sums, self.work.spare
+        v, image = self._vector("b", 1), self._vector("r", 1)
         for step in range(-1, LANCZOS_STEPS):
             if step >= 0:
                 kernels.combine(self.matrix, None, Sum(1.0), Matvec(v, image, self._worlds, 1))
@@ -170,7 +174,7 @@ class Level:
     def cycle(self, matvec: Matvec, coarser: list["Level"]) -> None:
         """y ← the V-cycle from this level down, applied to x. They may be one array."""
         kernels, systems = self._backend.multigrid, matvec[2:5]
-        b, x, r = self._buffers(matvec.columns)
+        b, r = (self._vector(role, matvec.columns) for role in "br")
 
         def add(M: Blocks, source: Array, target: Array, *terms: Any) -> None:
             weights = self._weights if M is self.matrix or M is self._rough else None
@@ -178,15 +182,15 @@ class Level:
 
         def restrict() -> Array:
             """The coarse solution for the residual in `r`."""
-            coarse = coarser[0]._buffers(matvec.columns)[2]
+            coarse = coarser[0]._vector("r", matvec.columns)
             add(self._restrictor, r, coarse, 1.0)
             coarser[0].cycle(Matvec(coarse, coarse, *systems), coarser[1:])
             return coarse
 
         kernels.transform(self._inverse, None, Matvec(matvec.x, b, *systems))
         constant, linear = _chebyshev(self._degree)
+        x = b
         if not coarser:
-            x = b
             if self.factor is not None:
                 as_operator(self.factor)[0](Matvec(b, b, *systems))
         elif self._degree == 1:  # the first step, x = constant · b, needs no pass of its own
@@ -194,7 +198,7 @@ class Level:
             add(self._prolongator, restrict(), r, 1.0, b, constant)
             add(self.matrix, r, x, -constant, b, constant, r)
         else:
-            linear /= _unit(self._rough.values.dtype)
+            x, linear = self._vector("x", matvec.columns), linear / _unit(self._rough.values.dtype)
             add(self._rough, b, x, linear, b, constant)
             add(self.matrix, x, r, -1.0, b)
             add(self._prolongator, restrict(), x, 1.0, x)
@@ -202,9 +206,8 @@ class Level:
             add(self._rough, r, x, linear, r, constant, x)
         kernels.transform(self._inverse, self._weights, Matvec(x, matvec.y, *systems))
 
-    def _buffers(self, columns: int) -> list[Array]:
-        shape = self._worlds, self.rows, columns
-        return [self._vectors.get(role, shape, FLOAT64) for role in "bxr"]
+    def _vector(self, role: str, columns: int) -> Array:
+        return self._vectors.get(role, (self._worlds, self.rows, columns), FLOAT64)
 
     def _empty(self, *shape: int) -> Array:
         return self._backend.empty((self._worlds, *shape), FLOAT64)

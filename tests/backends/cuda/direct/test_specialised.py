@@ -22,7 +22,9 @@ def _at_any_size(monkeypatch, empty_cache):
 
 def scene(dtype):
     """Two robots, a ring, whose factor has fill, and a dense block."""
-    robot = sp.coo_array(robots.random_inertia([-1, 0, 1, 2, 1, 4, 5, 0, 7, 8, 0, 10, 11, 12], 1).dense()[0])
+    robot = sp.coo_array(
+        robots.random_inertia([-1, 0, 1, 2, 1, 4, 5, 0, 7, 8, 0, 10, 11, 12], 1).dense()[0]
+    )
     ring = sp.diags_array([-1.0, -1, 3, -1, -1], offsets=[-39, -1, 0, 1, 39], shape=(40, 40))
     A = sp.block_diag([robot, robot, ring, problems.dense_batch(1, 35)[0]], format="csr")
     scales = 2.0 ** np.arange(WORLDS)[:, None]

@@ -176,7 +176,6 @@ __device__ __forceinline__ void store_run(T* storage, long long start, const T* 
 #pragma unroll
   for (int e = 0; e < COUNT; e += WARP)
     if (e + WARP + SECTOR <= COUNT || e + head + lane < COUNT) stored[e] = numbers[e];
-  __syncwarp();
 }
 
 // Put a block's values in their places in its factor, which holds zeros if there is fill.

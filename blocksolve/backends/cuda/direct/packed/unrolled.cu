@@ -177,7 +177,11 @@ run_unrolled_trees(Groups groups, Traversals traversals, Packs packs, T* storage
     factors = false;
   }
 #pragma unroll
-  for (int k = 0; k < MOVED; k++)
+  for (int k = 0; k < MOVED; k++) {
     if (work.values && storage && live >> k & 1)
       store_run<PIVOTS>(storage, stored + k * PIVOTS, moved + k * PITCH);
+#ifndef __CUDA_ARCH__
+    __syncwarp();  // the host executor would count the next block's stores with this one's
+#endif
+  }
 }
