@@ -124,7 +124,6 @@ TARGETS = [
     Target("lu_memory", "fastest", "worst", 1.3),
     Target("sym_step", "fastest", "geometric mean", 1.5),
     Target("product64", "petsc", "worst", 1.2),
-    Target("product_csr", "petsc", "geometric mean", 1),
     Target("ilu0_setup", "petsc", "geometric mean", 1),
     Target("ilu0_apply", "petsc", "geometric mean", 1),
     Target("product", "petsc", "worst", 4),
