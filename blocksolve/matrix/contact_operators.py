@@ -10,13 +10,12 @@ from blocksolve.backends import to_host
 from blocksolve.backends.memo import Memo
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.assembly import Contacts
-from blocksolve.backends.protocols.direct import MIRROR_EPSILONS
 from blocksolve.backends.protocols.iterative import Matvec, RowScaling
 from blocksolve.errors import NonFiniteError, NotSymmetricError
 from blocksolve.matrix.assembly.operands import Setting, Workspace
 from blocksolve.matrix.contacts import ContactMatrix, mass_of, parts_on, setting_of
 from blocksolve.matrix.input.arrays import BOOL, FLOAT64
-from blocksolve.matrix.input.faults import find_non_finite, name_world
+from blocksolve.matrix.input.faults import allowed_gaps, find_non_finite, name_world
 from blocksolve.matrix.input.staging import Buffers, Staging
 from blocksolve.matrix.operators import product_rows
 from blocksolve.matrix.reading import Stored, memo_of
@@ -133,9 +132,9 @@ def check_cones(H: ContactMatrix) -> None:
     d, rows = to_host(H.d).astype(np.float64), H.J.shape[0]
     cone, count = d.shape[-1], np.asarray(rows if H.J.count is None else to_host(H.J.count))
     count = np.where((count <= rows) & (count % cone == 0), count, 0)
-    roots, mirror = np.sqrt(abs(np.diagonal(d, axis1=-2, axis2=-1))), d.swapaxes(-1, -2)
-    scale = np.maximum(roots[..., None] * roots[..., None, :], np.minimum(abs(d), abs(mirror)))
-    differs = abs(d - mirror) > MIRROR_EPSILONS * np.finfo(setting_of(H).dtype).eps * scale
+    own, mirror = np.diagonal(d, axis1=-2, axis2=-1), d.swapaxes(-1, -2)
+    gaps = allowed_gaps(d, mirror, own[..., None], own[..., None, :], setting_of(H).dtype)
+    differs = abs(d - mirror) > gaps
     is_live = np.arange(0, rows, cone) < count[..., None]
     if len(bad := np.argwhere(differs.any(axis=(-1, -2)) & is_live)):
         where = f" in world {bad[0, 0]}" if bad.shape[1] > 1 else ""

@@ -219,3 +219,11 @@ def test_what_it_does_not_take(target):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_stiff_normal_does_not_hide_a_cone_that_is_not_symmetric(target):
+    J, d = bs.Jacobian(np.eye(2)), np.array([[[1e30, 0.5], [0.0, 1]]])
+    H = bs.ContactMatrix(np.eye(2), J, d)
+    assert fetch(target.factor(H, errors="status").failure) == bs.Failure.NOT_SYMMETRIC
+    with pytest.raises(bs.NotSymmetricError):
+        bs.cg(H, np.ones(2), device=target.device)

@@ -1,6 +1,5 @@
 """The terms of Jᵀ D J, a *contact* at a time: cones or rows that are alike, or one cone."""
 
-import math
 from typing import NamedTuple
 
 from blocksolve._runtime.jit import index, inline
@@ -16,6 +15,7 @@ from blocksolve.backends.cpu.contacts.rows import (
     read_chunk,
     used_width,
 )
+from blocksolve.backends.cpu.direct.checks import allowed_gap
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, short_loop, vectors
 from blocksolve.backends.cpu.llvm.vectors import Vector, fma, zero_like
 
@@ -110,9 +110,8 @@ def is_symmetric(own: World, row: int, stop: int, tolerance: float) -> bool:
             for b in range(a):
                 short_loop()
                 gap = abs(d[a * k + b] - d[b * k + a])
-                if gap:
-                    mean = math.sqrt(abs(d[a * k + a])) * math.sqrt(abs(d[b * k + b]))
-                    agrees &= not gap > tolerance * max(mean, abs(d[a * k + b]))
+                if gap > tolerance * abs(d[a * k + b]):
+                    agrees &= not gap > allowed_gap(abs(d[a * k + a]), abs(d[b * k + b]), tolerance)
     return agrees
 
 

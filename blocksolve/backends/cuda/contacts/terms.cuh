@@ -31,9 +31,8 @@ __device__ __forceinline__ bool is_symmetric(const World<T>& own, int contact) {
   for (int a = 1; a < k; a++) {
     for (int b = 0; b < a; b++) {
       T gap = fabs(d[a * k + b] - d[b * k + a]);
-      if (gap == 0) continue;
-      T mean = sqrt(fabs(d[a * k + a])) * sqrt(fabs(d[b * k + b]));
-      if (gap > MIRROR_EPSILONS * Limits<T>::epsilon * fmax(mean, fabs(d[a * k + b]))) return false;
+      if (!(gap > MIRROR_EPSILONS * Limits<T>::epsilon * fabs(d[a * k + b]))) continue;
+      if (gap > allowed_gap<T>(sqrt(fabs(d[a * k + a])), sqrt(fabs(d[b * k + b])))) return false;
     }
   }
   return true;
