@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 import time
 from functools import partial
@@ -28,6 +29,7 @@ Report = dict[str, Any]
 
 def main() -> int:
     options = _parser().parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are ended
     deadline = time.monotonic() + 60 * options.minutes
     settings = Settings(options.processes, deadline, options.patience, options.rehearse)
     report = _open(options.output, options.rehearse, options.retry)

@@ -13,10 +13,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench.gpu.stages import MISSING, NO_GPU, RESTART, Stage
+from bench.gpu.stages import MISSING, NO_GPU, Stage
 
 ROOT = Path(__file__).parents[2]
-POLL_SECONDS, OUTPUT_CHARACTERS = 0.1, 6000
+POLL_SECONDS, OUTPUT_CHARACTERS = 0.1, 30_000
 
 Jobs = dict[str, dict[str, Any]]  # by name: a `status`, and an `output` or a `result`
 
@@ -67,7 +67,7 @@ class _Worker:
         self._jobs, self._settings, self._heard = jobs, settings, time.monotonic()
         self._lines, self._log = path.with_suffix(".jsonl"), path.with_suffix(".log")
         self._lines.write_text("")
-        self._read, self._begun = 0, None
+        self._read, self._begun, self._last = 0, None, {}
         orders = {"module": stage.module, "share": share, "done": list(jobs)}
         orders |= {"most_tests": stage.most_tests, "rehearse": settings.rehearse}
         path.write_text(json.dumps(orders | {"lines": str(self._lines)}))
@@ -99,7 +99,11 @@ class _Worker:
         end = {"status": status or "failed", "output": _ends(self._log.read_text(errors="replace"))}
         if self._begun is not None:  # it hung or crashed in this job
             self._jobs[self._begun] = end | {"status": "timed out" if code is None else "failed"}
-        return {"status": "restart"} if self._begun is not None or code == RESTART else end
+        elif self._last.get("status") == "failed":  # a tool's findings are in the log
+            self._last["output"] = f"{end['output']}\n{self._last['output']}"
+        else:
+            return end
+        return {"status": "restart"}
 
     def kill(self) -> None:
         """An abort comes first, since it makes Python print where each thread is."""
@@ -115,7 +119,7 @@ class _Worker:
             name, self._heard = line.pop("job"), time.monotonic()
             self._begun = None if line else name
             if line:
-                self._jobs[name] = line
+                self._jobs[name] = self._last = line
         self._read += len(lines)
 
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-# The worker's exit codes, beyond 0. It leaves after a failure, since a CUDA error is for good.
-RESTART, MISSING, NO_GPU = 76, 77, 78
+# The worker's exit codes, beyond 0 and 1.
+MISSING, NO_GPU = 77, 78
 
 
 class Stage(NamedTuple):

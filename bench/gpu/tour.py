@@ -88,9 +88,9 @@ def specialise(dtype: type) -> None:
     print("kernels for one pattern", A.dtype)
     values, b = np.tile(A.data, (37, 1)), problems.vectors(37, A.shape[0], dtype=dtype)
     with mock.patch.object(part, "FEWEST_SPECIALISED_BLOCKS", 0):
-        for keep in True, False:
+        for keep, floor in (True, None), (False, 1e-9):
             batch = bs.CSR((values, A.indices, A.indptr))
-            F = bs.factor(batch, device="cuda", keep=keep, pivot_floor=1e-9)
+            F = bs.factor(batch, device="cuda", keep=keep, pivot_floor=floor)
             solution_check(A, b.T)(2 * F.factor_solve(2 * values, b).T)
 
 

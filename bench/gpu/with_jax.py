@@ -26,14 +26,15 @@ def jobs(sizes: Sizes) -> Jobs:
 
 def differentiate(platform: str) -> None:
     M, values, b = _humanoids(platform)
-    solve = partial(blocksolve.jax.solve, bs.analyze(bs.CSR(tuple(M), uplo="L")), values)
+    solve = partial(blocksolve.jax.solve, bs.analyze(bs.CSR(tuple(M), uplo="L")))
 
     @jax.jit
-    def compute(b: Any) -> tuple[Any, Any]:
-        x, pull_back = jax.vjp(solve, b)
+    def compute(values: Any, b: Any) -> tuple[Any, ...]:
+        x, pull_back = jax.vjp(solve, values, b)
         return x, *pull_back(x)
 
-    x, adjoint = compute(b)
+    x, gradient, adjoint = compute(values, b)
+    np.testing.assert_allclose((gradient * values).sum(), -(x * x).sum())  # x scales as 1 / values
     assert x.devices() == b.devices()
     solution_check(M, np.asarray(b))(np.asarray(x))
     solution_check(M, np.asarray(x))(np.asarray(adjoint))

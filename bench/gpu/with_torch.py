@@ -26,8 +26,10 @@ def jobs(sizes: Sizes) -> Jobs:
 def differentiate(device: str) -> None:
     M, values, b = _humanoids(device)
     plan = bs.analyze(bs.CSR(tuple(M), uplo="L"))
-    x = blocksolve.torch.solve(plan, values, b.requires_grad_())
-    (adjoint,) = torch.autograd.grad(x.square().sum() / 2, b)
+    x = blocksolve.torch.solve(plan, values.requires_grad_(), b.requires_grad_())
+    gradient, adjoint = torch.autograd.grad(x.square().sum() / 2, (values, b))
+    # x scales as 1 / values, so by Euler's theorem:
+    np.testing.assert_allclose(_on_host((gradient * values).sum()), -_on_host(x.square().sum()))
     assert x.device == adjoint.device == b.device
     solution_check(M, _on_host(b))(_on_host(x))
     solution_check(M, _on_host(x))(_on_host(adjoint))

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import blocksolve as bs
-from bench.gpu.stages import MISSING, NO_GPU, RESTART
+from bench.gpu.stages import MISSING, NO_GPU
 from bench.gpu.workloads import FULL, TINY
 
 OPTIONAL_PACKAGES = "nvmath", "mujoco", "mujoco_warp", "warp", "torch", "jax"
@@ -66,7 +66,7 @@ def run_jobs(orders: Orders) -> int:
                     orders.write(name, status="ok", result=result)
                 except Exception:
                     orders.write(name, status="failed", output=traceback.format_exc())
-                    return RESTART
+                    return 1  # a CUDA error is for good, so a new process does the rest
     return 0
 
 
@@ -104,10 +104,7 @@ def run_tests(orders: Orders) -> int:
     chosen = REHEARSAL_TESTS if orders.rehearse else DEVICE_TESTS
     options = "-qx", "--tb=short", "-p", "no:cacheprovider"
     code = pytest.main([*options, *chosen], [_Tests(orders)])
-    if code == pytest.ExitCode.NO_TESTS_COLLECTED:  # none was left for this worker
-        return 0
-    has_begun = bool(Path(orders.lines).read_text())
-    return RESTART if code == pytest.ExitCode.TESTS_FAILED and has_begun else code
+    return 0 if code == pytest.ExitCode.NO_TESTS_COLLECTED else code  # none may be left for it
 
 
 def main(path: str) -> int:

@@ -21,6 +21,8 @@ from blocksolve.io.files import read_coordinates, read_null_space, read_right_ha
 
 # Tight, and within reach of each type on a fairly conditioned matrix.
 DEFAULT_RTOL = {"float64": 1e-8, "float32": 1e-5}
+# What is left of b outside a null space is rounding, if it is under this many ε of b.
+LOST_EPSILONS = 64
 
 _KINDS = {
     "pos": "pos: positive definite, by Cholesky",
@@ -207,6 +209,16 @@ def _iterate(
         return Solution(result.x, figures, result.history)
     unreachable = _part_in(null_space, A if arguments.transpose else A.T, b)
     figures["null_part"] = float(np.linalg.norm(unreachable) / (np.linalg.norm(b) or 1))
+    rest, whole = (np.linalg.norm(v, axis=0) for v in (b - unreachable, b))
+    if np.any(is_lost := rest < LOST_EPSILONS * np.finfo(A.dtype).eps * whole):
+        message = "all of b lies in the null space, so x is 0"
+        warnings.warn(message, scipy.linalg.LinAlgWarning, stacklevel=1)
+        return Solution(
+            np.where(is_lost, 0, result.x),
+            figures,
+            result.history,
+            np.where(is_lost, b, unreachable),
+        )
     return Solution(result.x, figures, result.history, unreachable)
 
 

@@ -195,6 +195,8 @@ def find_solver(plan: Any, assume_a: Any) -> Solver:
             "this pattern came from a format with no stored order of values; "
             "analyze a CSR, CSC, BSR, COO or dense matrix"
         )
+    if recipe.source is not None:  # a tensor is a copy, so its address tells nothing
+        recipe.source.check_copies()
     key = id(recipe.plan), id(recipe.pattern), id(recipe.source), id(recipe.reference), recipe.kind
     return _solvers.get(key) or _solvers.setdefault(key, Solver(recipe))
 

@@ -20,7 +20,7 @@ from blocksolve.io.numpy_files import NPY_MAGIC, read_npy, read_npz
 from blocksolve.io.petsc_binary import PETSC_MAGIC, read_petsc
 from blocksolve.io.tables import Table, read_table
 from blocksolve.io.triplets import read_triplets
-from blocksolve.io.vectors import find_columns, plain_columns, right_hand_sides
+from blocksolve.io.vectors import find_columns, may_number_rows, plain_columns, right_hand_sides
 from blocksolve.matrix.formats import CSR
 
 FilePath = str | os.PathLike[str]
@@ -85,10 +85,16 @@ def read_coordinates(path: FilePath, n: int) -> np.ndarray:
     """A row for each node of a solid whose matrix has `n` rows."""
     with _naming(path):
         points = _read_columns(path, "coordinates")
+        axes = n // max(len(points), 1)
+        while points.shape[1] > axes > 1 and np.ptp(points[:, -1]) == 0:  # a plane mesh's z
+            points = points[:, :-1]
+        if points.shape[1] > axes > 1 and may_number_rows(points[:, 0]):
+            points = points[:, 1:]
         if points.shape[1] not in (2, 3) or points.size != n:
             raise ValueError(
                 f"it holds {len(points):,} × {points.shape[1]:,} values, but coordinates are 2 or "
-                f"3 columns with a number for each of the matrix's {n:,} rows"
+                f"3 columns with a number for each of the matrix's {n:,} rows. Leave out "
+                "the nodes that it leaves out, and sort the rest as its rows are"
             )
         return points
 

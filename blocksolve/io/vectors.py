@@ -50,12 +50,20 @@ def right_hand_sides(table: Table, columns: Sequence[str] | None) -> np.ndarray:
 
 
 def plain_columns(table: Table) -> np.ndarray:
-    """All but one that counts the rows and is named for that. The caller checks their shape."""
+    """All but one that is named for numbering the rows. Axes are put in the order x, y, z."""
     values, names, labels, doubt = table
     if labels or (doubt and 1 in values.shape):
         raise ValueError(f"its column {labels[0] + 1} holds text" if labels else doubt)
-    is_index = names and _INDEX_NAME.fullmatch(names[0]) and (np.diff(values[:, 0]) == 1).all()
-    return values[:, 1:] if is_index and values.shape[1] > 1 else values
+    if names and _INDEX_NAME.fullmatch(names[0]) and values.shape[1] > 1:
+        if not may_number_rows(values[:, 0]):
+            raise ValueError("its first column numbers the rows, but does not rise; sort the lines")
+        values, names = values[:, 1:], names[1:]
+    axes = [_UNIT.sub("", name).lower() for name in names]
+    return values[:, np.argsort(axes)] if axes and set(axes) <= set("xyz") else values
+
+
+def may_number_rows(column: np.ndarray) -> bool:
+    return bool((column == np.floor(column)).all() and (np.diff(column) > 0).all())
 
 
 def find_columns(columns: Sequence[str], names: list[str], width: int) -> list[int]:

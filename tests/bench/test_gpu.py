@@ -43,6 +43,7 @@ def jobs(sizes):
             notes.write("x")
 
     def overrun():
+        print("a tool's finding")
         device = open_device()
         kernel = device.kernel(Path(__file__).with_name("overrun.cu"), "overrun")
         kernel(1, 32, device.empty(8, "float32"))
@@ -143,6 +144,7 @@ def test_a_failing_kernel_and_a_hanging_one_cost_only_their_jobs(tmp_path, monke
     assert {end["status"] for end in ends.values()} == {"ok"}
     assert [jobs[name]["status"] for name in sorted(jobs)] == ["ok", "failed", "timed out", "ok"]
     assert "out-of-bounds" in jobs["1 overrun"]["output"]
+    assert "a tool's finding" in jobs["1 overrun"]["output"]
     assert "in hang" in jobs["2 hang"]["output"]
     assert saved[0] < saved[-1] == 4
 
@@ -181,6 +183,7 @@ def test_a_second_run_goes_on_and_a_retry_repeats_only_failures(tmp_path, monkey
         return {"0": {"status": "ok"}}
 
     monkeypatch.setattr(command, "run_stage", run_stage)
+    monkeypatch.setattr(command.signal, "signal", lambda *_: None)
     arguments = ["gpu", "--output", str(output), "--stages", "batches", "cusolver"]
     for more in [], [], ["--retry"]:
         monkeypatch.setattr(sys, "argv", arguments + more)

@@ -58,8 +58,18 @@ def test_multigrid_solves_a_free_body_from_its_coordinates_and_null_space(comman
     assert report["null_part"] == pytest.approx(
         np.linalg.norm(b - A @ expected) / np.linalg.norm(b)
     )
-    np.savetxt("nodes.txt", numbered)
-    assert command(f"{line} nodes.txt").failed_with("nodes.txt", "208 × 4", "624 rows")
+    np.savetxt("gaps.txt", numbered * [2, 1, 1, 1])
+    np.savetxt("zyx.csv", points[:, ::-1], "%g", ";", header="Z (m);Y (m);X (m)", comments="")
+    for name in "gaps.txt", "zyx.csv":
+        assert command(f"{line} {name} --json").report["residual"] == report["residual"]
+    np.savetxt("few.txt", points[1:])
+    assert command(f"{line} few.txt").failed_with("few.txt", "207 × 3", "624 rows")
+    resting = command(f"{line.replace('f.npy', '')} nodes.csv -o x.npy")
+    assert (resting.status, "all of b lies" in resting.err, np.load("x.npy").any()) == (
+        0,
+        True,
+        False,
+    )
     assert command(f"{line} nodes.csv -o nodes.csv").failed_with("nodes.csv")
 
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import blocksolve as bs
 from blocksolve.gradients import xla
@@ -262,3 +263,13 @@ def test_bad_arguments_are_named():
             solve(*arguments)
     with pytest.raises(TypeError, match=r"traced by JAX.*blocksolve\.jax"):
         jax.grad(lambda b: bs.solve(np.eye(2), b).sum())(np.ones(2))
+
+
+@pytest.mark.parametrize("form", ["csr", "coo"])
+def test_values_of_a_matrix_that_was_sorted_since_are_refused(form):
+    A = sp.csr_array(([1.0, 4, 3], [1, 0, 1], [0, 2, 3])).asformat(form)
+    plan = bs.analyze(A)
+    close(solve(plan, A.data, np.array([5.0, 3]), assume_a="gen"), [1, 1])
+    A.sum_duplicates()
+    with pytest.raises(ValueError, match="sum_duplicates"):
+        solve(plan, A.data.copy(), np.ones(2), assume_a="gen")

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 import blocksolve as bs
 from bench.problems import poisson
-from bench.solids import box, cantilever, stiffness
+from bench.solids import box, cantilever, clamped, stiffness
 from tests.backends.cuda.checking import capture
 from tests.oracles import assert_same_bits
 from tests.targets import fetch
@@ -211,6 +211,7 @@ def test_bad_values_raise_and_the_next_refactor_recovers(rng):
         ({"coordinates": POINTS.ravel()}, "must have shape"),
         ({"coordinates": POINTS[None]}, "must have shape"),
         ({"coordinates": np.where(POINTS == 2, np.nan, POINTS)}, "NaN or an infinity, in row 4"),
+        ({"coordinates": 0 * POINTS}, "at one point"),
         ({"coordinates": POINTS, "near_null": np.ones(N)}, "not both"),
         ({"near_null": np.ones((2, N))}, rf"shape \({N}, k\)"),
         ({"near_null": np.ones((N, 17))}, "from 1 to 16"),
@@ -244,3 +245,34 @@ def test_a_free_body_is_solved_on_every_back_end(target, rng, dtype):
     b = rng.standard_normal(A.shape[0]).astype(dtype)
     options = {"null_space": rigid_modes(points), "device": target.device, "maxiter": 15}
     assert bs.cg(A, b, M=P, rtol=rtol, **options).converged
+
+
+def iterations(A, **modes):
+    result = bs.cg(A, np.sin(np.arange(A.shape[0])), M=bs.amg(A, **modes), rtol=1e-6, maxiter=99)
+    assert result.converged
+    return result.iterations
+
+
+@pytest.mark.parametrize("side", [20, 64])
+def test_stretched_bilinear_cells_with_free_sides(side):
+    ends = np.r_[0.5, np.ones(side - 2), 0.5]
+    K, M = (
+        sp.diags_array([beside, own * ends, beside], offsets=[-1, 0, 1], shape=(side, side))
+        for beside, own in ((-1.0, 2), (1 / 6, 2 / 3))
+    )
+    A = sp.csr_array(sp.kron(K, M) + 1e4 * sp.kron(M, K))[side:][:, side:]
+    assert iterations(A) <= 30
+
+
+def test_a_solid_of_long_cells():
+    points, cells = box(8, 8, 8)
+    points *= [1, 1, 10]
+    A, free = clamped(stiffness(points, cells), points, points[:, 0] == 0)
+    assert iterations(A, coordinates=free) <= 20
+
+
+def test_a_node_that_is_tied_to_all_does_not_fill_the_coarse_levels():
+    ties = sp.csr_array(np.full((3600, 1), -1e-3))
+    A = sp.block_array([[poisson(60, 60) + 1e-3 * sp.eye_array(3600), ties], [ties.T, [[4.6]]]])
+    assert sum(level.entries for level in bs.amg(A.tocsr()).levels) < 1.5 * A.nnz
+    assert iterations(A.tocsr()) <= 15

@@ -42,8 +42,19 @@ class Source:
                 "finish its pattern and call sum_duplicates() on it before its first use"
             )
 
+    def check_copies(self) -> None:
+        """Raise if copies of the matrix's `data` may now be in either of two orders."""
+        if self._was_sorted():
+            raise ValueError(
+                "SciPy or CuPy has sorted this matrix's entries since it was analysed, so values "
+                "may be in either order. Call sum_duplicates() on it, and analyse it again"
+            )
+
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(None), ()  # a copy shares nothing
+
+    def _was_sorted(self) -> bool:
+        return False
 
     def _has_moved(self, values: Array) -> bool:
         raise NotImplementedError
@@ -109,11 +120,16 @@ class CoordinateSource(Source):
         return (matrix := self._matrix()) is not None and overlap(values, matrix.data)
 
     def _has_moved(self, values: Array) -> bool:
-        if (matrix := self._matrix()) is None:
+        return self._has_new_indices() and self.owns(values) and self._was_sorted()
+
+    def _has_new_indices(self) -> bool:
+        matrix, (rows, columns) = self._matrix(), self._indices
+        return matrix is not None and (rows() is not matrix.row or columns() is not matrix.col)
+
+    def _was_sorted(self) -> bool:
+        if (matrix := self._matrix()) is None or not self._has_new_indices():
             return False
-        (old_rows, old_columns), rows, columns = self._indices, matrix.row, matrix.col
-        if (old_rows() is rows and old_columns() is columns) or not self.owns(values):
-            return False
+        rows, columns = matrix.row, matrix.col
         pairs = (rows, self._pattern.major), (columns, self._pattern.minor)
         if not all(np.array_equal(to_host(new), old) for new, old in pairs):
             return True

@@ -12,10 +12,18 @@ from blocksolve.analysis.jit import kernel
 from blocksolve.preconditioners.amg.graphs import Graph, graph_of, multiply, transpose
 
 # A coupling is strong if it is this share of its row's strongest. For scalars that leaves out the
-# corners of a stretched bilinear cell, which have ¼.
-STRONG_SCALAR, STRONG_BLOCK = 0.26, 0.1
+# corners of a stretched bilinear cell, which have ¼, or 0.35 on a free boundary.
+STRONG_SCALAR, STRONG_BLOCK = 0.37, 0.1
+# Stretched cells need larger shares, which elsewhere would double the coarse levels. A level is
+# stiff along lines if its median row's strongest block nears the ½ I of a chain; and within planes
+# if so many of its couplings are under that case's share.
+LINE_PEAK, STRONG_IN_LINES = 0.42, 0.55
+ACROSS_PLANES, STRONG_IN_PLANES = 0.4, 0.25
 # Aggregates are merged while they would leave over this share of the rows.
 MOST_KEPT = 0.4
+# A *hub* has this many times the mean row's blocks. It is an aggregate by itself, and is not
+# smoothed, or it would couple all the aggregates that it reaches.
+HUB_RATIO = 20
 
 
 class Coarsening(NamedTuple):
@@ -38,13 +46,18 @@ def coarsen(
     nodes, size, count = modes.shape
     strength, peaks = np.empty(len(graph.columns), np.float32), np.empty(nodes, np.float32)
     _measure(graph, blocks, modes.ravel(), (0,) * size, strength, peaks)
-    share = STRONG_SCALAR if size == 1 else STRONG_BLOCK
+    is_hub = lengths(graph.start) > HUB_RATIO * len(graph.columns) // nodes
+    if len(hubs := np.flatnonzero(is_hub)):
+        strength[is_hub[graph.columns] | is_hub.repeat(lengths(graph.start))] = 0
+        np.maximum.reduceat(strength, graph.start[:-1], out=peaks)
+    least = peaks * _strong_share(graph, strength, peaks, size)
     strong = np.empty_like(graph.columns)
-    _filter(graph, strength, peaks, share, strong)
+    _filter(graph, strength, least, strong)
     strong_graph, of_node = graph_of(graph.start, strong), unset(nodes)
-    aggregates = _aggregate(strong_graph, strength, peaks, share, of_node)
+    aggregates = _aggregate(strong_graph, strength, least, of_node)
     if not aggregates:
         return None
+    of_node[hubs], aggregates = aggregates + arange(len(hubs)), aggregates + len(hubs)
     prolongator = multiply(strong_graph, _tentative(of_node), aggregates)
     while aggregates * count > MOST_KEPT * nodes * size:
         fewer = _merge(of_node, prolongator, aggregates)
@@ -56,6 +69,16 @@ def coarsen(
     coarse = transpose(multiply(reached, prolongator, aggregates), aggregates)[0]
     widest = int(lengths(reached.start).max())
     return Coarsening(of_node, prolongator, restrictor, coarse, widest), place
+
+
+def _strong_share(graph: Graph, strength: np.ndarray, peaks: np.ndarray, size: int) -> float:
+    if size == 1:
+        return STRONG_SCALAR
+    if np.median(peaks) > LINE_PEAK * size**0.5:
+        return STRONG_IN_LINES
+    is_weak = strength < (STRONG_IN_PLANES * peaks).repeat(lengths(graph.start))
+    across = np.count_nonzero(is_weak & (strength > 0))
+    return STRONG_IN_PLANES if across > ACROSS_PLANES * np.count_nonzero(strength) else STRONG_BLOCK
 
 
 def members_of(of_node: Indices, aggregates: int) -> Graph:
@@ -73,7 +96,7 @@ def _merge(of_node: Indices, prolongator: Graph, aggregates: int) -> int:
     """Aggregate the aggregates, in place. Return their new number."""
     graph = multiply(members_of(of_node, aggregates), prolongator, aggregates)
     equal, merged = np.ones(len(graph.columns), np.float32), unset(aggregates)
-    count = _aggregate(graph, equal, equal, 0.0, merged)
+    count = _aggregate(graph, equal, np.zeros(aggregates, np.float32), merged)
     alone = np.flatnonzero(merged < 0)
     merged[alone] = count + arange(len(alone))
     of_node[:] = np.append(merged, -1)[of_node]
@@ -109,19 +132,15 @@ def _measure(
 
 
 @kernel
-def _filter(
-    graph: Graph, strength: np.ndarray, peaks: np.ndarray, share: float, strong: Indices
-) -> None:
-    """Copy the columns, with the row's own in place of each weak one."""
-    for i in range(len(peaks)):
+def _filter(graph: Graph, strength: np.ndarray, least: np.ndarray, strong: Indices) -> None:
+    """Copy the columns, with the row's own in place of each that is not over the row's `least`."""
+    for i in range(len(least)):
         for e in range(graph.start[i], graph.start[i + 1]):
-            strong[e] = graph.columns[e] if strength[e] > share * peaks[i] else i
+            strong[e] = graph.columns[e] if strength[e] > least[i] else i
 
 
 @kernel
-def _aggregate(
-    strong: Graph, strength: np.ndarray, peaks: np.ndarray, share: float, of_node: Indices
-) -> int:
+def _aggregate(strong: Graph, strength: np.ndarray, least: np.ndarray, of_node: Indices) -> int:
     """Fill `of_node`, which begins as -1, and return the number of aggregates.
 
     A node whose neighbours are all free takes them. Only couplings that are strong for both ends
@@ -133,14 +152,14 @@ def _aggregate(
         neighbours = 0
         for e in range(strong.start[i], strong.start[i + 1] if of_node[i] < 0 else 0):
             j = strong.columns[e]
-            if j != i and strength[e] > share * peaks[j]:
+            if j != i and strength[e] > least[j]:
                 neighbours += 1
                 if of_node[j] >= 0:
                     neighbours = 0
                     break
         if neighbours:
             for e in range(strong.start[i], strong.start[i + 1]):
-                if strength[e] > share * peaks[strong.columns[e]]:
+                if strength[e] > least[strong.columns[e]]:
                     of_node[strong.columns[e]] = count
             of_node[i] = count
             count += 1

@@ -101,11 +101,11 @@ class Level:
         self._tables, self._vectors = self._backend.upload(graph), Buffers(self._backend)
         self._inverse = self._empty(graph.rows, size, size)
         self._weights = self._backend.upload(np.ones(self._worlds))
-        self._degree = 1 if size == 1 and integer is None else 2
+        self._degree = min(size, 2)
         self.contents = [self._inverse, self._weights]  # all that a copy needs, but the factor
         if plan is None:
             self.matrix = self._rough = self._blocks(self._tables, size, size, FLOAT32)
-            if integer is not None:
+            if integer is not None and self._degree > 1:  # or else each product is a residual
                 self._rough = self._blocks(self._tables, size, size, integer)
 
     def add_coarsening(self, coarsening: Coarsening, count: int) -> None:

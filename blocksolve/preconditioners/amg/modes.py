@@ -45,5 +45,7 @@ def check_values(modes: Modes) -> None:
     if not np.isfinite(given).all():
         row = np.argwhere(~np.isfinite(given))[0, -2]
         raise ValueError(f"{name} holds a NaN or an infinity, in row {row}")
+    if modes.rigid and given.shape[-2] > 1 and not np.ptp(given, axis=-2).any(axis=-1).all():
+        raise ValueError("coordinates has all the nodes at one point")
     if not modes.rigid and given.size and not given.any(axis=(-2, -1)).all():
         raise ValueError("near_null is all zeros")

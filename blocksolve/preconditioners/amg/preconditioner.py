@@ -127,7 +127,10 @@ class Amg(Preconditioner):
     def _explain(self, row: int, world: int | None, where: str) -> Exception:
         cause = f"the diagonal block of row {row} is not"
         if row == self.shape[0] - 1:
-            cause = f"either {cause}, or a coarse level is indefinite"
+            cause = (
+                "a coarse level is indefinite, or the last diagonal block is. If rows were zeroed "
+                "to fix them, zero their columns too"
+            )
         message = f"the matrix is not positive definite{where}: {cause}. Try bs.factor or bs.ilu0"
         return NotPositiveDefiniteError(message, row, world)
 
