@@ -76,6 +76,13 @@ def set_threads(monkeypatch):
     bs.set_num_threads(before)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_the_heap():
+    """Compilers leave millions of objects, which each of a test's collections would visit."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def quantized_at_any_size(monkeypatch):
     """Solvers leave a small quantized matrix alone, and so would never show it to the executor."""
