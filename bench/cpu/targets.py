@@ -46,6 +46,8 @@ WORKLOADS = {
     "amg_refactor": Workload("`amg`'s `refactor`"),
     "amg_int8": Workload("`cg` with `amg(Q)`"),
     "amg_memory": Workload("`amg`'s hierarchy", "MB", share=True),
+    "amg_first": Workload("`cg` with `amg` beside our factor, a first answer"),
+    "amg_step": Workload("`cg` with `amg` beside our factor, a step with new values"),
     "small_first": Workload("First answer, 100 to 1,000 rows", "µs"),
     "small_cg": Workload("`cg` on 30 rows, with set-up", "µs"),
     "cache_hit": Workload("One humanoid, `factor(A).solve(b)`", "µs"),

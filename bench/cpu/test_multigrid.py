@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from bench import problems
+from bench import problems, solids
 from bench.accuracy import KRYLOV_TOLERANCE, residual_check
 from bench.cpu import petsc_peer
 from bench.cpu.race import US, Contestant
@@ -108,3 +108,31 @@ def test_amg_memory(record: Callable, large: Mesh) -> None:
     sizes = {US: held, "matrix": A.nbytes}
     figures = {name: {"value": size, "counted": True} for name, size in sizes.items()}
     record("amg_memory", figures, n=P.shape[0])
+
+
+@pytest.mark.parametrize("workload", ["amg_first", "amg_step"])
+@pytest.mark.parametrize(
+    "problem",
+    [f"{family}-{part}" for family in ("square", "cube", "beam") for part in (8, 4, 2, 1)],
+)
+def test_amg_or_factor(
+    race: Callable, record: Callable, sizes: Sizes, problem: str, workload: str
+) -> None:
+    """From what size `cg` with `amg` beats our own factor: at first, and with new values."""
+    family, part = problem.split("-")
+    side = max(getattr(sizes, family) // int(part), 2)
+    if family == "beam":
+        A, points = solids.cantilever(6 * side, side, side)
+        A = A.tobsr((3, 3)).sorted_indices()
+    else:
+        A, points = problems.poisson(*([2 * side] * 2 if family == "square" else [side] * 3)), None
+    mesh = Mesh(A, points, b := problems.vectors(A.shape[0]))
+    check = residual_check(A, b)
+    if workload == "amg_first":
+        ours = Contestant(US, lambda: mesh.solve(A).x, check)
+        peer = Contestant("factor", lambda: bs.factor(A).solve(b), check, prepare=bs.cache_clear)
+    else:
+        P, F = bs.amg(A, coordinates=points), bs.factor(A)
+        ours = Contestant(US, lambda: mesh.solve(A, P.refactor(A.data)).x, check)
+        peer = Contestant("factor", partial(F.factor_solve, A.data, b), check)
+    record(workload, race(ours, [peer]), n=len(b))

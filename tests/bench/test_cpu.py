@@ -37,7 +37,7 @@ def test_the_quick_suite_runs_every_workload_beside_the_installed_peers(tmp_path
     pytest.importorskip("pytest_benchmark")
     path = tmp_path / "report.json"
     chosen = "not (start_cold or start_warm and mesh or cloth or rows48 or rows81 or oseen"
-    chosen += " or poisson2d or poisson3d or large_poisson)"
+    chosen += " or poisson2d or poisson3d or large_poisson or amg_or_factor and not beam-2)"
     output = _bench("--quick", "--threads", 2, "-k", chosen, "--json", path)
 
     report = json.loads(path.read_text())
