@@ -26,7 +26,7 @@ LOWERED = {
     ],
     "panels": [(supernodes, "PANEL_COLUMNS", 6), (supernodal_part, "TILE_ROWS", 32)],
     "pieces": [
-        (supernodal_part, "NUMBERS_PER_PIECE", 64),
+        (supernodal_part, "NUMBERS_PER_UNIT", 1),
         (tables, "SUBTREE_COST", 2048),
     ],
     "chunks": [(packed_part, "CHUNK_NUMBERS", 64), (packed_part, "FEWEST_NUMBERS", 0)],

@@ -1,5 +1,6 @@
 """The part of a factor that holds supernodal blocks: its memory, and how it is cut into tasks."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -33,8 +34,9 @@ TILE_ROWS = 192
 # Subtrees are cut to this fraction of a worker's share, so that the workers finish together.
 SUBTREES_PER_WORKER = 16
 # A single solve sums in an order that its pieces fix, so their number cannot follow the threads'.
-# A piece is worth a ticket from about 10 µs.
-SOLVE_PIECES, NUMBERS_PER_PIECE = 64, 16_384
+# Each costs a ticket and an export, and the last one is waited for. The sum of the two is least
+# when their number grows as the square root of the factor, counted in these units.
+SOLVE_PIECES, NUMBERS_PER_UNIT = 64, 8192
 UPDATE_OVERHEAD = 1500  # an update costs as much as this many multiply-adds before it does any
 # With this many worlds for each worker, whole worlds balance as well and nobody waits.
 WORLDS_PER_WORKER = 4
@@ -196,7 +198,7 @@ def _order_tiles(panels: Panels, tiles: Tiles, workers: int) -> Indices:
 
 def _cut_subtrees(panels: Panels, panel_start: Indices, strip: int) -> Subtrees:
     stored = lengths(panel_start)
-    pieces = min(SOLVE_PIECES, int(panel_start[-1] - panel_start[0]) // NUMBERS_PER_PIECE)
+    pieces = min(SOLVE_PIECES, math.isqrt(int(stored.sum()) // NUMBERS_PER_UNIT))
     first, root, whole = _split_tree(panels, stored, max(pieces, 1))
     export = np.full(len(stored), -1, np.int64)
     room = offsets(panels.height[root] + strip, np.int64)
