@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import pickle
@@ -48,6 +49,16 @@ class Library(JITCodeLibrary):
 
 class Compiler(CompilerBase):
     library_class = Library
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        """The garbage collector waits. Run all along, it would take an eighth of the time."""
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collects:
+                gc.enable()
 
     def define_pipelines(self) -> list[Any]:
         self.state.library = self.library_class(self.state.targetctx.codegen(), "blocksolve")

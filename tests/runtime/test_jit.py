@@ -1,6 +1,7 @@
 """The cache of compiled kernels is reused and never stale, and Numba may change beneath us."""
 
 import collections
+import gc
 import importlib
 import os
 import resource
@@ -201,3 +202,17 @@ def test_a_task_without_an_address_is_never_called(monkeypatch):
     monkeypatch.setattr(JITCodeLibrary, "get_pointer_to_function", lambda *_: 0)
     with pytest.raises(RuntimeError, match="no address for the kernel idle"):
         frames.task_address(idle, frame, frame)
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_the_garbage_collector_is_left_as_it_was_even_by_a_failed_compilation(collects):
+    def bad(x):
+        return x.missing
+
+    (gc.enable if collects else gc.disable)()
+    try:
+        with pytest.raises(numba.TypingError):
+            numba.njit(bad, pipeline_class=_jit.Compiler)(1)
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()
