@@ -35,6 +35,8 @@ from blocksolve.matrix.reading import Live, Stored, memo_of, read_matrix, read_u
 # Converting integers takes a CPU as long as reading exact blocks of fewer bytes than this, or
 # exact values that fit in a core's own cache. A GPU has the arithmetic for blocks of half the size.
 LEAST_BLOCK_BYTES, LEAST_BYTES = 64, 2**21
+# Blocks of under three times that size also lose in the shared cache, so many times larger.
+SHARED_CACHE = 8
 # A smaller world ends its solve by exhausting the Krylov space, which corrections would prevent.
 FEWEST_ROWS = 256
 # Rounding keeps a translation's energy, but no other slow mode's. So only the mass of a time step
@@ -241,8 +243,10 @@ def empty_packed(
 def _can_pay(form: Form, rows: BlockRows) -> bool:
     """Whether iterating on the integers can be faster than on the exact values, which are kept."""
     count, block = len(rows.diagonal), form.size**2 * form.dtype.itemsize
-    thick = block * (1 if form.backend.name == "cpu" else 2) >= LEAST_BLOCK_BYTES
-    large = form.worlds * (len(rows.columns) - count) * block >= LEAST_BYTES
+    worth = block * (1 if form.backend.name == "cpu" else 2)
+    least = LEAST_BYTES * (SHARED_CACHE if worth < 3 * LEAST_BLOCK_BYTES else 1)
+    large = form.worlds * (len(rows.columns) - count) * block >= least
+    thick = worth >= LEAST_BLOCK_BYTES
     return form.keeps_exact and thick and large and count * form.size >= FEWEST_ROWS
 
 

@@ -49,7 +49,8 @@ def exact_and_quantized(target, method, kind, A, b, storage="int8"):
 
 @pytest.mark.parametrize("kind", ["identity", "jacobi", "sgs"])
 def test_a_flow_and_a_soft_solid_stay_in_int8(monkeypatch, fast_target, method, kind):
-    monkeypatch.undo()  # they are large enough
+    if method not in SYMMETRIC_METHODS:
+        monkeypatch.undo()  # the flow is large enough
     A = workload(method in SYMMETRIC_METHODS)
     exact, quantized = exact_and_quantized(fast_target, method, kind, A, vectors(A.shape[0]))
     assert quantized.exact_iterations == 0
@@ -102,11 +103,12 @@ def test_each_update_judges_each_world(target, dtype):
 
 
 @pytest.mark.parametrize("kind", ["jacobi", "sgs"])
-@pytest.mark.parametrize("sort", ["small", "scalar", "float32"])
+@pytest.mark.parametrize("sort", ["small", "thin", "scalar", "float32"])
 def test_integers_that_are_no_faster_go_unused(monkeypatch, sort, kind):
     monkeypatch.undo()
     A = {
         "small": lambda: cloth(1),
+        "thin": lambda: workload(symmetric=True),
         "scalar": lambda: poisson(300, 300) + sp.eye_array(90_000),
         "float32": lambda: springs(18, 18, 18, stiffness=1).tobsr((3, 3)).astype(np.float32),
     }[sort]()
