@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple, Protocol, TypeVar, cast
 
 # Room for a few meshes of a million rows. The count keeps a stream of small patterns from
@@ -41,6 +42,7 @@ class _Entry:
     plan: object
     data: _Sized
     last_use: int
+    nbytes: int = 0  # as last counted
 
 
 _entries: dict[Hashable, _Entry] = {}  # under no lock; see `locks.py`
@@ -77,20 +79,27 @@ def lookup(key: Hashable, analyze: Callable[[], tuple[Cached, _Sized]]) -> Cache
     if entry is None:
         _misses += 1
         entry = _entries.setdefault(key, _Entry(key, *analyze(), next(_clock)))
-        trim()
+        trim(entry.data)
     else:
         _hits += 1
         entry.last_use = next(_clock)
     return cast(Cached, entry.plan)
 
 
-def trim() -> None:
-    """Restore the bounds. A plan grows when it is first factored."""
-    sized = [(entry.data.nbytes, entry) for entry in list(_entries.values())]
-    held = sum(size for size, _ in sized)
-    # A plan that can never fit must not push out those that do.
-    sized.sort(key=lambda pair: (pair[0] <= MAX_BYTES, pair[1].last_use))
-    while len(sized) > MAX_PLANS or held > MAX_BYTES:
-        size, oldest = sized.pop(0)
+def trim(grown: _Sized) -> None:
+    """Restore the bounds. A plan grows when it is first factored, and a little after that.
+
+    To count all the plans again would take as long as a small one's analysis.
+    """
+    entries, small = list(_entries.values()), MAX_BYTES // MAX_PLANS // 4
+    for entry in entries:
+        if entry.data is grown or entry.nbytes > small:
+            entry.nbytes = entry.data.nbytes
+    held = sum(map(attrgetter("nbytes"), entries))
+    if len(entries) > MAX_PLANS or held > MAX_BYTES:
+        # A plan that can never fit must not push out those that do.
+        entries.sort(key=lambda entry: entry.last_use if entry.nbytes <= MAX_BYTES else -1)
+    while entries and (len(entries) > MAX_PLANS or held > MAX_BYTES):
+        oldest = entries.pop(0)
         _entries.pop(oldest.key, None)
-        held -= size
+        held -= oldest.nbytes

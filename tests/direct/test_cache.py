@@ -160,3 +160,13 @@ def test_clearing_while_keys_are_compared_leaves_no_plan_beyond_eviction(monkeyp
         cache.lookup((key,), lambda: (plan, plan._data))
     assert not interruptions
     assert bs.cache_info().currsize == 20
+
+
+@pytest.mark.parametrize("assume_a", ["pos", "sym", "gen"])
+def test_a_small_plan_is_counted_again_once_it_is_factored(assume_a):
+    A = make_problem(patterns.mesh(4, 10, dofs=6)).matrix
+    bs.analyze(A)
+    (entry,) = cache._entries.values()
+    analysed = entry.nbytes
+    bs.factor(A, assume_a=assume_a)
+    assert analysed < entry.nbytes <= bs.cache_info().nbytes

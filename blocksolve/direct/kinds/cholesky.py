@@ -57,7 +57,7 @@ class Cholesky(Factorization):
         self._run = self.verdicts.link(sizes, self._parts, self._mirrors)
         self._least_rcond = RCOND_EPSILONS * options.epsilon
         if plan.memo.nbytes != held:
-            cache.trim()
+            cache.trim(plan)
 
     @property
     def contents(self) -> list[Array]:

@@ -282,7 +282,7 @@ class Pivoted(Factorization):
                 break
         self._is_reference = self._options.batch is None
         self._reference = Reference(int(to_host(self.verdicts.floored)[world]), is_regular)
-        cache.trim()
+        cache.trim(self._plan)
 
     def _copy_values(self, world: int) -> Array:
         """One world's, as they were given. Of a symmetric matrix, only one triangle is kept."""
