@@ -21,6 +21,9 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.typed_passes import NativeLowering
+
+from blocksolve._runtime.lowering import Lowering
 
 if numba.config.DISABLE_JIT:
     raise ImportError(
@@ -49,6 +52,7 @@ class Library(JITCodeLibrary):
 
 class Compiler(CompilerBase):
     library_class = Library
+    lowering: type[NativeLowering] = Lowering
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         """The garbage collector waits. Run all along, it would take an eighth of the time."""
@@ -63,7 +67,11 @@ class Compiler(CompilerBase):
     def define_pipelines(self) -> list[Any]:
         self.state.library = self.library_class(self.state.targetctx.codegen(), "blocksolve")
         self.state.library.enable_object_caching()
-        return [DefaultPassBuilder.define_nopython_pipeline(self.state)]
+        manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        place = [kind for kind, _ in manager.passes].index(NativeLowering)
+        manager.passes[place] = self.lowering, "native lowering"
+        manager.finalize()
+        return [manager]
 
 
 _BARE = {**_OPTIONS, "_nrt": False}

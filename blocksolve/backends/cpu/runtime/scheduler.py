@@ -17,10 +17,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.compiler_machinery import register_pass
-from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
 
 from blocksolve._runtime.jit import Compiler, index, inline, kernel
+from blocksolve._runtime.lowering import CountedLoops
 from blocksolve.analysis.indexing import Indices
 from blocksolve.backends.cpu.host import MODE_CELLS
 from blocksolve.backends.cpu.llvm.atomics import (
@@ -222,7 +222,7 @@ def _run_share(board: Span, worker: int) -> None:
         board[FAULT] = 1
 
 
-class _SharingLower(Lower):
+class _SharingLower(CountedLoops):
     """Starts a `parallel` kernel with a test of `worker`, so that its body is compiled only once.
 
     A negative one is minus the address of a board. The kernel then leads a list of one task, whose
@@ -276,9 +276,4 @@ class _SharingPass(NativeLowering):
 
 
 class _SharingCompiler(Compiler):
-    def define_pipelines(self) -> list[Any]:
-        (manager,) = super().define_pipelines()
-        place = [kind for kind, _ in manager.passes].index(NativeLowering)
-        manager.passes[place] = _SharingPass, "native lowering"
-        manager.finalize()
-        return [manager]
+    lowering = _SharingPass
