@@ -7,7 +7,7 @@ import numpy as np
 from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.block_rows import BlockDiagonal
-from blocksolve.backends.cpu.iterative.streaming import LINE_NUMBERS
+from blocksolve.backends.cpu.iterative.streaming import LINE_NUMBERS, prefetch_ahead
 from blocksolve.backends.cpu.llvm.atomics import atomic_min
 from blocksolve.backends.cpu.llvm.floats import exponent_of, multiply_add, power_of_two
 from blocksolve.backends.cpu.llvm.spans import Span, numbers, prefetch
@@ -163,6 +163,8 @@ def _multiply_blocks(
                 row, entry = (k * size, k * size * size) if len(lanes) else (first[k], start[k])
                 block, at = numbers(own, entry), row * system.stride
                 x, y = numbers(system.x, at), numbers(system.y, at)
+                if len(lanes) > 3:
+                    prefetch_ahead(block, size * size)
                 _multiply(block, size, x, y, system.stride, transpose is not None)
         position += stop - begin
 

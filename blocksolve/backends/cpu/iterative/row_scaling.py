@@ -8,6 +8,7 @@ from blocksolve._runtime.jit import inline
 from blocksolve.analysis.indexing import Indices
 from blocksolve.analysis.storage.conversion import Product
 from blocksolve.backends.cpu.iterative.products import NANOSECONDS_PER_ENTRY
+from blocksolve.backends.cpu.iterative.streaming import prefetch_ahead
 from blocksolve.backends.cpu.llvm.spans import Span, numbers
 from blocksolve.backends.cpu.llvm.vectors import Lanes
 from blocksolve.backends.cpu.runtime.arrays import as_input
@@ -77,9 +78,12 @@ def _read_blocks(
     A: Span, pointer: Span, index: Span, i: int, r: int, size: int
 ) -> tuple[float, float]:
     """The magnitudes of the diagonal, and of the largest other entry, in row r of block row i."""
-    own, others = 0.0, 0.0
+    own, others, turn = 0.0, 0.0, r * (pointer[i + 1] - pointer[i])
     for e in range(pointer[i], pointer[i + 1]):
         row, largest = numbers(A, (e * size + r) * size), 0.0
+        if size > 2:  # its turns in a block row ask, between them, for as much of the next
+            prefetch_ahead(numbers(A, (pointer[i] * size + turn) * size), size)
+            turn += 1
         if index[e] != i:
             for c in range(size):
                 largest = _larger(abs(np.float64(row[c])), largest)
