@@ -84,7 +84,7 @@ def _workload(key: str, problems: list[Across]) -> Iterator[str]:
         US: lambda row: _figure(row, US, scale),
         best: lambda row: _figure(row, _best_peer(row), scale),
         "Which": _best_peer,
-        "Our share" if workload.share else "Speed-up": lambda row: _times(_mean([row])),
+        "Ours over theirs" if workload.share else "Speed-up": lambda row: _times(_mean([row])),
     }
     lines = [
         [*_problem(across), *(_cell(across, show) for show in columns.values())]

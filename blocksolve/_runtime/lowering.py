@@ -2,7 +2,7 @@
 
 Numba counts the turns, and steps under a branch. LLVM often makes that branch into arithmetic, and
 then no longer sees a counter: each turn takes a few more instructions, and no index is reduced to
-a pointer. A range's step is never 0 here, and its ends are far from those of their type.
+a pointer. Here a step of 0 takes no turn, and the stop plus the step must fit their signed type.
 """
 
 from typing import Any
@@ -36,7 +36,8 @@ class CountedLoops(Lower):
         builder, counter, stop, step = self.builder, iterator.iter, iterator.stop, iterator.step
         turn.first = now = builder.load(counter)
         below, above = (builder.icmp_signed(order, now, stop) for order in "<>")
-        turn.second = builder.select(builder.icmp_signed(">", step, step.type(0)), below, above)
+        falls, rises = (builder.icmp_signed(order, step, step.type(0)) for order in "<>")
+        turn.second = builder.select(rises, below, builder.and_(falls, above))
         builder.store(builder.add(now, step, flags=["nsw"]), counter)
         return turn._getvalue()
 

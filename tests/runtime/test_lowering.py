@@ -29,3 +29,5 @@ def test_every_direction_and_every_empty_range(integer):
         ours, pythons = np.zeros((2, 20), np.int64)
         assert compiled(*map(integer, bounds), ours) == turns(*bounds, pythons)
         assert np.array_equal(ours, pythons)
+    for start, stop in (5, 0), (0, 0), (0, 1):
+        assert compiled(*map(integer, (start, stop, 0)), ours) == (0, -99)
