@@ -72,8 +72,8 @@ def import_array(array: Any) -> Array:
         return array
     if not hasattr(array, "__dlpack_device__"):
         return None
-    if hasattr(array, "resolve_neg"):  # PyTorch's lazy signs, which DLPack cannot carry
-        array = array.resolve_conj().resolve_neg()
+    if interop.is_lazy(array):
+        array = interop.written_out(array)
     index = interop.gpu_index(array)
     return _import_host_array(array) if index is None else open_device(index).import_array(array)
 

@@ -16,6 +16,7 @@ from blocksolve.gradients import solver
 from tests.cuda_host.tools import require_module
 from tests.environment import THOROUGH
 from tests.gradients.cases import CASES, assert_documented, make_case, needs_a_matching
+from tests.problems import B, S, X
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 close = partial(np.testing.assert_allclose, rtol=1e-11, atol=1e-13, equal_nan=False)
@@ -293,3 +294,52 @@ def test_a_plain_call_refuses_to_lose_a_derivative():
         ):
             with pytest.raises(TypeError, match=r"requires a gradient.*blocksolve\.torch"):
                 call()
+
+
+def transform(name, function, example):
+    if name == "trace":
+        return torch.jit.trace(function, example)
+    if name == "make_fx":
+        return importlib.import_module("torch.fx.experimental.proxy_tensor").make_fx(function)(
+            example
+        )
+    if name == "compile":
+        return torch.compile(function, backend="eager")
+    if name == "vmap":
+        return lambda b: torch.vmap(function)(b[None])[0]
+    return torch.func.functionalize(function)
+
+
+@pytest.mark.parametrize("name", ["trace", "make_fx", "compile", "vmap", "functionalize"])
+def test_a_plain_call_refuses_a_transform_that_would_miss_it(name):
+    F, b = bs.factor(S), torch.tensor(B)
+    with pytest.raises(TypeError, match=r"traced or transformed.*blocksolve\.torch"):
+        transform(name, lambda b: torch.as_tensor(F.solve(b)), b)(b)
+
+
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+@pytest.mark.parametrize("name", ["trace", "make_fx", "compile", "vmap"])
+def test_the_operator_is_not_refused_there(name, monkeypatch):
+    """On a GPU it hands over its tensors, which must then pass for plain ones."""
+    plan, values, run = bs.analyze(sp.csr_array(S)), torch.tensor(S.ravel()), solver.Solver.solve
+
+    def with_tensors(own, arrays, *rest, **options):
+        return run(own, [torch.from_numpy(array) for array in arrays], *rest, **options)
+
+    monkeypatch.setattr(solver.Solver, "solve", with_tensors)
+    function = transform(name, lambda b: solve(plan, values, b), torch.ones(2, dtype=torch.float64))
+    close(function(torch.tensor(B)), X)
+
+
+def test_a_plain_call_runs_where_the_compiler_is_disabled():
+    plain = torch.compiler.disable(bs.factor(S).solve)
+    function = transform("compile", lambda b: torch.as_tensor(plain(2 * b)), None)
+    close(function(torch.tensor(B)), 2 * X)
+
+
+def test_a_tensor_with_the_zero_bit_is_read_as_zeros_and_cannot_be_written():
+    F, zeros = bs.factor(S), torch._efficientzerotensor(2, dtype=torch.float64)
+    F.solve(torch.tensor(B))  # it leaves other numbers in freed memory
+    assert F.solve(zeros).tolist() == [0, 0]
+    with pytest.raises(ValueError, match="zero bit"):
+        F.solve(B, out=zeros)

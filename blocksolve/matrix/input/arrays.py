@@ -7,21 +7,18 @@ import scipy.sparse
 
 from blocksolve.backends import backend_of, check_capture, import_array, transfer
 from blocksolve.backends.cuda.runtime.interop import (
-    differentiating_library,
     is_cupy_array,
     is_cupy_sparse,
     is_jax_array,
+    is_lazy,
     is_warp_matrix,
+    why_not_plain,
 )
 from blocksolve.backends.protocols.arrays import Array, DType
 from blocksolve.backends.protocols.backend import Backend
 
 FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
-_WHY_NOT_PLAIN = {
-    "torch": "requires a gradient, which this call would lose",
-    "jax": "is being traced by JAX, and has no values yet",
-}
 
 
 def is_sparse(thing: Any) -> bool:
@@ -54,11 +51,8 @@ def _convert(thing: Any, name: str) -> Array:
         raise TypeError(f"{name} must be a dense array, not a sparse one; try .toarray()")
     if is_warp_matrix(thing):
         raise TypeError(f"{name} is Warp's BsrMatrix; {_share_warp_matrix(thing)}")
-    if library := differentiating_library(thing):
-        raise TypeError(
-            f"{name} {_WHY_NOT_PLAIN[library]}; use blocksolve.{library}.solve"
-            + ", or if you need no gradient, .detach()" * (library == "torch")
-        )
+    if reason := why_not_plain(thing):
+        raise TypeError(f"{name} {reason}")
     try:
         array = None if isinstance(thing, np.ndarray) else import_array(thing)
     except BufferError as error:
@@ -145,8 +139,8 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: DType, home: Backend) -> 
     """The memory of `out=`, which must be fit to take the result as it is."""
     if type(out) is not np.ndarray and not hasattr(out, "__dlpack_device__"):
         raise TypeError(f"out must be an array, not {type(out).__name__}")
-    if type(out) is not np.ndarray and getattr(out, "is_neg", bool)():
-        raise ValueError("out has PyTorch's negative bit set; pass a tensor of its own")
+    if type(out) is not np.ndarray and is_lazy(out):
+        raise ValueError("out has PyTorch's negative bit or zero bit set; pass a tensor of its own")
     array = as_array(out, "out")
     if array.dtype != dtype:
         raise TypeError(f"out must be {dtype}, not {array.dtype}")

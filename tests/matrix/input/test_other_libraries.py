@@ -26,9 +26,6 @@ class Tensor:
     def is_neg(self):
         return self._negative
 
-    def resolve_conj(self):
-        return self
-
     def resolve_neg(self):
         return Tensor(-self._memory, False) if self._negative else self
 

@@ -7,6 +7,15 @@ import numpy as np
 
 # DLPack's device types for CUDA memory and for CUDA managed memory.
 _DLPACK_CUDA = (2, 13)
+_TRACED_BY_JAX = "is being traced by JAX, and has no values yet; use blocksolve.jax.solve"
+_TRACED_BY_TORCH = (
+    "is being traced or transformed by PyTorch, which cannot see this call; use "
+    "blocksolve.torch.solve"
+)
+_DIFFERENTIATED = (
+    "requires a gradient, which this call would lose; use blocksolve.torch.solve, or if you need "
+    "no gradient, .detach()"
+)
 
 
 def is_cupy_array(value: object) -> bool:
@@ -25,14 +34,32 @@ def is_jax_array(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
-def differentiating_library(value: Any) -> str | None:
-    """The module of the library that follows what is done with this array, if one does."""
+def why_not_plain(value: Any) -> str | None:
+    """The end of a refusal, if this array's library must see all that is done with it."""
     torch: Any = sys.modules.get("torch")
-    if isinstance(value, getattr(torch, "Tensor", ())):
-        tensor: Any = value
-        has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-        return "torch" if tensor.requires_grad or has_tangent else None
-    return "jax" if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())) else None
+    if not isinstance(value, getattr(torch, "Tensor", ())):
+        is_traced = isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+        return _TRACED_BY_JAX if is_traced else None
+    tensor: Any = value
+    if torch.compiler.is_dynamo_compiling():
+        return _TRACED_BY_TORCH
+    if tensor.requires_grad or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        return _DIFFERENTIATED
+    # A trace would keep this answer for all inputs. A wrapper exports memory that is not its own.
+    make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    is_traced = torch.jit.is_tracing() or getattr(make_fx, "get_proxy_mode", bool)()
+    is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return _TRACED_BY_TORCH if is_traced or is_wrapper else None
+
+
+def is_lazy(array: Any) -> bool:
+    """Whether it has PyTorch's negative bit or zero bit, which DLPack cannot carry."""
+    return getattr(array, "is_neg", bool)() or getattr(array, "_is_zerotensor", bool)()
+
+
+def written_out(array: Any) -> Any:
+    """A lazy tensor's values, in memory of their own."""
+    return array.resolve_neg() if array.is_neg() else array.clone()
 
 
 def is_warp_matrix(value: object) -> bool:
