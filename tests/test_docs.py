@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.cuda_host.tools import require_module
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -16,6 +18,8 @@ def python_of(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if python_of(p)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_and_its_assertions_hold(page):
     names = {}
+    if "import torch" in python_of(page):  # no extra installs it
+        require_module("torch", "torch")
     exec(compile(python_of(page), str(page), "exec"), names)
     assert names.get("info", 0) == 0
 

@@ -1,4 +1,7 @@
-"""A matrix that shares its values with SciPy's or CuPy's, which may move them in place."""
+"""A matrix that shares its values with SciPy's or CuPy's, which may move them in place.
+
+Every SciPy sorts a matrix to take its `abs`. Newer ones do so for `sum()` too.
+"""
 
 import copy
 import functools
@@ -32,7 +35,7 @@ def unsorted_blocks():
 
 
 MOVES = {
-    "sum": (unsorted, lambda it: it.sum()),
+    "abs": (unsorted, abs),
     "sort": (unsorted, lambda it: it.sort_indices()),
     "sort the transpose": (unsorted, lambda it: it.T.sort_indices()),
     "sort blocks": (unsorted_blocks, lambda it: it.sort_indices()),
@@ -76,7 +79,7 @@ def test_moved_values_are_refused_and_the_advice_works(make, move):
         A @ x
     given.sum_duplicates()
     A = kind(given)
-    given.sum()
+    abs(given)
     given.data *= 2
     assert_close(A @ x, given.toarray() @ x)
 
@@ -93,7 +96,7 @@ def test_a_compaction_through_another_matrix_on_the_same_arrays_is_seen():
 def test_every_reading_checks(read):
     given = unsorted()
     A = bs.CSR(given)
-    given.sum()
+    abs(given)
     with pytest.raises(ValueError, match=r"sum_duplicates\(\)"):
         read(A)
 
@@ -105,7 +108,7 @@ def test_the_check_goes_where_the_memory_goes():
     copies = [1 * A, A.T, A.with_values(A.data.copy()), bs.CSR(given, dtype="float32")]
     copies += copy.deepcopy(A), pickle.loads(pickle.dumps(A)), bs.BSR(given)
     A.data = A.data.copy()
-    given.sum()
+    abs(given)
     for matrix in sharing:
         with pytest.raises(ValueError, match="sum_duplicates"):
             matrix @ B
@@ -124,7 +127,7 @@ def test_bare_values_are_refused_once_scipy_has_sorted_their_matrix(call):
         "plan": lambda values: plan.factor(values).solve(B),
     }[call]
     assert_close(solve(2 * given.data), X / 2)
-    given.sum()
+    abs(given)
     assert_close(solve(other.data), X)
     for values in given.data, given.data[:]:
         with pytest.raises(ValueError, match=r"matrix itself.*sum_duplicates\(\)"):
@@ -152,7 +155,7 @@ FOLLOWERS = {
 @pytest.mark.parametrize("follow", FOLLOWERS)
 @pytest.mark.parametrize(
     ("make", "move"),
-    [(unsorted_coo, lambda it: it.sum()), (lambda: sp.coo_array(S), lambda it: it.setdiag([4, 3]))],
+    [(unsorted_coo, abs), (lambda: sp.coo_array(S), lambda it: it.setdiag([4, 3]))],
 )
 def test_a_coo_matrix_s_own_data_is_refused_once_it_is_reordered(follow, make, move):
     given = make()
@@ -165,7 +168,7 @@ def test_a_coo_matrix_s_own_data_is_refused_once_it_is_reordered(follow, make, m
     assert_close(solve(given), X)
     given.sum_duplicates()
     solve = functools.partial(FOLLOWERS[follow], follow(given))
-    given.sum()
+    abs(given)
     assert_close(solve(2 * given.data), X / 2)
 
 
