@@ -39,11 +39,9 @@ class Preconditioner(Inverse):
         super().__init__(shape, options)
         backend, self._sizes = options.backend, Sizes(options.worlds, shape[0], 0, options.dtype)
         worlds = self._sizes.worlds
-        self._row_of = backend.upload(arange(shape[0]))  # the caller's row, by the kernels' row
-        self._failures = Failures(backend.upload(np.full(worlds, NO_FAILURE, INT32)), self._row_of)
+        self._failures = Failures(*backend.upload((np.full(worlds, NO_FAILURE, INT32), arange(0))))
         self._codes = backend.upload(np.zeros(worlds, INT32))
-        settling = Stages(None, [], self._row_of, self._codes)
-        self._settle = backend.sequence(settling, self._sizes, self._failures, None)
+        self._order_rows(None)
         self._layout: Any = None  # what the arrays were laid out for
         self._pattern: Pattern | None = None  # what a bare array of values would follow
         self._source: Source | None = None  # and the matrix whose order that is
@@ -205,6 +203,11 @@ class Preconditioner(Inverse):
             self._error = fault or self._explain(row, world, name_world(batch, first))
             self._require_factor()
         self._error = None
+
+    def _order_rows(self, row_of: Array | None) -> None:
+        """`row_of` is the caller's row by the kernels' row, or None if they are the same."""
+        stages = Stages(None, [], row_of, self._codes)
+        self._settle = self._options.backend.sequence(stages, self._sizes, self._failures, None)
 
     def _explain(self, row: int, world: int | None, where: str) -> Exception:
         """The error for a row that failed though the values are finite."""

@@ -162,7 +162,7 @@ class Ilu0(_Sweeping):
         backend, n = self._options.backend, self.shape[0]
         self._exchange: _Exchange | None = None
         self._buffers = Buffers(backend)
-        row_of = arange(n)
+        self._order_rows(None)
         if isinstance(layout, _Matched):
             row_of = np.frombuffer(layout.row_of, INT32)
             natural = Blocked(layout.pattern, 1, backend, memo)
@@ -173,7 +173,7 @@ class Ilu0(_Sweeping):
             self._exchange = _Exchange(natural, forth, back, backend.upload(np.ones(n, self.dtype)))
             layout = Pattern("coo", self.shape, place[owners(start)].tobytes(), columns.tobytes())
             memo = Memo()
-        transfer(self._row_of, row_of)
+            self._order_rows(backend.upload(row_of.copy()))
         super()._lay_out(layout, memo)
 
     def _fill(self, values: Array) -> None:

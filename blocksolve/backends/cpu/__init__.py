@@ -145,6 +145,7 @@ class CpuBackend:
             ordered.append(checks.MirrorCheck(mirrors, sizes))
         if status is not None:
             _, _, records, _, floored, failure = block_status or NO_BLOCK_STATUS
+            perm = np.empty(0, np.int32) if perm is None else perm
             ordered.append(checks.Settlement(perm, status, records, floored, failure))
         return Sequence(ordered, work)
 

@@ -102,7 +102,7 @@ class Failures(NamedTuple):
     """
 
     lowest: Array  # int32, by world
-    rank: Array  # int32, by row: its place in the elimination order
+    rank: Array  # int32, by row: its place in the elimination order. Empty if kernels report rows
 
 
 class BlockStatus(NamedTuple):
@@ -201,7 +201,7 @@ class Stages(NamedTuple):
 
     mirrors: Mirrors | None
     parts: list[Part]
-    perm: Array
+    perm: Array | None  # the row of each rank; None if kernels report rows
     status: Array | None
 
 

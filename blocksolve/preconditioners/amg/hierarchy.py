@@ -70,7 +70,8 @@ class _Work(NamedTuple):
 
     A: Exact
     modes: Array  # in the variables of Â; None if the level is factored
-    sums: Array  # for Lanczos, as is the next
+    sums: Array  # for Lanczos, as are the next two
+    image: Array
     spare: Array
 
 
@@ -119,9 +120,8 @@ class Level:
         A = Exact(*self._tables, self._backend.upload(mirror), values, *sizes)
         chunks = min(-(-self.rows // CHUNK_ROWS), MOST_CHUNKS)
         modes = self._empty(self.rows, count) if self.plan is None else None
-        self.work = _Work(
-            A, modes, self._empty(LANCZOS_STEPS, 2, chunks), self._empty(self.rows, 1)
-        )
+        vectors = self._empty(self.rows, 1), self._empty(self.rows, 1)
+        self.work = _Work(A, modes, self._empty(LANCZOS_STEPS, 2, chunks), *vectors)
         return self.work
 
     def open_step(self, place: Indices, coarse: "Level") -> None:
@@ -160,8 +160,8 @@ class Level:
 
     def prepare_smoother(self) -> None:
         assert self.work
-        kernels, sums, last = self._backend.multigrid, self.work.sums, self.work.spare
-        v, image = self._vector("b", 1), self._vector("r", 1)
+        kernels, v = self._backend.multigrid, self._vector("b", 1)
+        _, _, sums, image, last = self.work
         for step in range(-1, LANCZOS_STEPS):
             if step >= 0:
                 kernels.combine(self.matrix, None, Sum(1.0), Matvec(v, image, self._worlds, 1))
@@ -172,9 +172,13 @@ class Level:
             kernels.quantize(self.matrix.values, self._rough.values)
 
     def cycle(self, matvec: Matvec, coarser: list["Level"]) -> None:
-        """y ← the V-cycle from this level down, applied to x. They may be one array."""
+        """y ← the V-cycle from this level down, applied to x. They may be one array.
+
+        Until the last step, a y in float64 holds the residuals.
+        """
         kernels, systems = self._backend.multigrid, matvec[2:5]
-        b, r = (self._vector(role, matvec.columns) for role in "br")
+        b = self._vector("b", matvec.columns)
+        r = matvec.y if matvec.y.dtype == FLOAT64 else self._vector("r", matvec.columns)
 
         def add(M: Blocks, source: Array, target: Array, *terms: Any) -> None:
             weights = self._weights if M is self.matrix or M is self._rough else None

@@ -116,7 +116,10 @@ def _settle(worker: int, workers: int, job: Settlement, work: Work) -> None:
             lowest, work.lowest[world] = work.lowest[world], NO_FAILURE
             if len(failure) and (lowest != NO_FAILURE or failure[world] or floored[world]):
                 lowest = _tally(job, work, world)
-            status[world] = 0 if lowest == NO_FAILURE else job.perm[lowest] + 1
+            if lowest == NO_FAILURE:
+                status[world] = 0
+            else:
+                status[world] = (job.perm[lowest] if len(job.perm) else lowest) + 1
         if status[world] or (len(failure) and failure[world] > HARMLESS):
             work.board[RESULT] = 0
         for row in range(work.n if status[world] else 0):

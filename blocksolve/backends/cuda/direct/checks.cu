@@ -96,7 +96,7 @@ __global__ void settle(const int* perm, int* status, int* records, int* floored,
       if (asking != world) return;
       lowest = found.lowest, floored[world] = found.floored, failure[world] = found.failure;
     });
-    code = lowest == NO_FAILURE ? 0 : perm[lowest] + 1;
+    code = lowest == NO_FAILURE ? 0 : (perm ? perm[lowest] : lowest) + 1;
     if (live) status[world] = code, work.lowest[world] = NO_FAILURE;
   }
   long long length = (long long)work.n * work.columns;

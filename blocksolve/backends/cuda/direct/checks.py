@@ -98,7 +98,7 @@ def _check_mirrors(device: Device, mirrors: Mirrors, sizes: Sizes, call: Call) -
     return kernel.prepare(*cover(sizes.worlds * entries), *mirrors, entries, as_work(call, sizes))
 
 
-def _settle(device: Device, perm: Array, status: Array, sizes: Sizes, call: Call) -> Launch:
+def _settle(device: Device, perm: Array | None, status: Array, sizes: Sizes, call: Call) -> Launch:
     kernel = device.kernel(FILE, instance("settle", sizes.dtype))
     _, _, records, _, floored, failure = call.block_status or NO_BLOCK_STATUS
     arguments = perm, status, records, floored, failure, as_work(call, sizes)
