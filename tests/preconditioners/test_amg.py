@@ -72,6 +72,18 @@ def test_a_gpu_computes_what_the_cpu_does(cuda_target, rng, dtype, problem, stor
     assert abs(results[1] - results[0]).max() <= 1e-4 * abs(results[0]).max()
 
 
+@pytest.mark.parametrize("problem", ["scalar", "solid"])
+def test_a_deep_cycle_heeds_nothing_in_out_and_may_write_over_r(target, rng, dtype, problem):
+    A, points = (poisson(7, 6), None) if problem == "scalar" else (BEAM, POINTS)
+    P = bs.amg(A.astype(dtype), coordinates=points, device=target.device)
+    r = target.put(rng.standard_normal((A.shape[0], 2)).astype(dtype))
+    expected = fetch(P.solve(r))
+    assert len(P.levels) > 2
+    assert np.isfinite(expected).all()
+    for out in target.put(np.full(r.shape, np.nan, dtype)), r:
+        assert_same_bits(fetch(P.solve(r, out=out)), expected)
+
+
 def test_refactor_and_the_cycle_replay_in_a_graph(cuda_target, rng):
     (blocks, turned), put = turned_values(), cuda_target.put
     A, points = bs.BSR(blocks).to(cuda_target.device), put(POINTS)
