@@ -18,7 +18,7 @@ def python_of(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if python_of(p)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_and_its_assertions_hold(page):
     names = {}
-    if "import torch" in python_of(page):  # no extra installs it
+    if "blocksolve.torch" in python_of(page):  # no extra installs it
         require_module("torch", "torch")
     exec(compile(python_of(page), str(page), "exec"), names)
     assert names.get("info", 0) == 0

@@ -67,9 +67,9 @@ LAYERS = {
     ],
 }
 
-# Named tuples' methods, and the hooks of Numba and pymetis.
+# Named tuples' methods, and the hooks of Numba, pymetis and PyTorch.
 OTHER_LIBRARIES = {"_asdict", "_fields", "_make", "_replace", "_cache", "_getvalue"}
-OTHER_LIBRARIES |= {"_get_return_status", "_internal", "_tm"}
+OTHER_LIBRARIES |= {"_get_return_status", "_internal", "_tm", "_functorch"}
 
 
 def level_in(folder, module):
