@@ -10,7 +10,7 @@ from blocksolve.analysis.graph import costs
 from blocksolve.analysis.symbolic import supernodes
 from blocksolve.backends.cpu.direct.packed import part as packed_part
 from blocksolve.backends.cpu.direct.supernodal import part as supernodal_part
-from blocksolve.backends.cpu.iterative import sweeps
+from blocksolve.backends.cpu.iterative import sweeps, triangles
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cuda.direct.supernodal import tables
 from blocksolve.direct import cache, plan
@@ -32,7 +32,11 @@ LOWERED = {
     "chunks": [(packed_part, "CHUNK_NUMBERS", 64), (packed_part, "FEWEST_NUMBERS", 0)],
     "streams": [(packed_part, "STREAMED_BYTES", 0)],
     "repairs": [(plan, "PLAN_FLOPS", 0), (plan, "PLAN_FLOPS_PER_ENTRY", 0)],
-    "sweeps": [(sweeps, "LEAST_SHARED", 0), (sweeps, "LEAST_RUN", 0), (sweeps, "PIECE_VALUES", 32)],
+    "sweeps": [
+        (sweeps, "LEAST_SHARED", 0),
+        (triangles, "LEAST_RUN", 0),
+        (triangles, "PIECE_VALUES", 32),
+    ],
     "levels": [(hierarchy, "ALWAYS_FACTORED", 6), (hierarchy, "MOST_FACTORED", 0)],
     "integers": [
         (quantized, name, 0) for name in ("LEAST_BLOCK_BYTES", "LEAST_BYTES", "FEWEST_ROWS")

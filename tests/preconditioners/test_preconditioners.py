@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import blocksolve as bs
-from blocksolve.backends.cpu.iterative import sweeps
+from blocksolve.backends.cpu.iterative import sweeps, triangles
 from tests import patterns
 from tests.iterative import formulas
 from tests.iterative.formulas import FORMULAS
@@ -196,7 +196,7 @@ def test_a_world_depends_neither_on_its_place_nor_on_the_others(target, invertin
 )
 def test_the_thread_count_changes_no_bit(set_threads, monkeypatch, inverting_kind, form, batch):
     monkeypatch.setattr(sweeps, "LEAST_SHARED", 0)
-    monkeypatch.setattr(sweeps, "LEAST_RUN", 0)
+    monkeypatch.setattr(triangles, "LEAST_RUN", 0)
     # Shuffling the nodes makes the levels few and wide, so that threads share each of them.
     nodes = patterns.shuffled(patterns.mesh(60, 60))
     pattern = patterns.pattern_of(sp.kron(nodes, patterns.full(3)))

@@ -10,7 +10,7 @@ import pytest
 import blocksolve as bs
 from blocksolve._runtime.jit import task
 from blocksolve.backends.cpu.direct.diagonal import DiagonalPart
-from blocksolve.backends.cpu.iterative import sweeps
+from blocksolve.backends.cpu.iterative import sweeps, triangles
 from blocksolve.backends.cpu.llvm.atomics import atomic_add
 from blocksolve.backends.cpu.runtime import threads
 from blocksolve.backends.cpu.runtime.scheduler import (
@@ -58,12 +58,12 @@ def fail_or_wait(worker, workers, job, work):
 
 @parallel
 def drop_the_first_piece(worker, workers, board, order, counters):
-    world, first, stop = sweeps._take_piece(order, board, counters)
+    world, first, stop = triangles.take_piece(order, board, counters)
     while world >= 0:
         if first == 0:
             raise IndexError
         atomic_add(counters, world, stop - first)
-        world, first, stop = sweeps._take_piece(order, board, counters)
+        world, first, stop = triangles.take_piece(order, board, counters)
 
 
 def in_a_thread(call):
