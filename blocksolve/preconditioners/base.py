@@ -34,6 +34,7 @@ class Preconditioner(Inverse):
 
     _remedy = ""  # for a singular block
     _origin = "a quantized matrix"  # of one that takes no bare values
+    _row_of: Array | None = None  # the caller's row by the kernels' row, if a layout reorders them
 
     def __init__(self, shape: tuple[int, int], options: Options) -> None:
         super().__init__(shape, options)
@@ -41,7 +42,6 @@ class Preconditioner(Inverse):
         worlds = self._sizes.worlds
         self._failures = Failures(*backend.upload((np.full(worlds, NO_FAILURE, INT32), arange(0))))
         self._codes = backend.upload(np.zeros(worlds, INT32))
-        self._order_rows(None)
         self._layout: Any = None  # what the arrays were laid out for
         self._pattern: Pattern | None = None  # what a bare array of values would follow
         self._source: Source | None = None  # and the matrix whose order that is
@@ -136,7 +136,7 @@ class Preconditioner(Inverse):
         *_, shape, options, settings, facts, contents = state
         type(self).__init__(self, shape, options, *settings)
         self._layout, self._pattern, self._origin, self._error = facts
-        self._lay_out(self._layout, Memo())
+        self._set_up(self._layout, Memo())
         for array, saved in zip((self._codes, *self._contents()), contents, strict=True):
             transfer(array, saved)
 
@@ -186,7 +186,7 @@ class Preconditioner(Inverse):
         if layout != self._layout:
             backend.require_host_access("change the pattern", "refactor before the capture")
             self._layout, self._error = None, INTERRUPTED
-            self._lay_out(layout, memo)
+            self._set_up(layout, memo)
         if self._error is INTERRUPTED:
             transfer(self._failures.lowest, np.full(self._sizes.worlds, NO_FAILURE, INT32))
         pattern = stored.pattern if H is None else None
@@ -204,9 +204,9 @@ class Preconditioner(Inverse):
             self._require_factor()
         self._error = None
 
-    def _order_rows(self, row_of: Array | None) -> None:
-        """`row_of` is the caller's row by the kernels' row, or None if they are the same."""
-        stages = Stages(None, [], row_of, self._codes)
+    def _set_up(self, layout: Any, memo: Memo) -> None:
+        self._lay_out(layout, memo)
+        stages = Stages(None, [], self._row_of, self._codes)
         self._settle = self._options.backend.sequence(stages, self._sizes, self._failures, None)
 
     def _explain(self, row: int, world: int | None, where: str) -> Exception:

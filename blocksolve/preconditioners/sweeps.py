@@ -161,8 +161,7 @@ class Ilu0(_Sweeping):
     def _lay_out(self, layout: Any, memo: Memo) -> None:
         backend, n = self._options.backend, self.shape[0]
         self._exchange: _Exchange | None = None
-        self._buffers = Buffers(backend)
-        self._order_rows(None)
+        self._buffers, self._row_of = Buffers(backend), None
         if isinstance(layout, _Matched):
             row_of = np.frombuffer(layout.row_of, INT32)
             natural = Blocked(layout.pattern, 1, backend, memo)
@@ -173,7 +172,7 @@ class Ilu0(_Sweeping):
             self._exchange = _Exchange(natural, forth, back, backend.upload(np.ones(n, self.dtype)))
             layout = Pattern("coo", self.shape, place[owners(start)].tobytes(), columns.tobytes())
             memo = Memo()
-            self._order_rows(backend.upload(row_of.copy()))
+            self._row_of = backend.upload(row_of.copy())
         super()._lay_out(layout, memo)
 
     def _fill(self, values: Array) -> None:
