@@ -84,6 +84,17 @@ def test_moved_values_are_refused_and_the_advice_works(make, move):
     assert_close(A @ x, given.toarray() @ x)
 
 
+def test_a_sum_is_refused_if_it_has_sorted_the_matrix():
+    given = unsorted()
+    A = bs.CSR(given)
+    given.sum()
+    if given.indices.tolist() == unsorted().indices.tolist():
+        assert_close(A @ B, S @ B)
+    else:
+        with pytest.raises(ValueError, match=r"sum_duplicates\(\)"):
+            A @ B
+
+
 def test_a_compaction_through_another_matrix_on_the_same_arrays_is_seen():
     given = with_zeros()
     A = bs.CSR(given)
