@@ -55,7 +55,7 @@ class Compiler(CompilerBase):
     lowering: type[NativeLowering] = Lowering
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        """The garbage collector waits. Run all along, it would take an eighth of the time."""
+        """The garbage collector waits. It would walk the compiler's objects again and again."""
         collects = gc.isenabled()
         gc.disable()
         try:
